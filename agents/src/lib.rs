@@ -1,0 +1,1 @@
+//! Who plays: role actors, backbone actors and the registry.

@@ -1,0 +1,1 @@
+//! The tensor work: loading, transformer, adapters, sampling, loss and optimizer.

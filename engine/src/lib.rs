@@ -1,0 +1,1 @@
+//! The loop: league, credit, evaluation and checkpoints.

@@ -1,0 +1,1 @@
+//! What is played: scenario files, expressions, tasks and the episode tree.

@@ -1,0 +1,1 @@
+//! What is recorded: the run folder, and the report made from it.
