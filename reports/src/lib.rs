@@ -1,1 +1,22 @@
 //! What is recorded: the run folder, and the report made from it.
+//!
+//! The engine makes a [`RunFolder`] and logs to it through a [`Recorder`]. [`Summary`] and
+//! [`write_report`] read nothing but that folder, so they work on unfinished and copied runs too.
+
+mod error;
+mod folder;
+mod history;
+mod lines;
+mod outline;
+mod recorder;
+mod records;
+mod report;
+mod summary;
+mod text;
+
+pub use error::Error;
+pub use folder::RunFolder;
+pub use recorder::Recorder;
+pub use records::{MessageRecord, StepMetrics, TurnRecord};
+pub use report::write_report;
+pub use summary::Summary;

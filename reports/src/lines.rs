@@ -1,0 +1,81 @@
+//! Streams a JSON Lines file that its writer may not have finished.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::Error;
+
+/// The start of a line.
+#[derive(Clone, Copy, Default)]
+pub struct Position {
+    offset: u64,
+    lines_before: usize,
+}
+
+pub struct Lines {
+    path: PathBuf,
+    file: BufReader<File>,
+    line: Vec<u8>,
+    current: Position,
+    next: Position,
+}
+
+impl Lines {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let file = File::open(path).map_err(|cause| Error::read(path, cause))?;
+        Ok(Self {
+            path: path.into(),
+            file: BufReader::with_capacity(1 << 16, file),
+            line: Vec::new(),
+            current: Position::default(),
+            next: Position::default(),
+        })
+    }
+
+    /// Moves to the next line that is not blank, if there is one. A last line cut in half, as a
+    /// running or killed writer leaves it, counts as the end.
+    pub fn advance(&mut self) -> Result<bool, Error> {
+        loop {
+            self.line.clear();
+            let read = self.file.read_until(b'\n', &mut self.line);
+            let length = read.map_err(|cause| Error::read(&self.path, cause))?;
+            self.current = self.next;
+            self.next.offset += length as u64;
+            self.next.lines_before += 1;
+            if !self.line.ends_with(b"\n") {
+                return Ok(serde_json::from_slice::<IgnoredAny>(&self.line).is_ok());
+            }
+            if !self.bytes().is_empty() {
+                return Ok(true);
+            }
+        }
+    }
+
+    pub fn position(&self) -> Position {
+        self.current
+    }
+
+    /// Makes the line at `position` the next one.
+    pub fn seek(&mut self, position: Position) -> Result<(), Error> {
+        let moved = self.file.seek(SeekFrom::Start(position.offset));
+        moved.map_err(|cause| Error::read(&self.path, cause))?;
+        self.next = position;
+        Ok(())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.line.trim_ascii_end()
+    }
+
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
+        serde_json::from_slice(self.bytes()).map_err(|cause| {
+            // serde_json sees one line at a time, so its own line number is always 1.
+            let cause = cause.to_string().replace(" at line 1 column", " at column");
+            Error::damaged(&self.path, self.current.lines_before + 1, cause)
+        })
+    }
+}

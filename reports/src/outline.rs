@@ -1,0 +1,51 @@
+//! The little that reports need from `scenario.toml`, read without knowing the scenario language.
+
+use std::fs;
+
+use indexmap::IndexMap;
+use toml::{Table, Value};
+
+use crate::{Error, RunFolder};
+
+pub struct Outline {
+    pub source: String,
+    pub name: Option<String>,
+    pub seed: Option<i64>,
+    pub planned_steps: Option<u64>,
+    /// Each role's policy, unless it is scripted.
+    pub roles: IndexMap<String, Option<String>>,
+    pub policies: Vec<String>,
+    pub metrics: Vec<String>,
+}
+
+impl Outline {
+    pub fn read(run: &RunFolder) -> Result<Self, Error> {
+        let path = run.scenario_file();
+        let source = fs::read_to_string(&path).map_err(|cause| Error::read(&path, cause))?;
+        let root: Table = toml::from_str(&source).map_err(|cause| {
+            let before = source.bytes().take(cause.span().map_or(0, |at| at.start));
+            let line = before.filter(|&byte| byte == b'\n').count() + 1;
+            Error::damaged(&path, line, cause.message())
+        })?;
+        let entries = |key| {
+            root.get(key)
+                .and_then(Value::as_table)
+                .into_iter()
+                .flatten()
+        };
+        let names = |key| entries(key).map(|(name, _)| name.clone()).collect();
+        let text = |value: Option<&Value>| value?.as_str().map(str::to_owned);
+        let planned_steps = root.get("train").and_then(|train| train.get("steps"));
+        Ok(Self {
+            name: text(root.get("name")),
+            seed: root.get("seed").and_then(Value::as_integer),
+            planned_steps: planned_steps.and_then(|steps| steps.as_integer()?.try_into().ok()),
+            roles: entries("roles")
+                .map(|(name, role)| (name.clone(), text(role.get("policy"))))
+                .collect(),
+            policies: names("policies"),
+            metrics: names("metrics"),
+            source,
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! The lines of `metrics.jsonl` and `turns.jsonl`.
+
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+
+/// One step's figures, written as one flat JSON object with `step` first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StepMetrics {
+    /// Counts from 1; step 0 holds the evaluations made before training.
+    pub step: u64,
+    /// Whole numbers are written as JSON integers. Values that are not finite, which JSON cannot
+    /// hold, are left out.
+    pub values: IndexMap<String, f64>,
+}
+
+impl Serialize for StepMetrics {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        const LARGEST_EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+        let mut object = serializer.serialize_map(None)?;
+        object.serialize_entry("step", &self.step)?;
+        for (key, &value) in &self.values {
+            if key == "step" || !value.is_finite() {
+                continue;
+            }
+            if value.fract() == 0.0 && value.abs() <= LARGEST_EXACT {
+                object.serialize_entry(key, &(value as i64))?;
+            } else {
+                object.serialize_entry(key, &value)?;
+            }
+        }
+        object.end()
+    }
+}
+
+/// One reply by one role in a training episode.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TurnRecord<'a> {
+    // `step` stays first: the report skips lines by reading no further.
+    /// The training step, from 1.
+    pub step: u64,
+    /// Unique in the step.
+    pub episode: usize,
+    /// Unique in the episode.
+    pub node: usize,
+    /// The `node` of the nearest logged turn above.
+    pub parent: Option<usize>,
+    /// The turn's id in the scenario.
+    pub id: Cow<'a, str>,
+    /// Who played it.
+    pub role: Cow<'a, str>,
+    /// `None` for a scripted role.
+    pub policy: Option<Cow<'a, str>>,
+    /// The step after which the weights were published; `None` for a scripted role.
+    pub version: Option<u64>,
+    /// The chat that the role saw.
+    pub messages: Vec<MessageRecord<'a>>,
+    /// The reply.
+    pub text: Cow<'a, str>,
+    /// `None` where the turn was not scored.
+    pub reward: Option<f64>,
+    /// `None` where the turn was not trained.
+    pub advantage: Option<f64>,
+    /// The encoded chat; omitted when `None`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_ids: Option<Cow<'a, [u32]>>,
+    /// The sampled ids; omitted when `None`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_ids: Option<Cow<'a, [u32]>>,
+    /// One per sampled id, at the sampling temperature; omitted when `None`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logprobs: Option<Cow<'a, [f32]>>,
+}
+
+/// One chat message of a prompt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MessageRecord<'a> {
+    /// The chat role: `system`, `user` or `assistant`.
+    pub role: Cow<'a, str>,
+    /// The rendered text.
+    pub content: Cow<'a, str>,
+}

@@ -1,0 +1,73 @@
+//! Figures and long text, made fit for reading.
+
+/// Stands in a table where there is no value.
+pub const MISSING: &str = "-";
+
+/// Three significant digits, though digits before the point are never dropped.
+pub fn number(value: f64) -> String {
+    if value == 0.0 {
+        return "0".into();
+    }
+    // The exponent is taken after rounding, so that 0.9996 gives 1.00 and not 1.000.
+    let scientific = format!("{value:.2e}");
+    let exponent = scientific.split_once('e').map(|(_, power)| power.parse());
+    match exponent {
+        Some(Ok(power @ -4..=8_i32)) => format!("{value:.*}", (2 - power).max(0) as usize),
+        _ => scientific,
+    }
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        0..10 => format!("{seconds:.1} s"),
+        whole @ 10..60 => format!("{whole} s"),
+        whole @ 60..3600 => format!("{} min {} s", whole / 60, whole % 60),
+        whole => format!("{} h {} min", whole / 3600, whole % 3600 / 60),
+    }
+}
+
+pub fn shorten(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_keep_three_significant_digits() {
+        for (value, shown) in [
+            (-0.0, "0"),
+            (0.23, "0.230"),
+            (-0.020_04, "-0.0200"),
+            (0.9996, "1.00"),
+            (99.96, "100"),
+            (12_345.6, "12346"),
+            (0.000_012_34, "1.23e-5"),
+            (f64::MAX, "1.80e308"),
+        ] {
+            assert_eq!(number(value), shown);
+        }
+    }
+
+    #[test]
+    fn durations_use_the_two_largest_units() {
+        for (seconds, shown) in [
+            (0.42, "0.4 s"),
+            (42.0, "42 s"),
+            (59.7, "1 min 0 s"),
+            (7_380.0, "2 h 3 min"),
+        ] {
+            assert_eq!(duration(seconds), shown);
+        }
+    }
+
+    #[test]
+    fn shortening_counts_characters() {
+        assert_eq!(shorten("żółw", 4), "żółw");
+        assert_eq!(shorten("żółwie", 3), "żół…");
+    }
+}
