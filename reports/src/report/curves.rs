@@ -22,6 +22,8 @@ struct Figure {
     title: String,
     detail: Option<String>,
     colour: Option<Colour>,
+    /// Starts a row, so that the figure it is compared with lands beside it.
+    leads: bool,
     svg: String,
 }
 
@@ -167,7 +169,9 @@ fn draw(topic: Topic, runs: &[Run], steps: &Axis) -> Result<Section, DrawError> 
     for group in &topic.groups {
         let all_lines = group.iter().flat_map(|curve| lines(curve, runs));
         let values = Axis::covering(all_lines.flat_map(|(_, series)| series.values().copied()));
-        for curve in group {
+        let logged = |curve: &&Curve| !lines(curve, runs).is_empty();
+        let curves: Vec<&Curve> = group.iter().filter(logged).collect();
+        for (place, curve) in curves.iter().enumerate() {
             let chart = Chart {
                 steps,
                 values: &values,
@@ -175,14 +179,12 @@ fn draw(topic: Topic, runs: &[Run], steps: &Axis) -> Result<Section, DrawError> 
                 noisy: topic.noisy,
                 lines: lines(curve, runs),
             };
-            if chart.lines.is_empty() {
-                continue;
-            }
             section.smoothed |= chart.is_smoothed();
             section.figures.push(Figure {
                 title: curve.title.into(),
                 detail: curve.detail.map(String::from),
                 colour: curve.colour,
+                leads: place == 0 && curves.len() > 1,
                 svg: chart.svg()?,
             });
         }
