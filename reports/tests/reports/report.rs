@@ -1,0 +1,171 @@
+use coevo_reports::{MessageRecord, RunFolder, StepMetrics, TurnRecord, write_report};
+use serde_json::json;
+use tempfile::tempdir;
+
+use crate::{between, html, run_with, turn};
+
+fn metrics(steps: u64) -> String {
+    let line = |step: u64| {
+        let line = json!({
+            "step": step, "step_seconds": 10, "wins": step % 3, "latest/wins": 10,
+            "attacker/reward": 1, "defender/reward": 2, "attacker/entropy": 3, "red/grad_norm": 4,
+        });
+        format!("{line}\n")
+    };
+    let first = "{\"step\":0,\"eval/a/wins\":0.5,\"eval_seconds\":5}\n".to_owned();
+    first + &(1..=steps).map(line).collect::<String>()
+}
+
+/// The colours of the bold lines of a chart.
+fn line_colours(svg: &str) -> Vec<&str> {
+    between(svg, "<polyline fill=\"none\" opacity=\"1\" stroke=\"", "\"")
+}
+
+#[test]
+fn a_run_gets_its_facts_and_a_chart_per_logged_figure() {
+    let dir = tempdir().unwrap();
+    let page = html(&[run_with(dir.path(), &metrics(12))]);
+    assert!(page.contains("<h1>duel</h1>"));
+    assert!(page.contains("seed 7 · 12 steps · 2 min 5 s<"));
+    assert!(page.contains("<td class=\"before\">1.20</td><td>1.00</td>"));
+    assert!(page.contains("train.steps = 12"));
+
+    let figures = between(&page, "<figure", "</figure>");
+    let drawn: Vec<_> = (figures.iter())
+        .map(|figure| (between(figure, "<b>", "<")[0], line_colours(figure)))
+        .collect();
+    let (neutral, attacker, defender) = ("#39424E", "#D55E00", "#0072B2");
+    let expected = [
+        ("wins", neutral),
+        ("wins", neutral),
+        ("wins", neutral),
+        ("attacker", attacker),
+        ("defender", defender),
+        ("attacker", attacker),
+        ("red", attacker),
+    ];
+    assert_eq!(drawn, expected.map(|(title, line)| (title, vec![line])));
+
+    let labels: Vec<_> = figures[1]
+        .lines()
+        .filter(|line| !line.contains(['<', '>', ' ']))
+        .collect();
+    assert_eq!(
+        labels.join(" ").trim(),
+        "wins step 0 2 4 6 8 10 0 2 4 6 8 10 12"
+    );
+    assert_eq!(figures[1].matches("opacity=\"0.3\"").count(), 1);
+    assert_eq!(figures[0].matches("<circle").count(), 1);
+}
+
+#[test]
+fn the_page_loads_nothing() {
+    let dir = tempdir().unwrap();
+    let page = html(&[run_with(dir.path(), &metrics(3))]);
+    let page = page.replace("xmlns=\"http://www.w3.org/2000/svg\"", "");
+    for outside in ["://", "src=", "href=", "url(", "@import", "<script"] {
+        assert!(!page.contains(outside), "{outside}");
+    }
+}
+
+#[test]
+fn text_from_users_and_models_is_only_ever_text() {
+    const TEXT: &str = "<script>{{ 7*7 }}";
+    let dir = tempdir().unwrap();
+    let runs = ["<script>", "other"].map(|name| {
+        let run = RunFolder::create(&dir.path().join(name)).unwrap();
+        let scenario = "name = 'X'\nroles.'X'.policy = 'X'\npolicies.'X' = {}\nmetrics.'X' = ''";
+        let scenario = scenario.replace('X', TEXT);
+        run.write("scenario.toml", scenario.as_bytes()).unwrap();
+        let message = MessageRecord {
+            role: TEXT.into(),
+            content: TEXT.into(),
+        };
+        let turn = TurnRecord {
+            role: TEXT.into(),
+            policy: Some(TEXT.into()),
+            messages: vec![crate::message("system", TEXT), message.clone(), message],
+            ..turn(1, 0, 0, "<script>", TEXT)
+        };
+        let keys = ["X", "X/reward", "X/grad_norm", "eval/X/X"];
+        let values = keys.map(|key| (key.replace('X', TEXT), 1.0)).into();
+        let mut recorder = run.recorder().unwrap();
+        recorder.turn(&turn).unwrap();
+        recorder.step(&StepMetrics { step: 1, values }).unwrap();
+        run
+    });
+    let page = html(&runs);
+    let escaped = "&lt;script&gt;{{ 7*7 }}";
+    assert!(!page.contains("<script"));
+    assert!(!page.contains("&gt;49") && !page.contains("&amp;lt;"));
+    assert!(page.contains(&format!("<h1>{escaped}</h1>")));
+    assert!(page.contains(&format!("dir=\"auto\">{escaped}</p>")));
+    assert!(page.contains(&format!("{escaped}\n</text>")));
+}
+
+#[test]
+fn odd_runs_draw() {
+    let wins = |values: &[(u64, f64)]| -> String {
+        let line = |(step, wins): &_| format!("{}\n", json!({ "step": step, "wins": wins }));
+        values.iter().map(line).collect()
+    };
+    let extreme = |step| (step, [f64::MAX, f64::MIN, 5e-324][step as usize % 3]);
+    let extremes: Vec<_> = (1..=30).map(extreme).collect();
+    for (metrics, points, facts) in [
+        (String::new(), 0, "0 of 12 steps"),
+        ("{\"step\":1,\"wins\":null}".into(), 0, "1 of 12 steps"),
+        (wins(&[(1, 0.5)]), 1, "1 of 12 steps"),
+        (wins(&[(1, 0.5)]) + "{\"step\":2,\"wi", 1, "1 of 12 steps"),
+        (wins(&[(1, 0.0), (2, 0.0)]), 2, "2 of 12 steps"),
+        (wins(&[(1, 1.0), (2, 3.0), (12, 2.0)]), 3, " 12 steps<"),
+        (wins(&[(u64::MAX, 1.0)]), 1, "551615 steps"),
+        (wins(&extremes), 30, " 30 steps<"),
+    ] {
+        let dir = tempdir().unwrap();
+        let page = html(&[run_with(dir.path(), &metrics)]);
+        assert!(page.contains(facts), "{metrics}");
+        assert_eq!(page.contains(">unfinished<"), facts.contains(" of "));
+        assert!(page.contains("No turns were logged."));
+        assert!(!page.contains("NaN"), "{metrics}");
+        let line = between(&page, "stroke-width=\"8\" points=\"", "\"").concat();
+        assert_eq!(line.matches(',').count(), points, "{metrics}");
+        assert!(!line.contains('-'), "{line}");
+    }
+}
+
+#[test]
+fn a_long_run_makes_a_small_page() {
+    let dir = tempdir().unwrap();
+    let page = html(&[run_with(dir.path(), &metrics(10_000))]);
+    assert!(page.len() < 100_000, "{} bytes", page.len());
+}
+
+#[test]
+fn several_runs_get_a_column_pair_and_a_line_each() {
+    let dir = tempdir().unwrap();
+    let first = run_with(&dir.path().join("first"), "{\"step\":1,\"wins\":7}\n");
+    let second = run_with(&dir.path().join("second"), &metrics(2));
+    let page = html(&[first, second]);
+
+    let table = between(&page, "<table>", "</table>")[0];
+    let cells: Vec<_> = (between(table, "<td", "</td>").iter())
+        .map(|cell| cell.split_once('>').unwrap().1)
+        .collect();
+    assert_eq!(cells[1..5], ["-", "-", "0.500", "-"]);
+    assert_eq!(cells[5..9], ["7.00", "-", "1.00", "2.00"]);
+
+    let figures = between(&page, "<figure", "</figure>");
+    assert_eq!(line_colours(figures[0]), ["#44AA99"]);
+    assert_eq!(line_colours(figures[1]), ["#332288", "#44AA99"]);
+    let legend = between(&page, "<p class=\"legend\">", "</p>")[0];
+    assert!(legend.contains("#332288\"></span>first<"));
+    assert!(legend.contains("#44AA99\"></span>second<"));
+}
+
+#[test]
+fn no_runs_is_bad_input() {
+    let dir = tempdir().unwrap();
+    let out = dir.path().join("report.html");
+    assert!(write_report(&[], &out).unwrap_err().is_bad_input());
+    assert!(!out.exists());
+}
