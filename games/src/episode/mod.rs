@@ -1,0 +1,204 @@
+//! An episode: the tree of turns played on one task, as a state machine without I/O.
+
+mod outcome;
+mod tree;
+
+use std::sync::Arc;
+
+use minijinja::Value;
+
+use crate::address::{Address, Key, descend};
+use crate::error::{Error, list};
+use crate::formula::Failure;
+use crate::names::{Bound, Name, Reference};
+use crate::rules::TurnRule;
+use crate::scenario::Scenario;
+use crate::tasks::Task;
+use tree::{Playing, Point, Tree};
+
+pub use outcome::{Outcome, Turn};
+
+/// One playing of a turn, which all of its samples share. Unique in its episode only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(usize);
+
+/// One message of a chat.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Message {
+    /// `"system"` or `"user"`.
+    pub role: &'static str,
+    /// The rendered text.
+    pub content: String,
+}
+
+/// Replies that an episode waits for.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// What to pass to [`Episode::answer`].
+    pub ticket: Ticket,
+    /// The turn's id.
+    pub id: String,
+    /// The role that is asked.
+    pub role: String,
+    /// All that the role sees. A scripted turn may have no messages.
+    pub messages: Arc<[Message]>,
+    /// One for each sample, keyed by the sample's path in the tree.
+    pub seeds: Vec<[u8; 32]>,
+    /// A scripted role's reply for each sample.
+    pub script: Option<Vec<String>>,
+}
+
+/// The tree of turns on one task. It lists what it waits for, and an answer advances it; the
+/// order of the answers changes nothing but the tickets.
+pub struct Episode<'s> {
+    scenario: &'s Scenario,
+    task: Task,
+    step: u64,
+    tree: Tree,
+    requests: Vec<Request>,
+}
+
+impl<'s> Episode<'s> {
+    /// Starts an episode. `step` is the value that expressions see; every random draw is keyed
+    /// by `address`.
+    pub fn new(
+        scenario: &'s Scenario,
+        task: Task,
+        step: u64,
+        address: Address,
+    ) -> Result<Self, Error> {
+        let mut episode = Episode {
+            scenario,
+            task,
+            step,
+            tree: Tree::new(address.key(&[])),
+            requests: Vec::new(),
+        };
+        episode.advance(None, 0)?;
+        Ok(episode)
+    }
+
+    /// Takes the requests made since the last call, in tree order. Once all that were taken
+    /// have been answered, none means that the tree is complete.
+    pub fn requests(&mut self) -> Vec<Request> {
+        let mut requests = std::mem::take(&mut self.requests);
+        requests.sort_by_cached_key(|request| self.tree.route(request.ticket));
+        requests
+    }
+
+    /// Gives a request its replies, one for each seed.
+    pub fn answer(&mut self, ticket: Ticket, replies: Vec<String>) -> Result<(), Error> {
+        let scenario = self.scenario;
+        let playing = self.tree.playing(ticket).filter(|p| p.nodes.is_empty());
+        let Some(&Playing { turn, .. }) = playing else {
+            return Err(scenario.error_at(&["turns"], "no turn waits for this answer"));
+        };
+        let rule = &scenario.rules.turns[turn];
+        if replies.len() != rule.samples {
+            let cause = format!("expected {} replies, not {}", rule.samples, replies.len());
+            return Err(scenario.error_at(&["turns", &rule.id, "samples"], cause));
+        }
+        for node in self.tree.grow(ticket, rule.name, replies) {
+            for (name, formula) in &rule.lets {
+                let value = self.look_up(formula, Some(node), self.tree.key(Some(node)))?;
+                self.tree.bind(node, *name, value);
+            }
+            self.advance(Some(node), turn + 1)?;
+        }
+        Ok(())
+    }
+
+    /// Requests the first turn from `next` on that is played under `parent`, if there is one.
+    fn advance(&mut self, parent: Point, next: usize) -> Result<(), Error> {
+        let scenario = self.scenario;
+        for (turn, rule) in scenario.rules.turns.iter().enumerate().skip(next) {
+            let key = descend(self.tree.key(parent), &rule.id, 0);
+            let played = match &rule.when {
+                Some(when) => self.look_up(when, parent, &key)?.is_true(),
+                None => true,
+            };
+            if played {
+                return self.request(parent, turn, rule, &key);
+            }
+        }
+        Ok(())
+    }
+
+    fn request(
+        &mut self,
+        parent: Point,
+        turn: usize,
+        rule: &TurnRule,
+        key: &Key,
+    ) -> Result<(), Error> {
+        let render = |template, key| Ok(self.look_up(template, parent, key)?.to_string());
+        let mut messages = Vec::new();
+        for (role, template) in [("system", &rule.system), ("user", &rule.prompt)] {
+            if let Some(template) = template {
+                let content = render(template, key)?;
+                messages.push(Message { role, content });
+            }
+        }
+        let messages: Arc<[Message]> = messages.into();
+        let samples = 0..rule.samples as u64;
+        let seeds: Vec<Key> = samples.map(|sample| descend(key, "", sample)).collect();
+        let script = rule.script.as_ref().map(|script| {
+            let replies = seeds.iter().map(|seed| render(script, seed));
+            replies.collect::<Result<_, Error>>()
+        });
+        let script = script.transpose()?;
+        self.requests.push(Request {
+            ticket: self
+                .tree
+                .open(parent, turn, messages.clone(), seeds.clone()),
+            id: rule.id.clone(),
+            role: rule.role.clone(),
+            messages,
+            seeds,
+            script,
+        });
+        Ok(())
+    }
+
+    /// Evaluates a formula of play, which was bound so that it cannot look down.
+    fn look_up(&self, bound: &Bound, point: Point, key: &Key) -> Result<Value, Error> {
+        self.evaluate(bound, point, key, |_| Value::UNDEFINED)
+    }
+
+    fn evaluate(
+        &self,
+        bound: &Bound,
+        point: Point,
+        key: &Key,
+        down: impl Fn(Name) -> Value,
+    ) -> Result<Value, Error> {
+        let values = bound.references.iter().map(|&reference| match reference {
+            Reference::Task => self.task.fields.clone(),
+            Reference::Step => self.step.into(),
+            Reference::Up(name) => self.tree.nearest(point, name).cloned().into(),
+            Reference::Down(name) => down(name),
+            Reference::Local => Value::UNDEFINED,
+        });
+        let value = bound.formula.evaluate(values.collect(), Some(key));
+        value.map_err(|failure| self.error(bound, failure))
+    }
+
+    fn error(&self, bound: &Bound, mut failure: Failure) -> Error {
+        let usage = &bound.formula.usage;
+        if failure.undefined && bound.references.contains(&Reference::Task) {
+            let present = self.task.field_names();
+            let mut used = usage.fields.iter().map(|field| &field.name);
+            let absent = used.find(|f| !present.contains(f) && !usage.guarded.contains(*f));
+            let lack = absent.map_or(String::new(), |field| format!(" no field `{field}`, only"));
+            failure.add(format_args!("this task has{lack} [{}]", list(&present)));
+        }
+        let mut circumstances = format!("step {}", self.step);
+        if let Some(name) = &self.scenario.evaluation {
+            circumstances += &format!(", evaluation `{name}`");
+        }
+        if let Some(row) = &self.task.place {
+            circumstances += &format!(", task {row}");
+        }
+        bound.formula.error(failure).during(circumstances)
+    }
+}

@@ -1,0 +1,70 @@
+//! The Jinja environment, and what its functions share.
+
+use minijinja::value::ValueKind;
+use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
+
+use super::{JINJA, lists, text};
+use crate::error::excerpt;
+
+/// One unit buys an instruction, a list item or 64 bytes.
+const FUEL: u64 = 1_000_000;
+
+pub(super) fn environment() -> Environment<'static> {
+    let mut jinja = Environment::new();
+    // The default differs between debug and release builds, and makes every failure costly.
+    jinja.set_debug(false);
+    jinja.set_fuel(Some(FUEL));
+    jinja.set_recursion_limit(100);
+    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
+    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja.set_formatter(|out, state, value| {
+        if value.is_none() {
+            return Err(invalid(
+                "cannot print none; give a fallback, like `x or ''`",
+            ));
+        }
+        minijinja::escape_formatter(out, state, value)
+    });
+    jinja.remove_global("debug");
+
+    jinja.add_function("mean", lists::mean);
+    jinja.add_function("sum", lists::sum);
+    jinja.add_function("min", lists::min);
+    jinja.add_function("max", lists::max);
+    jinja.add_function("majority", lists::majority);
+    jinja.add_function("share", lists::share);
+    jinja.add_function("pick", lists::pick);
+    jinja.add_function("shuffle", lists::shuffle);
+    jinja.add_function("mentions", text::mentions);
+    jinja.add_function("number", text::number);
+    jinja.add_function("find", text::find);
+    jinja.add_function("findall", text::findall);
+    jinja.add_function("json", text::json);
+    jinja
+}
+
+pub(crate) fn function_names() -> impl Iterator<Item = &'static str> {
+    JINJA.globals().map(|(name, _)| name)
+}
+
+pub(super) fn invalid(cause: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidOperation, cause.into())
+}
+
+pub(super) fn wrong_argument(function: &str, wanted: &str, found: &Value) -> Error {
+    let found = describe(found);
+    invalid(format!("`{function}` needs {wanted}, not {found}"))
+}
+
+pub(super) fn describe(value: &Value) -> String {
+    match value.kind() {
+        ValueKind::Undefined => "an undefined value".to_owned(),
+        ValueKind::None => "none".to_owned(),
+        ValueKind::Bool => value.is_true().to_string(),
+        ValueKind::Number => value.to_string(),
+        ValueKind::String => format!("the text {:?}", excerpt(&value.to_string())),
+        ValueKind::Seq | ValueKind::Iterable => "a list".to_owned(),
+        ValueKind::Map => "a map".to_owned(),
+        kind => kind.to_string(),
+    }
+}

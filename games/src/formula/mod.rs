@@ -1,0 +1,257 @@
+//! Expressions and templates: Jinja with the scenario language's functions, compiled once.
+
+mod functions;
+mod lists;
+mod text;
+mod usage;
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use minijinja::value::{Object, ValueKind};
+use minijinja::{Environment, ErrorKind, Expression, Value};
+
+use crate::address::{Key, descend};
+use crate::document::Node;
+use crate::error::{Error, Place, excerpt};
+
+pub(crate) use functions::function_names;
+pub(crate) use text::from_json;
+pub(crate) use usage::{Field, Usage};
+
+const LONGEST_TEXT: usize = 4 << 20;
+const MOST_ITEMS: usize = 1_000_000;
+
+/// What `pick` and `shuffle` look up to find their stream. No expression can spell it.
+const STREAM: &str = "$stream";
+const TEMPLATE: &str = "template";
+
+static JINJA: LazyLock<Environment<'static>> = LazyLock::new(functions::environment);
+
+/// An expression or a template.
+pub(crate) struct Formula {
+    /// The key it was written under, such as `reward` or `let.leaked`.
+    pub(crate) key: String,
+    pub(crate) source: String,
+    pub(crate) place: Place,
+    pub(crate) usage: Usage,
+    /// The variables it reads, in the order of the values that evaluation takes.
+    variables: Arc<[String]>,
+    code: Code,
+}
+
+enum Code {
+    Expression(Expression<'static, 'static>),
+    /// Only an environment can own a template. Clones share the functions.
+    Template(Box<Environment<'static>>),
+}
+
+/// Why a formula has no value.
+pub(crate) struct Failure {
+    cause: String,
+    line: Option<usize>,
+    pub(crate) undefined: bool,
+}
+
+impl Failure {
+    pub(crate) fn add(&mut self, detail: impl fmt::Display) {
+        self.cause = format!("{}; {detail}", self.cause);
+    }
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Failure {
+        Failure {
+            cause,
+            line: None,
+            undefined: false,
+        }
+    }
+}
+
+impl From<minijinja::Error> for Failure {
+    fn from(error: minijinja::Error) -> Failure {
+        let undefined = error.kind() == ErrorKind::UndefinedError
+            || error.detail().is_some_and(|d| d.contains("undefined"));
+        let cause = match (error.kind(), error.detail()) {
+            (ErrorKind::OutOfFuel, _) => "it takes too much work".to_owned(),
+            (ErrorKind::InvalidOperation, Some(detail)) => detail.to_owned(),
+            (kind, Some(detail)) => format!("{kind}: {detail}"),
+            (kind, None) => kind.to_string(),
+        };
+        Failure {
+            cause,
+            line: error.line(),
+            undefined,
+        }
+    }
+}
+
+impl Formula {
+    pub(crate) fn expression(key: &str, node: &Node) -> Result<Formula, Error> {
+        let compiled = Formula::compile(key, node, Usage::of_expression, |source| {
+            JINJA.compile_expression_owned(source).map(Code::Expression)
+        });
+        compiled.map_err(|error| match node.text(key) {
+            Ok(source) if source.contains("{{") => {
+                error.with_help(format!("`{key}` is an expression: leave out the {{{{ }}}}"))
+            }
+            _ => error,
+        })
+    }
+
+    pub(crate) fn template(key: &str, node: &Node) -> Result<Formula, Error> {
+        Formula::compile(key, node, Usage::of_template, |source| {
+            let mut jinja = Box::new(JINJA.clone());
+            jinja.add_template_owned(TEMPLATE, source)?;
+            Ok(Code::Template(jinja))
+        })
+    }
+
+    fn compile(
+        key: &str,
+        node: &Node,
+        survey: fn(&str) -> Result<Usage, minijinja::Error>,
+        compile: impl FnOnce(String) -> Result<Code, minijinja::Error>,
+    ) -> Result<Formula, Error> {
+        let (source, place) = (node.formula(key)?, node.place.clone());
+        let invalid = |error: minijinja::Error| report(key, &source, &place, error.into());
+        let usage = survey(&source).map_err(invalid)?;
+        if let Some((part, cause)) = &usage.fault {
+            let place = place.within(&source, part.clone());
+            return Err(place.error(format!("in `{key}`: {cause}")));
+        }
+        Ok(Formula {
+            code: compile(usage.with_subtractions(&source)).map_err(invalid)?,
+            variables: usage.variables.keys().cloned().collect(),
+            key: key.to_owned(),
+            source,
+            place,
+            usage,
+        })
+    }
+
+    /// The expression's value or the template's text. `values` match `usage.variables`, and
+    /// `stream` is the key of the place in the tree; without one, a random draw fails.
+    pub(crate) fn evaluate(
+        &self,
+        values: Vec<Value>,
+        stream: Option<&Key>,
+    ) -> Result<Value, Failure> {
+        match &self.code {
+            Code::Expression(code) => match code.eval(self.scope(values, stream)) {
+                Ok(value) => require_defined(&value).map(|()| value),
+                Err(error) if lists::is_nothing_left(&error) => Ok(Value::from(())),
+                Err(error) => Err(error.into()),
+            },
+            Code::Template(jinja) => {
+                let template = jinja.get_template(TEMPLATE)?;
+                let text = template.render(self.scope(values, stream))?;
+                if text.len() > LONGEST_TEXT {
+                    let limit = LONGEST_TEXT >> 20;
+                    return Err(format!("its text is longer than {limit} MiB").into());
+                }
+                Ok(text.into())
+            }
+        }
+    }
+
+    pub(crate) fn error(&self, failure: Failure) -> Error {
+        report(&self.key, &self.source, &self.place, failure)
+    }
+
+    fn scope(&self, values: Vec<Value>, stream: Option<&Key>) -> Value {
+        // Each formula has a stream of its own, so that adding a draw to one moves no other.
+        let stream = stream.filter(|_| self.usage.draws);
+        Value::from_object(Scope {
+            names: self.variables.clone(),
+            values,
+            stream: stream.map(|key| descend(key, &self.key, u64::MAX)),
+        })
+    }
+}
+
+fn report(key: &str, source: &str, place: &Place, failure: Failure) -> Error {
+    let index = failure.line.map(|line| line.saturating_sub(1));
+    let lines = || source.split_inclusive('\n');
+    let (start, shown) = match index.and_then(|index| Some((index, lines().nth(index)?))) {
+        Some((index, line)) => (lines().take(index).map(str::len).sum(), line.trim_end()),
+        None => (0, source.trim_end()),
+    };
+    let cause = format!("in {key} `{}`: {}", excerpt(shown), failure.cause);
+    place
+        .within(source, start..start + shown.len())
+        .error(cause)
+}
+
+/// Jinja lets a list or a map hold undefined values, which would surface far from their cause.
+fn require_defined(value: &Value) -> Result<(), Failure> {
+    let mut waiting = Vec::new();
+    let mut seen = 0;
+    let mut next = Some(value.clone());
+    while let Some(value) = next {
+        match value.kind() {
+            ValueKind::Undefined => {
+                let cause = "the result is undefined";
+                return Err(functions::invalid(cause).into());
+            }
+            kind @ (ValueKind::Seq | ValueKind::Iterable | ValueKind::Map) => {
+                for item in value.try_iter()?.checked() {
+                    seen += 1;
+                    if seen > MOST_ITEMS {
+                        return Err(format!("the result has over {MOST_ITEMS} items").into());
+                    }
+                    waiting.push(match kind {
+                        ValueKind::Map => value.get_item(&item?)?,
+                        _ => item?,
+                    });
+                }
+            }
+            _ => {}
+        }
+        next = waiting.pop();
+    }
+    Ok(())
+}
+
+/// A reward, metric or payoff: a finite number, a boolean as 0 or 1, or `none`.
+pub(crate) fn score(value: &Value) -> Result<Option<f64>, Failure> {
+    match lists::as_number(value) {
+        Some(number) if number.is_finite() => Ok(Some(number)),
+        None if value.is_none() => Ok(None),
+        _ => {
+            let advice = match value.kind() {
+                ValueKind::Seq => "; a later turn's name is a list, so take its mean(...)",
+                _ => "",
+            };
+            let found = functions::describe(value);
+            Err(format!("expected a finite number, a boolean or none, not {found}{advice}").into())
+        }
+    }
+}
+
+/// Stands for a value that play has yet to give: reading it fails, even under `is defined`.
+pub(crate) fn not_yet_known() -> Value {
+    functions::invalid("not yet known").into()
+}
+
+#[derive(Debug)]
+struct Scope {
+    names: Arc<[String]>,
+    values: Vec<Value>,
+    stream: Option<Key>,
+}
+
+impl Object for Scope {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.get_value_by_str(key.as_str()?)
+    }
+
+    fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
+        match self.names.iter().position(|name| name == key) {
+            Some(index) => self.values.get(index).cloned(),
+            None if key == STREAM => self.stream.map(|key| Value::from_bytes(key.to_vec())),
+            None => None,
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! A scenario: read, overridden, checked and compiled.
+
+mod evals;
+mod fields;
+mod league;
+mod players;
+mod resolved;
+mod train;
+
+use std::fmt;
+
+use indexmap::IndexMap;
+
+use crate::address::Address;
+use crate::document::{Data, Node, Override, Section};
+use crate::episode::{Episode, Request};
+use crate::error::Error;
+use crate::names::Bound;
+use crate::rules::Rules;
+use crate::source::Source;
+use crate::tasks::{Task, TaskFiles, Tasks};
+
+pub use evals::Evaluation;
+pub use league::{League, Opponents, Side};
+pub use players::{Model, ModelEntry, Policy, Role, Training};
+pub use resolved::Resolved;
+pub use train::{Log, Train};
+
+const KEYS: [&str; 12] = [
+    "name", "seed", "models", "policies", "roles", "tasks", "turns", "metrics", "league", "train",
+    "log", "evals",
+];
+
+/// Everything a run plays and trains. Maps keep the file's order.
+pub struct Scenario {
+    /// Safe to use as a folder's name. The default is the file's name without its extension.
+    pub name: String,
+    /// The seed of every random stream.
+    pub seed: u64,
+    /// The base models.
+    pub models: IndexMap<String, ModelEntry>,
+    /// The sets of parameters, including any that only an evaluation uses.
+    pub policies: IndexMap<String, Policy>,
+    /// The parts to play.
+    pub roles: IndexMap<String, Role>,
+    /// The league, if there is one. An evaluation's scenario has none.
+    pub league: Option<League>,
+    /// The length and size of training.
+    pub train: Train,
+    /// What `turns.jsonl` holds.
+    pub log: Log,
+    /// The evaluations.
+    pub evals: IndexMap<String, Evaluation>,
+    pub(crate) rules: Rules,
+    pub(crate) payoff: Option<Bound>,
+    /// The evaluation that this scenario belongs to.
+    pub(crate) evaluation: Option<String>,
+    tasks: Tasks,
+    document: Node,
+}
+
+/// A turn as `coevo check` prints it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TurnPlan {
+    /// The name of its text.
+    pub id: String,
+    /// The role that plays it.
+    pub role: String,
+    /// Replies to each playing.
+    pub samples: usize,
+    /// The source of its condition.
+    pub when: Option<String>,
+    /// The source of its reward.
+    pub reward: Option<String>,
+}
+
+impl Scenario {
+    /// Reads and checks a scenario, after applying `overrides` of the form `KEY=VALUE` in order.
+    pub fn load(source: &Source, overrides: &[String]) -> Result<Scenario, Error> {
+        let mut document = Node::parse(&source.scenario()?)?;
+        for option in overrides {
+            Override::parse(option)?.apply(&mut document)?;
+        }
+        let mut files = TaskFiles::default();
+        let mut scenario = Scenario::read(document, source, &mut files)?;
+        fields::check(&scenario, None)?;
+        evals::read(&mut scenario, source, &mut files)?;
+        Ok(scenario)
+    }
+
+    /// Reads all but the evaluations.
+    fn read(mut document: Node, source: &Source, files: &mut TaskFiles) -> Result<Scenario, Error> {
+        let root = &mut document.section("scenario", &KEYS)?;
+        let name = read_name(root, source)?;
+        let seed = root.count("seed", 0, 0..=u64::MAX)?;
+        let models = players::read_models(root, source)?;
+        let policies = players::read_policies(root, source, &models)?;
+        let (roles, templates) = players::read_roles(root, &policies)?;
+        let rules = Rules::read(root, &templates)?;
+        let (league, payoff) = league::read(root, &roles, &rules.names)?.unzip();
+        Ok(Scenario {
+            train: Train::read(root)?,
+            log: Log::read(root)?,
+            tasks: Tasks::read(root, source, files)?,
+            evals: IndexMap::new(),
+            evaluation: None,
+            name,
+            seed,
+            models,
+            policies,
+            roles,
+            league,
+            rules,
+            payoff,
+            document,
+        })
+    }
+
+    /// An error at `key`, such as `["turns", "attack", "prompt"]`, or at the nearest enclosing
+    /// key that was written.
+    pub fn error_at(&self, key: &[&str], cause: impl Into<String>) -> Error {
+        self.document.place_of(key).error(cause)
+    }
+
+    /// The `index`th task of an endless sequence, one for each `purpose`. Each pass over the rows
+    /// has an order of its own, and holds every row once.
+    pub fn task(&self, purpose: &str, index: u64) -> Result<Task, Error> {
+        self.tasks.task(self.seed, purpose, index)
+    }
+
+    /// The number of rows in the task file, if there is one.
+    pub fn rows(&self) -> Option<usize> {
+        self.tasks.rows()
+    }
+
+    /// The turns, in the order of play.
+    pub fn turns(&self) -> Vec<TurnPlan> {
+        let source = |bound: &Bound| bound.formula.source.clone();
+        let plans = self.rules.turns.iter().map(|turn| TurnPlan {
+            id: turn.id.clone(),
+            role: turn.role.clone(),
+            samples: turn.samples,
+            when: turn.when.as_ref().map(source),
+            reward: turn.reward.as_ref().map(source),
+        });
+        plans.collect()
+    }
+
+    /// The names of the metrics, in the order of [`Outcome::metrics`](crate::Outcome::metrics).
+    pub fn metric_names(&self) -> Vec<String> {
+        self.rules.metrics.keys().cloned().collect()
+    }
+
+    /// Whether every turn of `roles` is known, before any play, to be skipped. A `when` that
+    /// reads a reply or draws at random before it is decided leaves its turn possible.
+    pub fn rules_out(&self, task: &Task, step: u64, roles: &[String]) -> bool {
+        let skipped = self.rules.skipped(task, Some(step));
+        let mut turns = self.rules.turns.iter().zip(skipped);
+        turns.all(|(turn, skipped)| skipped || !roles.contains(&turn.role))
+    }
+
+    /// The requests of step 1 that can be known before any model replies: the first wave, and
+    /// those that follow from scripted replies alone.
+    pub fn rehearse(&self, task: Task) -> Result<Vec<Request>, Error> {
+        let address = Address {
+            seed: self.seed,
+            purpose: "rehearsal",
+            step: 1,
+            episode: 0,
+        };
+        let mut episode = Episode::new(self, task, 1, address)?;
+        let mut requests = episode.requests();
+        let mut next = 0;
+        while let Some(request) = requests.get(next) {
+            if let Some(replies) = request.script.clone() {
+                episode.answer(request.ticket, replies)?;
+                requests.extend(episode.requests());
+            }
+            next += 1;
+        }
+        Ok(requests)
+    }
+}
+
+impl fmt::Debug for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut scenario = f.debug_struct("Scenario");
+        scenario.field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+fn read_name(root: &mut Section, source: &Source) -> Result<String, Error> {
+    let node = root.or("name", Data::Text(source.stem()));
+    let name = node.text("name")?;
+    let unsafe_in_path = |c: char| c == '/' || c == '\\' || c.is_control();
+    if name.trim_matches(['.', ' ']).is_empty() || name.contains(unsafe_in_path) {
+        return Err(node.expected("name", "usable as a folder's name"));
+    }
+    Ok(name.to_owned())
+}
+
+/// These names become parts of file names and of keys in `metrics.jsonl`.
+fn check_label(kind: &str, name: &str, node: &Node) -> Result<(), Error> {
+    let allowed = |c: char| c.is_alphanumeric() || "_-.".contains(c);
+    if name.starts_with(|c| c != '.') && name.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(node.key.error(format!(
+        "`{name}` cannot name {kind}: use letters, digits, `_`, `-` and `.`, and no `.` first"
+    )))
+}

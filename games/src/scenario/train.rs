@@ -1,0 +1,65 @@
+//! The settings of the training loop and its log.
+
+use crate::document::Section;
+use crate::error::Error;
+
+/// The most episodes in a step or an evaluation.
+pub(super) const MOST_EPISODES: u64 = 1_000_000;
+
+/// The length and size of training.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Train {
+    /// Training steps; with 0, only the evaluations are played.
+    pub steps: u64,
+    /// Episodes in a step.
+    pub tasks_per_step: usize,
+    /// Steps between checkpoints.
+    pub checkpoint_every: u64,
+    /// Tokens in a chunk of the update; `None` leaves it to the device.
+    pub chunk_tokens: Option<usize>,
+    /// KV-cache tokens in a sampling batch; `None` leaves it to the device.
+    pub batch_tokens: Option<usize>,
+    /// Whether the backward pass computes each block's activations again, to save memory.
+    pub recompute: bool,
+}
+
+/// What `turns.jsonl` holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Log {
+    /// Whether turns carry their token ids and log-probabilities.
+    pub tokens: bool,
+    /// Every Nth step is kept.
+    pub every: u64,
+}
+
+impl Train {
+    pub(super) fn read(root: &mut Section) -> Result<Train, Error> {
+        let keys = [
+            "steps",
+            "tasks_per_step",
+            "checkpoint_every",
+            "chunk_tokens",
+            "batch_tokens",
+            "recompute",
+        ];
+        let mut train = root.section("train", &keys)?;
+        Ok(Train {
+            steps: train.count("steps", 40, 0..=1_000_000_000)?,
+            tasks_per_step: train.count("tasks_per_step", 4, 1..=MOST_EPISODES)?,
+            checkpoint_every: train.count("checkpoint_every", 10, 1..=u64::MAX)?,
+            chunk_tokens: train.optional_count("chunk_tokens", 1..=1 << 30)?,
+            batch_tokens: train.optional_count("batch_tokens", 1..=1 << 30)?,
+            recompute: train.flag("recompute")?,
+        })
+    }
+}
+
+impl Log {
+    pub(super) fn read(root: &mut Section) -> Result<Log, Error> {
+        let mut log = root.section("log", &["tokens", "every"])?;
+        Ok(Log {
+            tokens: log.flag("tokens")?,
+            every: log.count("every", 1, 1..=u64::MAX)?,
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! A scenario's text, and the files beside it.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs, io};
+
+use miette::NamedSource;
+
+use crate::error::{Error, File, Place, line_at};
+
+const LARGEST_SCENARIO: u64 = 4 << 20;
+const LARGEST_TASK_FILE: u64 = 2 << 30;
+
+/// Where a scenario comes from: a file, or the binary itself.
+#[derive(Clone)]
+pub struct Source {
+    path: PathBuf,
+    contents: Contents,
+}
+
+#[derive(Clone)]
+enum Contents {
+    Disk(File),
+    Embedded(Vec<(String, &'static [u8])>),
+}
+
+impl Source {
+    /// Reads the scenario file at `path`.
+    pub fn file(path: &Path) -> Result<Source, Error> {
+        let name = path.display().to_string();
+        let bytes = read(path, LARGEST_SCENARIO).map_err(|cause| {
+            Place::Whole(name.as_str().into()).error(format!("cannot read the scenario: {cause}"))
+        })?;
+        Ok(Source {
+            path: path.to_owned(),
+            contents: Contents::Disk(decode(&name, &bytes)?),
+        })
+    }
+
+    /// A shipped scenario. `files` maps paths relative to the scenario's folder to their bytes,
+    /// and holds `file_name` itself. Any other path is relative to the working directory.
+    pub fn embedded(file_name: &str, files: Vec<(String, &'static [u8])>) -> Source {
+        Source {
+            path: file_name.into(),
+            contents: Contents::Embedded(files),
+        }
+    }
+
+    pub(crate) fn scenario(&self) -> Result<File, Error> {
+        let name = self.path.display().to_string();
+        match (&self.contents, self.shipped(&name)) {
+            (Contents::Disk(file), _) => Ok(file.clone()),
+            (_, Some(bytes)) => decode(&name, bytes),
+            (_, None) => Err(Place::Whole(name.into()).error("no such scenario is shipped")),
+        }
+    }
+
+    pub(crate) fn stem(&self) -> String {
+        let stem = self.path.file_stem().unwrap_or_default();
+        stem.to_string_lossy().into_owned()
+    }
+
+    /// What a path written at `place` refers to. A shell completes paths from the working
+    /// directory, so one given to `--set` may also start there.
+    pub(crate) fn locate(&self, written: &str, place: &Place) -> PathBuf {
+        let beside = match self.contents {
+            Contents::Disk(_) => self.path.parent().unwrap_or(Path::new("")).join(written),
+            Contents::Embedded(_) => written.into(),
+        };
+        if matches!(place, Place::Set(_)) && !beside.exists() && Path::new(written).exists() {
+            return written.into();
+        }
+        beside
+    }
+
+    /// The bytes of the task file whose path is written at `place`.
+    pub(crate) fn task_file(&self, written: &str, place: &Place) -> Result<Vec<u8>, Error> {
+        if let Some(bytes) = self.shipped(written) {
+            return Ok(bytes.to_vec());
+        }
+        let path = self.locate(written, place);
+        read(&path, LARGEST_TASK_FILE).map_err(|cause| {
+            place
+                .error(format!("cannot read `{}`: {cause}", path.display()))
+                .with_help("paths are relative to the scenario file")
+        })
+    }
+
+    fn shipped(&self, written: &str) -> Option<&'static [u8]> {
+        let Contents::Embedded(files) = &self.contents else {
+            return None;
+        };
+        let wanted = Path::new(written.trim_start_matches("./"));
+        let found = files.iter().find(|(name, _)| Path::new(name) == wanted);
+        found.map(|&(_, bytes)| bytes)
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Source").field(&self.path).finish()
+    }
+}
+
+fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let too_large = || io::Error::other(format!("it is larger than {} MiB", limit >> 20));
+    let file = fs::File::open(path)?;
+    if file.metadata()?.len() > limit {
+        return Err(too_large());
+    }
+    // A pipe or a device reports no length.
+    let mut bytes = Vec::new();
+    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(too_large());
+    }
+    Ok(bytes)
+}
+
+/// The text of a UTF-8 file, without a byte-order mark and with `\n` line ends.
+pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<File, Error> {
+    let text = str::from_utf8(bytes).map_err(|error| {
+        let line = line_at(bytes, error.valid_up_to());
+        Place::Whole(format!("{name}:{line}").into())
+            .error("this is not UTF-8 text")
+            .with_help("save the file with the UTF-8 encoding")
+    })?;
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    Ok(Arc::new(NamedSource::new(name, text)))
+}
