@@ -1,1 +1,39 @@
 //! The tensor work: loading, transformer, adapters, sampling, loss and optimizer.
+//!
+//! This crate knows no roles and no scenarios, and is the only one that names candle. A [`Model`]
+//! is what can be known without weights; [`Weights`] are a policy's parameters on the host; a
+//! [`Backbone`] holds them on a device, samples from them and computes their [`Gradient`].
+
+mod backbone;
+mod backward;
+mod chat;
+mod config;
+mod error;
+mod export;
+mod files;
+mod gradient;
+mod init;
+mod kernels;
+mod model;
+mod network;
+mod optimizer;
+mod peft;
+mod sampler;
+mod template;
+#[cfg(test)]
+mod tests;
+mod transformer;
+mod tree;
+mod weights;
+
+pub use backbone::{Backbone, Device, Limits, VersionId};
+pub use chat::Message;
+pub use error::{Error, Result};
+pub use export::{export_adapter, export_model};
+pub use files::Progress;
+pub use gradient::{Gradient, Sequence};
+pub use init::Shape;
+pub use model::{Model, Origin, Provenance};
+pub use optimizer::Optimizer;
+pub use sampler::{Prompt, Reply, Sampling};
+pub use weights::Weights;

@@ -1,0 +1,42 @@
+//! What can go wrong, sorted by who can mend it.
+
+use std::fmt::Display;
+use std::path::Path;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A model, an adapter or a prompt that cannot be used as given.
+    #[error("{0}")]
+    Input(String),
+    /// The device could not hold a batch, a chunk or the weights.
+    #[error("the device is out of memory")]
+    OutOfMemory,
+    #[error("{0}")]
+    Failure(String),
+}
+
+impl Error {
+    /// A file that cannot be read or understood.
+    pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
+        Self::Input(format!("{}: {cause}", path.display()))
+    }
+
+    pub(crate) fn write(path: &Path, cause: impl Display) -> Self {
+        Self::Failure(format!("cannot write {}: {cause}", path.display()))
+    }
+}
+
+impl From<candle_core::Error> for Error {
+    fn from(error: candle_core::Error) -> Self {
+        // candle boxes the driver's and cuBLAS's errors, so only their text tells them apart.
+        let text = error.to_string();
+        if text.contains("CUDA_ERROR_OUT_OF_MEMORY") || text.contains("CUBLAS_STATUS_ALLOC_FAILED")
+        {
+            Self::OutOfMemory
+        } else {
+            Self::Failure(text)
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! The clipped surrogate loss and its gradient, on the token tree, in chunks of bounded size.
+
+use std::sync::Arc;
+
+use candle_core::{Device, Tensor};
+use serde::{Deserialize, Serialize};
+
+use crate::backward::Backward;
+use crate::kernels::{Distribution, Kernels, Term};
+use crate::network::Loaded;
+use crate::transformer::{Pass, gather, readouts};
+use crate::tree::{Branch, Tree, batches, common_prefix};
+use crate::weights::Tensors;
+use crate::{Error, Result};
+
+/// How far a token's probability ratio may move from 1 before it stops earning anything.
+const CLIP: f32 = 0.2;
+
+/// A reply to learn from, exactly as it was sampled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sequence {
+    pub prompt: Arc<[u32]>,
+    pub tokens: Vec<u32>,
+    /// Of each token, when it was sampled.
+    pub logprobs: Vec<f32>,
+    pub temperature: f32,
+    pub min_tokens: usize,
+    /// The advantage, times each token's share of the loss.
+    pub weight: f32,
+}
+
+/// The gradient of `-Σ min(ratio * weight, clip(ratio) * weight)` over all tokens of a batch.
+pub struct Gradient {
+    /// On the host, named and shaped as the weights are.
+    pub(crate) tensors: Tensors,
+    /// Each sequence's log-probabilities under the weights that the gradient was taken at.
+    pub logprobs: Vec<Vec<f32>>,
+}
+
+/// The derivative of one token's loss with respect to its log-probability.
+fn slope(logprob: f32, old: f32, weight: f32) -> f32 {
+    let ratio = (logprob - old).exp();
+    let clipped = if weight > 0.0 {
+        ratio > 1.0 + CLIP
+    } else {
+        ratio < 1.0 - CLIP
+    };
+    if clipped { 0.0 } else { -weight * ratio }
+}
+
+pub(crate) fn gradient<K: Kernels>(
+    kernels: &K,
+    version: &Loaded<K>,
+    sequences: &[Sequence],
+    chunk_tokens: usize,
+    recompute: bool,
+) -> Result<Gradient> {
+    // The last token is predicted but never read.
+    let mut inputs = Vec::new();
+    for (index, sequence) in sequences.iter().enumerate() {
+        let Sequence {
+            prompt,
+            tokens,
+            logprobs,
+            temperature,
+            ..
+        } = sequence;
+        version
+            .network
+            .model
+            .check(&[&prompt[..], tokens].concat())?;
+        if prompt.is_empty()
+            || tokens.is_empty()
+            || tokens.len() != logprobs.len()
+            || *temperature <= 0.0
+        {
+            return Err(Error::Failure(format!(
+                "sequence {index} is not a sampled reply"
+            )));
+        }
+        inputs.push(([prompt, &tokens[..tokens.len() - 1]].concat(), index));
+    }
+    inputs.sort();
+    let branches: Vec<Branch> = (0..inputs.len())
+        .map(|i| {
+            let before = i.checked_sub(1).map_or(&[][..], |i| &inputs[i].0);
+            let shared = common_prefix(before, &inputs[i].0);
+            Branch {
+                shared,
+                own: inputs[i].0.len() - shared,
+            }
+        })
+        .collect();
+
+    let mut update = Update {
+        kernels,
+        version,
+        sequences,
+        recompute,
+        sums: Tensors::new(),
+        logprobs: sequences
+            .iter()
+            .map(|s| vec![0.0; s.tokens.len()])
+            .collect(),
+    };
+    for chunk in batches(&branches, chunk_tokens) {
+        update.chunk(&inputs[chunk])?;
+    }
+
+    let mut tensors = Tensors::new();
+    for (name, sum) in update.sums {
+        let sum = sum.to_device(&Device::Cpu)?;
+        let sum = match &version.adapter {
+            Some(adapter) if name.ends_with("lora_B.weight") => {
+                (sum.t()?.contiguous()? * adapter.scale)?
+            }
+            _ => sum,
+        };
+        tensors.insert(name, sum);
+    }
+    Ok(Gradient {
+        tensors,
+        logprobs: update.logprobs,
+    })
+}
+
+struct Update<'a, K: Kernels> {
+    kernels: &'a K,
+    version: &'a Loaded<K>,
+    sequences: &'a [Sequence],
+    recompute: bool,
+    sums: Tensors,
+    logprobs: Vec<Vec<f32>>,
+}
+
+impl<K: Kernels> Update<'_, K> {
+    /// Forward and backward over one tree; `inputs` pairs ids with their sequence's index.
+    fn chunk(&mut self, inputs: &[(Vec<u32>, usize)]) -> candle_core::Result<()> {
+        let Self {
+            kernels,
+            version,
+            sequences,
+            ..
+        } = *self;
+        let mut tree = Tree::default();
+        let mut uses = Vec::new();
+        for (ids, index) in inputs {
+            let Sequence {
+                prompt,
+                temperature,
+                min_tokens,
+                ..
+            } = &sequences[*index];
+            let path = tree.insert(0, ids);
+            for (place, &node) in path[prompt.len() - 1..].iter().enumerate() {
+                let distribution = Distribution {
+                    temperature: *temperature,
+                    may_end: place >= *min_tokens,
+                };
+                uses.push((node, distribution, (*index, place)));
+            }
+        }
+        let adapters = [version.adapter.as_ref()];
+        let pass = Pass::new(kernels, &version.network, &adapters, &tree, 0..tree.len())?;
+
+        let mut hidden = pass.embed()?;
+        let mut tape = Vec::new();
+        for layer in 0..pass.config.layers {
+            let (next, saved) = pass.block(layer, &hidden, None)?;
+            tape.push((hidden, (!self.recompute).then_some(saved)));
+            hidden = next;
+        }
+
+        let mut backward = Backward {
+            pass: &pass,
+            full: version.owns_network,
+            sums: &mut self.sums,
+        };
+        let mut dhidden = hidden.zeros_like()?;
+        for readouts in readouts(uses.into_iter()).chunks(pass.logit_rows()) {
+            let rows = Tensor::from_iter(readouts.iter().map(|r| r.row as u32), kernels.device())?;
+            let distributions: Vec<_> = readouts.iter().map(|r| r.distribution).collect();
+            let selected = pass.select(&hidden, &rows)?;
+            let logprobs = pass.logprobs(&selected[1], &distributions)?;
+
+            let uses: Vec<(usize, usize, usize)> = (readouts.iter().enumerate())
+                .flat_map(|(row, r)| {
+                    r.uses
+                        .iter()
+                        .map(move |&(index, place)| (row, index, place))
+                })
+                .collect();
+            let places = uses.iter().map(|&(row, index, place)| {
+                row * pass.config.vocab + sequences[index].tokens[place] as usize
+            });
+            let mut terms = Vec::new();
+            for (&(row, index, place), logprob) in uses.iter().zip(gather(&logprobs, places)?) {
+                let sequence = &sequences[index];
+                self.logprobs[index][place] = logprob;
+                let slope = slope(logprob, sequence.logprobs[place], sequence.weight);
+                terms.push(Term {
+                    row,
+                    token: sequence.tokens[place],
+                    weight: slope / sequence.temperature,
+                });
+            }
+            let dlogits = kernels.log_softmax_backward(logprobs, &terms)?;
+            dhidden = dhidden.index_add(&rows, &backward.head(&dlogits, &selected)?, 0)?;
+        }
+
+        for (layer, (x, saved)) in tape.into_iter().enumerate().rev() {
+            let saved = match saved {
+                Some(saved) => saved,
+                None => pass.block(layer, &x, None)?.1,
+            };
+            dhidden = backward.block(layer, &x, saved, &dhidden)?;
+        }
+        backward.embed(&dhidden)
+    }
+}

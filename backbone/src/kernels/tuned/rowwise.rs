@@ -1,0 +1,129 @@
+//! The fused operations on one token's row.
+
+use super::lanes::per_isa;
+use super::vectors::{Rows, dot, dots, exp, max, mix, reduce, sum};
+use crate::kernels::{BARRED, BLOCK, Distribution};
+
+per_isa! {
+    /// `inner = down x`, and `y += innerᵀ up`; `ranks` counts from 0 to the rank.
+    pub(super) fn low_rank<V>(x: &[f32], factors: [&[f32]; 2], ranks: &[u32], inner: &mut [f32], y: &mut [f32]) {
+        let [down, up] = factors;
+        dots::<V>(x, Rows { data: down, stride: x.len() }, ranks, inner);
+        mix::<V>(inner, Rows { data: up, stride: y.len() }, ranks, y);
+    }
+}
+
+#[inline(always)]
+fn inverse_rms(x: &[f32], eps: f32) -> f32 {
+    1.0 / (dot(x, x) / x.len() as f32 + eps).sqrt()
+}
+
+per_isa! {
+    pub(super) fn rms_norm<V>(x: &[f32], weight: &[f32], eps: f32, y: &mut [f32]) {
+        let scale = inverse_rms(x, eps);
+        for ((y, x), weight) in y.iter_mut().zip(x).zip(weight) {
+            *y = x * scale * weight;
+        }
+    }
+}
+
+per_isa! {
+    pub(super) fn rms_norm_backward<V>(dy: &[f32], x: &[f32], weight: &[f32], eps: f32, dx: &mut [f32]) {
+        let scale = inverse_rms(x, eps);
+        for ((dx, dy), weight) in dx.iter_mut().zip(dy).zip(weight) {
+            *dx = dy * weight;
+        }
+        let along = dot(dx, x) * scale * scale / x.len() as f32;
+        for (dx, x) in dx.iter_mut().zip(x) {
+            *dx = (*dx - x * along) * scale;
+        }
+    }
+}
+
+per_isa! {
+    pub(super) fn rotate<V>(x: &mut [f32], cos: &[f32], sin: &[f32]) {
+        for head in x.chunks_exact_mut(2 * cos.len()) {
+            let (first, second) = head.split_at_mut(cos.len());
+            for (((a, b), cos), sin) in first.iter_mut().zip(second).zip(cos).zip(sin) {
+                (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+per_isa! {
+    pub(super) fn swiglu<V>(gate: &[f32], up: &[f32], y: &mut [f32]) {
+        for ((y, &gate), up) in y.iter_mut().zip(gate).zip(up) {
+            *y = gate * sigmoid(gate) * up;
+        }
+    }
+}
+
+per_isa! {
+    pub(super) fn swiglu_backward<V>(dy: &[f32], gate: &[f32], up: &[f32], dgate: &mut [f32], dup: &mut [f32]) {
+        let inputs = dy.iter().zip(gate).zip(up);
+        for ((dgate, dup), ((dy, &gate), up)) in dgate.iter_mut().zip(dup).zip(inputs) {
+            let sigmoid = sigmoid(gate);
+            let silu = gate * sigmoid;
+            *dgate = dy * up * (sigmoid + silu * (1.0 - sigmoid));
+            *dup = dy * silu;
+        }
+    }
+}
+
+per_isa! {
+    pub(super) fn log_softmax<V>(logits: &mut [f32], distribution: Distribution, ends: &[u32]) {
+        let barred = if distribution.may_end { &[] } else { ends };
+        for &end in barred {
+            logits[end as usize] = BARRED;
+        }
+        let (top, scale) = (max(logits), 1.0 / distribution.temperature);
+        // Block by block: a running f32 sum over a whole vocabulary would drop its small terms.
+        let mut total = 0f64;
+        for block in logits.chunks_mut(BLOCK) {
+            let mut probs = [0f32; BLOCK];
+            for (logit, prob) in block.iter_mut().zip(&mut probs) {
+                *logit = (*logit - top) * scale;
+                *prob = exp(*logit);
+            }
+            total += f64::from(sum(&probs));
+        }
+        let shift = total.ln() as f32;
+        for logit in logits.iter_mut() {
+            *logit -= shift;
+        }
+        for &end in barred {
+            logits[end as usize] = BARRED;
+        }
+    }
+}
+
+per_isa! {
+    /// Fills `blocks` and returns the entropy.
+    pub(super) fn mass<V>(logprobs: &[f32], blocks: &mut [f32]) -> f32 {
+        let mut entropy = 0.0;
+        for (logprobs, mass) in logprobs.chunks(BLOCK).zip(blocks) {
+            let mut probs = [0f32; BLOCK];
+            for (prob, &logprob) in probs.iter_mut().zip(logprobs) {
+                *prob = exp(logprob);
+            }
+            *mass = sum(&probs);
+            entropy += reduce(&probs[..logprobs.len()], logprobs, 0.0, |p, l| -p * l, |a, b| a + b);
+        }
+        entropy
+    }
+}
+
+per_isa! {
+    /// Turns log-probabilities into `factor` times the probabilities.
+    pub(super) fn scaled_exp<V>(logprobs: &mut [f32], factor: f32) {
+        for logprob in logprobs {
+            *logprob = factor * exp(*logprob);
+        }
+    }
+}

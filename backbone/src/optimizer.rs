@@ -1,0 +1,114 @@
+//! AdamW with gradient clipping, on the host, in f32.
+//!
+//! candle's own hides its moments, and overwrites weights that a snapshot may still share.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use candle_core::{Device, Tensor};
+use rayon::prelude::*;
+
+use crate::weights::{self, Tensors};
+use crate::{Error, Gradient, Result, Weights};
+
+const BETAS: [f64; 2] = [0.9, 0.999];
+const EPS: f32 = 1e-8;
+const MAX_NORM: f64 = 1.0;
+
+/// One policy's optimizer state. There is no weight decay.
+#[derive(Clone, Default)]
+pub struct Optimizer {
+    steps: u32,
+    /// The first and second moments of each parameter.
+    moments: BTreeMap<String, [Vec<f32>; 2]>,
+}
+
+fn values(tensor: &Tensor) -> Result<Vec<f32>> {
+    Ok(tensor.flatten_all()?.to_vec1()?)
+}
+
+impl Optimizer {
+    /// The weights after one step, and the gradient's norm before clipping.
+    pub fn step(
+        &mut self,
+        weights: &Weights,
+        gradient: &Gradient,
+        lr: f64,
+    ) -> Result<(Weights, f64)> {
+        let mut squares = 0.0;
+        for tensor in gradient.tensors.values() {
+            squares += values(tensor)?
+                .iter()
+                .map(|&g| f64::from(g).powi(2))
+                .sum::<f64>();
+        }
+        let norm = squares.sqrt();
+        if !norm.is_finite() {
+            return Err(Error::Failure(
+                "the gradient is not finite, so the weights were left as they were; try a lower `lr`"
+                    .to_owned(),
+            ));
+        }
+        if !gradient.tensors.keys().eq(weights.tensors.keys()) {
+            return Err(Error::Failure(
+                "the gradient is of other weights".to_owned(),
+            ));
+        }
+        self.steps += 1;
+        // The 1e-6 is PyTorch's.
+        let clip = (MAX_NORM / (norm + 1e-6)).min(1.0) as f32;
+        let [first_bias, second_bias] = BETAS.map(|beta| 1.0 - beta.powf(f64::from(self.steps)));
+        let (rate, correction) = ((lr / first_bias) as f32, second_bias.sqrt() as f32);
+        let [first_share, second_share] = BETAS.map(|beta| (1.0 - beta) as f32);
+
+        for (name, tensor) in &weights.tensors {
+            let zeros = || [(); 2].map(|()| vec![0.0; tensor.elem_count()]);
+            self.moments.entry(name.clone()).or_insert_with(zeros);
+        }
+        let tensors = self.moments.par_iter_mut().map(|(name, [first, second])| {
+            let old = &weights.tensors[name];
+            let mut new = values(old)?;
+            let moments = first.iter_mut().zip(second);
+            for ((weight, g), (m, v)) in new
+                .iter_mut()
+                .zip(values(&gradient.tensors[name])?)
+                .zip(moments)
+            {
+                let g = g * clip;
+                *m += first_share * (g - *m);
+                *v += second_share * (g * g - *v);
+                *weight -= rate * *m / (v.sqrt() / correction + EPS);
+            }
+            Ok((
+                name.clone(),
+                Tensor::from_vec(new, old.shape(), &Device::Cpu)?,
+            ))
+        });
+        let tensors = tensors.collect::<Result<Tensors>>()?;
+        Ok((
+            Weights {
+                kind: weights.kind,
+                tensors,
+            },
+            norm,
+        ))
+    }
+
+    /// Writes `steps`, and the flattened `NAME.first` and `NAME.second` for each parameter.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let mut tensors = Tensors::new();
+        tensors.insert(
+            "steps".to_owned(),
+            Tensor::new(&[self.steps], &Device::Cpu)?,
+        );
+        for (name, moments) in &self.moments {
+            for (suffix, moment) in ["first", "second"].into_iter().zip(moments) {
+                tensors.insert(
+                    format!("{name}.{suffix}"),
+                    Tensor::new(&moment[..], &Device::Cpu)?,
+                );
+            }
+        }
+        weights::save(tensors, path)
+    }
+}

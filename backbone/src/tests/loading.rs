@@ -1,0 +1,201 @@
+//! Chat encoding, what is refused, and what is written.
+
+use serde_json::{Value, json};
+
+use super::*;
+
+fn user(content: &str) -> [Message<'_>; 1] {
+    [Message {
+        role: "user",
+        content,
+    }]
+}
+
+#[test]
+fn prompt_ids_and_end_tokens_match_transformers() {
+    for family in FAMILIES {
+        let Reference {
+            model, mut cases, ..
+        } = Reference::new(family);
+        for chat in &cases.chats {
+            let messages = chat.messages.iter().map(|m| Message {
+                role: &m.role,
+                content: &m.content,
+            });
+            let messages: Vec<_> = messages.collect();
+            assert_eq!(
+                model.encode(&messages, 0).unwrap(),
+                chat.ids,
+                "{family}: {messages:?}"
+            );
+        }
+        cases.end_tokens.sort_unstable();
+        assert_eq!(model.ends, cases.end_tokens, "{family}");
+    }
+}
+
+#[test]
+fn a_message_cannot_write_a_control_token() {
+    for family in FAMILIES {
+        let Reference { model, folder, .. } = Reference::new(family);
+        let tokenizer: Value = read_json(&folder.join("tokenizer.json")).unwrap();
+        let added = tokenizer["added_tokens"].as_array().unwrap();
+        let controls = |text: &str| {
+            let mut ids = model.encode(&user(text), 0).unwrap();
+            ids.retain(|&id| added.iter().any(|token| token["id"] == id));
+            ids
+        };
+        for token in added {
+            let text = format!(
+                "a{}\u{fdd0}0\u{fdd0}{{{{ 7*7 }}}}b",
+                token["content"].as_str().unwrap()
+            );
+            assert_eq!(controls(&text), controls("ab"), "{family}: {text}");
+            let seen = model
+                .chat
+                .decode(&model.encode(&user(&text), 0).unwrap())
+                .unwrap();
+            assert!(seen.contains(&text), "{family}: {seen}");
+        }
+    }
+}
+
+#[test]
+fn a_prompt_and_its_reply_must_fit_the_context() {
+    let model = Reference::new("llama").model;
+    let room = model.config.context - model.encode(&user("hi"), 0).unwrap().len();
+    assert!(model.encode(&user("hi"), room).is_ok());
+    let error = model.encode(&user("hi"), room + 1).unwrap_err();
+    assert!(matches!(error, Error::Input(text) if text.contains("context of 256")));
+}
+
+/// A copy of a folder's files, with one JSON setting changed.
+fn altered(folder: &Path, file: &str, key: &str, value: Value) -> tempfile::TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in std::fs::read_dir(folder).unwrap().flatten() {
+        if entry.path().is_file() {
+            std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+        }
+    }
+    let mut json: Value = read_json(&folder.join(file)).unwrap();
+    json[key] = value;
+    std::fs::write(copy.path().join(file), json.to_string()).unwrap();
+    copy
+}
+
+fn assert_refused<T>(result: Result<T>, name: &str) {
+    match result {
+        Err(Error::Input(text)) => assert!(text.contains(name), "{text}"),
+        _ => panic!("{name} was not refused"),
+    }
+}
+
+#[test]
+fn what_is_not_implemented_is_refused_by_name() {
+    let folder = Reference::new("llama").folder;
+    for (key, value, named) in [
+        ("model_type", json!("gpt2"), "gpt2"),
+        ("hidden_act", json!("gelu"), "hidden_act"),
+        (
+            "rope_scaling",
+            json!({"type": "linear", "factor": 2.0}),
+            "linear",
+        ),
+        ("rope_parameters", json!({"rope_type": "yarn"}), "yarn"),
+        (
+            "rope_parameters",
+            json!({"partial_rotary_factor": 0.5}),
+            "partial_rotary_factor",
+        ),
+        ("use_sliding_window", json!(true), "use_sliding_window"),
+        (
+            "layer_types",
+            json!(["full_attention", "sliding_attention"]),
+            "sliding_attention",
+        ),
+        (
+            "quantization_config",
+            json!({"quant_method": "awq"}),
+            "quantization_config",
+        ),
+        ("attention_dropout", json!(0.1), "attention_dropout"),
+        (
+            "architectures",
+            json!(["LlamaForSequenceClassification"]),
+            "SequenceClassification",
+        ),
+        ("num_attention_heads", json!(0), "num_attention_heads"),
+        // These three show in the weights, whose headers are checked before any is read.
+        ("mlp_bias", json!(false), "_proj.bias"),
+        ("num_hidden_layers", json!(3), "lack model.layers.2"),
+        ("intermediate_size", json!(8), "has shape"),
+    ] {
+        let copy = altered(&folder, "config.json", key, value);
+        assert_refused(
+            open(copy.path()).and_then(|model| model.provenance()),
+            named,
+        );
+    }
+}
+
+#[test]
+fn cut_off_weights_are_refused() {
+    let copy = altered(
+        &Reference::new("llama").folder,
+        "config.json",
+        "use_cache",
+        json!(true),
+    );
+    let file = std::fs::File::options()
+        .write(true)
+        .open(copy.path().join("model.safetensors"));
+    file.unwrap().set_len(9000).unwrap();
+    assert_refused(open(copy.path()).unwrap().provenance(), "cut off");
+}
+
+#[test]
+fn adapters_with_other_arithmetic_are_refused_by_name() {
+    let reference = Reference::new("llama");
+    for (key, value, named) in [
+        ("use_dora", json!(true), "use_dora"),
+        ("rank_pattern", json!({"q_proj": 2}), "rank_pattern"),
+        ("modules_to_save", json!(["lm_head"]), "modules_to_save"),
+        ("init_lora_weights", json!("pissa"), "pissa"),
+        ("peft_type", json!("IA3"), "IA3"),
+        ("r", json!(5), "of shape [5,"),
+    ] {
+        let copy = altered(
+            &reference.folder.join("adapter"),
+            "adapter_config.json",
+            key,
+            value,
+        );
+        assert_refused(Weights::from_peft(&reference.model, copy.path()), named);
+    }
+}
+
+#[test]
+fn saved_and_exported_weights_compute_the_same() {
+    for family in FAMILIES {
+        let reference = Reference::new(family);
+        let (model, adapter) = (&reference.model, reference.adapter());
+        let [peft, merged] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let saved = peft.path().join("saved");
+        adapter.save(&saved).unwrap();
+        export_adapter(model, &adapter, peft.path()).unwrap();
+        export_model(model, &adapter, merged.path()).unwrap();
+        for (model, weights) in [
+            (model.clone(), Weights::load(&saved).unwrap()),
+            (
+                model.clone(),
+                Weights::from_peft(model, peft.path()).unwrap(),
+            ),
+            (open(merged.path()).unwrap(), Weights::base()),
+        ] {
+            let mut backbone = cpu(LIMITS);
+            backbone.load(ID, &model, &weights).unwrap();
+            let gradient = backbone.gradient(ID, &reference.sequences(true)).unwrap();
+            assert!(reference.logprob_error(&gradient, true) < 1e-4, "{family}");
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Log-probabilities, gradients and optimizer steps against PyTorch.
+
+use super::*;
+use crate::weights::{self, Tensors};
+
+fn expected(reference: &Reference, prefix: &str) -> Tensors {
+    let all = weights::load(&reference.folder.join("expected.safetensors")).unwrap();
+    let named = |(name, tensor): (String, _)| Some((name.strip_prefix(prefix)?.to_owned(), tensor));
+    all.into_iter().filter_map(named).collect()
+}
+
+/// Every tensor agrees to `tolerance` times its own largest element.
+fn assert_close(actual: &Tensors, expected: &Tensors, tolerance: f32, what: &str) {
+    assert!(actual.keys().eq(expected.keys()), "{what}: other tensors");
+    for (name, expected) in expected {
+        assert_eq!(actual[name].dims(), expected.dims(), "{what}: {name}");
+        let (actual, expected) = (values(&actual[name]), values(expected));
+        let size = distance(&expected, &vec![0.0; expected.len()]);
+        let error = distance(&actual, &expected);
+        assert!(
+            size > 0.0 && error <= tolerance * size,
+            "{what}: {name} is off by {error} of {size}"
+        );
+    }
+}
+
+/// The two ways to train: their names in the reference file, and their first weights.
+fn trainings(reference: &Reference) -> [(&'static str, Weights); 2] {
+    [
+        ("lora", reference.adapter()),
+        ("full", Weights::full(&reference.model).unwrap()),
+    ]
+}
+
+fn gradient(backbone: &mut Backbone, reference: &Reference, weights: &Weights) -> Gradient {
+    backbone.load(ID, &reference.model, weights).unwrap();
+    backbone
+        .gradient(ID, &reference.sequences(weights.is_adapter()))
+        .unwrap()
+}
+
+#[test]
+fn every_gradient_matches_pytorch() {
+    for family in FAMILIES {
+        let reference = Reference::new(family);
+        for (kind, weights) in trainings(&reference) {
+            for mut backbone in backbones(LIMITS) {
+                let gradient = gradient(&mut backbone, &reference, &weights);
+                let error = reference.logprob_error(&gradient, weights.is_adapter());
+                assert!(
+                    error < 1e-4,
+                    "{family} {kind}: log-probabilities are off by {error}"
+                );
+                let expected = expected(&reference, &format!("{kind}.grad."));
+                assert_close(
+                    &gradient.tensors,
+                    &expected,
+                    2e-4,
+                    &format!("{family} {kind}"),
+                );
+            }
+        }
+    }
+}
+
+/// PyTorch took each sequence alone, so this is also the tree against unshared sequences.
+#[test]
+fn chunks_and_recomputation_leave_the_gradient_as_it_is() {
+    let reference = Reference::new("qwen3");
+    for (kind, weights) in trainings(&reference) {
+        for (chunk_tokens, recompute) in [
+            (0, false),
+            (3, true),
+            (11, false),
+            (40, false),
+            (9999, true),
+        ] {
+            let mut backbone = cpu(Limits {
+                chunk_tokens,
+                recompute,
+                ..LIMITS
+            });
+            let gradient = gradient(&mut backbone, &reference, &weights);
+            let expected = expected(&reference, &format!("{kind}.grad."));
+            assert_close(
+                &gradient.tensors,
+                &expected,
+                2e-4,
+                &format!("{kind} by {chunk_tokens}"),
+            );
+        }
+    }
+}
+
+#[test]
+fn three_steps_match_pytorch() {
+    for family in ["llama", "qwen2"] {
+        let reference = Reference::new(family);
+        for (kind, mut weights) in trainings(&reference) {
+            let (mut backbone, mut optimizer) = (cpu(LIMITS), Optimizer::default());
+            for _ in 0..3 {
+                let gradient = gradient(&mut backbone, &reference, &weights);
+                weights = optimizer
+                    .step(&weights, &gradient, reference.cases.lr)
+                    .unwrap()
+                    .0;
+            }
+            let expected = expected(&reference, &format!("{kind}.after."));
+            assert!(weights.tensors.keys().eq(expected.keys()));
+            for (name, expected) in &expected {
+                // A step moves a weight by about `lr`, whatever the size of its gradient.
+                let error = distance(&values(&weights.tensors[name]), &values(expected));
+                assert!(
+                    f64::from(error) < 0.02 * reference.cases.lr,
+                    "{family}: {name} is off by {error}"
+                );
+            }
+        }
+    }
+}
+
+/// The types that a GPU uses.
+#[test]
+fn bf16_products_stay_near_f32() {
+    let reference = Reference::new("llama3");
+    let gradient = gradient(
+        &mut plain(DType::BF16, LIMITS),
+        &reference,
+        &reference.adapter(),
+    );
+    let error = reference.logprob_error(&gradient, true);
+    assert!(1e-4 < error && error < 0.15, "{error}");
+    let flat = |tensors: &Tensors| tensors.values().flat_map(values).collect::<Vec<_>>();
+    let (ours, exact) = (
+        flat(&gradient.tensors),
+        flat(&expected(&reference, "lora.grad.")),
+    );
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+    let cosine = dot(&ours, &exact) / (dot(&ours, &ours) * dot(&exact, &exact)).sqrt();
+    assert!(cosine > 0.95, "{cosine}");
+}
+
+#[test]
+fn the_thread_count_changes_no_bit() {
+    let shape = Shape {
+        layers: 1,
+        hidden: 256,
+        heads: 4,
+        context: 256,
+    };
+    let model = Model::open(
+        &Origin::Init {
+            shape,
+            seed: [1; 32],
+        },
+        Arc::new(|_, _, _| {}),
+    );
+    let model = Arc::new(model.unwrap());
+    let weights = Weights::full(&model).unwrap();
+    let sequences: Vec<_> = (0..6)
+        .map(|i| Sequence {
+            prompt: (0..30).collect(),
+            tokens: (i..i + 20).collect(),
+            logprobs: vec![-5.5; 20],
+            temperature: 1.0,
+            min_tokens: 0,
+            weight: i as f32 - 2.5,
+        })
+        .collect();
+    let [one, five] = [1, 5].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()
+            .unwrap();
+        pool.install(|| {
+            let mut backbone = cpu(LIMITS);
+            backbone.load(ID, &model, &weights).unwrap();
+            backbone.gradient(ID, &sequences).unwrap().tensors
+        })
+    });
+    assert_close(&one, &five, 0.0, "threads");
+}
+
+#[test]
+fn a_gradient_that_is_not_finite_is_refused() {
+    let reference = Reference::new("llama");
+    let (weights, mut sequences) = (reference.adapter(), reference.sequences(true));
+    sequences[0].weight = f32::NAN;
+    let mut backbone = cpu(LIMITS);
+    backbone.load(ID, &reference.model, &weights).unwrap();
+    let gradient = backbone.gradient(ID, &sequences).unwrap();
+    let error = Optimizer::default()
+        .step(&weights, &gradient, 0.1)
+        .unwrap_err();
+    assert!(error.to_string().contains("not finite"));
+}

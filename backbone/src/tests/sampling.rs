@@ -1,0 +1,218 @@
+//! The sampler against the trainer, which the parity tests hold against PyTorch.
+
+use super::*;
+
+fn prompt(
+    ids: &[u32],
+    temperature: f32,
+    [min_tokens, max_tokens]: [usize; 2],
+    samples: u16,
+) -> Prompt {
+    let seed = |sample: u16| {
+        let mut seed = [0; 32];
+        seed[..2].copy_from_slice(&sample.to_le_bytes());
+        seed
+    };
+    Prompt {
+        version: ID,
+        ids: ids.into(),
+        sampling: Arc::new(Sampling {
+            temperature,
+            min_tokens,
+            max_tokens,
+            stop: Vec::new(),
+        }),
+        seeds: (0..samples).map(seed).collect(),
+    }
+}
+
+fn sequence(prompt: &Prompt, reply: &Reply) -> Sequence {
+    Sequence {
+        prompt: prompt.ids.clone(),
+        tokens: reply.tokens.clone(),
+        logprobs: reply.logprobs.clone(),
+        temperature: prompt.sampling.temperature,
+        min_tokens: prompt.sampling.min_tokens,
+        weight: 1.0,
+    }
+}
+
+fn loaded(mut backbone: Backbone, reference: &Reference) -> Backbone {
+    backbone
+        .load(ID, &reference.model, &reference.adapter())
+        .unwrap();
+    backbone
+}
+
+#[test]
+fn the_trainer_sees_the_samplers_logprobs_at_any_temperature() {
+    for family in FAMILIES {
+        let reference = Reference::new(family);
+        let settings = [(1.0, 0), (0.7, 5), (0.1, 0), (2.5, 12)]
+            .into_iter()
+            .cycle();
+        let prompts: Vec<_> = (reference.cases.sequences.iter().zip(settings))
+            .map(|(case, (temperature, min))| prompt(&case.prompt, temperature, [min, 12], 4))
+            .collect();
+        // The plain kernels, first in the list, round differently in batches of other shapes.
+        for (index, backbone) in backbones(LIMITS).into_iter().enumerate() {
+            let mut backbone = loaded(backbone, &reference);
+            let replies = backbone.sample(&prompts).unwrap();
+            let sequences: Vec<_> = (prompts.iter().zip(&replies))
+                .flat_map(|(prompt, replies)| replies.iter().map(|reply| sequence(prompt, reply)))
+                .collect();
+            let sampled: Vec<f32> = sequences.iter().flat_map(|s| s.logprobs.clone()).collect();
+            let trained = backbone.gradient(ID, &sequences).unwrap().logprobs.concat();
+            let error = distance(&sampled, &trained);
+            assert!(
+                error <= if index == 0 { 5e-4 } else { 0.0 },
+                "{family}: {error}"
+            );
+        }
+    }
+}
+
+#[test]
+fn draws_follow_the_distribution() {
+    let reference = Reference::new("qwen2");
+    let mut backbone = loaded(cpu(LIMITS), &reference);
+    let prompt = prompt(&reference.cases.chats[0].ids, 1.5, [0, 1], 40_000);
+    let replies = backbone
+        .sample(std::slice::from_ref(&prompt))
+        .unwrap()
+        .remove(0);
+    let every_token: Vec<_> = (0..reference.model.config.vocab as u32)
+        .map(|token| {
+            sequence(
+                &prompt,
+                &Reply {
+                    tokens: vec![token],
+                    logprobs: vec![0.0],
+                    ..Reply::default()
+                },
+            )
+        })
+        .collect();
+    let logprobs = backbone
+        .gradient(ID, &every_token)
+        .unwrap()
+        .logprobs
+        .concat();
+    for (token, logprob) in logprobs.iter().enumerate() {
+        let count = replies
+            .iter()
+            .filter(|reply| reply.tokens == [token as u32])
+            .count() as f32;
+        let mean = logprob.exp() * replies.len() as f32;
+        assert!(
+            (count - mean).abs() < 4.5 * mean.sqrt() + 2.0,
+            "token {token}: {count} against {mean}"
+        );
+    }
+    let entropy: f32 = logprobs
+        .iter()
+        .map(|logprob| -logprob.exp() * logprob)
+        .sum();
+    assert!((replies[0].entropy - f64::from(entropy)).abs() < 1e-4);
+
+    let greedy = self::prompt(&prompt.ids, 0.0, [0, 1], 1);
+    let likeliest = (0..logprobs.len()).max_by(|&a, &b| logprobs[a].total_cmp(&logprobs[b]));
+    assert_eq!(
+        backbone.sample(&[greedy]).unwrap()[0][0].tokens,
+        [likeliest.unwrap() as u32]
+    );
+}
+
+#[test]
+fn a_reply_is_the_same_in_any_batch() {
+    let reference = Reference::new("llama");
+    let model = &reference.model;
+    let versions = [
+        reference.adapter(),
+        Weights::base(),
+        Weights::lora(model, 2, 4.0, [0; 32]).unwrap(),
+        Weights::full(model).unwrap(),
+    ];
+    let prompts: Vec<_> = (reference
+        .cases
+        .chats
+        .iter()
+        .flat_map(|chat| [chat; 2])
+        .zip(0..))
+    .map(|(chat, i)| Prompt {
+        version: VersionId(i % 4),
+        ..prompt(&chat.ids, 0.8, [0, 9], 3)
+    })
+    .collect();
+    let [mut roomy, mut tight] = [8192, 20].map(|batch_tokens| {
+        cpu(Limits {
+            batch_tokens,
+            ..LIMITS
+        })
+    });
+    for (weights, id) in versions.iter().zip(0..) {
+        roomy.load(VersionId(id), model, weights).unwrap();
+        tight.load(VersionId(id), model, weights).unwrap();
+    }
+    assert_eq!(roomy.networks(), 2, "one base, and the full copy");
+    let together = roomy.sample(&prompts).unwrap();
+    assert_ne!(together[0], together[1], "the adapter matters");
+    assert_eq!(together, tight.sample(&prompts).unwrap());
+    for (prompt, replies) in prompts.chunks(1).zip(together.chunks(1)) {
+        assert_eq!(roomy.sample(prompt).unwrap(), replies);
+    }
+}
+
+#[test]
+fn a_reply_ends_with_any_end_token_but_not_before_min_tokens() {
+    let reference = Reference::new("llama3");
+    let ends = &reference.cases.end_tokens;
+    let prompt = prompt(&reference.cases.chats[0].ids, 5.0, [6, 40], 200);
+    let replies = loaded(cpu(LIMITS), &reference)
+        .sample(&[prompt])
+        .unwrap()
+        .remove(0);
+    for Reply { tokens, .. } in &replies {
+        let end = tokens.iter().position(|token| ends.contains(token));
+        assert!(end.map_or(tokens.len() == 40, |end| end >= 6
+            && end == tokens.len() - 1));
+    }
+    for end in ends {
+        assert!(replies.iter().any(|reply| reply.tokens.last() == Some(end)));
+    }
+}
+
+#[test]
+fn a_stop_text_cuts_the_text_but_not_the_tokens() {
+    let reference = Reference::new("llama");
+    let mut backbone = loaded(cpu(LIMITS), &reference);
+    let free = prompt(&reference.cases.chats[0].ids, 3.0, [0, 40], 40);
+    let stop = ["e", "t"].map(String::from);
+    let sampling = Sampling {
+        stop: stop.to_vec(),
+        ..(*free.sampling).clone()
+    };
+    let stopped = Prompt {
+        sampling: Arc::new(sampling),
+        ..free.clone()
+    };
+    let replies = backbone.sample(&[free, stopped]).unwrap();
+    assert_ne!(replies[0], replies[1]);
+    for (free, stopped) in replies[0].iter().zip(&replies[1]) {
+        assert_eq!(
+            free.text.split(['e', 't']).next(),
+            Some(stopped.text.as_str())
+        );
+        assert!(free.tokens.starts_with(&stopped.tokens));
+        let spelled = |tokens: &[u32]| {
+            reference
+                .model
+                .chat
+                .decode(tokens)
+                .unwrap()
+                .contains(['e', 't'])
+        };
+        assert_eq!(spelled(&stopped.tokens), spelled(&free.tokens));
+        assert!(!spelled(&stopped.tokens[..stopped.tokens.len() - 1]));
+    }
+}
