@@ -126,13 +126,15 @@ impl Draft {
         let keys = ["id", "role", "when", "prompt", "samples", "let", "reward"];
         let mut turn = node.section("turns", &keys)?;
         let role = turn.require("role")?.reference("role", roles)?;
-        let id_node = turn.or("id", Data::Text(role.clone()));
-        let id = id_node.text("id")?.to_owned();
+        let id_key = turn.get("id").map_or("role", |_| "id");
+        let id_place = turn.require(id_key)?.place.clone();
+        let id = turn.or("id", Data::Text(role.clone())).text("id")?;
+        let id = id.to_owned();
         // A role may be called `red-team` as long as no expression needs its turn.
         if !roles.contains_key(&id) {
-            require_identifier(&id, &id_node.place)?;
+            require_identifier(&id, &id_place)?;
         }
-        let name = names.define(&id, index, &id_node.place)?;
+        let name = names.define(&id, index, &id_place)?;
         if turn.get("prompt").is_none() && roles[&role].script.is_none() {
             let cause = format!("turn `{id}` needs a `prompt`, since a policy plays `{role}`");
             return Err(turn.error("role", cause));

@@ -37,7 +37,11 @@ fn write_table(entries: &Entries, path: &[&str], text: &mut String) {
     for (key, node) in entries {
         let inner = [path, &[key]].concat();
         match (&node.data, &inner[..]) {
-            (Data::Table { entries, .. }, [_] | [_, _] | ["evals", _, _]) => {
+            (Data::Table { entries, .. }, [_] | ["evals", _, _])
+            | (
+                Data::Table { entries, .. },
+                ["models" | "policies" | "roles" | "tasks" | "evals", _],
+            ) => {
                 let mut body = String::new();
                 write_table(entries, &inner, &mut body);
                 if !body.starts_with("\n[") {

@@ -1,5 +1,6 @@
 //! Expressions and templates: Jinja with the scenario language's functions, compiled once.
 
+mod depth;
 mod functions;
 mod lists;
 mod text;

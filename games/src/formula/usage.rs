@@ -8,7 +8,7 @@ use minijinja::machinery::ast::{self, BinOpKind, CallArg, Expr, Stmt, UnaryOpKin
 use minijinja::machinery::{Span, parse, parse_expr};
 use minijinja::{Error, Value};
 
-use super::{JINJA, function_names, text};
+use super::{JINJA, depth, function_names, text};
 use crate::error::{nearest, unknown};
 
 /// minijinja cannot list its filters or tests; these serve only to suggest a spelling.
@@ -52,12 +52,14 @@ pub(crate) struct Field {
 
 impl Usage {
     pub(super) fn of_expression(source: &str) -> Result<Usage, Error> {
+        depth::limit(source, true)?;
         let mut usage = Usage::default();
         usage.expression(&parse_expr(source)?);
         Ok(usage)
     }
 
     pub(super) fn of_template(source: &str) -> Result<Usage, Error> {
+        depth::limit(source, false)?;
         let mut usage = Usage::default();
         usage.statement(&parse(source, "template", JINJA.syntax().clone())?);
         Ok(usage)
