@@ -1,0 +1,236 @@
+//! Bad scenarios, each refused at load with its line and its cause.
+
+use crate::{assert_refused, load};
+
+const GOOD: &str = r#"name = "good"
+models.m.source = "owner/name"
+policies.p = { model = "m" }
+roles.a = { policy = "p" }
+roles.b = { script = "{{ a }}" }
+tasks.draw.word = ["x"]
+league = { sides = { l = ["a"], r = ["b"] }, payoff = "mean(won)" }
+metrics.wins = "mean(won)"
+[[turns]]
+role = "a"
+prompt = "{{ task.word }}"
+[[turns]]
+role = "b"
+let.won = "a == b"
+"#;
+
+/// Each case replaces one line, and is refused at the last line of its replacement.
+fn assert_each_refused(cases: &[(usize, &str, &str)]) {
+    load(GOOD).unwrap();
+    for &(number, replacement, cause) in cases {
+        let mut lines: Vec<_> = GOOD.lines().collect();
+        lines[number - 1] = replacement;
+        let line = number + replacement.matches('\n').count();
+        assert_refused(load(&lines.join("\n")), &format!("s.toml:{line}"), cause);
+    }
+}
+
+#[test]
+fn bad_settings() {
+    assert_each_refused(&[
+        (1, "name = good", "invalid TOML"),
+        (1, "name = '../up'", "folder's name"),
+        (1, "sed = 1", "unknown key `sed`; did you mean `seed`?"),
+        (1, "pools.q.size = 1", "unknown key `pools`"),
+        (1, "seed = -1", "0 or more, not -1"),
+        (1, "train = 3", "`train` must be a table"),
+        (1, "train.steps = 1.5", "whole number"),
+        (1, "train.tasks_per_step = 0", "from 1 to"),
+        (1, "train.chunk_tokens = 0", "from 1 to"),
+        (1, "log.tokens = 'yes'", "true or false"),
+        (6, "tasks.draw.word = []", "not an empty list"),
+        (
+            6,
+            "tasks.file = 'missing.jsonl'",
+            "cannot read `missing.jsonl`",
+        ),
+        (8, "metrics.step = 1", "cannot name a metric"),
+        (8, "metrics.'a/reward' = 1", "cannot name a metric"),
+        (8, "metrics.wait_seconds = 1", "cannot name a metric"),
+        (8, "metrics.wins_per_second = 1", "cannot name a metric"),
+    ]);
+}
+
+#[test]
+fn bad_models_policies_and_roles() {
+    assert_each_refused(&[
+        (2, "models.m = {}", "needs `source` or `init`"),
+        (2, "models.m = { source = 'a/b', init = {} }", "both"),
+        (2, "models.m.source = './gone'", "cannot open the folder"),
+        (2, "models.m.source = 'gone'", "cannot open the folder"),
+        (2, "models.m.source = '~/gone'", "`~` is not expanded"),
+        (2, "models.m.source = 'Cargo.toml'", "must be a folder"),
+        (
+            2,
+            "models.m.init = { hidden = 12, heads = 4 }",
+            "twice `heads`",
+        ),
+        (2, "models.m = { init = {}, device = 'gpu' }", "cuda:N"),
+        (3, "policies.p = {}", "needs `model`"),
+        (
+            3,
+            "policies.p.model = 'M'",
+            "unknown model `M`; did you mean `m`?",
+        ),
+        (3, "policies.'../p'.model = 'm'", "cannot name a policy"),
+        (
+            3,
+            "policies.p = { model = 'm', train = 'lroa' }",
+            "did you mean `lora`?",
+        ),
+        (3, "policies.p = { model = 'm', rank = 0 }", "from 1 to"),
+        (3, "policies.p = { model = 'm', alpha = 0 }", "above 0"),
+        (3, "policies.p = { model = 'm', lr = nan }", "finite"),
+        (
+            3,
+            "policies.p = { model = 'm', train = 'full', rank = 4 }",
+            "`rank` has no effect",
+        ),
+        (
+            3,
+            "policies.p = { model = 'm', train = 'full', adapter = 'src' }",
+            "no effect",
+        ),
+        (
+            3,
+            "policies.p = { model = 'm', train = 'frozen', lr = 1 }",
+            "`lr` has no effect",
+        ),
+        (
+            3,
+            "policies.p = { model = 'm', adapter = 'src', alpha = 1 }",
+            "folder decides",
+        ),
+        (
+            3,
+            "policies.p = { model = 'm', adapter = 'a/b' }",
+            "cannot open the folder",
+        ),
+        (4, "roles.a = {}", "needs `policy` or `script`"),
+        (4, "roles.a = { policy = 'p', script = '' }", "both"),
+        (
+            4,
+            "roles.a.policy = 'blue'",
+            "unknown policy `blue`; expected one of `p`",
+        ),
+        (
+            4,
+            "roles.a = { policy = 'p', temperature = -1 }",
+            "0 or more",
+        ),
+        (
+            4,
+            "roles.a = { policy = 'p', min_tokens = 65 }",
+            "more than `max_tokens` (64)",
+        ),
+        (
+            4,
+            "roles.a = { policy = 'p', stop = [''] }",
+            "`stop` must be",
+        ),
+        (
+            4,
+            "roles.a = { policy = 'p', system = '{{ won }}' }",
+            "look down (turn `a`)",
+        ),
+        (
+            5,
+            "roles.b = { script = '', max_tokens = 3 }",
+            "samples nothing",
+        ),
+        (5, "roles.latest.script = ''", "cannot name a role"),
+    ]);
+}
+
+#[test]
+fn bad_leagues() {
+    let sides = "sides = { l = ['a'], r = ['b'] }";
+    for (keys, cause) in [
+        ("sides = { l = ['a'] }".to_owned(), "two sides, not 1"),
+        (
+            "sides = { l = ['a'], r = [] }".to_owned(),
+            "a list of roles",
+        ),
+        (
+            "sides = { l = ['a'], r = ['b', 'a'] }".to_owned(),
+            "already on side `l`",
+        ),
+        (
+            "sides = { l = ['a'], r = ['bb'] }".to_owned(),
+            "did you mean `b`?",
+        ),
+        (sides.to_owned(), "needs `payoff`"),
+        (format!("{sides}, payoff = 'wins'"), "unknown name `wins`"),
+        (format!("{sides}, range = [1, 1]"), "the smaller first"),
+        (format!("{sides}, opponents = {{ latest = 0 }}"), "positive"),
+        (format!("{sides}, opponents = {{ pfsp = -1 }}"), "0 or more"),
+        (
+            format!("{sides}, opponents = {{ nash = 1 }}"),
+            "unknown key `nash`",
+        ),
+    ] {
+        assert_each_refused(&[(7, &format!("league = {{ {keys} }}"), cause)]);
+    }
+}
+
+#[test]
+fn bad_turns() {
+    assert_each_refused(&[
+        (10, "role = 'aa'", "unknown role `aa`; did you mean `a`?"),
+        (11, "promt = ''", "did you mean `prompt`?"),
+        (11, "prompt = '{{ b }}'", "`b` belongs to a later turn"),
+        (
+            11,
+            "prompt = '{{ a }}'",
+            "no value until this turn has been played",
+        ),
+        (11, "prompt = ''\nwhen = 'won'", "later turn"),
+        (11, "prompt = ''\nlet.x = 'won'", "later turn"),
+        (
+            11,
+            "prompt = '{{ task.wrod }}'",
+            "did you mean `word`? The fields are `word`",
+        ),
+        (
+            11,
+            "prompt = '{{ task[\"city\"] }}'",
+            "no task has the field `city`",
+        ),
+        (13, "role = 'b'\nid = 'a'", "already defined, at s.toml:10"),
+        (13, "role = 'b'\nid = 'final'", "reserved"),
+        (13, "role = 'b'\nid = 'my turn'", "cannot spell"),
+        (13, "role = 'b'\nsamples = '2'", "whole number"),
+        (
+            13,
+            "role = 'b'\nsamples = 100000",
+            "could reach 100001 turns",
+        ),
+        (13, "role = 'b'\nhistory = true", "unknown key `history`"),
+        (14, "let.mean = 1", "reserved"),
+        (14, "let.b = 1", "already defined"),
+        (14, "let.won = 'won'", "a cycle among values: `let.won`"),
+        (
+            14,
+            "let = { won = 'x', x = 'y', y = 'x' }",
+            "values: `let.x`, `let.y`",
+        ),
+        (14, "let.won = '{{ a }}'", "syntax error"),
+        (14, "let.won = [1]", "must be a string"),
+        (14, "let.won = 'a[:nope]'", "unknown name `nope`"),
+        (14, "let.won = 'mention(a, b)'", "did you mean `mentions`?"),
+        (14, "let.won = 'a | lenght'", "did you mean `length`?"),
+        (14, "let.won = '[a] | mean'", "write mean(...)"),
+        (14, "let.won = 'number'", "is a function"),
+        (14, "let.won = 'a is stirng'", "did you mean `string`?"),
+        (14, "let.won = 'a.lowr()'", "did you mean `lower`?"),
+        (14, "let.won = 'find(a, \"(\")'", "unclosed group"),
+        (14, r#"let.won = 'find(a, "\bx")'"#, "double the backslash"),
+    ]);
+    let promptless = GOOD.replace("prompt =", "#");
+    assert_refused(load(&promptless), "s.toml:10", "needs a `prompt`");
+    assert_refused(load(""), "s.toml:1", "needs `turns`");
+}
