@@ -42,7 +42,7 @@ class Family:
 
     @property
     def end_ids(self) -> list[int]:
-        return [self.tokenizer.token_to_id(token) for token in self.end_tokens]
+        return [self.tokenizer.get_vocab()[token] for token in self.end_tokens]
 
 
 # Rotary bases are small so that every frequency turns noticeably within a few dozen tokens, and
