@@ -1,0 +1,181 @@
+"""The measurements. Each yields rows of the table, and runs its programs one at a time."""
+
+import json
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+
+import binary
+import llama_cpp
+import model_folder
+from arithmetic import step_flop
+from binary import Record, Run
+from meter import Usage, measure
+from table import Row, faster, memory, seconds, slower
+from workload import Workload
+
+HERE = Path(__file__).resolve().parent
+
+
+@dataclass
+class Bench:
+    """The options, and the results that several measurements need."""
+
+    device: str
+    scratch: Path
+    llama_program: str
+    trl_batch: int | None
+
+    @cached_property
+    def model(self) -> Path:
+        return model_folder.download()
+
+    @cached_property
+    def bare_model(self) -> Path:
+        return model_folder.with_bare_template(self.model, self.scratch / "bare-model")
+
+    @cached_property
+    def speed(self) -> Run:
+        return self.coevo("speed", "speed.toml", {"log.tokens": True})
+
+    def coevo(self, name: str, scenario: str, overrides: Record | None = None) -> Run:
+        return binary.run(HERE / scenario, self.scratch / name, self.device, overrides)
+
+    def script(self, name: str, *arguments: object) -> Usage:
+        return measure([sys.executable, str(HERE / name), *map(str, arguments)], self.device)
+
+    def repeat(self, peer: str, run: Run, model: Path, *options: object) -> tuple[float, Usage]:
+        """Has a peer do a run's work, and gives its seconds per step."""
+        work = Workload.of(run, model).save(self.scratch / "workload.json")
+        usage = self.script(peer, work, self.device, *options)
+        return warm_mean(json.loads(usage.output)), usage
+
+    def trl(self, run: Run, model: Path) -> tuple[float, Usage]:
+        return self.repeat("peer_trl.py", run, model, *([self.trl_batch] if self.trl_batch else []))
+
+
+def warm_mean(by_step: Iterable[float]) -> float:
+    """The first step also pays for allocations and caches, on either side."""
+    return fmean(list(by_step)[1:])
+
+
+def per_step(run: Run, metric: str = "step_seconds") -> float:
+    return warm_mean(row[metric] for row in run.metrics)
+
+
+def require_unshared(run: Run, prompts: int, reply_tokens: int) -> None:
+    for row in run.metrics:
+        turns = run.turns_at(row["step"])
+        assert len({turn["prompt_ids"][0] for turn in turns}) == prompts
+        lengths = {(len(turn["prompt_ids"]), len(turn["token_ids"])) for turn in turns}
+        assert lengths == {(16, reply_tokens)}
+
+
+def speed(bench: Bench) -> Iterator[Row]:
+    ours = bench.speed
+    theirs, usage = bench.trl(ours, bench.model)
+    yield faster("`speed.toml`, a step", per_step(ours), "TRL", theirs, 5)
+    yield memory("`speed.toml`, peak memory", ours.usage.peak_bytes, "TRL", usage.peak_bytes, 1 / 3)
+
+
+def unshared(bench: Bench) -> Iterator[Row]:
+    ours = bench.coevo("unshared", "unshared.toml", {"models.smol.source": bench.bare_model})
+    require_unshared(ours, prompts=32, reply_tokens=128)
+    theirs, _ = bench.trl(ours, bench.bare_model)
+    yield faster("Little to share, a step", per_step(ours), "TRL", theirs, 2)
+
+
+def sampling(bench: Bench) -> Iterator[Row]:
+    work, ours = "`speed.toml`, sampling alone", per_step(bench.speed, "sample_seconds")
+    theirs, _ = bench.repeat("peer_generate.py", bench.speed, bench.model)
+    yield faster(work, ours, "transformers' `generate`", theirs, 3)
+
+    program = shutil.which(bench.llama_program)
+    if bench.device != "cpu":
+        yield Row(work, seconds(ours), "llama.cpp: measured on the CPU only")
+    elif program is None:
+        yield Row(work, seconds(ours), f"llama.cpp: `{bench.llama_program}` is not installed")
+    else:
+        gguf = bench.scratch / "model.gguf"
+        bench.script("write_gguf.py", bench.model, gguf)
+        theirs = llama_cpp.seconds_per_step(program, gguf, Workload.of(bench.speed, bench.model))
+        peer = f"llama.cpp {llama_cpp.build(program)}, f16, no adapter, no token choice"
+        yield faster(work, ours, peer, theirs, None)
+
+
+def adapters(bench: Bench) -> Iterator[Row]:
+    model: Record = {"models.smol.source": bench.bare_model}
+    seven = bench.coevo("seven", "adapters.toml", model)
+    shared = {f"roles.{role}.policy": "p1" for role in seven.scenario["roles"]}
+    one = bench.coevo(
+        "one", "adapters.toml", model | shared | {"policies": {"p1": {"model": "smol"}}}
+    )
+    for run, policies in [(seven, 7), (one, 1)]:
+        require_unshared(run, prompts=28, reply_tokens=32)
+        assert len({turn["policy"] for turn in run.turns}) == policies
+    ours, theirs = (per_step(run, "sample_seconds") for run in (seven, one))
+    yield slower("7 adapters sampling 28 prompts", ours, "1 adapter", theirs, 1.25)
+
+
+def scaling(bench: Bench) -> Iterator[Row]:
+    small = bench.speed
+    tasks = 10 * small.scenario["train"]["tasks_per_step"]
+    # A second step would run out of prompts, and repeated ones are cheaper.
+    overrides = {"log.tokens": True, "train.tasks_per_step": tasks, "train.steps": 1}
+    large = bench.coevo("scaling", "speed.toml", overrides)
+    assert len({tuple(turn["prompt_ids"]) for turn in large.turns}) == tasks
+    work, peer = "10 x the tasks", "`speed.toml`"
+    yield slower(f"{work}, a step", large.metrics[0]["step_seconds"], peer, per_step(small), 11)
+    yield memory(f"{work}, peak memory", large.usage.peak_bytes, peer, small.usage.peak_bytes, 1.5)
+
+
+def engine(bench: Bench) -> Iterator[Row]:
+    run = bench.coevo("engine", "scripted.toml")
+    rate = len(run.turns) / run.usage.seconds
+    yield Row(
+        "Scripted roles", f"{rate:,.0f} turns/s", target="at least 20,000", met=rate >= 20_000
+    )
+
+
+def secret_keeper(bench: Bench) -> Iterator[Row]:
+    # Downloading is not part of the time.
+    model_folder.download()
+    wall = binary.run("secret-keeper", bench.scratch / "secret-keeper", bench.device).usage.seconds
+    yield Row("`secret-keeper`, whole run", f"{wall:.0f} s", target="under 360 s", met=wall < 360)
+
+
+def limit(bench: Bench) -> Iterator[Row]:
+    run = bench.speed
+    config = json.loads((bench.model / "config.json").read_text())
+    rank = Workload.of(run, bench.model).rank
+    gflop = warm_mean(step_flop(config, rank, run.turns_at(row["step"])) for row in run.metrics)
+    gflop /= 1e9
+    rates = {"PyTorch": float(bench.script("peer_matmul.py", bench.device).output)}
+    if bench.device == "cpu":
+        command = ["cargo", "run", "--release", "-q", "-p", "coevo-backbone"]
+        command += ["--example", "matrix_rate", "--manifest-path", str(binary.ROOT / "Cargo.toml")]
+        rates["coevo"] = float(measure(command).output)
+    least = gflop / max(rates.values())
+    measured = ", ".join(f"{name} {rate:,.0f} GFLOP/s" for name, rate in rates.items())
+    yield Row(
+        "`speed.toml`, a step against the limit",
+        seconds(per_step(run)),
+        f"{gflop:,.0f} GFLOP at the best matrix rate ({measured}): {least:.3g} s",
+        f"{least / per_step(run):.0%} of the limit",
+    )
+
+
+MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "speed": speed,
+    "unshared": unshared,
+    "sampling": sampling,
+    "adapters": adapters,
+    "scaling": scaling,
+    "engine": engine,
+    "secret-keeper": secret_keeper,
+    "limit": limit,
+}

@@ -1,0 +1,113 @@
+"""Trains on a workload with TRL's GRPOTrainer, and prints each step's seconds as JSON.
+
+python bench/peer_trl.py WORKLOAD DEVICE [MICRO_BATCH]
+"""
+
+import contextlib
+import json
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from machine import cores
+from workload import Workload
+
+
+class Stopwatch(TrainerCallback):  # type: ignore[misc]
+    """A trainer step covers sampling, rewards, every micro-batch and the optimizer."""
+
+    def __init__(self, gpu: bool) -> None:
+        self.gpu = gpu
+        self.start = 0.0
+        self.seconds: list[float] = []
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self.start = time.perf_counter()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        if self.gpu:
+            torch.cuda.synchronize()
+        self.seconds.append(time.perf_counter() - self.start)
+
+
+def train(work: Workload, gpu: bool, micro_batch: int, folder: str) -> list[float]:
+    sequences = len(work.chats[0]) * work.samples
+    assert sequences % micro_batch == 0, f"the micro-batch must divide {sequences}"
+    played = []
+
+    def length(prompts: list[Any], completions: list[Any], **columns: Any) -> list[float]:
+        assert {len(ids) for ids in columns["completion_ids"]} == {work.reply_tokens}
+        played.append(prompts)
+        return [float(len(reply[0]["content"])) for reply in completions]
+
+    config = GRPOConfig(
+        output_dir=folder,
+        use_cpu=not gpu,
+        bf16=gpu,
+        model_init_kwargs={"dtype": torch.bfloat16 if gpu else torch.float32, "device_map": None},
+        max_steps=len(work.chats),
+        shuffle_dataset=False,
+        num_generations=work.samples,
+        per_device_train_batch_size=micro_batch,
+        # One generation batch per optimizer step, so TRL needs no pass for old log-probabilities.
+        gradient_accumulation_steps=sequences // micro_batch,
+        max_completion_length=work.reply_tokens,
+        generation_kwargs={"min_new_tokens": work.reply_tokens},
+        temperature=1.0,
+        top_k=0,
+        beta=0.0,
+        gradient_checkpointing=False,
+        learning_rate=work.lr,
+        lr_scheduler_type="constant",
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    stopwatch = Stopwatch(gpu)
+    trainer = GRPOTrainer(
+        model=work.model,
+        args=config,
+        reward_funcs=length,
+        train_dataset=Dataset.from_list([{"prompt": chat} for step in work.chats for chat in step]),
+        peft_config=LoraConfig(
+            r=work.rank,
+            lora_alpha=2 * work.rank,
+            target_modules="all-linear",
+            task_type="CAUSAL_LM",
+        ),
+        callbacks=[stopwatch],
+    )
+    for chats, ids in zip(work.chats, work.prompt_ids, strict=True):
+        encoded = trainer.processing_class.apply_chat_template(chats, add_generation_prompt=True)
+        assert encoded["input_ids"] == ids
+    trainer.train()
+    assert played == [[chat for chat in step for _ in range(work.samples)] for step in work.chats]
+    return stopwatch.seconds
+
+
+def main() -> None:
+    path, device, *rest = sys.argv[1:]
+    work = Workload.load(Path(path))
+    gpu = device != "cpu"
+    if gpu:
+        # The trainer would otherwise spread over every GPU.
+        os.environ["CUDA_VISIBLE_DEVICES"] = device.removeprefix("cuda:")
+    torch.set_num_threads(cores())
+    # Eight sequences already fill a CPU's matrix kernels, and more would only raise TRL's memory.
+    default = len(work.chats[0]) * work.samples if gpu else 8
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        seconds = train(work, gpu, int(rest[0]) if rest else default, folder)
+    print(json.dumps(seconds))
+
+
+if __name__ == "__main__":
+    main()
