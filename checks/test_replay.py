@@ -1,0 +1,48 @@
+"""PyTorch, given only a run's log and first adapter, arrives at the run's last adapter."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+import replay
+from binary import ROOT
+from oracle import adapter_weights, end_tokens, load_adapter, weights_of
+from setting import TOLERANCE
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """A random model rarely draws one given token, so this one gets many end tokens."""
+    folder = shutil.copytree(ROOT / "backbone/tests/reference/qwen2", tmp_path / "model")
+    path = folder / "generation_config.json"
+    config = json.loads(path.read_text())
+    config["eos_token_id"] = [config["eos_token_id"], *range(0, 256, 12)]
+    path.write_text(json.dumps(config))
+    return folder
+
+
+def distance(first, second):
+    return torch.cat([(first[name] - second[name]).flatten() for name in first]).norm()
+
+
+def test_three_steps_of_two_roles_on_one_policy(coevo, tiny, tmp_path):
+    run = coevo("replay", {"models.tiny.source": tiny})
+    start, end = (run.export("shared", step, tmp_path / f"step-{step}") for step in (0, 3))
+    model = load_adapter(tiny, start)
+    assert any(turn["token_ids"][-1] in end_tokens(model) for turn in run.turns)
+    assert any(turn["advantage"] == 0 for turn in run.turns)
+
+    optimizer = replay.optimizer_for(model, lr=0.01)
+    for step, metrics in zip((1, 2, 3), run.metrics, strict=True):
+        turns = run.turns_at(step)
+        credit = replay.advantages(turns, forking={"ask", "answer"})
+        assert [turn["advantage"] for turn in turns] == pytest.approx(credit, abs=1e-5)
+        norm = replay.update(model, optimizer, turns, credit, run.scenario["roles"])
+        # Adam ignores the gradient's scale, so the weights alone would hide a wrong divisor.
+        assert metrics["shared/grad_norm"] == pytest.approx(norm, rel=TOLERANCE.gradient_norm)
+
+    expected = weights_of(model)
+    moved = distance(expected, adapter_weights(start))
+    assert distance(expected, adapter_weights(end)) < TOLERANCE.update * moved
