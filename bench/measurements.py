@@ -156,8 +156,8 @@ def limit(bench: Bench) -> Iterator[Row]:
     gflop /= 1e9
     rates = {"PyTorch": float(bench.script("peer_matmul.py", bench.device).output)}
     if bench.device == "cpu":
-        command = ["cargo", "run", "--release", "-q", "-p", "coevo-backbone"]
-        command += ["--example", "matrix_rate", "--manifest-path", str(binary.ROOT / "Cargo.toml")]
+        command = ["cargo", "run", "--release", "-q", "--example", "matrix_rate"]
+        command += ["--manifest-path", str(binary.ROOT / "Cargo.toml")]
         rates["coevo"] = float(measure(command).output)
     least = gflop / max(rates.values())
     measured = ", ".join(f"{name} {rate:,.0f} GFLOP/s" for name, rate in rates.items())

@@ -1,1 +1,166 @@
-fn main() {}
+//! The `coevo` command line.
+
+mod progress;
+mod shipped;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use coevo_engine::{Error, Plan, Result, RunFolder, Scenario, Summary};
+
+use progress::Progress;
+
+/// The system allocator hands large blocks back to the kernel at once, so that every activation
+/// would be paid for again in page faults.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Train language-model roles with and against each other.
+#[derive(Parser)]
+#[command(version, after_help = "Start with: coevo run secret-keeper")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Train on a scenario, and write a run folder with a report
+    Run {
+        #[command(flatten)]
+        scenario: ScenarioArgs,
+        /// The run folder, which must not exist yet [default: runs/NAME]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Validate a scenario and print its plan, without loading any weights
+    Check {
+        #[command(flatten)]
+        scenario: ScenarioArgs,
+    },
+    /// Write the report of a run again, or one that compares several
+    Report {
+        /// Run folders
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<PathBuf>,
+        /// [default: RUN/report.html, or report.html for several runs]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Write a policy as a PEFT adapter, or as a model that transformers loads
+    Export {
+        /// A run folder
+        run: PathBuf,
+        /// A name from the scenario's [policies]
+        #[arg(long, value_name = "NAME")]
+        policy: String,
+        /// Step 0, a snapshot or a checkpoint [default: the last]
+        #[arg(long, value_name = "N")]
+        step: Option<u64>,
+        /// Fold the adapter into its model, and write the whole model
+        #[arg(long)]
+        merge: bool,
+        /// The folder to write, which must not exist yet
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+}
+
+#[derive(Args)]
+struct ScenarioArgs {
+    /// A TOML file, or the name of a shipped scenario
+    scenario: PathBuf,
+    /// Override a setting, as in train.steps=3
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// auto, cpu or cuda:N, for the models that name no device of their own
+    #[arg(long, default_value = "auto")]
+    device: String,
+}
+
+impl ScenarioArgs {
+    fn load(&self) -> Result<Scenario> {
+        Ok(Scenario::load(
+            &shipped::source(&self.scenario)?,
+            &self.set,
+        )?)
+    }
+}
+
+/// Carries out a command, and returns what it prints.
+fn execute(command: Command) -> Result<String> {
+    let progress = Progress::default();
+    match command {
+        Command::Run {
+            scenario: args,
+            out,
+        } => {
+            let scenario = args.load()?;
+            let observer = progress.observer(Some(&scenario));
+            let plan = Plan::new(&scenario, &args.device, &observer)?;
+            let run = coevo_engine::run(&plan, out.as_deref(), &observer)?;
+            Ok(format!(
+                "{}\n\nReport: {}",
+                Summary::read(&run)?,
+                run.report_file().display()
+            ))
+        }
+        Command::Check { scenario: args } => {
+            let scenario = args.load()?;
+            Ok(Plan::new(&scenario, &args.device, &progress.observer(None))?.to_string())
+        }
+        Command::Report { runs, out } => {
+            let runs = runs
+                .iter()
+                .map(|path| Ok(RunFolder::open(path)?))
+                .collect::<Result<Vec<_>>>()?;
+            let out = out.unwrap_or_else(|| match &runs[..] {
+                [run] => run.report_file(),
+                _ => "report.html".into(),
+            });
+            coevo_engine::write_report(&runs, &out)?;
+            Ok(format!("Report: {}", out.display()))
+        }
+        Command::Export {
+            run,
+            policy,
+            step,
+            merge,
+            out,
+        } => {
+            let (run, observer) = (RunFolder::open(&run)?, progress.observer(None));
+            let step = coevo_engine::export(&run, &policy, step, merge, &out, &observer)?;
+            Ok(format!(
+                "Exported {policy} at step {step} to {}",
+                out.display()
+            ))
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    // A reader that has gone away, as `| head` does, is no failure, so writes go unchecked.
+    match execute(Cli::parse().command) {
+        Ok(text) => {
+            let _ = writeln!(std::io::stdout(), "{text}");
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let status = if error.is_bad_input() { 2 } else { 1 };
+            let _ = writeln!(std::io::stderr(), "{}", describe(error));
+            ExitCode::from(status)
+        }
+    }
+}
+
+/// The error with its source lines. Lines are not wrapped, so that a path or a cause can be
+/// searched for and clicked.
+fn describe(error: Error) -> String {
+    let options = || miette::MietteHandlerOpts::new().wrap_lines(false);
+    let _ = miette::set_hook(Box::new(move |_| Box::new(options().build())));
+    format!("{:?}", miette::Report::new(error))
+        .trim_end()
+        .to_owned()
+}

@@ -33,6 +33,8 @@ pub use export::{export_adapter, export_model};
 pub use files::Progress;
 pub use gradient::{Gradient, Sequence};
 pub use init::Shape;
+#[doc(hidden)]
+pub use kernels::matrix_rate;
 pub use model::{Model, Origin, Provenance};
 pub use optimizer::Optimizer;
 pub use sampler::{Prompt, Reply, Sampling};

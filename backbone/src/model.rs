@@ -89,8 +89,13 @@ impl Model {
             }
         }
         let name = files.name();
-        Self::parse(texts, Store::Files(files))
-            .map_err(|cause| Error::Input(format!("{name}: {cause}")))
+        let model = Self::parse(texts, Store::Files(files))
+            .map_err(|cause| Error::Input(format!("{name}: {cause}")))?;
+        if let Origin::Folder(_) = origin {
+            // The files are at hand, and this reads only their headers.
+            model.checkpoint()?;
+        }
+        Ok(model)
     }
 
     fn parse(
@@ -163,7 +168,7 @@ impl Model {
     }
 
     /// The hub id or the folder; `None` for a model that starts from random weights.
-    pub(crate) fn source(&self) -> Option<String> {
+    pub fn source(&self) -> Option<String> {
         match &self.store {
             Store::Files(files) => Some(files.name()),
             Store::Seeded(_) => None,

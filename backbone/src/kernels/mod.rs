@@ -6,6 +6,7 @@
 //! matrices with one row per token.
 
 mod plain;
+mod rate;
 #[cfg(test)]
 mod tests;
 #[allow(unsafe_code)]
@@ -16,6 +17,7 @@ use std::ops::Range;
 use candle_core::{Device, Result, Tensor};
 
 pub(crate) use plain::Plain;
+pub use rate::matrix_rate;
 pub(crate) use tuned::{Isa, Tuned};
 
 /// The vocabulary is summed in blocks of this size, so that a draw reads one block, not a row.

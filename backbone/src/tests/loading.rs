@@ -131,10 +131,7 @@ fn what_is_not_implemented_is_refused_by_name() {
         ("intermediate_size", json!(8), "has shape"),
     ] {
         let copy = altered(&folder, "config.json", key, value);
-        assert_refused(
-            open(copy.path()).and_then(|model| model.provenance()),
-            named,
-        );
+        assert_refused(open(copy.path()), named);
     }
 }
 
@@ -150,7 +147,7 @@ fn cut_off_weights_are_refused() {
         .write(true)
         .open(copy.path().join("model.safetensors"));
     file.unwrap().set_len(9000).unwrap();
-    assert_refused(open(copy.path()).unwrap().provenance(), "cut off");
+    assert_refused(open(copy.path()), "cut off");
 }
 
 #[test]

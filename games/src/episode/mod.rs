@@ -86,6 +86,12 @@ impl<'s> Episode<'s> {
         requests
     }
 
+    /// The error for a request that its role's player cannot take.
+    pub fn prompt_error(&self, request: &Request, cause: String) -> Error {
+        self.scenario
+            .prompt_error(&self.task, self.step, request, cause)
+    }
+
     /// Gives a request its replies, one for each seed.
     pub fn answer(&mut self, ticket: Ticket, replies: Vec<String>) -> Result<(), Error> {
         let scenario = self.scenario;
@@ -192,13 +198,7 @@ impl<'s> Episode<'s> {
             let lack = absent.map_or(String::new(), |field| format!(" no field `{field}`, only"));
             failure.add(format_args!("this task has{lack} [{}]", list(&present)));
         }
-        let mut circumstances = format!("step {}", self.step);
-        if let Some(name) = &self.scenario.evaluation {
-            circumstances += &format!(", evaluation `{name}`");
-        }
-        if let Some(row) = &self.task.place {
-            circumstances += &format!(", task {row}");
-        }
+        let circumstances = self.scenario.circumstances(&self.task, self.step);
         bound.formula.error(failure).during(circumstances)
     }
 }

@@ -122,6 +122,25 @@ impl Scenario {
         self.document.place_of(key).error(cause)
     }
 
+    /// The error for a request, made on `task` at `step`, that its role's player cannot take.
+    pub fn prompt_error(&self, task: &Task, step: u64, request: &Request, cause: String) -> Error {
+        let cause = format!("turn `{}`: {cause}", request.id);
+        self.error_at(&["turns", &request.id, "prompt"], cause)
+            .during(self.circumstances(task, step))
+    }
+
+    /// When and on what row something went wrong in play.
+    pub(crate) fn circumstances(&self, task: &Task, step: u64) -> String {
+        let mut circumstances = format!("step {step}");
+        if let Some(name) = &self.evaluation {
+            circumstances += &format!(", evaluation `{name}`");
+        }
+        if let Some(row) = &task.place {
+            circumstances += &format!(", task {row}");
+        }
+        circumstances
+    }
+
     /// The `index`th task of an endless sequence, one for each `purpose`. Each pass over the rows
     /// has an order of its own, and holds every row once.
     pub fn task(&self, purpose: &str, index: u64) -> Result<Task, Error> {

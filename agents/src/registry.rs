@@ -1,0 +1,144 @@
+//! The one place that maps a policy and a seat to a version, and a version to its weights.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use actix::Addr;
+use coevo_backbone::VersionId;
+use dashmap::DashMap;
+use dashmap::mapref::one::RefMut;
+
+use crate::{BackboneActor, Error, Model, Result, Weights};
+
+/// Which of its policy's versions plays a role in an episode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seat {
+    Latest,
+    /// The snapshot taken after this step.
+    Snapshot(u64),
+}
+
+/// A policy's weights at one time. Never changed once published.
+pub(crate) struct Version {
+    pub id: VersionId,
+    /// The step after which it was published; 0 at the start.
+    pub step: u64,
+    pub model: Arc<Model>,
+    pub weights: Weights,
+}
+
+/// On disk, and in memory only while something else holds it.
+struct Snapshot {
+    path: PathBuf,
+    id: VersionId,
+    step: u64,
+    held: Weak<Version>,
+}
+
+struct Policy {
+    backbone: Addr<BackboneActor>,
+    latest: Arc<Version>,
+    snapshots: BTreeMap<u64, Snapshot>,
+}
+
+#[derive(Default)]
+pub struct Registry {
+    policies: DashMap<String, Policy>,
+    versions: AtomicU64,
+}
+
+impl Registry {
+    /// Adds a policy, with `weights` as its version 0. Policies that are given the same `model`
+    /// share its base weights.
+    pub fn add(
+        &self,
+        policy: &str,
+        model: Arc<Model>,
+        backbone: Addr<BackboneActor>,
+        weights: Weights,
+    ) {
+        let latest = self.version(0, model, weights);
+        let snapshots = BTreeMap::new();
+        self.policies.insert(
+            policy.to_owned(),
+            Policy {
+                backbone,
+                latest,
+                snapshots,
+            },
+        );
+    }
+
+    /// Makes `weights` the policy's latest version.
+    pub fn publish(&self, policy: &str, step: u64, weights: Weights) -> Result<()> {
+        let mut policy = self.policy(policy)?;
+        policy.latest = self.version(step, policy.latest.model.clone(), weights);
+        Ok(())
+    }
+
+    /// Writes the latest weights to `path`.
+    pub fn save(&self, policy: &str, path: &Path) -> Result<()> {
+        self.resolve(policy, Seat::Latest)?.weights.save(path)
+    }
+
+    /// Makes the latest version the snapshot of `step`; `path` is where [`Registry::save`] put it.
+    pub fn snapshot(&self, policy: &str, step: u64, path: PathBuf) -> Result<()> {
+        let mut policy = self.policy(policy)?;
+        let latest = &policy.latest;
+        let snapshot = Snapshot {
+            path,
+            id: latest.id,
+            step: latest.step,
+            held: Arc::downgrade(latest),
+        };
+        policy.snapshots.insert(step, snapshot);
+        Ok(())
+    }
+
+    pub(crate) fn resolve(&self, name: &str, seat: Seat) -> Result<Arc<Version>> {
+        let mut policy = self.policy(name)?;
+        let Policy {
+            latest, snapshots, ..
+        } = &mut *policy;
+        let Seat::Snapshot(step) = seat else {
+            return Ok(latest.clone());
+        };
+        let missing = || Error::Failure(format!("`{name}` has no snapshot of step {step}"));
+        let snapshot = snapshots.get_mut(&step).ok_or_else(missing)?;
+        if let Some(version) = snapshot.held.upgrade() {
+            return Ok(version);
+        }
+        // The run wrote this file itself, so its loss is a failure and not bad input.
+        let weights = Weights::load(&snapshot.path).map_err(|e| Error::Failure(e.to_string()))?;
+        let Snapshot { id, step, .. } = *snapshot;
+        let version = Arc::new(Version {
+            id,
+            step,
+            model: latest.model.clone(),
+            weights,
+        });
+        snapshot.held = Arc::downgrade(&version);
+        Ok(version)
+    }
+
+    pub(crate) fn backbone(&self, policy: &str) -> Result<Addr<BackboneActor>> {
+        Ok(self.policy(policy)?.backbone.clone())
+    }
+
+    fn policy(&self, name: &str) -> Result<RefMut<'_, String, Policy>> {
+        (self.policies.get_mut(name))
+            .ok_or_else(|| Error::Failure(format!("no policy is named `{name}`")))
+    }
+
+    fn version(&self, step: u64, model: Arc<Model>, weights: Weights) -> Arc<Version> {
+        let id = VersionId(self.versions.fetch_add(1, Ordering::Relaxed));
+        Arc::new(Version {
+            id,
+            step,
+            model,
+            weights,
+        })
+    }
+}

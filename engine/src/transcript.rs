@@ -1,0 +1,49 @@
+//! A step's turns, as `turns.jsonl` holds them.
+
+use std::borrow::Cow;
+
+use coevo_games::Scenario;
+use coevo_reports::{MessageRecord, Recorder, TurnRecord};
+
+use crate::Result;
+use crate::cast::{Advantages, Played, Settlements};
+
+pub(crate) fn record(
+    recorder: &mut Recorder,
+    scenario: &Scenario,
+    step: u64,
+    played: &[Played],
+    advantages: &Advantages,
+    settlements: &Settlements,
+) -> Result<()> {
+    for (episode, played) in played.iter().enumerate() {
+        for (node, turn) in played.outcome.turns.iter().enumerate() {
+            let sampled = settlements[turn.role.as_str()]
+                .turns
+                .get(played.number(turn));
+            let tokens = sampled.filter(|_| scenario.log.tokens);
+            let messages = turn.messages.iter().map(|message| MessageRecord {
+                role: message.role.into(),
+                content: Cow::from(&message.content),
+            });
+            recorder.turn(&TurnRecord {
+                step,
+                episode,
+                node,
+                parent: turn.parent,
+                id: Cow::from(&turn.id),
+                role: Cow::from(&turn.role),
+                policy: scenario.roles[&turn.role].policy.as_ref().map(Cow::from),
+                version: sampled.map(|sampled| sampled.version),
+                messages: messages.collect(),
+                text: Cow::from(&turn.text),
+                reward: turn.reward,
+                advantage: advantages[episode][node],
+                prompt_ids: tokens.map(|sampled| Cow::from(&sampled.prompt[..])),
+                token_ids: tokens.map(|sampled| Cow::from(&sampled.tokens)),
+                logprobs: tokens.map(|sampled| Cow::from(&sampled.logprobs)),
+            })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Progress on standard error: a bar on a terminal, and plain lines elsewhere.
+
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use coevo_engine::{Event, Observer, Scenario, StepMetrics};
+use indicatif::{ProgressBar, ProgressStyle};
+
+const DOWNLOADING: &str = "{msg} [{bar:24}] {bytes}/{total_bytes}, {eta} left";
+const TRAINING: &str = "[{bar:24}] step {pos}/{len}, {elapsed}  {wide_msg}";
+/// Files smaller than this arrive too quickly to be worth a mention.
+const LARGE_FILE: u64 = 16 << 20;
+/// The least time between two plain lines about steps.
+const LINE_EVERY: Duration = Duration::from_secs(1);
+
+/// Clears its bar when dropped, so that results and errors start on a clean line.
+pub struct Progress(ProgressBar);
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self(ProgressBar::no_length().with_style(style("")))
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}
+
+impl Progress {
+    /// `scenario` is the one that will be trained on, if any.
+    pub fn observer(&self, scenario: Option<&Scenario>) -> Observer {
+        let shown = scenario.map_or(Vec::new(), |scenario| {
+            let rewards = scenario.roles.keys().map(|role| format!("{role}/reward"));
+            scenario.metric_names().into_iter().chain(rewards).collect()
+        });
+        let display = Mutex::new(Display {
+            bar: self.0.clone(),
+            steps: scenario.map_or(0, |scenario| scenario.train.steps),
+            shown,
+            file: String::new(),
+            last_line: None,
+        });
+        Arc::new(move |event| {
+            if let Ok(mut display) = display.lock() {
+                display.show(event);
+            }
+        })
+    }
+}
+
+struct Display {
+    bar: ProgressBar,
+    steps: u64,
+    /// The figures that follow the bar.
+    shown: Vec<String>,
+    /// The one being downloaded.
+    file: String,
+    last_line: Option<Instant>,
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .expect("the templates are valid")
+        .progress_chars("=> ")
+}
+
+impl Display {
+    fn show(&mut self, event: Event) {
+        match event {
+            Event::Download { file, done, total } if total >= LARGE_FILE && done < total => {
+                if self.file != file {
+                    self.file = file.to_owned();
+                    self.line(&format!("Downloading {file} ({} MB)", total / 1_000_000));
+                    self.restart(DOWNLOADING, total, file);
+                }
+                self.bar.set_position(done);
+            }
+            Event::Start { folder } => {
+                self.line(&format!("Writing to {}", folder.path().display()));
+                self.restart(TRAINING, self.steps, "");
+                self.bar.enable_steady_tick(Duration::from_millis(500));
+            }
+            Event::Evaluation { name, step } => {
+                self.bar.set_position(step);
+                self.bar.set_message(format!("evaluating {name}"));
+            }
+            Event::Step { metrics } => self.step(metrics),
+            _ => {}
+        }
+    }
+
+    fn step(&mut self, StepMetrics { step, values }: &StepMetrics) {
+        let figure = |(name, value): (&String, &f64)| format!("{name} {value:.3}");
+        let shown = self
+            .shown
+            .iter()
+            .filter_map(|name| values.get_key_value(name));
+        let figures = shown.map(figure).collect::<Vec<_>>().join("  ");
+        let due = *step == self.steps
+            || self
+                .last_line
+                .is_none_or(|last| last.elapsed() >= LINE_EVERY);
+        if self.bar.is_hidden() && *step > 0 && due {
+            self.line(&format!("step {step}/{}  {figures}", self.steps));
+            self.last_line = Some(Instant::now());
+        }
+        self.bar.set_position(*step);
+        self.bar.set_message(figures);
+
+        let evaluated = values.iter().filter(|(name, _)| name.starts_with("eval/"));
+        for figure in evaluated.map(figure) {
+            self.line(&format!("step {step}/{}  {figure}", self.steps));
+        }
+    }
+
+    fn restart(&self, template: &str, length: u64, message: &str) {
+        self.bar.set_length(length);
+        self.bar.reset();
+        self.bar.set_style(style(template));
+        self.bar.set_message(message.to_owned());
+    }
+
+    fn line(&self, text: &str) {
+        // A closed standard error is no reason to stop training.
+        let _ = self.bar.suspend(|| writeln!(std::io::stderr(), "{text}"));
+    }
+}
