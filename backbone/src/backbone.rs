@@ -234,9 +234,7 @@ impl<K: Kernels> Work for Resident<K> {
         }
         let mut all = vec![Vec::new(); prompts.len()];
         for (network, indices, prompts) in groups.into_values() {
-            let kernels = &self.kernels;
-            let replies =
-                kernels.run(|| sampler::sample(kernels, network, &prompts, limits.batch_tokens))?;
+            let replies = sampler::sample(&self.kernels, network, &prompts, limits.batch_tokens)?;
             for (index, replies) in indices.into_iter().zip(replies) {
                 all[index] = replies;
             }
@@ -245,12 +243,6 @@ impl<K: Kernels> Work for Resident<K> {
     }
 
     fn gradient(&self, id: VersionId, sequences: &[Sequence], limits: Limits) -> Result<Gradient> {
-        let (kernels, version) = (&self.kernels, self.version(id)?);
-        let Limits {
-            chunk_tokens,
-            recompute,
-            ..
-        } = limits;
-        kernels.run(|| gradient::gradient(kernels, version, sequences, chunk_tokens, recompute))
+        gradient::gradient(&self.kernels, self.version(id)?, sequences, limits)
     }
 }

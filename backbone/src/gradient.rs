@@ -11,7 +11,7 @@ use crate::network::Loaded;
 use crate::transformer::{Pass, gather, readouts};
 use crate::tree::{Branch, Tree, batches, common_prefix};
 use crate::weights::Tensors;
-use crate::{Error, Result};
+use crate::{Error, Limits, Result};
 
 /// How far a token's probability ratio may move from 1 before it stops earning anything.
 const CLIP: f32 = 0.2;
@@ -52,8 +52,7 @@ pub(crate) fn gradient<K: Kernels>(
     kernels: &K,
     version: &Loaded<K>,
     sequences: &[Sequence],
-    chunk_tokens: usize,
-    recompute: bool,
+    limits: Limits,
 ) -> Result<Gradient> {
     // The last token is predicted but never read.
     let mut inputs = Vec::new();
@@ -96,14 +95,14 @@ pub(crate) fn gradient<K: Kernels>(
         kernels,
         version,
         sequences,
-        recompute,
+        recompute: limits.recompute,
         sums: Tensors::new(),
         logprobs: sequences
             .iter()
             .map(|s| vec![0.0; s.tokens.len()])
             .collect(),
     };
-    for chunk in batches(&branches, chunk_tokens) {
+    for chunk in batches(&branches, limits.chunk_tokens) {
         update.chunk(&inputs[chunk])?;
     }
 

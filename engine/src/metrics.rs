@@ -85,9 +85,10 @@ pub(crate) fn of_step(cast: &Cast, played: &[Played], settlements: &Settlements)
     let sampled = settlements
         .values()
         .flat_map(|settlement| &settlement.turns);
-    figures.insert("turns".to_owned(), turns as f64);
+    // With a slash, which no name in `[metrics]` has.
+    figures.insert("total/turns".to_owned(), turns as f64);
     figures.insert(
-        "tokens".to_owned(),
+        "total/sampled_tokens".to_owned(),
         sampled.map(|turn| turn.tokens.len()).sum::<usize>() as f64,
     );
     figures

@@ -57,18 +57,13 @@ pub(crate) struct Term {
 }
 
 /// A tensor taken by value may be overwritten, so the caller must hold no other handle to it.
-pub(crate) trait Kernels: Send + Sync + 'static {
+pub(crate) trait Kernels: 'static {
     /// A weight matrix, in the form that `linear` reads fastest.
     type Matrix: Send + Sync;
     /// The cache slots that each row attends to.
     type Mask;
 
     fn device(&self) -> &Device;
-
-    /// Runs work that calls these kernels, on the thread where that is fastest.
-    fn run<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
-        work()
-    }
 
     /// Prepares `weight: [out, in]`, which is on the host and of any float type.
     fn matrix(&self, weight: &Tensor) -> Result<Self::Matrix>;

@@ -14,13 +14,11 @@ pub fn matrix_rate([rows, inputs, outputs]: [usize; 3], repeats: usize) -> Resul
         random(rows)?,
         kernels.matrix(&random(outputs)?.to_dtype(DType::BF16)?)?,
     );
-    kernels.run(|| {
-        let mut fastest = f64::INFINITY;
-        for _ in 0..repeats {
-            let start = Instant::now();
-            kernels.linear(&x, &matrix, Direction::Forward, &[], None)?;
-            fastest = fastest.min(start.elapsed().as_secs_f64());
-        }
-        Ok(2e-9 * (rows * inputs * outputs) as f64 / fastest)
-    })
+    let mut fastest = f64::INFINITY;
+    for _ in 0..repeats {
+        let start = Instant::now();
+        kernels.linear(&x, &matrix, Direction::Forward, &[], None)?;
+        fastest = fastest.min(start.elapsed().as_secs_f64());
+    }
+    Ok(2e-9 * (rows * inputs * outputs) as f64 / fastest)
 }

@@ -53,7 +53,7 @@ fn linear_layers() -> Result<()> {
                 };
                 let weight = (weight * 0.3)?.to_dtype(dtype)?;
                 let (x, onto) = (random(rows, inputs, 2), random(rows, outputs, 3));
-                let factors = [3, 8].map(|rank| {
+                let factors = [3, 70].map(|rank| {
                     let down = (random(rank, inputs, 4) * 0.1).unwrap();
                     (down, random(rank, outputs, 5))
                 });
@@ -93,7 +93,7 @@ fn a_row_does_not_depend_on_its_batch() -> Result<()> {
 
 #[test]
 fn weight_gradients() -> Result<()> {
-    for (rows, left, right) in [(1, 3, 5), (300, 8, 577), (90, 130, 75)] {
+    for (rows, left, right) in [(1, 3, 5), (300, 11, 577), (90, 130, 75)] {
         let (a, b) = (random(rows, left, 1), random(rows, right, 2));
         agree!(|kernels| [
             kernels.outer(&a, &b, None)?,
@@ -130,7 +130,7 @@ fn norms_rotation_and_swiglu() -> Result<()> {
 #[test]
 fn tree_attention() -> Result<()> {
     for (rows, slots, key_heads, group, head) in
-        [(1, 1, 1, 1, 2), (50, 70, 3, 3, 64), (33, 33, 2, 1, 150)]
+        [(1, 1, 1, 1, 2), (50, 70, 3, 3, 64), (33, 33, 2, 7, 150)]
     {
         let mut draws = ChaCha8Rng::seed_from_u64(0);
         let visible: Vec<Vec<u32>> = (slots - rows..slots)

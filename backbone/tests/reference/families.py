@@ -126,7 +126,7 @@ FAMILIES = [
             "model_type": "mistral",
             "num_attention_heads": 3,
             "num_key_value_heads": 3,
-            "sliding_window": None,
+            "sliding_window": 11,
             "tie_word_embeddings": False,
             "rms_norm_eps": 1e-5,
             "rope_parameters": {"rope_type": "default", "rope_theta": 300.0},

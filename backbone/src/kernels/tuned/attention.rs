@@ -1,9 +1,16 @@
 //! Attention on the token tree: a row visits its ancestors' slots and no others.
+//!
+//! The query heads that share a key head are computed together, and read its keys once.
 
 use super::Isa;
+use super::gathered::{Chosen, Rows, Weights, dots, mix, scatter};
 use super::lanes::{Lanes, per_isa};
-use super::parallel;
-use super::vectors::{Rows, dot, dots, exp, max, mix, scatter, sum};
+use super::parallel::new_rows;
+use super::vectors::{dot, exp, max, sum};
+
+/// Many rows add to one slot's gradient, so the backward pass deals the rows into this many hands,
+/// each with sums of its own. It is a constant because it decides the order of those sums.
+const HANDS: usize = 4;
 
 pub(super) struct Attention<'a> {
     q: Rows<'a>,
@@ -11,139 +18,153 @@ pub(super) struct Attention<'a> {
     v: Rows<'a>,
     visible: &'a [Vec<u32>],
     head: usize,
+    key_heads: usize,
+    /// The width of the queries that share a key head.
+    group: usize,
 }
 
 impl<'a> Attention<'a> {
     pub fn new([q, k, v]: [Rows<'a>; 3], visible: &'a [Vec<u32>], head: usize) -> Self {
+        let key_heads = k.stride / head;
         Self {
             q,
             k,
             v,
             visible,
             head,
+            key_heads,
+            group: q.stride / key_heads,
         }
-    }
-
-    fn heads(&self) -> usize {
-        self.q.stride / self.head
-    }
-
-    /// Query heads per key head.
-    fn group(&self) -> usize {
-        self.q.stride / self.k.stride
     }
 
     fn scale(&self) -> f32 {
         1.0 / (self.head as f32).sqrt()
     }
 
-    /// The cost of one row of one head, on average.
+    /// The cost of one row on one key head, on average.
     fn work(&self) -> usize {
         let visits: usize = self.visible.iter().map(Vec::len).sum();
-        4 * self.head * visits / self.visible.len()
+        4 * self.group * visits / self.visible.len()
     }
 
-    /// The columns of `q`, `k` and `v` that a query head reads.
+    /// A row's queries for one key head, and the keys and values that it sees.
     #[inline(always)]
-    fn of_head(&self, index: usize) -> [Rows<'a>; 3] {
-        let key_index = index / self.group();
-        [(self.q, index), (self.k, key_index), (self.v, key_index)].map(|(rows, index)| Rows {
-            data: &rows.data[index * self.head..],
-            stride: rows.stride,
-        })
+    fn visit(&self, row: usize, key_head: usize) -> (&'a [f32], Chosen<'a>, Chosen<'a>) {
+        let (visible, column) = (&self.visible[row], key_head * self.head);
+        (
+            &self.q.row(row)[key_head * self.group..][..self.group],
+            self.k.from(column).choose(visible, self.head),
+            self.v.from(column).choose(visible, self.head),
+        )
+    }
+
+    /// The room for a row's weights on one head, padded so that loops over it have no scalar tail.
+    fn padded(&self, row: usize) -> usize {
+        self.visible[row].len().next_multiple_of(16)
+    }
+
+    /// Makes `weights` the softmax of the scores, one padded row for each query.
+    #[inline(always)]
+    fn attend<V: Lanes>(&self, row: usize, queries: &[f32], keys: Chosen, weights: &mut Vec<f32>) {
+        let (stride, scale) = (self.padded(row), self.scale());
+        weights.clear();
+        weights.resize(self.group / self.head * stride, f32::NEG_INFINITY);
+        dots::<V>(queries, keys, weights, stride);
+        for weights in weights.chunks_exact_mut(stride) {
+            let top = max(weights);
+            for weight in weights.iter_mut() {
+                *weight = exp((*weight - top) * scale);
+            }
+            let share = 1.0 / sum(weights);
+            for weight in weights {
+                *weight *= share;
+            }
+        }
     }
 
     pub fn forward(&self, isa: Isa) -> Vec<f32> {
-        let work = self.work() * self.heads();
-        let [output] = parallel::new_rows(self.visible.len(), [self.q.stride], work, |row, [y]| {
+        let work = self.work() * self.key_heads;
+        let [output] = new_rows(self.visible.len(), [self.q.stride], work, |row, [y]| {
             forward_row(isa, self, row, y);
         });
         output
     }
 
     /// The gradients of `q`, `k` and `v`.
-    pub fn backward(&self, isa: Isa, dy: &[f32]) -> [Vec<f32>; 3] {
-        let (rows, head) = (self.visible.len(), self.head);
-        let slots = self.k.data.len() / self.k.stride;
-        // Many rows add to one slot, so a task is a whole head, with gradients of its own.
-        let lens = [rows, slots, slots];
-        let work = 3 * rows * self.work();
-        let by_head = parallel::new_rows(self.heads(), lens.map(|len| len * head), work, |i, d| {
-            backward_head(isa, self, dy, i, d);
+    pub fn backward(&self, isa: Isa, dy: Rows) -> [Vec<f32>; 3] {
+        let Self {
+            head,
+            key_heads,
+            group,
+            ..
+        } = *self;
+        let (rows, slots) = (self.visible.len(), self.k.data.len() / self.k.stride);
+        let dealt = rows.div_ceil(HANDS);
+        let lens = [dealt * group, slots * head, slots * head];
+        let [dq, dk, dv] = new_rows(
+            key_heads * HANDS,
+            lens,
+            3 * dealt * self.work(),
+            |task, sums| {
+                backward_hand(isa, self, dy, [task / HANDS, task % HANDS], sums);
+            },
+        );
+        let work = 16 * self.q.stride;
+        let [dq] = new_rows(rows, [self.q.stride], work, |row, [output]| {
+            for (key_head, output) in output.chunks_exact_mut(group).enumerate() {
+                let task = key_head * HANDS + row % HANDS;
+                output.copy_from_slice(&dq[task * lens[0] + row / HANDS * group..][..group]);
+            }
         });
-        let groups = [1, self.group(), self.group()];
-        std::array::from_fn(|i| {
-            let width = self.q.stride / groups[i];
-            let [gradient] = parallel::new_rows(lens[i], [width], 16 * width, |row, [sums]| {
-                for (index, of_head) in by_head[i].chunks_exact(lens[i] * head).enumerate() {
-                    let sums = &mut sums[index / groups[i] * head..][..head];
-                    for (sum, term) in sums.iter_mut().zip(&of_head[row * head..]) {
-                        *sum += term;
-                    }
+        let [dk, dv] = new_rows(slots, [self.k.stride; 2], work, |slot, outputs| {
+            for (output, by_task) in outputs.into_iter().zip([&dk, &dv]) {
+                for (task, terms) in by_task.chunks_exact(slots * head).enumerate() {
+                    let sums = &mut output[task / HANDS * head..][..head];
+                    sums.iter_mut()
+                        .zip(&terms[slot * head..])
+                        .for_each(|(sum, term)| *sum += term);
                 }
-            });
-            gradient
-        })
-    }
-}
-
-/// Room for one weight per visible slot, padded so that the loops over it have no scalar tail.
-#[inline(always)]
-fn padded(visible: &[u32]) -> usize {
-    visible.len().next_multiple_of(16)
-}
-
-/// Fills `weights`, which is [`padded`], with the softmax of the scores.
-#[inline(always)]
-fn attend<V: Lanes>(query: &[f32], keys: Rows, visible: &[u32], scale: f32, weights: &mut [f32]) {
-    let (scores, padding) = weights.split_at_mut(visible.len());
-    dots::<V>(query, keys, visible, scores);
-    padding.fill(f32::NEG_INFINITY);
-    let top = max(weights);
-    for lanes in weights.as_chunks_mut::<16>().0 {
-        for weight in lanes {
-            *weight = exp((*weight - top) * scale);
-        }
-    }
-    let share = 1.0 / sum(weights);
-    for weight in weights {
-        *weight *= share;
+            }
+        });
+        [dq, dk, dv]
     }
 }
 
 per_isa! {
     fn forward_row<V>(attention: &Attention, row: usize, output: &mut [f32]) {
-        let visible = &attention.visible[row];
-        let mut weights = vec![0.0; padded(visible)];
-        for (index, output) in output.chunks_exact_mut(attention.head).enumerate() {
-            let [q, k, v] = attention.of_head(index);
-            let query = q.get(row as u32, attention.head);
-            attend::<V>(query, k, visible, attention.scale(), &mut weights);
-            mix::<V>(&weights, v, visible, output);
+        let mut weights = Vec::new();
+        for (key_head, output) in output.chunks_exact_mut(attention.group).enumerate() {
+            let (queries, keys, values) = attention.visit(row, key_head);
+            attention.attend::<V>(row, queries, keys, &mut weights);
+            let strides = [attention.padded(row), 1];
+            mix::<V>(Weights { data: &weights, strides }, values, output);
         }
     }
 }
 
 per_isa! {
-    fn backward_head<V>(attention: &Attention, dy: &[f32], index: usize, gradients: [&mut [f32]; 3]) {
-        let [dq, dk, dv] = gradients;
-        let [q, k, v] = attention.of_head(index);
-        let (head, scale) = (attention.head, attention.scale());
+    fn backward_hand<V>(attention: &Attention, dy: Rows, task: [usize; 2], sums: [&mut [f32]; 3]) {
+        let ([key_head, hand], [dq, dk, dv]) = (task, sums);
+        let Attention { head, group, visible, .. } = *attention;
         let (mut weights, mut dscores) = (Vec::new(), Vec::new());
-        for (row, (visible, dq)) in attention.visible.iter().zip(dq.chunks_exact_mut(head)).enumerate() {
-            weights.resize(padded(visible), 0.0);
-            dscores.resize(padded(visible), 0.0);
-            let query = q.get(row as u32, head);
-            let dy = &dy[row * q.stride + index * head..][..head];
-            attend::<V>(query, k, visible, scale, &mut weights);
-            dots::<V>(dy, v, visible, &mut dscores[..visible.len()]);
-            let mean = dot(&weights, &dscores);
-            for (dscore, weight) in dscores.iter_mut().zip(&weights) {
-                *dscore = (*dscore - mean) * weight * scale;
+        let rows = (hand..visible.len()).step_by(HANDS);
+        for (row, dq) in rows.zip(dq.chunks_exact_mut(group)) {
+            let (queries, keys, values) = attention.visit(row, key_head);
+            let (stride, scale) = (attention.padded(row), attention.scale());
+            let dy = &dy.row(row)[key_head * group..][..group];
+            attention.attend::<V>(row, queries, keys, &mut weights);
+            dscores.clear();
+            dscores.resize(weights.len(), 0.0);
+            dots::<V>(dy, values, &mut dscores, stride);
+            for (dscores, weights) in dscores.chunks_mut(stride).zip(weights.chunks(stride)) {
+                let mean = dot(weights, dscores);
+                for (dscore, weight) in dscores.iter_mut().zip(weights) {
+                    *dscore = (*dscore - mean) * weight * scale;
+                }
             }
-            mix::<V>(&dscores, k, visible, dq);
-            scatter::<V>(&dscores, query, visible, dk);
-            scatter::<V>(&weights, dy, visible, dv);
+            mix::<V>(Weights { data: &dscores, strides: [stride, 1] }, keys, dq);
+            scatter::<V>(Rows { data: &dscores, stride }, queries, &visible[row], dk, head);
+            scatter::<V>(Rows { data: &weights, stride }, dy, &visible[row], dv, head);
         }
     }
 }

@@ -111,8 +111,8 @@ impl Panels {
         let tasks = parallel::tasks(rows.max(tile_rows) * self.depth * self.columns);
         let groups = tasks.div_ceil(blocks);
         let groups = groups.next_multiple_of(tasks.min(2)).min(panels);
-        let output = Shared::new(output);
-        parallel::each(blocks * groups, |task| {
+        let output = &Shared::new(output);
+        super::crew::each(blocks * groups, &|task| {
             let tiles = parallel::part(tiles, blocks, task % blocks);
             let block = Block {
                 left,
@@ -132,7 +132,7 @@ struct Block<'a> {
     left: &'a [f32],
     strides: [usize; 2],
     right: &'a Panels,
-    output: Shared,
+    output: &'a Shared<f32>,
     rows: Range<usize>,
     panels: Range<usize>,
 }

@@ -1,6 +1,9 @@
 //! The CPU fast path: packed weights, and fused operations that work on a tensor's own memory.
 
+mod adapter;
 mod attention;
+mod crew;
+mod gathered;
 mod lanes;
 mod matmul;
 mod parallel;
@@ -17,11 +20,12 @@ use candle_core::{
 use half::bf16;
 
 use super::{BLOCK, Direction, Distribution, Kernels, LowRank, Term, row_weights};
+use adapter::{GROUP, THIN};
 use attention::Attention;
+use gathered::Rows;
 pub(crate) use lanes::Isa;
 use matmul::Panels;
-use parallel::{edit_rows, new_rows};
-use vectors::Rows;
+use parallel::{edit_rows, new_blocks, new_rows};
 
 pub(crate) struct Tuned(pub Isa);
 
@@ -114,11 +118,6 @@ impl Kernels for Tuned {
         &Device::Cpu
     }
 
-    /// From inside the pool, handing out a task is a push on a queue, not a wake-up and a wait.
-    fn run<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
-        rayon::scope(|_| work())
-    }
-
     fn matrix(&self, weight: &Tensor) -> Result<Packed> {
         let (outputs, inputs) = weight.dims2()?;
         let shape = [inputs, outputs];
@@ -176,20 +175,31 @@ impl Kernels for Tuned {
             .collect::<Result<Vec<_>>>()?;
         let factors = views
             .iter()
-            .map(|[down, up]| Ok([down.elements()?, up.elements()?]))
-            .collect::<Result<Vec<[&[f32]; 2]>>>()?;
-        let rank = |adapter: usize| factors[adapter][0].len() / x.stride;
+            .map(|[down, up]| Ok([down.rows()?, up.rows()?]))
+            .collect::<Result<Vec<_>>>()?;
+        let rank = |adapter: usize| factors[adapter][0].data.len() / x.stride;
         let widest = (0..adapters.len()).map(rank).max().unwrap_or(0);
-        let ranks: Vec<u32> = (0..widest as u32).collect();
 
-        let work = STREAM * panels.columns + 4 * widest * (panels.depth + panels.columns);
-        let [mut y, inner] = new_rows(rows, [panels.columns, widest], work, |row, [y, inner]| {
+        let width = panels.columns;
+        let work = STREAM * width + 2 * widest * (x.stride + width);
+        let [mut y, inner] = new_blocks(rows, GROUP, [width, widest], work, |block, [y, inner]| {
             if let Some(onto) = onto {
-                y.copy_from_slice(onto.row(row));
+                y.copy_from_slice(&onto.data[block.start * width..block.end * width]);
             }
-            if let Some(i) = adapters.iter().position(|a| a.rows.contains(&row)) {
-                let (ranks, inner) = (&ranks[..rank(i)], &mut inner[..rank(i)]);
-                rowwise::low_rank(self.0, x.row(row), factors[i], ranks, inner, y);
+            for (adapter, &factors) in adapters.iter().zip(&factors) {
+                let (start, end) = (
+                    adapter.rows.start.max(block.start),
+                    adapter.rows.end.min(block.end),
+                );
+                if start < end {
+                    let x = &x.data[start * x.stride..end * x.stride];
+                    let (start, end) = (start - block.start, end - block.start);
+                    let (inner, y) = (
+                        &mut inner[start * widest..],
+                        &mut y[start * width..end * width],
+                    );
+                    adapter::low_rank(self.0, x, factors, inner, widest, y);
+                }
             }
         });
         panels.multiply(x.data, [x.stride, 1], &mut y);
@@ -209,14 +219,30 @@ impl Kernels for Tuned {
     fn outer(&self, a: &Tensor, b: &Tensor, onto: Option<Tensor>) -> Result<Tensor> {
         let rows = a.dim(0)?;
         read!(a, b);
-        let panels = Panels::pack(self.0, [rows, b.stride], false, |k, column| {
-            b.data[k * b.stride + column].to_bits()
-        });
         let onto = match onto {
             Some(onto) => onto,
             None => Tensor::zeros((a.stride, b.stride), DType::F32, &Device::Cpu)?,
         };
-        edit(onto, |sum| panels.multiply(a.data, [1, a.stride], sum))
+        edit(onto, |sum| {
+            if a.stride <= THIN {
+                // Packing `b` would cost more than the product.
+                edit_rows(
+                    sum,
+                    GROUP * b.stride,
+                    2 * GROUP * b.data.len(),
+                    |group, sum| {
+                        adapter::thin_outer(self.0, a.from(group * GROUP), b, sum);
+                    },
+                );
+            } else {
+                let bits = |k: usize, column: usize| b.data[k * b.stride + column].to_bits();
+                Panels::pack(self.0, [rows, b.stride], false, bits).multiply(
+                    a.data,
+                    [1, a.stride],
+                    sum,
+                );
+            }
+        })
     }
 
     fn rms_norm(&self, x: &Tensor, weight: &Tensor, eps: f32) -> Result<Tensor> {
@@ -278,7 +304,7 @@ impl Kernels for Tuned {
     ) -> Result<[Tensor; 3]> {
         let (rows, slots) = (mask.len(), k.dim(0)?);
         read!(dy, q, k, v);
-        let [dq, dk, dv] = Attention::new([q, k, v], mask, head).backward(self.0, dy.data);
+        let [dq, dk, dv] = Attention::new([q, k, v], mask, head).backward(self.0, dy);
         Ok([tensor(dq, rows)?, tensor(dk, slots)?, tensor(dv, slots)?])
     }
 

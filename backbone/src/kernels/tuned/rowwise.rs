@@ -1,17 +1,8 @@
 //! The fused operations on one token's row.
 
 use super::lanes::per_isa;
-use super::vectors::{Rows, dot, dots, exp, max, mix, reduce, sum};
+use super::vectors::{dot, exp, max, reduce, sum};
 use crate::kernels::{BARRED, BLOCK, Distribution};
-
-per_isa! {
-    /// `inner = down x`, and `y += innerᵀ up`; `ranks` counts from 0 to the rank.
-    pub(super) fn low_rank<V>(x: &[f32], factors: [&[f32]; 2], ranks: &[u32], inner: &mut [f32], y: &mut [f32]) {
-        let [down, up] = factors;
-        dots::<V>(x, Rows { data: down, stride: x.len() }, ranks, inner);
-        mix::<V>(inner, Rows { data: up, stride: y.len() }, ranks, y);
-    }
-}
 
 #[inline(always)]
 fn inverse_rms(x: &[f32], eps: f32) -> f32 {

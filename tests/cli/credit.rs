@@ -1,0 +1,142 @@
+//! Advantages and figures, worked out again from the logged turns.
+
+use std::collections::BTreeMap;
+
+use crate::*;
+
+/// Checks each advantage against the turns that have the same `group`.
+fn assert_grouped(run: &Run, group: impl Fn(&Value) -> String) {
+    let mut groups: BTreeMap<String, Vec<&Value>> = BTreeMap::new();
+    for turn in &run.turns {
+        if turn["reward"].is_null() {
+            assert!(turn["advantage"].is_null());
+        } else {
+            let key = format!("{} {} {}", turn["step"], turn["role"], group(turn));
+            groups.entry(key).or_default().push(turn);
+        }
+    }
+    let mut moving = 0;
+    for turns in groups.values() {
+        let rewards: Vec<f64> = turns.iter().map(|turn| number(&turn["reward"])).collect();
+        let squares: f64 = rewards
+            .iter()
+            .map(|reward| (reward - mean(&rewards)).powi(2))
+            .sum();
+        let deviation = (squares / (rewards.len() as f64 - 1.0).max(1.0)).sqrt();
+        for (turn, reward) in turns.iter().zip(&rewards) {
+            let expected = (reward - mean(&rewards)) / (deviation + 1e-6);
+            assert!(
+                (number(&turn["advantage"]) - expected).abs() < 1e-9,
+                "{turn}"
+            );
+            moving += usize::from(expected != 0.0);
+        }
+    }
+    assert!(moving > 10);
+}
+
+#[test]
+fn a_turn_is_compared_within_its_nearest_fork() {
+    let desk = Desk::new(DUET);
+    let unscored = "turns.critic.reward='none if letters == 2 or capitals == 2 else capitals'";
+    let run = desk.run("forks", &[unscored]);
+    assert!(run.turns.iter().any(|turn| turn["reward"].is_null()));
+    assert_grouped(&run, |turn| {
+        format!("{} {}", turn["episode"], turn["parent"])
+    });
+    // The critic no longer forks, so the writer's fork is its nearest.
+    assert_grouped(&desk.run("above", &["turns.critic.samples=1"]), |turn| {
+        turn["episode"].to_string()
+    });
+    let unforked = ["turns.critic.samples=1", "turns.writer.samples=1"];
+    assert_grouped(&desk.run("step", &unforked), |_| String::new());
+}
+
+#[test]
+fn greedy_frozen_and_scripted_turns_are_scored_but_not_trained() {
+    let desk = Desk::new(DUET);
+    let players = [
+        "roles.critic.temperature=0",
+        "policies.second={ model = 'tiny', train = 'frozen' }",
+        "roles.critic={ script = \"{{ pick(['A', 'b']) }}\" }",
+    ];
+    for (index, player) in players.into_iter().enumerate() {
+        let run = desk.run(&format!("run{index}"), &[player]);
+        for turn in &run.turns {
+            assert!(turn["reward"].is_number());
+            assert_eq!(
+                turn["advantage"].is_null(),
+                turn["role"] == "critic",
+                "{player}"
+            );
+        }
+        assert!(run.moved("first") && !run.moved("second"));
+    }
+}
+
+#[test]
+fn a_steps_figures_are_the_means_of_its_turns() {
+    let run = Desk::new(DUET).run("run", &[]);
+    assert_eq!(run.series("step"), [1.0, 2.0, 3.0]);
+    let figures = &run.metrics[1];
+    let turns = || run.turns.iter().filter(|turn| turn["step"] == 2);
+    let length = |turn: &Value| turn["token_ids"].as_array().unwrap().len() as f64;
+    let critic: Vec<_> = turns().filter(|turn| turn["role"] == "critic").collect();
+    let reward = mean(
+        &critic
+            .iter()
+            .map(|turn| number(&turn["reward"]))
+            .collect::<Vec<_>>(),
+    );
+    for (name, expected) in [
+        ("critic/reward", reward),
+        ("capitals", reward),
+        (
+            "critic/tokens",
+            mean(&critic.iter().map(|turn| length(turn)).collect::<Vec<_>>()),
+        ),
+        ("total/turns", 4.0 * (4.0 + 12.0)),
+        ("total/sampled_tokens", turns().map(length).sum()),
+    ] {
+        assert!((number(&figures[name]) - expected).abs() < 1e-12, "{name}");
+    }
+    // A random model is nearly uniform over its 260 tokens.
+    let entropy = number(&figures["critic/entropy"]);
+    assert!(5.2 < entropy && entropy < 260f64.ln());
+    assert!(turns().all(|turn| turn["version"] == 1));
+}
+
+#[test]
+fn an_evaluation_changes_nothing_and_repeats_its_draws() {
+    let desk = Desk::new(DUET);
+    let plain = desk.run("plain", &[]);
+    let evaluated = desk.run(
+        "evaluated",
+        &[
+            "policies.old={ model = 'tiny', train = 'frozen' }",
+            "evals.now={ episodes = 20, every = 2 }",
+            "evals.then={ episodes = 20, set = { 'roles.writer.policy' = 'old' } }",
+        ],
+    );
+    assert_eq!(plain.turns, evaluated.turns);
+    assert_eq!(
+        plain.weights("step-000003", "first"),
+        evaluated.weights("step-000003", "first")
+    );
+    let steps = evaluated
+        .metrics
+        .iter()
+        .filter(|step| step["eval/now/letters"].is_number());
+    assert_eq!(
+        steps.map(|step| number(&step["step"])).collect::<Vec<_>>(),
+        [0.0, 2.0, 3.0]
+    );
+    let (now, then) = (
+        evaluated.series("eval/now/letters"),
+        evaluated.series("eval/then/letters"),
+    );
+    assert!(
+        now[0] != now[2] && then.len() == 2 && then[0] == then[1],
+        "{now:?} {then:?}"
+    );
+}
