@@ -83,12 +83,12 @@ impl<'s> Plan<'s> {
                 &turn.role,
                 &[Message {
                     role: "user",
-                    content: "",
+                    content: "a",
                 }],
             )
             .map_err(|error| {
                 let cause = format!(
-                    "role `{}` cannot take even an empty prompt: {error}",
+                    "role `{}` cannot take even a one-letter prompt: {error}",
                     turn.role
                 );
                 scenario.error_at(&["roles", &turn.role, "max_tokens"], cause)
