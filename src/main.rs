@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use coevo_engine::{Error, Plan, Result, RunFolder, Scenario, Summary};
+use coevo_engine::{Assess, Error, Plan, Result, RunFolder, Scenario, Source, Summary};
 
 use progress::Progress;
 
@@ -39,6 +39,25 @@ enum Command {
     Check {
         #[command(flatten)]
         scenario: ScenarioArgs,
+    },
+    /// Play a saved step's evaluations and its league's cross-play, into RUN/eval.json
+    Eval {
+        /// A run folder
+        run: PathBuf,
+        /// Step 0, a snapshot or a checkpoint [default: the last]
+        #[arg(long, value_name = "N")]
+        step: Option<u64>,
+        /// Episodes for each cell of the cross-play table; 0 skips it [default: league.cross_play]
+        #[arg(long, value_name = "N")]
+        episodes: Option<usize>,
+        /// Also train a fresh best response in this role, against the frozen other side
+        #[arg(long, value_name = "ROLE")]
+        exploit: Option<String>,
+        /// The steps that it trains for
+        #[arg(long, value_name = "STEPS", default_value_t = 20, requires = "exploit")]
+        budget: u64,
+        #[command(flatten)]
+        settings: Settings,
     },
     /// Write the report of a run again, or one that compares several
     Report {
@@ -72,6 +91,12 @@ enum Command {
 struct ScenarioArgs {
     /// A TOML file, or the name of a shipped scenario
     scenario: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(Args)]
+struct Settings {
     /// Override a setting, as in train.steps=3
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -84,7 +109,7 @@ impl ScenarioArgs {
     fn load(&self) -> Result<Scenario> {
         Ok(Scenario::load(
             &shipped::source(&self.scenario)?,
-            &self.set,
+            &self.settings.set,
         )?)
     }
 }
@@ -99,7 +124,7 @@ fn execute(command: Command) -> Result<String> {
         } => {
             let scenario = args.load()?;
             let observer = progress.observer(Some(&scenario));
-            let plan = Plan::new(&scenario, &args.device, &observer)?;
+            let plan = Plan::new(&scenario, &args.settings.device, &observer)?;
             let run = coevo_engine::run(&plan, out.as_deref(), &observer)?;
             Ok(format!(
                 "{}\n\nReport: {}",
@@ -109,7 +134,28 @@ fn execute(command: Command) -> Result<String> {
         }
         Command::Check { scenario: args } => {
             let scenario = args.load()?;
-            Ok(Plan::new(&scenario, &args.device, &progress.observer(None))?.to_string())
+            Ok(Plan::new(&scenario, &args.settings.device, &progress.observer(None))?.to_string())
+        }
+        Command::Eval {
+            run,
+            step,
+            episodes,
+            exploit,
+            budget,
+            settings,
+        } => {
+            let run = RunFolder::open(&run)?;
+            let scenario = Scenario::load(&Source::file(&run.scenario_file())?, &settings.set)?;
+            let mut options = Assess::default();
+            (options.step, options.episodes) = (step, episodes);
+            options.exploit = exploit.map(|role| (role, budget));
+            let observer = progress.observer(None);
+            let assessment =
+                coevo_engine::assess(&run, &scenario, &settings.device, &options, &observer)?;
+            Ok(format!(
+                "{assessment}\n\nWritten to {}",
+                run.path().join("eval.json").display()
+            ))
         }
         Command::Report { runs, out } => {
             let runs = runs

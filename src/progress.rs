@@ -78,15 +78,22 @@ impl Display {
                 }
                 self.bar.set_position(done);
             }
-            Event::Start { folder } => {
-                self.line(&format!("Writing to {}", folder.path().display()));
+            Event::Start { folder, devices } => {
+                let devices = if devices.is_empty() {
+                    "no models"
+                } else {
+                    devices
+                };
+                self.line(&format!(
+                    "Writing to {} ({devices})",
+                    folder.path().display()
+                ));
                 self.restart(TRAINING, self.steps, "");
                 self.bar.enable_steady_tick(Duration::from_millis(500));
             }
-            Event::Evaluation { name, step } => {
-                self.bar.set_position(step);
-                self.bar.set_message(format!("evaluating {name}"));
-            }
+            // Outside a run there is no bar to carry the message.
+            Event::Working { what } if self.bar.length() != Some(self.steps) => self.line(what),
+            Event::Working { what } => self.bar.set_message(what.to_owned()),
             Event::Step { metrics } => self.step(metrics),
             _ => {}
         }

@@ -35,6 +35,19 @@ impl BackboneActor {
         })
     }
 
+    /// Does work whose memory `chunk_tokens` bounds.
+    fn in_chunks<T>(
+        &mut self,
+        version: &Arc<Version>,
+        work: impl FnOnce(&mut Backbone) -> Result<T>,
+    ) -> Result<T> {
+        let advice = format!(
+            "updating: set `train.chunk_tokens` below {}, or `train.recompute = true`",
+            self.limits.chunk_tokens
+        );
+        advise(guard(|| work(self.with([version])?)), self.device, &advice)
+    }
+
     /// The backbone, with `versions` on it and without those that nobody holds any more.
     fn with<'a>(
         &mut self,
@@ -143,15 +156,32 @@ impl Handler<Differentiate> for BackboneActor {
     type Result = Result<Gradient>;
 
     fn handle(&mut self, message: Differentiate, _: &mut Self::Context) -> Result<Gradient> {
-        guard(|| {
-            let Differentiate { version, sequences } = message;
-            let gradient = self.with([&version])?.gradient(version.id, &sequences);
-            let advice = format!(
-                "updating: set `train.chunk_tokens` below {}, or `train.recompute = true`",
-                self.limits.chunk_tokens
-            );
-            advise(gradient, self.device, &advice)
+        let Differentiate { version, sequences } = message;
+        self.in_chunks(&version, |backbone| {
+            backbone.gradient(version.id, &sequences)
         })
+    }
+}
+
+/// The log-probabilities of the sequences' tokens.
+pub(crate) struct Score {
+    pub version: Arc<Version>,
+    pub sequences: Vec<Sequence>,
+}
+
+impl Message for Score {
+    type Result = Result<Vec<Vec<f32>>>;
+}
+
+impl Handler<Score> for BackboneActor {
+    type Result = Result<Vec<Vec<f32>>>;
+
+    fn handle(
+        &mut self,
+        Score { version, sequences }: Score,
+        _: &mut Self::Context,
+    ) -> Self::Result {
+        self.in_chunks(&version, |backbone| backbone.score(version.id, &sequences))
     }
 }
 

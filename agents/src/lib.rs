@@ -6,17 +6,20 @@
 mod backbone;
 mod guard;
 mod learner;
+mod program;
 mod registry;
 mod role;
 
 pub use backbone::{BackboneActor, Close};
 pub use coevo_backbone::{
-    Device, Error, Limits, Message, Model, Origin, Progress, Provenance, Result, Sampling, Shape,
-    Weights, export_adapter, export_model,
+    ADAPTER_FILES, Device, Error, Limits, Message, Model, Origin, Progress, Provenance, Result,
+    Sampling, Shape, Weights, export_adapter, export_model,
 };
 pub use guard::{ask, guard};
-pub use learner::{Learner, Update};
+pub use learner::{Learner, Rates, Update};
+pub use program::Program;
 pub use registry::{Registry, Seat};
 pub use role::{
-    Answer, Ask, Batch, Collect, Player, Question, Refusal, RoleActor, Sampled, Settle, Settlement,
+    Answer, Ask, Batch, Chat, Collect, Encoded, Question, Refusal, RoleActor, Sampled, Settle,
+    Settlement, Weigh,
 };

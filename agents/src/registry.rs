@@ -12,12 +12,28 @@ use dashmap::mapref::one::RefMut;
 
 use crate::{BackboneActor, Error, Model, Result, Weights};
 
-/// Which of its policy's versions plays a role in an episode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seat {
-    Latest,
-    /// The snapshot taken after this step.
-    Snapshot(u64),
+/// The weights that play a role in an episode.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Seat {
+    pub policy: Arc<str>,
+    /// The step after which the snapshot was taken; `None` for the latest weights.
+    pub snapshot: Option<u64>,
+}
+
+impl Seat {
+    pub fn latest(policy: &str) -> Self {
+        Self {
+            policy: policy.into(),
+            snapshot: None,
+        }
+    }
+
+    pub fn snapshot(policy: &str, step: u64) -> Self {
+        Self {
+            policy: policy.into(),
+            snapshot: Some(step),
+        }
+    }
 }
 
 /// A policy's weights at one time. Never changed once published.
@@ -80,7 +96,7 @@ impl Registry {
 
     /// Writes the latest weights to `path`.
     pub fn save(&self, policy: &str, path: &Path) -> Result<()> {
-        self.resolve(policy, Seat::Latest)?.weights.save(path)
+        self.resolve(&Seat::latest(policy))?.weights.save(path)
     }
 
     /// Makes the latest version the snapshot of `step`; `path` is where [`Registry::save`] put it.
@@ -97,12 +113,37 @@ impl Registry {
         Ok(())
     }
 
-    pub(crate) fn resolve(&self, name: &str, seat: Seat) -> Result<Arc<Version>> {
+    /// Makes a file that an earlier run saved the snapshot of `step`. It is read when it plays.
+    pub fn restore(&self, policy: &str, step: u64, path: PathBuf) -> Result<()> {
+        let snapshot = Snapshot {
+            path,
+            id: self.next_id(),
+            step,
+            held: Weak::new(),
+        };
+        self.policy(policy)?.snapshots.insert(step, snapshot);
+        Ok(())
+    }
+
+    /// Adds `policy`, which starts from the weights in `seat`.
+    pub fn branch(&self, policy: &str, seat: &Seat) -> Result<()> {
+        let version = self.resolve(seat)?;
+        self.add(
+            policy,
+            version.model.clone(),
+            self.backbone(&seat.policy)?,
+            version.weights.clone(),
+        );
+        Ok(())
+    }
+
+    pub(crate) fn resolve(&self, seat: &Seat) -> Result<Arc<Version>> {
+        let name = &seat.policy;
         let mut policy = self.policy(name)?;
         let Policy {
             latest, snapshots, ..
         } = &mut *policy;
-        let Seat::Snapshot(step) = seat else {
+        let Some(step) = seat.snapshot else {
             return Ok(latest.clone());
         };
         let missing = || Error::Failure(format!("`{name}` has no snapshot of step {step}"));
@@ -132,8 +173,12 @@ impl Registry {
             .ok_or_else(|| Error::Failure(format!("no policy is named `{name}`")))
     }
 
+    fn next_id(&self) -> VersionId {
+        VersionId(self.versions.fetch_add(1, Ordering::Relaxed))
+    }
+
     fn version(&self, step: u64, model: Arc<Model>, weights: Weights) -> Arc<Version> {
-        let id = VersionId(self.versions.fetch_add(1, Ordering::Relaxed));
+        let id = self.next_id();
         Arc::new(Version {
             id,
             step,

@@ -1,71 +1,103 @@
-//! A role's actor: its player, its chat encoding, and the turns it has played in this step.
+//! A role's actor: its sampling settings, its chat encoding, and the turns it has played.
 
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use actix::{Actor, Context, Handler};
-use coevo_backbone::{Prompt, Reply, Sequence};
+use actix::{Actor, Context, Handler, ResponseFuture};
+use coevo_backbone::{Choices, Loss, Prompt, Reply, Sequence};
 use crossbeam::channel::{Receiver, bounded};
 
-use crate::backbone::Enqueue;
+use crate::backbone::{Enqueue, Score};
 use crate::registry::Version;
-use crate::{Error, Message, Registry, Result, Sampling, Seat, guard};
+use crate::{Error, Message, Model, Registry, Result, Sampling, Seat, ask, guard};
 
-pub enum Player {
-    /// Its replies are templates, which the episode renders because it holds their values.
-    Script,
-    Policy {
-        name: String,
-        sampling: Arc<Sampling>,
+/// What a role is shown, and what it may reply.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Chat {
+    /// Each message's chat role and content.
+    pub messages: Vec<(&'static str, String)>,
+    pub choices: Option<Vec<String>>,
+}
+
+/// A chat as a model reads it.
+#[derive(Clone)]
+pub struct Encoded {
+    pub ids: Arc<[u32]>,
+    choices: Option<Arc<Choices>>,
+}
+
+impl Chat {
+    /// Fails if the chat and the longest reply do not fit the model's context.
+    pub fn encode(&self, model: &Model, max_tokens: usize) -> Result<Encoded> {
+        let choices = self
+            .choices
+            .as_ref()
+            .map(|texts| model.choices(texts))
+            .transpose()?;
+        let messages = self
+            .messages
+            .iter()
+            .map(|(role, content)| Message { role, content });
+        let room = choices.as_ref().map_or(max_tokens, Choices::longest);
+        let ids = model.encode(&messages.collect::<Vec<_>>(), room)?.into();
+        Ok(Encoded {
+            ids,
+            choices: choices.map(Arc::new),
+        })
+    }
+}
+
+/// A request for replies.
+pub enum Question {
+    /// A script's replies, which the episode renders because it holds their values.
+    Scripted(Vec<String>),
+    /// One reply for each seed, from the weights in `seat`.
+    Sampled {
+        chat: Chat,
+        seat: Seat,
+        seeds: Vec<[u8; 32]>,
     },
 }
 
-/// A request for one reply per seed.
-pub struct Question {
-    /// Each message's chat role and content.
-    pub messages: Vec<(&'static str, String)>,
-    pub seeds: Vec<[u8; 32]>,
-    pub seat: Seat,
-    /// The replies, if the role is scripted.
-    pub script: Option<Vec<String>>,
-}
-
-/// The replies to one question. The role numbers its turns from 0 in each step.
+/// The replies to one question.
 pub struct Answer {
-    pub first_turn: usize,
+    /// The number of the first; the role numbers its sampled turns from 0 in each step.
+    pub first_turn: Option<usize>,
     pub texts: Vec<String>,
 }
 
 /// A turn that a policy played.
 pub struct Sampled {
+    pub seat: Seat,
     /// The step after which its weights were published.
     pub version: u64,
-    pub seat: Seat,
-    pub prompt: Arc<[u32]>,
+    pub prompt: Encoded,
     pub tokens: Vec<u32>,
     pub logprobs: Vec<f32>,
     /// Summed over the tokens.
     pub entropy: f64,
 }
 
-/// A role's part of its policy's loss.
+/// A role's trainable turns on one policy, each with its advantage as yet unscaled.
 pub struct Batch(pub(crate) Vec<Sequence>);
 
-enum Pending {
-    Scripted(Vec<Vec<String>>),
-    Sampling {
-        /// Each question's prompt, seat and version.
-        asked: Vec<(Arc<[u32]>, Seat, Arc<Version>)>,
-        replies: Receiver<Vec<Vec<Reply>>>,
-    },
+enum Asked {
+    Scripted(Vec<String>),
+    Sampled(Encoded, Seat, Arc<Version>),
 }
 
 pub struct RoleActor {
-    player: Player,
+    sampling: Arc<Sampling>,
     registry: Arc<Registry>,
-    pending: Option<Pending>,
+    asked: Vec<Asked>,
+    /// By policy, where the replies to its part of `asked` arrive.
+    replies: BTreeMap<Arc<str>, Receiver<Vec<Vec<Reply>>>>,
     turns: Vec<Sampled>,
-    /// Keeps the snapshots of this step loaded from one wave to the next.
-    versions: Vec<Arc<Version>>,
+    /// The versions met in this step, which stay loaded from one wave to the next.
+    versions: HashMap<Seat, Arc<Version>>,
+    /// The chats met in this step, by policy. In a small game nearly all are repeats.
+    encoded: HashMap<(Arc<str>, Chat), Encoded>,
 }
 
 impl Actor for RoleActor {
@@ -73,102 +105,113 @@ impl Actor for RoleActor {
 }
 
 impl RoleActor {
-    pub fn new(player: Player, registry: Arc<Registry>) -> Self {
+    pub fn new(sampling: Sampling, registry: Arc<Registry>) -> Self {
         Self {
-            player,
+            sampling: Arc::new(sampling),
             registry,
-            pending: None,
+            asked: Vec::new(),
+            replies: BTreeMap::new(),
             turns: Vec::new(),
-            versions: Vec::new(),
+            versions: HashMap::new(),
+            encoded: HashMap::new(),
         }
     }
 
     fn ask(&mut self, questions: Vec<Question>) -> Result<Option<Refusal>> {
-        let Player::Policy { name, sampling } = &self.player else {
-            let scripts = questions.into_iter().map(|question| question.script);
-            let scripts = scripts
-                .collect::<Option<_>>()
-                .ok_or_else(|| out_of_order("no script"))?;
-            self.pending = Some(Pending::Scripted(scripts));
-            return Ok(None);
-        };
-        let (mut prompts, mut asked) = (Vec::new(), Vec::new());
-        for (
-            index,
-            Question {
-                messages,
-                seeds,
-                seat,
-                ..
-            },
-        ) in questions.into_iter().enumerate()
-        {
-            let version = self.registry.resolve(name, seat)?;
-            let messages: Vec<_> = (messages.iter())
-                .map(|(role, content)| Message { role, content })
-                .collect();
-            let ids: Arc<[u32]> = match version.model.encode(&messages, sampling.max_tokens) {
-                Ok(ids) => ids.into(),
-                Err(error) => {
-                    return Ok(Some(Refusal {
-                        question: index,
-                        cause: error.to_string(),
-                    }));
+        let mut queues: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
+        for (index, question) in questions.into_iter().enumerate() {
+            let (chat, seat, seeds) = match question {
+                Question::Sampled { chat, seat, seeds } => (chat, seat, seeds),
+                Question::Scripted(texts) => {
+                    self.asked.push(Asked::Scripted(texts));
+                    continue;
                 }
             };
+            let version = match self.versions.entry(seat.clone()) {
+                Entry::Occupied(held) => held.get().clone(),
+                Entry::Vacant(place) => place.insert(self.registry.resolve(&seat)?).clone(),
+            };
+            let encoded = match self.encoded.entry((seat.policy.clone(), chat)) {
+                Entry::Occupied(held) => held.get().clone(),
+                Entry::Vacant(place) => match place
+                    .key()
+                    .1
+                    .encode(&version.model, self.sampling.max_tokens)
+                {
+                    Ok(encoded) => place.insert(encoded).clone(),
+                    Err(error) => {
+                        return Ok(Some(Refusal {
+                            question: index,
+                            cause: error.to_string(),
+                        }));
+                    }
+                },
+            };
+            let Encoded { ids, choices } = encoded.clone();
+            let (prompts, versions) = queues.entry(seat.policy.clone()).or_default();
             prompts.push(Prompt {
                 version: version.id,
-                ids: ids.clone(),
-                sampling: sampling.clone(),
+                ids,
+                sampling: self.sampling.clone(),
+                choices,
                 seeds,
             });
-            asked.push((ids, seat, version));
+            versions.push(version.clone());
+            self.asked.push(Asked::Sampled(encoded, seat, version));
         }
-        let versions = asked.iter().map(|(.., version)| version.clone()).collect();
-        let (sender, replies) = bounded(1);
-        self.registry.backbone(name)?.do_send(Enqueue {
-            prompts,
-            versions,
-            replies: sender,
-        });
-        self.pending = Some(Pending::Sampling { asked, replies });
+        for (policy, (prompts, versions)) in queues {
+            let (replies, receiver) = bounded(1);
+            self.registry.backbone(&policy)?.do_send(Enqueue {
+                prompts,
+                versions,
+                replies,
+            });
+            self.replies.insert(policy, receiver);
+        }
         Ok(None)
     }
 
     fn collect(&mut self) -> Result<Vec<Answer>> {
-        let (asked, replies) = match self.pending.take() {
-            Some(Pending::Sampling { asked, replies }) => (asked, replies),
-            Some(Pending::Scripted(scripts)) => {
-                return Ok(scripts
-                    .into_iter()
-                    .map(|texts| Answer {
-                        first_turn: 0,
-                        texts,
-                    })
-                    .collect());
-            }
-            None => return Err(out_of_order("nothing was asked")),
-        };
-        let replies = replies
-            .try_recv()
-            .map_err(|_| out_of_order("the batch was not closed"))?;
+        let arrived = std::mem::take(&mut self.replies).into_iter();
+        let mut arrived: BTreeMap<_, _> = arrived
+            .map(|(policy, replies)| (policy, replies.try_recv().unwrap_or_default().into_iter()))
+            .collect();
         let mut answers = Vec::new();
-        for ((prompt, seat, version), replies) in asked.into_iter().zip(replies) {
+        for asked in self.asked.drain(..) {
+            let (prompt, seat, version) = match asked {
+                Asked::Sampled(prompt, seat, version) => (prompt, seat, version.step),
+                Asked::Scripted(texts) => {
+                    answers.push(Answer {
+                        first_turn: None,
+                        texts,
+                    });
+                    continue;
+                }
+            };
+            let early = || {
+                Error::Failure(
+                    "internal error: replies were collected before their batch closed".to_owned(),
+                )
+            };
             let mut answer = Answer {
-                first_turn: self.turns.len(),
+                first_turn: Some(self.turns.len()),
                 texts: Vec::new(),
             };
-            for Reply {
-                tokens,
-                logprobs,
-                entropy,
-                text,
-            } in replies
+            for reply in arrived
+                .get_mut(&seat.policy)
+                .and_then(Iterator::next)
+                .ok_or_else(early)?
             {
-                let (version, prompt) = (version.step, prompt.clone());
+                let Reply {
+                    tokens,
+                    logprobs,
+                    entropy,
+                    text,
+                } = reply;
+                let (seat, prompt) = (seat.clone(), prompt.clone());
                 self.turns.push(Sampled {
-                    version,
                     seat,
+                    version,
                     prompt,
                     tokens,
                     logprobs,
@@ -177,42 +220,55 @@ impl RoleActor {
                 answer.texts.push(text);
             }
             answers.push(answer);
-            self.versions.push(version);
         }
         Ok(answers)
     }
 
+    fn sequence(&self, prompt: &Encoded, tokens: &[u32], advantage: f64) -> Sequence {
+        Sequence {
+            prompt: prompt.ids.clone(),
+            tokens: tokens.to_vec(),
+            temperature: self.sampling.temperature,
+            min_tokens: self.sampling.min_tokens,
+            choices: prompt.choices.clone(),
+            loss: Loss {
+                advantage: advantage as f32,
+                ..Loss::default()
+            },
+        }
+    }
+
     fn settle(&mut self, advantages: &[(usize, f64)]) -> Settlement {
         self.versions.clear();
+        self.encoded.clear();
         let turns = std::mem::take(&mut self.turns);
-        let tokens: usize = advantages
-            .iter()
-            .map(|&(turn, _)| turns[turn].tokens.len())
-            .sum();
-        let batch = match &self.player {
-            Player::Policy { sampling, .. } if tokens > 0 => {
-                // Tokens without an advantage count in the divisor, but need no computing.
-                let moving = advantages.iter().filter(|(_, advantage)| *advantage != 0.0);
-                let sequences = moving.map(|&(turn, advantage)| Sequence {
-                    prompt: turns[turn].prompt.clone(),
-                    tokens: turns[turn].tokens.clone(),
-                    logprobs: turns[turn].logprobs.clone(),
-                    temperature: sampling.temperature,
-                    min_tokens: sampling.min_tokens,
-                    weight: (advantage / tokens as f64) as f32,
-                });
-                Some(Batch(sequences.collect()))
-            }
-            _ => None,
-        };
-        Settlement { turns, batch }
+        let mut batches = BTreeMap::new();
+        for &(turn, advantage) in advantages {
+            let Sampled {
+                seat,
+                prompt,
+                tokens,
+                ..
+            } = &turns[turn];
+            let batch = batches
+                .entry(seat.policy.clone())
+                .or_insert(Batch(Vec::new()));
+            batch.0.push(self.sequence(prompt, tokens, advantage));
+        }
+        Settlement { turns, batches }
     }
-}
 
-fn out_of_order(what: &str) -> Error {
-    Error::Failure(format!(
-        "internal error: a role was sent a message out of order: {what}"
-    ))
+    /// A sequence for each choice of each chat.
+    fn every_choice(&self, Weigh { seat, chats }: &Weigh) -> Result<Score> {
+        let version = self.registry.resolve(seat)?;
+        let mut sequences = Vec::new();
+        for chat in chats {
+            let prompt = chat.encode(&version.model, self.sampling.max_tokens)?;
+            let choices = prompt.choices.iter().flat_map(|choices| choices.tokens());
+            sequences.extend(choices.map(|tokens| self.sequence(&prompt, tokens, 0.0)));
+        }
+        Ok(Score { version, sequences })
+    }
 }
 
 /// All that one wave wants of the role.
@@ -255,10 +311,10 @@ impl Handler<Collect> for RoleActor {
 pub struct Settle(pub Vec<(usize, f64)>);
 
 pub struct Settlement {
-    /// By number. A scripted role has none.
+    /// By number.
     pub turns: Vec<Sampled>,
-    /// `None` if the role had no trainable turn.
-    pub batch: Option<Batch>,
+    /// By policy: an exploiter's seat is trained apart from the role's own.
+    pub batches: BTreeMap<Arc<str>, Batch>,
 }
 
 impl actix::Message for Settle {
@@ -270,5 +326,32 @@ impl Handler<Settle> for RoleActor {
 
     fn handle(&mut self, Settle(advantages): Settle, _: &mut Context<Self>) -> Self::Result {
         guard(|| Ok(self.settle(&advantages)))
+    }
+}
+
+/// The exact probability with which the role would make each choice of each chat, all in one list.
+pub struct Weigh {
+    pub seat: Seat,
+    pub chats: Vec<Chat>,
+}
+
+impl actix::Message for Weigh {
+    type Result = Result<Vec<f64>>;
+}
+
+impl Handler<Weigh> for RoleActor {
+    type Result = ResponseFuture<Result<Vec<f64>>>;
+
+    fn handle(&mut self, message: Weigh, _: &mut Context<Self>) -> Self::Result {
+        let backbone = self.registry.backbone(&message.seat.policy);
+        let score = guard(|| self.every_choice(&message));
+        Box::pin(async move {
+            let probability = |logprobs: Vec<f32>| f64::from(logprobs.iter().sum::<f32>()).exp();
+            Ok(ask(&backbone?, score?)
+                .await?
+                .into_iter()
+                .map(probability)
+                .collect())
+        })
     }
 }

@@ -5,7 +5,6 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use candle_core::DType;
 use serde::{Deserialize, Serialize};
 
 use crate::kernels::{Isa, Kernels, Plain, Tuned};
@@ -45,9 +44,14 @@ impl FromStr for Device {
             Some(_) if !cfg!(feature = "cuda") => Err(Error::Input(format!(
                 "this build cannot use {text}; build it with `--features cuda`"
             ))),
-            Some(index) => Ok(Self::Cuda(index)),
+            Some(index) => gpu(index).map(|_| Self::Cuda(index)),
         }
     }
+}
+
+fn gpu(index: usize) -> Result<candle_core::Device> {
+    candle_core::Device::new_cuda(index)
+        .map_err(|error| Error::Input(format!("cannot use cuda:{index}: {error}")))
 }
 
 impl fmt::Display for Device {
@@ -96,17 +100,7 @@ impl Backbone {
     pub fn new(device: Device, limits: Limits) -> Result<Self> {
         Ok(match device {
             Device::Cpu => Self::with(Tuned(Isa::available()[0]), limits),
-            Device::Cuda(index) => {
-                let device = candle_core::Device::new_cuda(index)
-                    .map_err(|error| Error::Input(format!("cannot use {device}: {error}")))?;
-                Self::with(
-                    Plain {
-                        device,
-                        dtype: DType::BF16,
-                    },
-                    limits,
-                )
-            }
+            Device::Cuda(index) => Self::with(Plain::on_gpu(gpu(index)?), limits),
         })
     }
 
@@ -141,7 +135,15 @@ impl Backbone {
     }
 
     pub fn gradient(&mut self, id: VersionId, sequences: &[Sequence]) -> Result<Gradient> {
-        self.work.gradient(id, sequences, self.limits)
+        self.work.evaluate(id, sequences, self.limits, true)
+    }
+
+    /// The log-probability of each token of each sequence.
+    pub fn score(&mut self, id: VersionId, sequences: &[Sequence]) -> Result<Vec<Vec<f32>>> {
+        Ok(self
+            .work
+            .evaluate(id, sequences, self.limits, false)?
+            .logprobs)
     }
 }
 
@@ -151,7 +153,13 @@ trait Work {
     fn unload(&mut self, id: VersionId);
     fn networks(&self) -> usize;
     fn sample(&self, prompts: &[Prompt], limits: Limits) -> Result<Vec<Vec<Reply>>>;
-    fn gradient(&self, id: VersionId, sequences: &[Sequence], limits: Limits) -> Result<Gradient>;
+    fn evaluate(
+        &self,
+        id: VersionId,
+        sequences: &[Sequence],
+        limits: Limits,
+        differentiate: bool,
+    ) -> Result<Gradient>;
 }
 
 struct Resident<K: Kernels> {
@@ -242,7 +250,19 @@ impl<K: Kernels> Work for Resident<K> {
         Ok(all)
     }
 
-    fn gradient(&self, id: VersionId, sequences: &[Sequence], limits: Limits) -> Result<Gradient> {
-        gradient::gradient(&self.kernels, self.version(id)?, sequences, limits)
+    fn evaluate(
+        &self,
+        id: VersionId,
+        sequences: &[Sequence],
+        limits: Limits,
+        differentiate: bool,
+    ) -> Result<Gradient> {
+        gradient::evaluate(
+            &self.kernels,
+            self.version(id)?,
+            sequences,
+            limits,
+            differentiate,
+        )
     }
 }

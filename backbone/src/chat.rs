@@ -30,7 +30,7 @@ const MARK: char = '\u{fdd0}';
 
 pub(crate) struct Chat {
     tokenizer: Tokenizer,
-    template: Template,
+    pub template: Template,
     /// By content.
     added: HashMap<String, (u32, AddedToken)>,
     /// Matches any added token, the longest first, or else the mark.
@@ -147,6 +147,12 @@ impl Chat {
         }
         push(&rendered[done..], None);
         self.tokenize(&text, &spans)
+            .map_err(|error| error.to_string())
+    }
+
+    /// A text on its own, in which nothing is a control token.
+    pub fn encode_text(&self, text: &str) -> Result<Vec<u32>, String> {
+        self.tokenize(text, &[(0..text.len(), None)])
             .map_err(|error| error.to_string())
     }
 

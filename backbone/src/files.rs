@@ -24,7 +24,7 @@ pub(crate) enum Files {
 impl Files {
     /// The model at `revision`, or else at its newest commit.
     pub fn hub(id: &str, revision: Option<&str>, progress: Progress) -> Result<Self> {
-        let config = download(id, revision.unwrap_or("main"), "config.json", &progress)?;
+        let config = fetch(id, revision.unwrap_or("main"), "config.json", &progress)?;
         // The cache keeps a file as `snapshots/COMMIT/NAME`.
         let commit = config.as_deref().and_then(Path::parent);
         match commit.and_then(Path::file_name) {
@@ -33,9 +33,7 @@ impl Files {
                 revision: commit.to_string_lossy().into_owned(),
                 progress,
             }),
-            None if offline() => Err(Error::Input(format!(
-                "{id} is not in the Hugging Face cache, and HF_HUB_OFFLINE forbids downloading it"
-            ))),
+            None if offline() => Err(not_cached(id, "config.json")),
             None => Err(Error::Input(format!(
                 "{id} has no config.json: check the id, and that it is a transformers model"
             ))),
@@ -49,13 +47,24 @@ impl Files {
                 id,
                 revision,
                 progress,
-            } => download(id, revision, name, progress),
+            } => match download(id, revision, name, true, progress) {
+                // What the cache knows of a commit, that a file is there or not, cannot change.
+                Ok(path) => Ok(Some(path)),
+                Err(HFError::EntryNotFound { .. }) => Ok(None),
+                Err(_) => fetch(id, revision, name, progress),
+            },
         }
     }
 
     pub fn require(&self, name: &str) -> Result<PathBuf> {
-        self.find(name)?
-            .ok_or_else(|| Error::Input(format!("{} has no {name}", self.name())))
+        self.find(name)?.ok_or_else(|| self.lacks(name))
+    }
+
+    pub fn lacks(&self, name: &str) -> Error {
+        match self {
+            Self::Hub { id, .. } if offline() => not_cached(id, name),
+            _ => Error::Input(format!("{} has no {name}", self.name())),
+        }
     }
 
     pub fn name(&self) -> String {
@@ -70,6 +79,12 @@ impl Files {
 fn offline() -> bool {
     std::env::var("HF_HUB_OFFLINE")
         .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+}
+
+fn not_cached(id: &str, name: &str) -> Error {
+    Error::Input(format!(
+        "{name} of {id} is not in the Hugging Face cache, and HF_HUB_OFFLINE forbids downloading it"
+    ))
 }
 
 struct Reporter(String, Progress);
@@ -92,19 +107,29 @@ impl ProgressHandler for Reporter {
     }
 }
 
-fn download(id: &str, revision: &str, name: &str, progress: &Progress) -> Result<Option<PathBuf>> {
+fn download(
+    id: &str,
+    revision: &str,
+    name: &str,
+    local: bool,
+    progress: &Progress,
+) -> hf_hub::HFResult<PathBuf> {
     let (owner, model) = hf_hub::split_id(id);
-    let found = HFClientSync::new().and_then(|client| {
+    HFClientSync::new().and_then(|client| {
         client
             .model(owner, model)
             .download_file()
             .filename(name)
             .revision(revision)
-            .local_files_only(offline())
+            .local_files_only(local)
             .progress(Reporter(name.to_owned(), progress.clone()))
             .send()
-    });
-    match found {
+    })
+}
+
+/// `None` if the model has no such file.
+fn fetch(id: &str, revision: &str, name: &str, progress: &Progress) -> Result<Option<PathBuf>> {
+    match download(id, revision, name, offline(), progress) {
         Ok(path) => Ok(Some(path)),
         Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => Ok(None),
         Err(

@@ -6,30 +6,62 @@ use candle_core::{Device, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::backward::Backward;
-use crate::kernels::{Distribution, Kernels, Term};
+use crate::kernels::{Distribution, Kernels, Support, Term};
 use crate::network::Loaded;
 use crate::transformer::{Pass, gather, readouts};
 use crate::tree::{Branch, Tree, batches, common_prefix};
 use crate::weights::Tensors;
-use crate::{Error, Limits, Result};
+use crate::{Choices, Error, Limits, Result};
 
 /// How far a token's probability ratio may move from 1 before it stops earning anything.
 const CLIP: f32 = 0.2;
 
-/// A reply to learn from, exactly as it was sampled.
+/// A reply, exactly as it was sampled, and what it adds to the loss.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sequence {
     pub prompt: Arc<[u32]>,
     pub tokens: Vec<u32>,
-    /// Of each token, when it was sampled.
-    pub logprobs: Vec<f32>,
     pub temperature: f32,
     pub min_tokens: usize,
-    /// The advantage, times each token's share of the loss.
-    pub weight: f32,
+    pub choices: Option<Arc<Choices>>,
+    pub loss: Loss,
 }
 
-/// The gradient of `-Σ min(ratio * weight, clip(ratio) * weight)` over all tokens of a batch.
+/// Each token adds `-min(ratio * advantage, clip(ratio) * advantage) - entropy * H + kl * K`,
+/// where `H` is the entropy of its distribution and `K = e^d - d - 1` for `d`, the reference's
+/// log-probability less ours. The three weights include the token's share of the whole loss.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Loss {
+    pub advantage: f32,
+    pub entropy: f32,
+    pub kl: f32,
+    /// The log-probabilities that the ratio is taken against. `None` if these same weights drew the
+    /// tokens: the ratio is then 1, though a GPU's rounding in another batch might say otherwise.
+    pub old: Option<Vec<f32>>,
+    pub reference: Option<Vec<f32>>,
+}
+
+impl Loss {
+    /// The derivative with respect to the log-probability of the token at `place`.
+    fn slope(&self, place: usize, logprob: f32) -> f32 {
+        let ratio = self
+            .old
+            .as_ref()
+            .map_or(1.0, |old| (logprob - old[place]).exp());
+        let clipped = if self.advantage > 0.0 {
+            ratio > 1.0 + CLIP
+        } else {
+            ratio < 1.0 - CLIP
+        };
+        let pull = self
+            .reference
+            .as_ref()
+            .map_or(0.0, |reference| 1.0 - (reference[place] - logprob).exp());
+        self.kl * pull - if clipped { 0.0 } else { self.advantage * ratio }
+    }
+}
+
+/// The gradient of a batch's loss.
 pub struct Gradient {
     /// On the host, named and shaped as the weights are.
     pub(crate) tensors: Tensors,
@@ -37,47 +69,43 @@ pub struct Gradient {
     pub logprobs: Vec<Vec<f32>>,
 }
 
-/// The derivative of one token's loss with respect to its log-probability.
-fn slope(logprob: f32, old: f32, weight: f32) -> f32 {
-    let ratio = (logprob - old).exp();
-    let clipped = if weight > 0.0 {
-        ratio > 1.0 + CLIP
-    } else {
-        ratio < 1.0 - CLIP
-    };
-    if clipped { 0.0 } else { -weight * ratio }
-}
-
-pub(crate) fn gradient<K: Kernels>(
+/// Without `differentiate`, only the log-probabilities.
+pub(crate) fn evaluate<K: Kernels>(
     kernels: &K,
     version: &Loaded<K>,
     sequences: &[Sequence],
     limits: Limits,
+    differentiate: bool,
 ) -> Result<Gradient> {
-    // The last token is predicted but never read.
     let mut inputs = Vec::new();
     for (index, sequence) in sequences.iter().enumerate() {
         let Sequence {
             prompt,
             tokens,
-            logprobs,
             temperature,
+            choices,
+            loss,
             ..
         } = sequence;
-        version
-            .network
-            .model
-            .check(&[&prompt[..], tokens].concat())?;
-        if prompt.is_empty()
-            || tokens.is_empty()
-            || tokens.len() != logprobs.len()
-            || *temperature <= 0.0
-        {
+        let mut ids = [&prompt[..], tokens].concat();
+        version.network.model.check(&ids)?;
+        let mismatched = [&loss.old, &loss.reference]
+            .into_iter()
+            .flatten()
+            .any(|l| l.len() != tokens.len());
+        if prompt.is_empty() || tokens.is_empty() || mismatched || *temperature <= 0.0 {
             return Err(Error::Failure(format!(
                 "sequence {index} is not a sampled reply"
             )));
         }
-        inputs.push(([prompt, &tokens[..tokens.len() - 1]].concat(), index));
+        // The last token that was in doubt is predicted, but never read.
+        let decided = |&len: &usize| {
+            choices
+                .as_ref()
+                .is_some_and(|c| c.decided(&tokens[..len]).is_some())
+        };
+        ids.truncate(prompt.len() + (1..tokens.len()).find(decided).unwrap_or(tokens.len()) - 1);
+        inputs.push((ids, index));
     }
     inputs.sort();
     let branches: Vec<Branch> = (0..inputs.len())
@@ -95,6 +123,7 @@ pub(crate) fn gradient<K: Kernels>(
         kernels,
         version,
         sequences,
+        differentiate,
         recompute: limits.recompute,
         sums: Tensors::new(),
         logprobs: sequences
@@ -127,6 +156,7 @@ struct Update<'a, K: Kernels> {
     kernels: &'a K,
     version: &'a Loaded<K>,
     sequences: &'a [Sequence],
+    differentiate: bool,
     recompute: bool,
     sums: Tensors,
     logprobs: Vec<Vec<f32>>,
@@ -146,15 +176,17 @@ impl<K: Kernels> Update<'_, K> {
         for (ids, index) in inputs {
             let Sequence {
                 prompt,
+                tokens,
                 temperature,
                 min_tokens,
+                choices,
                 ..
             } = &sequences[*index];
             let path = tree.insert(0, ids);
             for (place, &node) in path[prompt.len() - 1..].iter().enumerate() {
                 let distribution = Distribution {
                     temperature: *temperature,
-                    may_end: place >= *min_tokens,
+                    support: Support::after(&tokens[..place], *min_tokens, choices.as_deref()),
                 };
                 uses.push((node, distribution, (*index, place)));
             }
@@ -166,7 +198,10 @@ impl<K: Kernels> Update<'_, K> {
         let mut tape = Vec::new();
         for layer in 0..pass.config.layers {
             let (next, saved) = pass.block(layer, &hidden, None)?;
-            tape.push((hidden, (!self.recompute).then_some(saved)));
+            tape.push((
+                hidden,
+                (self.differentiate && !self.recompute).then_some(saved),
+            ));
             hidden = next;
         }
 
@@ -178,7 +213,7 @@ impl<K: Kernels> Update<'_, K> {
         let mut dhidden = hidden.zeros_like()?;
         for readouts in readouts(uses.into_iter()).chunks(pass.logit_rows()) {
             let rows = Tensor::from_iter(readouts.iter().map(|r| r.row as u32), kernels.device())?;
-            let distributions: Vec<_> = readouts.iter().map(|r| r.distribution).collect();
+            let distributions: Vec<_> = readouts.iter().map(|r| r.distribution.clone()).collect();
             let selected = pass.select(&hidden, &rows)?;
             let logprobs = pass.logprobs(&selected[1], &distributions)?;
 
@@ -196,17 +231,23 @@ impl<K: Kernels> Update<'_, K> {
             for (&(row, index, place), logprob) in uses.iter().zip(gather(&logprobs, places)?) {
                 let sequence = &sequences[index];
                 self.logprobs[index][place] = logprob;
-                let slope = slope(logprob, sequence.logprobs[place], sequence.weight);
                 terms.push(Term {
                     row,
                     token: sequence.tokens[place],
-                    weight: slope / sequence.temperature,
+                    weight: sequence.loss.slope(place, logprob) / sequence.temperature,
+                    bonus: sequence.loss.entropy / sequence.temperature,
                 });
+            }
+            if !self.differentiate {
+                continue;
             }
             let dlogits = kernels.log_softmax_backward(logprobs, &terms)?;
             dhidden = dhidden.index_add(&rows, &backward.head(&dlogits, &selected)?, 0)?;
         }
 
+        if !self.differentiate {
+            return Ok(());
+        }
         for (layer, (x, saved)) in tape.into_iter().enumerate().rev() {
             let saved = match saved {
                 Some(saved) => saved,

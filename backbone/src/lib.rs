@@ -7,6 +7,7 @@
 mod backbone;
 mod backward;
 mod chat;
+mod choices;
 mod config;
 mod error;
 mod export;
@@ -28,14 +29,16 @@ mod weights;
 
 pub use backbone::{Backbone, Device, Limits, VersionId};
 pub use chat::Message;
+pub use choices::Choices;
 pub use error::{Error, Result};
 pub use export::{export_adapter, export_model};
 pub use files::Progress;
-pub use gradient::{Gradient, Sequence};
+pub use gradient::{Gradient, Loss, Sequence};
 pub use init::Shape;
 #[doc(hidden)]
 pub use kernels::matrix_rate;
 pub use model::{Model, Origin, Provenance};
 pub use optimizer::Optimizer;
+pub use peft::ADAPTER_FILES;
 pub use sampler::{Prompt, Reply, Sampling};
 pub use weights::Weights;

@@ -14,7 +14,7 @@ use crate::chat::{Chat, Message};
 use crate::config::{Config, HEAD};
 use crate::files::{Files, Progress};
 use crate::init::{self, Shape};
-use crate::{Error, Result};
+use crate::{Choices, Error, Result};
 
 /// Where a model comes from.
 #[derive(Clone, Debug)]
@@ -146,6 +146,36 @@ impl Model {
         }
         self.check(&ids)?;
         Ok(ids)
+    }
+
+    /// Restricts a reply to one of `texts`, of which there must be at least one.
+    pub fn choices(&self, texts: &[String]) -> Result<Choices> {
+        let end = self.chat.end_token().unwrap_or(self.ends[0]);
+        let mut tokens: Vec<Vec<u32>> = Vec::new();
+        for text in texts {
+            let ids = [
+                self.chat.encode_text(text).map_err(Error::Input)?,
+                vec![end],
+            ]
+            .concat();
+            self.check(&ids)?;
+            if let Some(twin) = tokens.iter().position(|other| *other == ids) {
+                let twin = &texts[twin];
+                return Err(Error::Input(format!(
+                    "the choices {twin:?} and {text:?} have the same tokens"
+                )));
+            }
+            tokens.push(ids);
+        }
+        Ok(Choices {
+            texts: texts.to_vec(),
+            tokens,
+        })
+    }
+
+    /// Gives the chat template more variables, such as Qwen3's `enable_thinking`.
+    pub fn set_template_values(&mut self, values: &serde_json::Map<String, Value>) -> Result<()> {
+        self.chat.template.set(values).map_err(Error::Input)
     }
 
     /// Whether the model can read these ids.
@@ -283,10 +313,7 @@ fn shards(files: &Files) -> Result<BTreeMap<String, PathBuf>> {
         return Ok([(SINGLE.to_owned(), path)].into());
     }
     let Some(index) = files.find("model.safetensors.index.json")? else {
-        let name = files.name();
-        return Err(Error::Input(format!(
-            "{name} has no {SINGLE} and no index of shards"
-        )));
+        return Err(files.lacks(SINGLE));
     };
     #[derive(Deserialize)]
     struct Index {

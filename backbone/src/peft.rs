@@ -13,6 +13,9 @@ use crate::{Error, Model, Result, Weights};
 pub(crate) const CONFIG: &str = "adapter_config.json";
 pub(crate) const WEIGHTS: &str = "adapter_model.safetensors";
 
+/// The files of an adapter folder.
+pub const ADAPTER_FILES: [&str; 2] = [CONFIG, WEIGHTS];
+
 /// Settings that we read, or that say nothing about what the saved tensors compute.
 const UNDERSTOOD: [&str; 20] = [
     "r",

@@ -2,6 +2,7 @@
 //!
 //! Replies that have drawn the same tokens so far are still one branch, and finished ones leave.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,11 +11,11 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::kernels::{BLOCK, Distribution, Kernels};
+use crate::kernels::{BLOCK, Distribution, Kernels, Support};
 use crate::network::{Adapter, Network};
 use crate::transformer::{Pass, Readout, caches, gather, readouts};
 use crate::tree::{Branch, Tree, batches, common_prefix};
-use crate::{Error, Model, Result, VersionId};
+use crate::{Choices, Error, Model, Result, VersionId};
 
 /// How a reply is drawn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +35,17 @@ pub struct Prompt {
     pub version: VersionId,
     pub ids: Arc<[u32]>,
     pub sampling: Arc<Sampling>,
+    /// With these, only `temperature` counts of the sampling settings.
+    pub choices: Option<Arc<Choices>>,
     pub seeds: Vec<[u8; 32]>,
+}
+
+impl Prompt {
+    fn max_tokens(&self) -> usize {
+        self.choices
+            .as_ref()
+            .map_or(self.sampling.max_tokens, |choices| choices.longest())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,7 +100,7 @@ pub(crate) fn sample<K: Kernels>(
             network.model.check(&prompt.ids)?;
             for (place, &seed) in prompt.seeds.iter().enumerate() {
                 let shared = common_prefix(before, &prompt.ids);
-                let own = prompt.ids.len() - shared + prompt.sampling.max_tokens.saturating_sub(1);
+                let own = prompt.ids.len() - shared + prompt.max_tokens().saturating_sub(1);
                 before = &prompt.ids;
                 branches.push(Branch { shared, own });
                 samples.push(Sample {
@@ -130,10 +141,7 @@ fn sample_batch<K: Kernels>(
 ) -> Result<()> {
     let caches = caches(kernels, &network.model.config, slots)?;
     let mut tree = Tree::default();
-    for sample in samples
-        .iter_mut()
-        .filter(|s| s.prompt.sampling.max_tokens > 0)
-    {
+    for sample in samples.iter_mut().filter(|s| s.prompt.max_tokens() > 0) {
         sample.node = tree.insert(sample.version, &sample.prompt.ids).pop();
     }
     let mut computed = 0;
@@ -170,7 +178,11 @@ fn waiting(samples: &[Sample], rows: Range<usize>) -> Vec<Readout<usize>> {
             } else {
                 1.0
             },
-            may_end: sample.reply.tokens.len() >= sampling.min_tokens,
+            support: Support::after(
+                &sample.reply.tokens,
+                sampling.min_tokens,
+                sample.prompt.choices.as_deref(),
+            ),
         };
         Some((node - rows.start, distribution, index))
     }))
@@ -186,26 +198,21 @@ fn draw<K: Kernels>(
 ) -> Result<()> {
     let vocab = pass.config.vocab;
     let rows = Tensor::from_iter(readouts.iter().map(|r| r.row as u32), hidden.device())?;
-    let distributions: Vec<_> = readouts.iter().map(|r| r.distribution).collect();
+    let distributions: Vec<_> = readouts.iter().map(|r| r.distribution.clone()).collect();
     let logprobs = pass.logprobs(&pass.select(hidden, &rows)?[1], &distributions)?;
     let [blocks, entropies] = pass.kernels.mass(&logprobs)?;
     let (blocks, entropies) = (blocks.to_vec2::<f32>()?, entropies.to_vec2::<f32>()?);
     let broken =
         || Error::Failure("the model's probabilities are not numbers; try a lower `lr`".to_owned());
 
-    // For each draw at a temperature: its sample, its row, its block's tokens, a point within them.
+    // For each draw at a temperature: its sample, its row, its block, and a point within that.
     let mut draws = Vec::new();
     for (row, readout) in readouts.iter().enumerate() {
         for &index in &readout.uses {
             let sample = &mut samples[index];
             let (block, point) = pick(&blocks[row], sample.random.random()).ok_or_else(broken)?;
             if sample.prompt.sampling.temperature > 0.0 {
-                draws.push((
-                    index,
-                    row,
-                    block * BLOCK..vocab.min((block + 1) * BLOCK),
-                    point,
-                ));
+                draws.push((index, row, block, point));
             } else {
                 sample
                     .reply
@@ -218,19 +225,29 @@ fn draw<K: Kernels>(
     if draws.is_empty() {
         return Ok(());
     }
-    let places = draws
+    // Each block is read once, however many draws fell in it.
+    let wanted: BTreeSet<_> = draws
         .iter()
-        .flat_map(|(_, row, tokens, _)| tokens.clone().map(move |t| row * vocab + t));
+        .map(|&(_, row, block, _)| (row, block))
+        .collect();
+    let tokens = |block: usize| block * BLOCK..vocab.min((block + 1) * BLOCK);
+    let places = wanted
+        .iter()
+        .flat_map(|&(row, block)| tokens(block).map(move |t| row * vocab + t));
     let gathered = gather(&logprobs, places)?;
-    let mut rest = &gathered[..];
-    for (index, row, tokens, point) in draws {
-        let block;
-        (block, rest) = rest.split_at(tokens.len());
-        let probs: Vec<f32> = block.iter().map(|logprob| logprob.exp()).collect();
-        let (offset, _) = pick(&probs, point).ok_or_else(broken)?;
+    let (mut read, mut rest) = (BTreeMap::new(), &gathered[..]);
+    for (row, block) in wanted {
+        let logprobs;
+        (logprobs, rest) = rest.split_at(tokens(block).len());
+        let probs: Vec<f32> = logprobs.iter().map(|logprob| logprob.exp()).collect();
+        read.insert((row, block), (logprobs, probs));
+    }
+    for (index, row, block, point) in draws {
+        let (logprobs, probs) = &read[&(row, block)];
+        let (offset, _) = pick(probs, point).ok_or_else(broken)?;
         let reply = &mut samples[index].reply;
-        reply.tokens.push((tokens.start + offset) as u32);
-        reply.logprobs.push(block[offset]);
+        reply.tokens.push((block * BLOCK + offset) as u32);
+        reply.logprobs.push(logprobs[offset]);
         reply.entropy += f64::from(entropies[row][0]);
     }
     Ok(())
@@ -269,8 +286,22 @@ impl Sample<'_> {
             stop,
             ..
         } = &*self.prompt.sampling;
-        let Reply { tokens, text, .. } = &mut self.reply;
+        let Reply {
+            tokens,
+            text,
+            logprobs,
+            ..
+        } = &mut self.reply;
         let last = tokens[tokens.len() - 1];
+        if let Some(choices) = &self.prompt.choices {
+            let Some(index) = choices.decided(tokens) else {
+                return Ok(Some(last));
+            };
+            tokens.clone_from(&choices.tokens[index]);
+            text.clone_from(&choices.texts[index]);
+            logprobs.resize(tokens.len(), 0.0);
+            return Ok(None);
+        }
         let ended = model.ends.contains(&last);
         let complete = ended || tokens.len() >= *max_tokens;
         if !complete && stop.is_empty() {

@@ -7,7 +7,7 @@ use serde_json::{Map, json};
 
 pub(crate) struct Template {
     environment: Environment<'static>,
-    /// `bos_token` and the like.
+    /// `bos_token` and the like, and what the user has set.
     tokens: Map<String, serde_json::Value>,
 }
 
@@ -42,6 +42,22 @@ impl Template {
             environment,
             tokens,
         })
+    }
+
+    /// Refuses a name that the template never mentions, which could have no effect.
+    pub fn set(&mut self, values: &Map<String, serde_json::Value>) -> Result<(), String> {
+        let template = self
+            .environment
+            .get_template(NAME)
+            .map_err(|e| e.to_string())?;
+        if let Some(name) = values
+            .keys()
+            .find(|&name| !template.source().contains(name))
+        {
+            return Err(format!("the model's chat template does not use `{name}`"));
+        }
+        self.tokens.extend(values.clone());
+        Ok(())
     }
 
     /// `messages` are pairs of a role and its content.

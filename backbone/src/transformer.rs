@@ -267,7 +267,7 @@ pub(crate) fn readouts<T>(uses: impl Iterator<Item = (usize, Distribution, T)>) 
         let key = (
             row,
             distribution.temperature.to_bits(),
-            distribution.may_end,
+            distribution.support.clone(),
         );
         let new = || Readout {
             row,

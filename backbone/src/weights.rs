@@ -114,8 +114,14 @@ impl Weights {
 }
 
 pub(crate) fn save(tensors: Tensors, path: &Path) -> Result<()> {
+    // safetensors renames a private temporary file into place; others should be able to read it.
+    let failed = |error| Error::write(path, error);
+    let usual = std::fs::File::create(path)
+        .and_then(|file| file.metadata())
+        .map_err(failed)?;
     candle_core::safetensors::save(&HashMap::from_iter(tensors), path)
-        .map_err(|error| Error::write(path, error))
+        .map_err(|error| Error::write(path, error))?;
+    std::fs::set_permissions(path, usual.permissions()).map_err(failed)
 }
 
 pub(crate) fn load(path: &Path) -> Result<Tensors> {

@@ -1,99 +1,146 @@
 //! A scenario's role actors, and the playing of episodes with them in waves.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use actix::{Actor, Addr};
 use coevo_agents::{
-    Ask, Collect, Player, Question, RoleActor, Sampling, Seat, Settle, Settlement, ask,
+    Ask, Chat, Collect, Program, Question, RoleActor, Sampling, Settle, Settlement, ask,
 };
-use coevo_games::{Episode, Outcome, Request, Scenario, Ticket, Training, Turn};
+use coevo_games::{Address, Episode, Outcome, Request, Scenario, Task, Ticket, Turn};
 use indexmap::IndexMap;
 
-use crate::league::Match;
+use crate::credit::Advantages;
+use crate::lineup::{Lineup, Match, Part};
 use crate::stage::Stage;
-use crate::{Result, credit};
+use crate::{Error, Result};
+
+/// Episodes that are played at once when nothing is trained, which bounds their memory.
+const EPISODES: usize = 1024;
 
 pub(crate) struct Cast<'s> {
-    pub scenario: &'s Scenario,
-    roles: IndexMap<&'s str, Addr<RoleActor>>,
+    pub lineup: Lineup<'s>,
+    pub roles: IndexMap<&'s str, Addr<RoleActor>>,
+    /// The game, if it is an outside program.
+    program: Option<Program>,
+}
+
+/// Episodes to play, each with its task and its match, and where their random streams lie.
+pub(crate) struct Fixtures<'a> {
+    pub purpose: &'a str,
+    /// The step that keys the streams.
+    pub stream: u64,
+    /// The step that expressions see.
+    pub step: u64,
+    /// The number of the first episode.
+    pub first: usize,
+    pub episodes: Vec<(Task, Match)>,
 }
 
 /// A finished episode.
 pub(crate) struct Played {
     pub outcome: Outcome,
-    pub against: Option<Match>,
-    /// The number that its role gave the first sample of each request.
-    first_turns: HashMap<Ticket, usize>,
+    pub matched: Match,
+    /// For each request: who answered, and the number that its role gave the first sample.
+    answers: HashMap<Ticket, (Part, Option<usize>)>,
 }
 
 impl Played {
-    /// The turn's place in its role's [`Settlement`].
-    pub fn number(&self, turn: &Turn) -> usize {
-        self.first_turns[&turn.ticket] + turn.sample
+    pub fn part(&self, turn: &Turn) -> &Part {
+        &self.answers[&turn.ticket].0
+    }
+
+    /// The turn's place in its role's [`Settlement`], unless it was scripted.
+    pub fn number(&self, turn: &Turn) -> Option<usize> {
+        self.answers[&turn.ticket]
+            .1
+            .map(|first| first + turn.sample)
     }
 }
-
-/// For each episode and each of its turns, the advantage if the turn is trainable.
-pub(crate) type Advantages = Vec<Vec<Option<f64>>>;
 
 /// Each role's, in the scenario's order.
 pub(crate) type Settlements<'s> = IndexMap<&'s str, Settlement>;
 
+pub(crate) fn chat(request: &Request) -> Chat {
+    let messages = request
+        .messages
+        .iter()
+        .map(|message| (message.role, message.content.clone()));
+    Chat {
+        messages: messages.collect(),
+        choices: request.choices.clone(),
+    }
+}
+
 impl<'s> Cast<'s> {
-    pub fn new(scenario: &'s Scenario, stage: &Stage) -> Self {
+    pub fn new(lineup: Lineup<'s>, stage: &Stage) -> Result<Self> {
+        let scenario: &'s Scenario = lineup.scenario;
         let roles = scenario.roles.iter().map(|(name, role)| {
-            let player = role
-                .policy
-                .clone()
-                .map_or(Player::Script, |name| Player::Policy {
-                    name,
-                    sampling: Arc::new(Sampling {
-                        temperature: role.temperature as f32,
-                        min_tokens: role.min_tokens,
-                        max_tokens: role.max_tokens,
-                        stop: role.stop.clone(),
-                    }),
-                });
+            let sampling = Sampling {
+                temperature: role.temperature as f32,
+                min_tokens: role.min_tokens,
+                max_tokens: role.max_tokens,
+                stop: role.stop.clone(),
+            };
             (
                 name.as_str(),
-                RoleActor::new(player, stage.registry.clone()).start(),
+                RoleActor::new(sampling, stage.registry.clone()).start(),
             )
         });
-        Self {
-            scenario,
+        let program = scenario
+            .game
+            .as_ref()
+            .and_then(|game| game.program.as_ref());
+        let program = program
+            .map(|program| Program::start(&program.command, &program.folder, program.timeout));
+        let program = program
+            .transpose()
+            .map_err(|error| Error::at(scenario, &["game", "command"], error))?;
+        Ok(Self {
+            lineup,
             roles: roles.collect(),
-        }
+            program,
+        })
     }
 
-    /// Who holds a role's seat. Weights resolve per role, so a shared policy can meet its snapshot.
-    pub fn seat(&self, role: &str, against: Option<Match>) -> Seat {
-        match (&self.scenario.league, against) {
-            (Some(league), Some(Match { learner, snapshot }))
-                if league.sides[1 - learner]
-                    .roles
-                    .iter()
-                    .any(|name| name == role) =>
-            {
-                Seat::Snapshot(snapshot)
-            }
-            _ => Seat::Latest,
+    /// Plays the episodes to their ends. The roles keep their turns until [`Cast::settle`].
+    pub async fn play(&mut self, stage: &Stage, fixtures: Fixtures<'_>) -> Result<Vec<Played>> {
+        let Fixtures {
+            purpose,
+            stream,
+            step,
+            first,
+            ..
+        } = fixtures;
+        let scenario = self.lineup.scenario;
+        let (mut episodes, mut matches) = (Vec::new(), Vec::new());
+        for (episode, (task, matched)) in (first as u64..).zip(fixtures.episodes) {
+            let address = Address {
+                seed: scenario.seed,
+                purpose,
+                step: stream,
+                episode,
+            };
+            episodes.push(Episode::with_stand_ins(
+                scenario,
+                task,
+                step,
+                address,
+                matched.entrants(),
+            )?);
+            matches.push(matched);
         }
-    }
-
-    /// Plays the episodes to their ends, each against its opponent.
-    pub async fn play(
-        &self,
-        stage: &Stage,
-        mut episodes: Vec<(Episode<'s>, Option<Match>)>,
-    ) -> Result<Vec<Played>> {
-        let mut first_turns = vec![HashMap::new(); episodes.len()];
+        let mut answers = vec![HashMap::new(); episodes.len()];
         loop {
-            let mut wave: Vec<Vec<(usize, Request)>> = vec![Vec::new(); self.roles.len()];
-            for (index, (episode, _)) in episodes.iter_mut().enumerate() {
+            let mut wave: Vec<Vec<(usize, Request, Part)>> = vec![Vec::new(); self.roles.len()];
+            for (index, episode) in episodes.iter_mut().enumerate() {
+                if let Some((program, line)) = self.program.as_mut().zip(episode.call()) {
+                    episode.respond(&program.call(line)?)?;
+                }
                 for request in episode.requests() {
                     let role = self.roles.get_index_of(request.role.as_str());
-                    wave[role.expect("a turn's role is checked at load")].push((index, request));
+                    let part = self.lineup.part(&request.role, &matches[index], step);
+                    wave[role.expect("a turn's role is checked at load")]
+                        .push((index, request, part));
                 }
             }
             let mut asked: Vec<_> = self
@@ -106,75 +153,45 @@ impl<'s> Cast<'s> {
                 break;
             }
             for (role, requests) in &mut asked {
-                let questions = requests.iter_mut().map(|(index, request)| Question {
-                    messages: request
-                        .messages
-                        .iter()
-                        .map(|m| (m.role, m.content.clone()))
-                        .collect(),
-                    seeds: std::mem::take(&mut request.seeds),
-                    seat: self.seat(&request.role, episodes[*index].1),
-                    script: request.script.take(),
+                let questions = requests.iter_mut().map(|(_, request, part)| {
+                    match (request.script.take(), part.seat.clone()) {
+                        (None, Some(seat)) => Question::Sampled {
+                            chat: chat(request),
+                            seat,
+                            seeds: std::mem::take(&mut request.seeds),
+                        },
+                        (script, _) => Question::Scripted(script.unwrap_or_default()),
+                    }
                 });
                 if let Some(refusal) = ask(role, Ask(questions.collect())).await? {
-                    let (index, request) = &requests[refusal.question];
-                    return Err(episodes[*index]
-                        .0
-                        .prompt_error(request, refusal.cause)
-                        .into());
+                    let (index, request, _) = &requests[refusal.question];
+                    return Err(episodes[*index].prompt_error(request, refusal.cause).into());
                 }
             }
             stage.close_batches().await?;
             for (role, requests) in asked {
-                for ((index, request), answer) in
+                for ((index, request, part), answer) in
                     requests.into_iter().zip(ask(role, Collect).await?)
                 {
-                    first_turns[index].insert(request.ticket, answer.first_turn);
-                    episodes[index].0.answer(request.ticket, answer.texts)?;
+                    answers[index].insert(request.ticket, (part, answer.first_turn));
+                    episodes[index].answer(request.ticket, answer.texts)?;
                 }
             }
         }
-        let finish = |((episode, against), first_turns): ((Episode, _), _)| {
-            Ok(Played {
-                outcome: episode.finish()?,
-                against,
-                first_turns,
+        let played = Episode::finish(episodes)?
+            .into_iter()
+            .zip(matches)
+            .zip(answers);
+        Ok(played
+            .map(|((outcome, matched), answers)| Played {
+                outcome,
+                matched,
+                answers,
             })
-        };
-        episodes.into_iter().zip(first_turns).map(finish).collect()
+            .collect())
     }
 
-    /// Compares each trainable turn with the same role's turns under the same fork, or with all
-    /// the role's unforked turns of the step.
-    pub fn advantages(&self, played: &[Played]) -> Advantages {
-        let (mut places, mut scored) = (Vec::new(), Vec::new());
-        for (
-            episode,
-            Played {
-                outcome, against, ..
-            },
-        ) in played.iter().enumerate()
-        {
-            for (node, turn) in outcome.turns.iter().enumerate() {
-                let trains = learns(self.scenario, &turn.role)
-                    && self.seat(&turn.role, *against) == Seat::Latest;
-                if let (Some(reward), true) = (turn.reward, trains) {
-                    places.push((episode, node));
-                    scored.push(((&turn.role, turn.fork.map(|fork| (episode, fork))), reward));
-                }
-            }
-        }
-        let mut all: Advantages = played
-            .iter()
-            .map(|p| vec![None; p.outcome.turns.len()])
-            .collect();
-        for ((episode, node), advantage) in places.into_iter().zip(credit::advantages(&scored)) {
-            all[episode][node] = Some(advantage);
-        }
-        all
-    }
-
-    /// Gives each role its advantages, and takes its turns and its batch.
+    /// Gives each role its advantages, and takes its turns and its batches.
     pub async fn settle(
         &self,
         played: &[Played],
@@ -183,12 +200,10 @@ impl<'s> Cast<'s> {
         let mut by_role: HashMap<&str, Vec<(usize, f64)>> = HashMap::new();
         for (played, advantages) in played.iter().zip(advantages) {
             for (turn, advantage) in played.outcome.turns.iter().zip(advantages) {
-                if let Some(advantage) = advantage {
-                    by_role
-                        .entry(&turn.role)
-                        .or_default()
-                        .push((played.number(turn), *advantage));
-                }
+                by_role
+                    .entry(&turn.role)
+                    .or_default()
+                    .extend(played.number(turn).zip(*advantage));
             }
         }
         let mut settlements = IndexMap::new();
@@ -198,11 +213,41 @@ impl<'s> Cast<'s> {
         }
         Ok(settlements)
     }
-}
 
-/// Whether a role's rewards can train anything: not a script, frozen weights or greedy sampling.
-pub(crate) fn learns(scenario: &Scenario, role: &str) -> bool {
-    let role = &scenario.roles[role];
-    let trained = |policy: &String| !matches!(scenario.policies[policy].train, Training::Frozen);
-    role.temperature > 0.0 && role.policy.as_ref().is_some_and(trained)
+    /// Plays a match on each task and trains nothing. The streams are the same at every step and
+    /// for every match, so that only the weights differ.
+    pub async fn watch(
+        &mut self,
+        stage: &Stage,
+        (purpose, step): (&str, u64),
+        matched: &Match,
+        mut tasks: impl Iterator<Item = Result<Task>>,
+        mut each: impl FnMut(&Outcome),
+    ) -> Result<()> {
+        for first in (0..).step_by(EPISODES) {
+            let episodes = tasks
+                .by_ref()
+                .take(EPISODES)
+                .map(|task| Ok((task?, matched.clone())));
+            let episodes = episodes.collect::<Result<Vec<_>>>()?;
+            if episodes.is_empty() {
+                break;
+            }
+            let played = self
+                .play(
+                    stage,
+                    Fixtures {
+                        purpose,
+                        stream: 0,
+                        step,
+                        first,
+                        episodes,
+                    },
+                )
+                .await?;
+            played.iter().for_each(|played| each(&played.outcome));
+            self.settle(&[], &Vec::new()).await?;
+        }
+        Ok(())
+    }
 }

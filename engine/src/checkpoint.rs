@@ -6,21 +6,17 @@ use std::path::{Path, PathBuf};
 use coevo_agents::{Learner, Registry};
 use coevo_games::Scenario;
 use coevo_reports::RunFolder;
-use serde::Serialize;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
-use crate::league::Standings;
+use crate::error::list;
+use crate::league::Mixtures;
+use crate::lineup::Member;
 use crate::{Error, Result};
 
 const FORMAT: u32 = 1;
-
-#[derive(Serialize)]
-struct State<'a> {
-    format: u32,
-    step: u64,
-    /// How many tasks have been played: the position in the data.
-    tasks: u64,
-    league: Option<&'a Standings>,
-}
+const STATE: &str = "state.json";
 
 pub(crate) struct Checkpoints<'a> {
     folder: PathBuf,
@@ -52,28 +48,26 @@ impl<'a> Checkpoints<'a> {
         Ok(())
     }
 
-    pub fn checkpoint(
+    /// `state` is an object that holds the league's and the baselines' own.
+    pub fn checkpoint<'l>(
         &self,
         step: u64,
         registry: &Registry,
-        learners: &[Learner],
-        league: Option<&Standings>,
+        learners: impl Iterator<Item = &'l Learner>,
+        mut state: Value,
     ) -> Result<()> {
+        state["format"] = json!(FORMAT);
+        state["step"] = json!(step);
+        // How many tasks have been played: the position in the data.
+        state["tasks"] = json!(step * self.scenario.train.tasks_per_step as u64);
         self.save(&self.folder, step, registry, |folder| {
+            let optimizers = folder.join("optimizers");
+            std::fs::create_dir(&optimizers).map_err(|error| Error::write(&optimizers, error))?;
             for learner in learners {
-                learner
-                    .save(&folder.join(format!("{}.optimizer.safetensors", learner.policy())))?;
+                learner.save(&weights_file(&optimizers, learner.policy()))?;
             }
-            let tasks = step * self.scenario.train.tasks_per_step as u64;
-            let path = folder.join("state.json");
-            let state = serde_json::to_vec_pretty(&State {
-                format: FORMAT,
-                step,
-                tasks,
-                league,
-            });
-            std::fs::write(&path, state.map_err(|e| Error::write(&path, e))?)
-                .map_err(|e| Error::write(&path, e))
+            let path = folder.join(STATE);
+            std::fs::write(&path, format!("{state}\n")).map_err(|error| Error::write(&path, error))
         })?;
         Ok(())
     }
@@ -85,7 +79,7 @@ impl<'a> Checkpoints<'a> {
         registry: &Registry,
         more: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let folder = parent.join(format!("step-{step:06}"));
+        let folder = parent.join(step_name(step));
         write_whole(&folder, |partial| {
             for policy in self.scenario.policies.keys() {
                 registry.save(policy, &weights_file(partial, policy))?;
@@ -95,9 +89,48 @@ impl<'a> Checkpoints<'a> {
         Ok(folder)
     }
 
-    /// The folders that hold weights, by step.
+    /// The saved step and its folder; by default the last.
+    pub fn find(&self, step: Option<u64>) -> Result<(u64, PathBuf)> {
+        let saved = self.saved();
+        let found = step.map_or(saved.last_key_value(), |step| saved.get_key_value(&step));
+        found
+            .map(|(&step, folder)| (step, folder.clone()))
+            .ok_or_else(|| {
+                let (place, steps) = (self.folder.display(), list(saved.keys()));
+                Error::Input(format!(
+                    "{place} has no weights of that step; the saved steps are: {steps}"
+                ))
+            })
+    }
+
+    /// The league's pools at the last checkpoint; empty if there is none yet.
+    pub fn pools(&self) -> Result<[Vec<Member>; 2]> {
+        #[derive(Deserialize)]
+        struct State {
+            league: Option<League>,
+        }
+        #[derive(Deserialize)]
+        struct League {
+            pools: Mixtures,
+        }
+        let last = self
+            .saved()
+            .into_keys()
+            .map(|step| self.folder.join(step_name(step)).join(STATE))
+            .rfind(|path| path.exists());
+        let state = last.map(|path| read_json::<State>(&path)).transpose()?;
+        let pools = state
+            .and_then(|state| state.league)
+            .map(|league| league.pools);
+        Ok(pools
+            .unwrap_or_default()
+            .map(|pool| pool.into_iter().map(|(member, _)| member).collect()))
+    }
+
+    /// The folders that hold weights, by step. Where a step has both, the snapshot counts: an
+    /// exploiter that joined the pool has been reset by the time of the checkpoint.
     pub fn saved(&self) -> BTreeMap<u64, PathBuf> {
-        let entries = [self.snapshots(), self.folder.clone()]
+        let entries = [self.folder.clone(), self.snapshots()]
             .into_iter()
             .flat_map(std::fs::read_dir);
         let steps = entries.flatten().flatten().filter_map(|entry| {
@@ -129,4 +162,28 @@ pub(crate) fn write_whole(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>)
     std::fs::create_dir(&partial).map_err(failed)?;
     fill(&partial)?;
     std::fs::rename(&partial, &target).map_err(failed)
+}
+
+/// Refuses a path that holds anything.
+pub(crate) fn require_free(out: &Path) -> Result<()> {
+    if out.exists()
+        && !out
+            .read_dir()
+            .is_ok_and(|mut entries| entries.next().is_none())
+    {
+        return Err(Error::Input(format!(
+            "{} already exists; choose another --out",
+            out.display()
+        )));
+    }
+    Ok(())
+}
+
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = std::fs::read(path).map_err(|error| Error::read(path, error))?;
+    serde_json::from_slice(&bytes).map_err(|error| Error::read(path, error))
+}
+
+fn step_name(step: u64) -> String {
+    format!("step-{step:06}")
 }

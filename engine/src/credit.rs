@@ -1,73 +1,203 @@
 //! From rewards to advantages.
 
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::collections::BTreeMap;
+
+use coevo_games::{Baseline, Claim, Term};
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::cast::Played;
 
 const EPS: f64 = 1e-6;
 
-/// Each reward's distance from its group's mean, in the group's n - 1 deviations. It is exactly 0
-/// where a group has one member or equal rewards.
-pub(crate) fn advantages<G: Hash + Eq>(turns: &[(G, f64)]) -> Vec<f64> {
-    let mut groups: HashMap<&G, Vec<usize>> = HashMap::new();
-    for (index, (group, _)) in turns.iter().enumerate() {
-        groups.entry(group).or_default().push(index);
+/// For each episode and each of its turns, the advantage if the turn is trainable.
+pub(crate) type Advantages = Vec<Vec<Option<f64>>>;
+
+/// The moving baselines, by term and group.
+#[derive(Default, Serialize)]
+pub(crate) struct Baselines(BTreeMap<String, f64>);
+
+/// A trainable turn's advantage is the weighted sum of its role's terms.
+pub(crate) fn advantages(
+    terms: &[Term],
+    played: &[Played],
+    baselines: &mut Baselines,
+) -> Advantages {
+    let mut all = Advantages::new();
+    let mut groups: IndexMap<_, Vec<(usize, usize, &Claim)>> = IndexMap::new();
+    for (episode, played) in played.iter().enumerate() {
+        let turns = played.outcome.turns.iter().enumerate();
+        let advantages = turns.map(|(node, turn)| {
+            let part = played.part(turn);
+            (turn.learn && part.learns).then(|| {
+                for claim in &turn.claims {
+                    // An exploiter's turns are never compared with those of the side it plays for.
+                    let key = (claim.term, part.member.entrant.as_deref(), &claim.group);
+                    groups.entry(key).or_default().push((episode, node, claim));
+                }
+                0.0
+            })
+        });
+        all.push(advantages.collect());
     }
-    let mut advantages = vec![0.0; turns.len()];
-    for members in groups.into_values() {
-        let rewards = || members.iter().map(|&index| turns[index].1);
-        if rewards().all(|reward| reward == turns[members[0]].1) {
-            continue;
-        }
-        // In units of the largest reward, so that no finite reward overflows a square.
-        let unit = rewards().fold(1.0, |unit, reward| reward.abs().max(unit));
-        let count = members.len() as f64;
-        let mean = rewards().map(|reward| reward / unit).sum::<f64>() / count;
-        let squares: f64 = rewards().map(|reward| (reward / unit - mean).powi(2)).sum();
-        let deviation = (squares / (count - 1.0)).sqrt();
-        for (&index, reward) in members.iter().zip(rewards()) {
-            advantages[index] = (reward / unit - mean) / (deviation + EPS / unit);
+    for ((index, entrant, group), members) in groups {
+        let (term, mut unused) = (&terms[index], 0.0);
+        let moving = match term.baseline {
+            Baseline::Moving(_) => baselines
+                .0
+                .entry(format!("{index} {entrant:?} {group}"))
+                .or_default(),
+            _ => &mut unused,
+        };
+        let values: Vec<_> = members
+            .iter()
+            .map(|(.., claim)| (claim.value, claim.among))
+            .collect();
+        for ((episode, node, claim), value) in
+            members.into_iter().zip(compare(term, &values, moving))
+        {
+            if played[episode].outcome.turns[node].role == term.role {
+                all[episode][node] = all[episode][node].map(|sum| sum + claim.weight * value);
+            }
         }
     }
-    advantages
+    all
+}
+
+/// A term for each member of one group, given each one's value and whether it is among those that
+/// supply the mean and the n - 1 deviation. `moving` is used, and then updated.
+fn compare(term: &Term, members: &[(f64, bool)], moving: &mut f64) -> Vec<f64> {
+    let suppliers = || {
+        members
+            .iter()
+            .filter(|(_, among)| *among)
+            .map(|(value, _)| *value)
+    };
+    let Some(first) = suppliers().next() else {
+        return vec![0.0; members.len()];
+    };
+    // In units of the largest value, so that no finite reward overflows a square.
+    let unit = members
+        .iter()
+        .fold(1.0, |unit, (value, _)| value.abs().max(unit));
+    let count = suppliers().count() as f64;
+    // The mean of equal numbers need not equal them in floating point.
+    let equal = suppliers().all(|value| value == first);
+    let mean = if equal {
+        first / unit
+    } else {
+        suppliers().map(|value| value / unit).sum::<f64>() / count
+    };
+    let squares: f64 = suppliers().map(|value| (value / unit - mean).powi(2)).sum();
+    let deviation = (!equal).then(|| (squares / (count - 1.0)).sqrt());
+
+    let old = *moving / unit;
+    if let Baseline::Moving(decay) = term.baseline {
+        *moving = decay * *moving + (1.0 - decay) * mean * unit;
+    }
+    let compare = |&(value, among): &(f64, bool)| {
+        let (difference, relative) = match (term.baseline, value / unit) {
+            (Baseline::LeaveOneOut, value) if among => {
+                ((value - mean) * count / (count - 1.0).max(1.0), true)
+            }
+            (Baseline::LeaveOneOut | Baseline::Mean, value) => (value - mean, true),
+            (Baseline::Moving(_), value) => (value - old, false),
+            (Baseline::None, value) => (value, false),
+        };
+        match (term.scaled, deviation) {
+            (true, Some(deviation)) => difference / (deviation + EPS / unit),
+            (true, None) if relative => 0.0,
+            // Dividing by the bare epsilon would make a huge advantage of any difference.
+            _ => difference * unit,
+        }
+    };
+    members.iter().map(compare).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::advantages;
+    use super::*;
+
+    fn check(
+        baseline: Baseline,
+        scaled: bool,
+        members: &[(f64, bool)],
+        moving: &mut f64,
+        expected: &[f64],
+    ) {
+        let actual = compare(
+            &Term {
+                role: String::new(),
+                baseline,
+                scaled,
+            },
+            members,
+            moving,
+        );
+        assert_eq!(actual.len(), expected.len());
+        for (actual, expected) in actual.iter().zip(expected) {
+            let tolerance = if *expected == 0.0 && scaled {
+                0.0
+            } else {
+                1e-12
+            };
+            assert!(
+                (actual - expected).abs() <= tolerance,
+                "{baseline:?} {members:?}: {actual} for {expected}"
+            );
+        }
+    }
+
+    fn all(values: &[f64]) -> Vec<(f64, bool)> {
+        values.iter().map(|&value| (value, true)).collect()
+    }
 
     #[test]
-    fn advantages_by_hand() {
-        let root_half = 0.5f64.sqrt();
-        let table: [(&[(u8, f64)], &[f64]); 5] = [
-            // Mean 0.25 and deviation 0.5.
-            (
-                &[(0, 1.0), (0, 0.0), (0, 0.0), (0, 0.0)],
-                &[
-                    0.75 / 0.500001,
-                    -0.25 / 0.500001,
-                    -0.25 / 0.500001,
-                    -0.25 / 0.500001,
-                ],
-            ),
-            // Mean 20 and deviation 10, around a group of one.
-            (
-                &[(0, 10.0), (1, 7.0), (0, 30.0), (0, 20.0)],
-                &[-10.0 / 10.000001, 0.0, 10.0 / 10.000001, 0.0],
-            ),
-            // Their mean is not 0.1 in floating point.
-            (&[(0, 0.1), (0, 0.1), (0, 0.1)], &[0.0; 3]),
-            (&[(0, 1e308), (0, -1e308)], &[root_half, -root_half]),
-            (&[], &[]),
-        ];
-        for (turns, expected) in table {
-            let actual = advantages(turns);
-            assert_eq!(actual.len(), expected.len());
-            for (actual, expected) in actual.iter().zip(expected) {
-                assert!(
-                    (actual - expected).abs() < 1e-12,
-                    "{turns:?}: {actual} for {expected}"
-                );
-            }
+    fn terms_by_hand() {
+        let (mean, loo, half) = (Baseline::Mean, Baseline::LeaveOneOut, 0.5f64.sqrt());
+        // Mean 0.25 and deviation 0.5.
+        let one_win = all(&[1.0, 0.0, 0.0, 0.0]);
+        let scaled = [0.75, -0.25, -0.25, -0.25].map(|difference| difference / 0.500001);
+        check(mean, true, &one_win, &mut 0.0, &scaled);
+        check(
+            mean,
+            false,
+            &all(&[10.0, 30.0, 20.0]),
+            &mut 0.0,
+            &[-10.0, 10.0, 0.0],
+        );
+        check(
+            loo,
+            false,
+            &all(&[10.0, 30.0, 20.0]),
+            &mut 0.0,
+            &[-15.0, 15.0, 0.0],
+        );
+        check(Baseline::None, false, &all(&[-3.0]), &mut 0.0, &[-3.0]);
+        for baseline in [mean, loo] {
+            check(baseline, true, &all(&[7.0]), &mut 0.0, &[0.0]);
+            check(baseline, true, &all(&[0.1; 3]), &mut 0.0, &[0.0; 3]);
+            check(
+                baseline,
+                false,
+                &[(1.0, true), (3.0, true), (9.0, false)],
+                &mut 0.0,
+                &if baseline == mean {
+                    [-1.0, 1.0, 7.0]
+                } else {
+                    [-2.0, 2.0, 7.0]
+                },
+            );
+            check(baseline, false, &[(5.0, false)], &mut 0.0, &[0.0]);
         }
+        check(mean, true, &all(&[1e308, -1e308]), &mut 0.0, &[half, -half]);
+    }
+
+    #[test]
+    fn a_moving_baseline_is_used_and_then_updated() {
+        let (baseline, moving) = (Baseline::Moving(0.9), &mut 0.0);
+        check(baseline, false, &all(&[4.0, 2.0]), moving, &[4.0, 2.0]);
+        check(baseline, true, &all(&[1.0]), moving, &[0.7]);
+        check(baseline, false, &all(&[0.0]), moving, &[-0.37]);
     }
 }

@@ -23,6 +23,10 @@ impl Error {
         !matches!(self, Self::Failure(_))
     }
 
+    pub(crate) fn read(path: &Path, cause: impl std::fmt::Display) -> Self {
+        Self::Input(format!("cannot read {}: {cause}", path.display()))
+    }
+
     pub(crate) fn write(path: &Path, cause: impl std::fmt::Display) -> Self {
         Self::Failure(format!("cannot write {}: {cause}", path.display()))
     }
@@ -57,4 +61,12 @@ impl From<coevo_reports::Error> for Error {
             Self::Failure(error.to_string())
         }
     }
+}
+
+/// Items for a message.
+pub(crate) fn list(items: impl Iterator<Item = impl ToString>) -> String {
+    items
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }

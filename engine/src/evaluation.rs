@@ -1,47 +1,58 @@
 //! Playing an evaluation on the latest weights. It changes nothing.
 
-use coevo_games::{Address, Episode, Evaluation};
+use coevo_games::{Evaluation, Outcome, Scenario};
+use indexmap::IndexMap;
 
 use crate::Result;
 use crate::cast::Cast;
-use crate::metrics::{Figures, Means};
+use crate::lineup::{Lineup, Match};
 use crate::stage::Stage;
-
-/// Episodes played at once, which bounds the memory that a large evaluation takes.
-const EPISODES: usize = 1024;
+use crate::statistics::{Estimate, Tally};
 
 /// The name of the random streams of an evaluation's tasks and turns.
 pub(crate) fn purpose(name: &str) -> String {
     format!("eval/{name}")
 }
 
+/// Plays its episodes with `lineup`, whose scenario must be the evaluation's.
+pub(crate) async fn play(
+    stage: &Stage,
+    lineup: Lineup<'_>,
+    name: &str,
+    step: u64,
+    each: impl FnMut(&Outcome),
+) -> Result<()> {
+    let (
+        Evaluation {
+            scenario, episodes, ..
+        },
+        purpose,
+    ) = (&lineup.training.evals[name], &purpose(name));
+    let tasks = (0..*episodes as u64).map(|index| Ok(scenario.task(purpose, index)?));
+    Cast::new(lineup, stage)?
+        .watch(stage, (purpose, step), &Match::latest(), tasks, each)
+        .await
+}
+
+/// Each metric that some episode scored.
 pub(crate) async fn evaluate(
     stage: &Stage,
+    training: &Scenario,
     name: &str,
-    evaluation: &Evaluation,
     step: u64,
-) -> Result<Figures> {
-    let (scenario, purpose) = (&evaluation.scenario, &purpose(name));
-    let cast = Cast::new(scenario, stage);
+) -> Result<IndexMap<String, Estimate>> {
+    let scenario = &training.evals[name].scenario;
     let names = scenario.metric_names();
-    let mut means = Means::default();
-    for first in (0..evaluation.episodes).step_by(EPISODES) {
-        let mut episodes = Vec::new();
-        for episode in first as u64..evaluation.episodes.min(first + EPISODES) as u64 {
-            // The streams are those of step 0 each time, so that only the weights differ.
-            let address = Address {
-                seed: scenario.seed,
-                purpose,
-                step: 0,
-                episode,
-            };
-            let task = scenario.task(purpose, episode)?;
-            episodes.push((Episode::new(scenario, task, step, address)?, None));
+    let mut tallies = vec![Tally::default(); names.len()];
+    let count = |outcome: &Outcome| {
+        for (tally, value) in tallies.iter_mut().zip(&outcome.metrics) {
+            tally.merge(value.iter().copied().collect());
         }
-        for played in cast.play(stage, episodes).await? {
-            means.add_metrics(&format!("{purpose}/"), &names, &played.outcome);
-        }
-        cast.settle(&[], &Vec::new()).await?;
-    }
-    Ok(means.figures())
+    };
+    play(stage, Lineup::new(training, scenario), name, step, count).await?;
+    Ok(names
+        .into_iter()
+        .zip(tallies)
+        .filter_map(|(name, tally)| Some((name, tally.estimate()?)))
+        .collect())
 }

@@ -1,22 +1,28 @@
 //! The loop: league, credit, evaluation and checkpoints.
 //!
-//! [`Plan::new`] checks all that can be checked without weights, and [`run`] trains. `Run::step`
-//! in `run.rs` shows one training step from top to bottom.
+//! [`Plan::new`] checks all that can be checked without weights, and [`run`] trains. `Trainer::step`
+//! in `trainer.rs` shows one training step from top to bottom.
 
+mod assessment;
 mod cast;
 mod checkpoint;
 mod credit;
 mod error;
 mod evaluation;
+mod exploitability;
 mod export;
 mod league;
-mod matchmaking;
+mod lineup;
 mod metrics;
 mod plan;
+mod provenance;
 mod run;
 mod stage;
+mod statistics;
+mod trainer;
 mod transcript;
 
+pub use assessment::{Assess, Assessment, assess};
 pub use coevo_games::{Scenario, Source};
 pub use coevo_reports::{RunFolder, StepMetrics, Summary, write_report};
 pub use error::{Error, Result};
@@ -37,15 +43,12 @@ pub enum Event<'a> {
     /// Everything is checked, and the run folder exists.
     Start {
         folder: &'a RunFolder,
+        devices: &'a str,
     },
-    Evaluation {
-        name: &'a str,
-        step: u64,
-    },
+    /// Something other than a training step is under way.
+    Working { what: &'a str },
     /// A line of `metrics.jsonl` was written.
-    Step {
-        metrics: &'a StepMetrics,
-    },
+    Step { metrics: &'a StepMetrics },
 }
 
 pub type Observer = Arc<dyn Fn(Event) + Send + Sync>;

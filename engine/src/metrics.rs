@@ -1,16 +1,18 @@
 //! A step's figures, as `metrics.jsonl` holds them.
 
-use coevo_agents::Seat;
-use coevo_games::Outcome;
+use coevo_games::{Outcome, Scenario};
 use indexmap::IndexMap;
 
-use crate::cast::{Cast, Played, Settlements};
+use crate::cast::Played;
+use crate::league::first_sides_result;
+use crate::lineup::Member;
+use crate::trainer::Stepped;
 
 pub(crate) type Figures = IndexMap<String, f64>;
 
 /// Running means by name. A name that never got a value has no figure.
 #[derive(Default)]
-pub(crate) struct Means(IndexMap<String, (f64, usize)>);
+struct Means(IndexMap<String, (f64, usize)>);
 
 impl Means {
     /// Adds `count` values that come to `sum`.
@@ -19,7 +21,7 @@ impl Means {
         *total = (total.0 + sum, total.1 + count);
     }
 
-    pub fn add_metrics(&mut self, prefix: &str, names: &[String], outcome: &Outcome) {
+    fn add_metrics(&mut self, prefix: &str, names: &[String], outcome: &Outcome) {
         for (name, value) in names.iter().zip(&outcome.metrics) {
             self.add(
                 format!("{prefix}{name}"),
@@ -29,7 +31,7 @@ impl Means {
         }
     }
 
-    pub fn figures(self) -> Figures {
+    fn figures(self) -> Figures {
         let scored = self.0.into_iter().filter(|(_, (_, count))| *count > 0);
         scored
             .map(|(name, (sum, count))| (name, sum / count as f64))
@@ -37,48 +39,66 @@ impl Means {
     }
 }
 
-/// A role's figures leave out the turns that a snapshot played for it, so that they follow the
-/// weights in training.
-pub(crate) fn of_step(cast: &Cast, played: &[Played], settlements: &Settlements) -> Figures {
-    let scenario = cast.scenario;
+/// A role's figures leave out the turns that a snapshot or an entrant played for it, so that they
+/// follow its own weights in training.
+pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
+    let Stepped {
+        played,
+        settlements,
+        ..
+    } = stepped;
     let names = scenario.metric_names();
     let mut means = Means::default();
     for Played { outcome, .. } in played {
         means.add_metrics("", &names, outcome);
     }
-    if scenario.league.is_some() {
-        for Played { outcome, .. } in played.iter().filter(|played| played.against.is_none()) {
-            means.add_metrics("latest/", &names, outcome);
+    if let Some(league) = &scenario.league {
+        for Played {
+            outcome, matched, ..
+        } in played
+        {
+            if matched.is_all_latest() {
+                means.add_metrics("latest/", &names, outcome);
+            }
+            for (side, member) in matched.members.iter().enumerate() {
+                if let (Some(name), true, Some(first)) = (
+                    &member.entrant,
+                    matched.learning[side],
+                    first_sides_result(league, outcome),
+                ) {
+                    means.add(
+                        format!("league/{name}/win_rate"),
+                        [first, 1.0 - first][side],
+                        1,
+                    );
+                }
+            }
         }
     }
     for (&role, settlement) in settlements {
-        let latest = played
+        let turns = played
             .iter()
-            .filter(|played| cast.seat(role, played.against) == Seat::Latest);
-        let turns = latest.flat_map(|played| &played.outcome.turns);
-        let rewards: Vec<f64> = turns
-            .filter(|turn| turn.role == role)
-            .filter_map(|turn| turn.reward)
-            .collect();
+            .flat_map(|played| played.outcome.turns.iter().map(move |turn| (played, turn)));
+        let own = turns.filter(|(played, turn)| {
+            turn.role == role && played.part(turn).member == Member::default()
+        });
+        let rewards: Vec<f64> = own.clone().filter_map(|(_, turn)| turn.reward).collect();
         means.add(
             format!("{role}/reward"),
             rewards.iter().sum(),
             rewards.len(),
         );
 
-        let turns = || {
-            settlement
-                .turns
-                .iter()
-                .filter(|turn| turn.seat == Seat::Latest)
-        };
-        let tokens = turns().map(|turn| turn.tokens.len()).sum();
+        let sampled: Vec<_> = own
+            .filter_map(|(played, turn)| Some(&settlement.turns[played.number(turn)?]))
+            .collect();
+        let tokens = sampled.iter().map(|turn| turn.tokens.len()).sum();
         means.add(
             format!("{role}/entropy"),
-            turns().map(|turn| turn.entropy).sum(),
+            sampled.iter().map(|turn| turn.entropy).sum(),
             tokens,
         );
-        means.add(format!("{role}/tokens"), tokens as f64, turns().count());
+        means.add(format!("{role}/tokens"), tokens as f64, sampled.len());
     }
     let mut figures = means.figures();
     let turns: usize = played.iter().map(|played| played.outcome.turns.len()).sum();
@@ -91,5 +111,6 @@ pub(crate) fn of_step(cast: &Cast, played: &[Played], settlements: &Settlements)
         "total/sampled_tokens".to_owned(),
         sampled.map(|turn| turn.tokens.len()).sum::<usize>() as f64,
     );
+    figures.extend(stepped.figures.clone());
     figures
 }

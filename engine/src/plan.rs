@@ -4,11 +4,14 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use coevo_agents::{Device, Message, Model, Origin, Shape, Weights};
+use coevo_agents::{Chat, Device, Model, Origin, Shape, Weights};
 use coevo_games::{Address, Scenario, Training};
 use indexmap::IndexMap;
 
-use crate::cast::learns;
+use crate::cast::chat;
+use crate::error::list;
+use crate::lineup::{Lineup, Match};
+use crate::provenance::Used;
 use crate::{Error, Event, Observer, Result, evaluation};
 
 /// The purpose of the random streams of training's tasks and turns.
@@ -31,6 +34,16 @@ pub struct Plan<'s> {
 impl<'s> Plan<'s> {
     /// `device` is `auto`, `cpu` or `cuda:N`, for the models that name none of their own.
     pub fn new(scenario: &'s Scenario, device: &str, observer: &Observer) -> Result<Self> {
+        Self::pinned(scenario, device, &Used::new(), observer)
+    }
+
+    /// The same, with hub models at the revisions that a run used.
+    pub(crate) fn pinned(
+        scenario: &'s Scenario,
+        device: &str,
+        used: &Used,
+        observer: &Observer,
+    ) -> Result<Self> {
         let device: Device = device
             .parse()
             .map_err(|error| Error::Input(format!("--device: {error}")))?;
@@ -50,7 +63,7 @@ impl<'s> Plan<'s> {
             let own = entry.device.as_deref().map(str::parse).transpose();
             let own =
                 own.map_err(|error| Error::at(scenario, &["models", name, "device"], error))?;
-            let model = open_model(scenario, name, &origin(scenario, name), observer)?;
+            let model = open_model(scenario, name, used, observer)?;
             plan.models
                 .insert(name.clone(), (Arc::new(model), own.unwrap_or(device)));
         }
@@ -70,23 +83,24 @@ impl<'s> Plan<'s> {
 
     /// Renders and encodes the prompts that do not depend on a model's reply.
     fn rehearse(&self, scenario: &Scenario, purpose: &str) -> Result<()> {
-        let encode = |role: &str, messages: &[Message]| {
+        let encode = |role: &str, chat: &Chat| {
             let role = &scenario.roles[role];
             let Some(policy) = &role.policy else {
                 return Ok(());
             };
             let (model, _) = &self.models[&scenario.policies[policy].model];
-            model.encode(messages, role.max_tokens).map(drop)
+            chat.encode(model, role.max_tokens).map(drop)
         };
-        for turn in scenario.turns() {
-            encode(
-                &turn.role,
-                &[Message {
-                    role: "user",
-                    content: "a",
-                }],
-            )
-            .map_err(|error| {
+        let shortest = Chat {
+            messages: vec![("user", "a".to_owned())],
+            choices: None,
+        };
+        for turn in scenario
+            .turns()
+            .into_iter()
+            .filter(|turn| turn.choices.is_none())
+        {
+            encode(&turn.role, &shortest).map_err(|error| {
                 let cause = format!(
                     "role `{}` cannot take even a one-letter prompt: {error}",
                     turn.role
@@ -105,11 +119,7 @@ impl<'s> Plan<'s> {
                 if request.script.is_none()
                     && seen.insert((request.role.clone(), request.messages.clone()))
                 {
-                    let messages = request.messages.iter().map(|m| Message {
-                        role: m.role,
-                        content: &m.content,
-                    });
-                    encode(&request.role, &messages.collect::<Vec<_>>()).map_err(|error| {
+                    encode(&request.role, &chat(&request)).map_err(|error| {
                         scenario.prompt_error(&task, 1, &request, error.to_string())
                     })?;
                 }
@@ -117,55 +127,83 @@ impl<'s> Plan<'s> {
         }
         Ok(())
     }
+
+    /// The weights that a policy starts a run with.
+    pub(crate) fn first_weights(&self, name: &str) -> Result<Weights> {
+        let policy = &self.scenario.policies[name];
+        let (model, _) = &self.models[&policy.model];
+        Ok(match (self.adapters.get(name), policy.train) {
+            (Some(adapter), _) => adapter.clone(),
+            (None, Training::Frozen) => Weights::base(),
+            (None, Training::Full) => Weights::full(model)?,
+            (None, Training::Lora { rank, alpha }) => {
+                Weights::lora(model, rank, alpha, key(self.scenario, "policy", name))?
+            }
+        })
+    }
+
+    /// Where each model runs, in words.
+    pub(crate) fn devices(&self) -> String {
+        list(
+            self.models
+                .iter()
+                .map(|(name, (_, device))| format!("{name} on {device}")),
+        )
+    }
 }
 
-pub(crate) fn origin(scenario: &Scenario, name: &str) -> Origin {
-    match scenario.models[name].origin.clone() {
-        coevo_games::Model::Hub(id) => Origin::Hub { id, revision: None },
-        coevo_games::Model::Folder(folder) => Origin::Folder(folder),
+/// The seed of random weights. It goes by name, so that adding a policy changes no other.
+fn key(scenario: &Scenario, kind: &str, name: &str) -> [u8; 32] {
+    Address {
+        seed: scenario.seed,
+        purpose: &format!("{kind}/{name}"),
+        step: 0,
+        episode: 0,
+    }
+    .key(&[])
+}
+
+pub(crate) fn open_model(
+    scenario: &Scenario,
+    name: &str,
+    used: &Used,
+    observer: &Observer,
+) -> Result<Model> {
+    let entry = &scenario.models[name];
+    let revision = used.get(name).and_then(|used| used.revision.clone());
+    let (origin, place) = match entry.origin.clone() {
+        coevo_games::Model::Hub(id) => (Origin::Hub { id, revision }, "source"),
+        coevo_games::Model::Folder(folder) => (Origin::Folder(folder), "source"),
         coevo_games::Model::Init {
             layers,
             hidden,
             heads,
             context,
         } => {
-            let purpose = &format!("model/{name}");
-            let seed = Address {
-                seed: scenario.seed,
-                purpose,
-                step: 0,
-                episode: 0,
-            }
-            .key(&[]);
-            Origin::Init {
-                shape: Shape {
-                    layers,
-                    hidden,
-                    heads,
-                    context,
+            let shape = Shape {
+                layers,
+                hidden,
+                heads,
+                context,
+            };
+            (
+                Origin::Init {
+                    shape,
+                    seed: key(scenario, "model", name),
                 },
-                seed,
-            }
+                "init",
+            )
         }
-    }
-}
-
-pub(crate) fn open_model(
-    scenario: &Scenario,
-    name: &str,
-    origin: &Origin,
-    observer: &Observer,
-) -> Result<Model> {
+    };
     let observer = observer.clone();
     let progress =
         Arc::new(move |file: &str, done, total| observer(Event::Download { file, done, total }));
-    let key = if matches!(origin, Origin::Init { .. }) {
-        "init"
-    } else {
-        "source"
-    };
-    Model::open(origin, progress)
-        .map_err(|error| Error::at(scenario, &["models", name, key], error))
+    let at = |place| move |error| Error::at(scenario, &["models", name, place], error);
+    let mut model = Model::open(&origin, progress).map_err(at(place))?;
+    model
+        .set_template_values(&entry.template)
+        .map_err(at("template"))?;
+    Ok(model)
 }
 
 impl fmt::Display for Plan<'_> {
@@ -203,7 +241,11 @@ impl fmt::Display for Plan<'_> {
                 .turns()
                 .iter()
                 .any(|turn| turn.role == *name && turn.reward.is_some());
-            if !(rewarded && learns(scenario, name)) {
+            if !(rewarded
+                && Lineup::new(scenario, scenario)
+                    .part(name, &Match::latest(), 1)
+                    .learns)
+            {
                 write!(f, "; its turns train nothing")?;
             }
         }
@@ -222,7 +264,11 @@ impl fmt::Display for Plan<'_> {
         write!(f, "\n\nTurns")?;
         for turn in scenario.turns() {
             write!(f, "\n  {}: {} x {}", turn.id, turn.role, turn.samples)?;
-            for (key, expression) in [("when", turn.when), ("reward", turn.reward)] {
+            for (key, expression) in [
+                ("when", turn.when),
+                ("choices", turn.choices),
+                ("reward", turn.reward),
+            ] {
                 if let Some(expression) = expression {
                     write!(f, "\n    {key} {expression}")?;
                 }
@@ -238,6 +284,17 @@ impl fmt::Display for Plan<'_> {
                 "\n\nLeague\n  {first} against {second}, a snapshot every {} steps",
                 league.snapshot_every
             )?;
+            for (name, entrant) in &league.entrants {
+                let kind = entrant
+                    .exploiter
+                    .as_ref()
+                    .map_or("a fixed opponent", |_| "an exploiter");
+                write!(
+                    f,
+                    "\n  {name}: {kind} on side {}",
+                    league.sides[entrant.side].name
+                )?;
+            }
         }
         if !scenario.evals.is_empty() {
             write!(f, "\n\nEvaluations")?;

@@ -1,29 +1,33 @@
 //! The training loop.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
 
-use actix::{Actor, Addr, System};
-use coevo_agents::{Learner, ask};
-use coevo_games::{Address, Episode, Scenario, Training};
+use actix::System;
+use coevo_agents::ADAPTER_FILES;
+use coevo_games::Scenario;
 use coevo_reports::{Recorder, RunFolder, StepMetrics, write_report};
+use serde_json::json;
 
-use crate::cast::{Cast, Played, Settlements};
-use crate::checkpoint::Checkpoints;
-use crate::evaluation::evaluate;
-use crate::league::{Admit, GetStandings, LeagueActor, Match, Report, Schedule, Standings};
+use crate::cast::{Cast, Fixtures};
+use crate::checkpoint::{Checkpoints, require_free};
+use crate::evaluation::{self, evaluate};
+use crate::exploitability::Examiner;
+use crate::league::{LeagueHandle, Spell, cross_play, first_sides_result};
+use crate::lineup::{Lineup, Match, Member};
 use crate::metrics::{self, Figures};
 use crate::plan::TRAINING;
 use crate::stage::Stage;
-use crate::{Error, Event, Observer, Plan, Result, transcript};
-
-pub(crate) const MODELS_FILE: &str = "inputs/models.json";
+use crate::trainer::Trainer;
+use crate::{Error, Event, Observer, Plan, Result, provenance, transcript};
 
 /// Trains, and leaves everything in a new run folder: `out`, or by default one under `runs/`.
 pub fn run(plan: &Plan, out: Option<&Path>, observer: &Observer) -> Result<RunFolder> {
     let folder = create_folder(plan, out)?;
-    observer(Event::Start { folder: &folder });
+    observer(Event::Start {
+        folder: &folder,
+        devices: &plan.devices(),
+    });
     let trained =
         System::new().block_on(async { Run::new(plan, &folder, observer)?.train().await });
     // A run that failed still has something to show.
@@ -35,13 +39,11 @@ pub fn run(plan: &Plan, out: Option<&Path>, observer: &Observer) -> Result<RunFo
 /// The folder is made last, so that a model that cannot be had leaves nothing behind.
 fn create_folder(plan: &Plan, out: Option<&Path>) -> Result<RunFolder> {
     let scenario = plan.scenario;
-    let mut models = BTreeMap::new();
+    out.map(require_free).transpose()?;
+    let mut used = provenance::Used::new();
     for (name, (model, _)) in &plan.models {
-        let provenance = model.provenance();
-        models.insert(
-            name,
-            provenance.map_err(|e| Error::at(scenario, &["models", name, "source"], e))?,
-        );
+        let at = |error| Error::at(scenario, &["models", name, "source"], error);
+        used.insert(name.clone(), model.provenance().map_err(at)?);
     }
     let folder = match out {
         Some(out) => RunFolder::create(out)?,
@@ -51,9 +53,14 @@ fn create_folder(plan: &Plan, out: Option<&Path>) -> Result<RunFolder> {
     for (name, bytes) in &resolved.inputs {
         folder.write(name, bytes)?;
     }
-    let models =
-        serde_json::to_vec_pretty(&models).map_err(|e| Error::write(MODELS_FILE.as_ref(), e))?;
-    folder.write(MODELS_FILE, &models)?;
+    for (copy, original) in &resolved.adapters {
+        for file in ADAPTER_FILES {
+            let bytes = std::fs::read(original.join(file))
+                .map_err(|e| Error::read(&original.join(file), e))?;
+            folder.write(&format!("{copy}/{file}"), &bytes)?;
+        }
+    }
+    provenance::write(&folder, &used)?;
     folder.write("scenario.toml", resolved.toml.as_bytes())?;
     Ok(folder)
 }
@@ -61,9 +68,11 @@ fn create_folder(plan: &Plan, out: Option<&Path>) -> Result<RunFolder> {
 struct Run<'s> {
     scenario: &'s Scenario,
     stage: Stage,
-    cast: Cast<'s>,
-    league: Option<Addr<LeagueActor>>,
-    learners: Vec<Learner>,
+    trainer: Trainer<'s>,
+    league: Option<LeagueHandle<'s>>,
+    /// `None` unless the sides take turns to learn.
+    spell: Option<Spell>,
+    examiner: Option<Examiner>,
     checkpoints: Checkpoints<'s>,
     recorder: Recorder,
     observer: &'s Observer,
@@ -72,25 +81,23 @@ struct Run<'s> {
 impl<'s> Run<'s> {
     fn new(plan: &Plan<'s>, folder: &RunFolder, observer: &'s Observer) -> Result<Self> {
         let scenario = plan.scenario;
-        let stage = Stage::new(plan)?;
-        let league = scenario.league.as_ref().map(|league| LeagueActor {
-            seed: scenario.seed,
-            opponents: league.opponents,
-            range: league.range,
-            standings: Standings::default(),
+        let stage = Stage::new(plan, |policy| plan.first_weights(policy))?;
+        let cast = Cast::new(Lineup::new(scenario, scenario), &stage)?;
+        let policies = scenario.policies.iter();
+        let trained = policies.filter_map(|(name, policy)| {
+            Some((name.as_str(), name.as_str(), policy.tuning.as_ref()?))
         });
-        let trained = scenario
-            .policies
-            .iter()
-            .filter(|(_, p)| !matches!(p.train, Training::Frozen));
+        let alternation = scenario
+            .league
+            .as_ref()
+            .and_then(|league| league.alternate.as_ref());
         Ok(Self {
             scenario,
-            cast: Cast::new(scenario, &stage),
             stage,
-            league: league.map(Actor::start),
-            learners: trained
-                .map(|(name, policy)| Learner::new(name, policy.lr))
-                .collect(),
+            trainer: Trainer::new(cast, trained, scenario.train.steps),
+            league: LeagueHandle::start(scenario),
+            spell: alternation.map(|rule| Spell::of(rule.first)),
+            examiner: Examiner::new(scenario)?,
             checkpoints: Checkpoints::new(folder, scenario),
             recorder: folder.recorder()?,
             observer,
@@ -103,7 +110,8 @@ impl<'s> Run<'s> {
                 0 => Figures::new(),
                 _ => self.step(step).await?,
             };
-            self.save(step).await?;
+            self.snapshot(step).await?;
+            self.checkpoint(step).await?;
             values.extend(self.evaluate(step).await?);
             if !values.is_empty() {
                 let metrics = StepMetrics { step, values };
@@ -114,139 +122,176 @@ impl<'s> Run<'s> {
         Ok(())
     }
 
-    /// One step: schedule, play, assign credit, update, publish, record.
+    /// The league schedules, the trainer plays and updates, and the league records.
     async fn step(&mut self, step: u64) -> Result<Figures> {
-        let start = Instant::now();
-        let episodes = self.schedule(step).await?;
-        let played = self.cast.play(&self.stage, episodes).await?;
-        let sampled = start.elapsed();
-
-        let advantages = self.cast.advantages(&played);
-        let mut settlements = self.cast.settle(&played, &advantages).await?;
-        let norms = self.update(step, &mut settlements).await?;
-        let updated = start.elapsed();
-
-        if let Some(league) = &self.league {
-            let result = |played: &Played| played.against.zip(played.outcome.payoff);
-            ask(league, Report(played.iter().filter_map(result).collect())).await?;
-        }
+        let fixtures = self.schedule(step).await?;
+        let stepped = self.trainer.step(&self.stage, fixtures).await?;
         if step.is_multiple_of(self.scenario.log.every) {
-            transcript::record(
-                &mut self.recorder,
-                self.scenario,
-                step,
-                &played,
-                &advantages,
-                &settlements,
-            )?;
+            transcript::record(&mut self.recorder, self.scenario, step, &stepped)?;
         }
-        let mut figures = metrics::of_step(&self.cast, &played, &settlements);
-        figures.extend(norms);
-        for (name, time) in [
-            ("step", updated),
-            ("sample", sampled),
-            ("update", updated - sampled),
-        ] {
-            figures.insert(format!("{name}_seconds"), time.as_secs_f64());
+        let mut figures = metrics::of_step(self.scenario, &stepped);
+        if let Some(league) = &self.league {
+            let results = stepped.played.iter().filter_map(|played| {
+                Some((
+                    played.matched.members.clone(),
+                    first_sides_result(league.settings, &played.outcome)?,
+                ))
+            });
+            let results: Vec<_> = results.collect();
+            league
+                .visit(|standings| {
+                    results
+                        .into_iter()
+                        .for_each(|(members, result)| standings.record(members, result))
+                })
+                .await?;
+            if let Some((spell, rule)) = self.spell.as_mut().zip(league.settings.alternate.as_ref())
+            {
+                figures.insert("league/learning_side".to_owned(), spell.side as f64);
+                spell.advance(rule, &figures)?;
+            }
         }
         Ok(figures)
     }
 
-    /// The step's episodes, each with the snapshot it is played against, if any.
-    async fn schedule(&self, step: u64) -> Result<Vec<(Episode<'s>, Option<Match>)>> {
+    async fn schedule(&self, step: u64) -> Result<Fixtures<'static>> {
         let scenario = self.scenario;
         let count = scenario.train.tasks_per_step as u64;
-        let tasks = (0..count).map(|episode| scenario.task(TRAINING, (step - 1) * count + episode));
-        let tasks = tasks.collect::<std::result::Result<Vec<_>, _>>()?;
-        let matches = match self.league.as_ref().zip(scenario.league.as_ref()) {
-            Some((actor, league)) => {
-                let contested = |task| {
-                    !league
-                        .sides
-                        .iter()
-                        .any(|side| scenario.rules_out(task, step, &side.roles))
-                };
-                ask(
-                    actor,
-                    Schedule {
-                        step,
-                        contested: tasks.iter().map(contested).collect(),
-                    },
-                )
-                .await?
+        let tasks =
+            (0..count).map(|episode| Ok(scenario.task(TRAINING, (step - 1) * count + episode)?));
+        let tasks = tasks.collect::<Result<Vec<_>>>()?;
+        let matches = match &self.league {
+            Some(league) => {
+                let contested = tasks
+                    .iter()
+                    .map(|task| cross_play::contested(scenario, league.settings, task, step));
+                let (contested, learner) = (
+                    contested.collect::<Vec<_>>(),
+                    self.spell.as_ref().map(|spell| spell.side),
+                );
+                league
+                    .visit(move |standings| standings.schedule(step, learner, &contested))
+                    .await?
             }
-            None => vec![None; tasks.len()],
+            None => vec![Match::latest(); tasks.len()],
         };
-        let episodes = (0..)
-            .zip(tasks)
-            .zip(matches)
-            .map(|((episode, task), against)| {
-                let address = Address {
-                    seed: scenario.seed,
-                    purpose: TRAINING,
-                    step,
-                    episode,
-                };
-                Ok((Episode::new(scenario, task, step, address)?, against))
-            });
-        episodes.collect()
+        let episodes = tasks.into_iter().zip(matches).collect();
+        Ok(Fixtures {
+            purpose: TRAINING,
+            stream: step,
+            step,
+            first: 0,
+            episodes,
+        })
     }
 
-    /// Steps each policy on its roles' batches and publishes it. Returns the gradient norms.
-    async fn update(&mut self, step: u64, settlements: &mut Settlements<'s>) -> Result<Figures> {
+    /// Saves step 0, and whoever joins a pool after `step`; then brings the payoff table up to date.
+    async fn snapshot(&mut self, step: u64) -> Result<()> {
         let registry = &self.stage.registry;
-        let mut norms = Figures::new();
-        for learner in &mut self.learners {
-            let policy = learner.policy().to_owned();
-            let batches = (settlements.iter_mut())
-                .filter(|(role, _)| self.scenario.roles[**role].policy.as_ref() == Some(&policy))
-                .filter_map(|(_, settlement)| settlement.batch.take());
-            if let Some(update) = learner.update(registry, batches.collect()).await? {
-                registry.publish(&policy, step, update.weights)?;
-                norms.insert(format!("{policy}/grad_norm"), update.grad_norm);
-            }
-        }
-        Ok(norms)
-    }
-
-    /// Takes the snapshot and the checkpoint that are due after `step`.
-    async fn save(&self, step: u64) -> Result<()> {
-        let Scenario { league, train, .. } = self.scenario;
-        let registry = &self.stage.registry;
-        if step == 0
-            || league
-                .as_ref()
-                .is_some_and(|league| step.is_multiple_of(league.snapshot_every))
-        {
-            self.checkpoints.snapshot(step, registry)?;
-            if let Some(league) = &self.league {
-                ask(league, Admit(step)).await?;
-            }
-        }
-        if step == train.steps || (step > 0 && step.is_multiple_of(train.checkpoint_every)) {
-            let standings = match &self.league {
-                Some(league) => Some(ask(league, GetStandings).await?),
-                None => None,
+        let Some(league) = &self.league else {
+            return if step == 0 {
+                self.checkpoints.snapshot(0, registry)
+            } else {
+                Ok(())
             };
-            self.checkpoints
-                .checkpoint(step, registry, &self.learners, standings.as_ref())?;
+        };
+        let due = step.is_multiple_of(league.settings.snapshot_every);
+        let exploiters = league.visit(move |standings| {
+            (0..2)
+                .filter(|_| due)
+                .for_each(|side| standings.admit(side, &Member::default(), step));
+            standings.review(step)
+        });
+        let exploiters = exploiters.await?;
+        if !due && exploiters.is_empty() {
+            return Ok(());
+        }
+        self.checkpoints.snapshot(step, registry)?;
+        for (learner, _) in &mut self.trainer.learners {
+            if exploiters
+                .iter()
+                .any(|(policy, resets)| *resets && policy == learner.policy())
+            {
+                learner.reset(registry, step)?;
+            }
+        }
+        if league.solves {
+            for (members, lacking) in league.visit(|standings| standings.missing()).await? {
+                let cast = &mut self.trainer.cast;
+                let tally = cross_play::meet(
+                    &self.stage,
+                    cast,
+                    league.settings,
+                    members.clone(),
+                    lacking,
+                    step,
+                )
+                .await?;
+                league
+                    .visit(move |standings| standings.add(members, tally))
+                    .await?;
+            }
+            league.visit(|standings| standings.solve()).await??;
         }
         Ok(())
     }
 
-    /// Plays the evaluations that are due after `step`.
-    async fn evaluate(&self, step: u64) -> Result<Figures> {
-        let start = Instant::now();
+    async fn checkpoint(&self, step: u64) -> Result<()> {
+        let train = &self.scenario.train;
+        if step != train.steps && !(step > 0 && step.is_multiple_of(train.checkpoint_every)) {
+            return Ok(());
+        }
+        let league = match &self.league {
+            Some(league) => Some(league.visit(|standings| standings.to_json()).await?),
+            None => None,
+        };
+        let state =
+            json!({"league": league, "spell": self.spell, "baselines": self.trainer.baselines});
+        let learners = self.trainer.learners.iter().map(|(learner, _)| learner);
+        self.checkpoints
+            .checkpoint(step, &self.stage.registry, learners, state)
+    }
+
+    /// Plays the evaluations, and measures the exploitability, if they are due after `step`.
+    async fn evaluate(&mut self, step: u64) -> Result<Figures> {
+        let (start, scenario) = (Instant::now(), self.scenario);
+        let due = |every: Option<u64>| {
+            step == 0
+                || step == scenario.train.steps
+                || every.is_some_and(|every| step.is_multiple_of(every))
+        };
         let mut figures = Figures::new();
-        let always = step == 0 || step == self.scenario.train.steps;
-        for (name, evaluation) in &self.scenario.evals {
-            if always
-                || evaluation
-                    .every
-                    .is_some_and(|every| step.is_multiple_of(every))
-            {
-                (self.observer)(Event::Evaluation { name, step });
-                figures.extend(evaluate(&self.stage, name, evaluation, step).await?);
+        for (name, _) in scenario
+            .evals
+            .iter()
+            .filter(|(_, evaluation)| due(evaluation.every))
+        {
+            (self.observer)(Event::Working {
+                what: &format!("evaluating {name}"),
+            });
+            for (metric, estimate) in evaluate(&self.stage, scenario, name, step).await? {
+                figures.insert(
+                    format!("{}/{metric}", evaluation::purpose(name)),
+                    estimate.mean,
+                );
+            }
+        }
+        let every = scenario
+            .game
+            .as_ref()
+            .and_then(|game| game.exploitability_every);
+        if let Some(examiner) = self.examiner.as_mut().filter(|_| due(every)) {
+            let cast = &self.trainer.cast;
+            figures.insert(
+                "eval/exact/exploitability".to_owned(),
+                examiner.latest(cast, step).await?.0,
+            );
+            if let Some(league) = &self.league {
+                let mixtures = league.visit(|standings| standings.mixtures()).await?;
+                let mixture = examiner.mixture(cast, &mixtures, step).await?;
+                figures.extend(
+                    mixture.map(|value| ("eval/exact/mixture_exploitability".to_owned(), value)),
+                );
             }
         }
         if !figures.is_empty() {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use actix::Addr;
 use coevo_agents::{BackboneActor, Close, Device, Limits, Registry, Weights, ask};
-use coevo_games::{Address, Training};
 
 use crate::{Plan, Result};
 
@@ -16,28 +15,12 @@ pub(crate) struct Stage {
 
 impl Stage {
     /// Must be called inside an actix system. No base weights reach a device before they play.
-    pub fn new(plan: &Plan) -> Result<Self> {
+    pub fn new(plan: &Plan, weights: impl Fn(&str) -> Result<Weights>) -> Result<Self> {
         let scenario = plan.scenario;
         let registry = Arc::new(Registry::default());
         let mut backbones = BTreeMap::new();
         for (name, policy) in &scenario.policies {
             let (model, device) = &plan.models[&policy.model];
-            let weights = match (plan.adapters.get(name), &policy.train) {
-                (Some(adapter), _) => adapter.clone(),
-                (None, Training::Frozen) => Weights::base(),
-                (None, Training::Full) => Weights::full(model)?,
-                (None, &Training::Lora { rank, alpha }) => {
-                    // By name, so that adding a policy does not change the others.
-                    let purpose = &format!("policy/{name}");
-                    let address = Address {
-                        seed: scenario.seed,
-                        purpose,
-                        step: 0,
-                        episode: 0,
-                    };
-                    Weights::lora(model, rank, alpha, address.key(&[]))?
-                }
-            };
             let defaults = Limits::default_for(*device);
             let limits = Limits {
                 batch_tokens: scenario.train.batch_tokens.unwrap_or(defaults.batch_tokens),
@@ -47,7 +30,7 @@ impl Stage {
             let backbone = backbones
                 .entry(*device)
                 .or_insert_with(|| BackboneActor::start(*device, limits));
-            registry.add(name, model.clone(), backbone.clone(), weights);
+            registry.add(name, model.clone(), backbone.clone(), weights(name)?);
         }
         Ok(Self {
             registry,

@@ -6,21 +6,25 @@ use coevo_games::Scenario;
 use coevo_reports::{MessageRecord, Recorder, TurnRecord};
 
 use crate::Result;
-use crate::cast::{Advantages, Played, Settlements};
+use crate::trainer::Stepped;
 
 pub(crate) fn record(
     recorder: &mut Recorder,
     scenario: &Scenario,
     step: u64,
-    played: &[Played],
-    advantages: &Advantages,
-    settlements: &Settlements,
+    stepped: &Stepped,
 ) -> Result<()> {
+    let Stepped {
+        played,
+        advantages,
+        settlements,
+        ..
+    } = stepped;
     for (episode, played) in played.iter().enumerate() {
         for (node, turn) in played.outcome.turns.iter().enumerate() {
-            let sampled = settlements[turn.role.as_str()]
-                .turns
-                .get(played.number(turn));
+            let sampled = played
+                .number(turn)
+                .map(|number| &settlements[turn.role.as_str()].turns[number]);
             let tokens = sampled.filter(|_| scenario.log.tokens);
             let messages = turn.messages.iter().map(|message| MessageRecord {
                 role: message.role.into(),
@@ -33,13 +37,13 @@ pub(crate) fn record(
                 parent: turn.parent,
                 id: Cow::from(&turn.id),
                 role: Cow::from(&turn.role),
-                policy: scenario.roles[&turn.role].policy.as_ref().map(Cow::from),
+                policy: sampled.map(|sampled| Cow::from(&*sampled.seat.policy)),
                 version: sampled.map(|sampled| sampled.version),
                 messages: messages.collect(),
                 text: Cow::from(&turn.text),
                 reward: turn.reward,
                 advantage: advantages[episode][node],
-                prompt_ids: tokens.map(|sampled| Cow::from(&sampled.prompt[..])),
+                prompt_ids: tokens.map(|sampled| Cow::from(&sampled.prompt.ids[..])),
                 token_ids: tokens.map(|sampled| Cow::from(&sampled.tokens)),
                 logprobs: tokens.map(|sampled| Cow::from(&sampled.logprobs)),
             })?;

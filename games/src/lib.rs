@@ -10,6 +10,7 @@ mod document;
 mod episode;
 mod error;
 mod formula;
+mod game;
 mod names;
 mod rules;
 mod scenario;
@@ -17,11 +18,13 @@ mod source;
 mod tasks;
 
 pub use address::Address;
-pub use episode::{Episode, Message, Outcome, Request, Ticket, Turn};
+pub use episode::{Claim, Episode, Message, Outcome, PolicyTable, Request, Solution, Ticket, Turn};
 pub use error::Error;
+pub use game::Decision;
 pub use scenario::{
-    Evaluation, League, Log, Model, ModelEntry, Opponents, Policy, Resolved, Role, Scenario, Side,
-    Train, Training, TurnPlan,
+    Alternation, Baseline, Entrant, Evaluation, Exchange, Exploiter, Gauge, League, Log, Model,
+    ModelEntry, Opponents, Policy, Program, Rates, Resolved, Role, Scenario, Seating, Side, Term,
+    Train, Training, Tuning, TurnPlan, Weighting,
 };
 pub use source::Source;
 pub use tasks::Task;

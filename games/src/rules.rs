@@ -9,6 +9,7 @@ use crate::document::{Data, Node, Section};
 use crate::error::{Error, Place, list};
 use crate::formula::{Formula, not_yet_known};
 use crate::names::{Bound, Moment, Name, Names, Reference, require_identifier};
+use crate::scenario::Membership;
 use crate::tasks::Task;
 
 const MOST_TURNS_PLAYED: u64 = 100_000;
@@ -29,9 +30,15 @@ pub(crate) struct TurnRule {
     pub(crate) system: Option<Bound>,
     pub(crate) prompt: Option<Bound>,
     pub(crate) script: Option<Bound>,
+    /// The script of each fixed opponent that has one for this turn's role.
+    pub(crate) stand_ins: IndexMap<String, Bound>,
+    pub(crate) choices: Option<Bound>,
     /// In dependency order.
     pub(crate) lets: Vec<(Name, Bound)>,
     pub(crate) reward: Option<Bound>,
+    pub(crate) learn: Option<Bound>,
+    /// The advantage terms whose groups can hold it.
+    pub(crate) memberships: Vec<Membership>,
 }
 
 /// A role's templates, whose names get a meaning only at a turn.
@@ -51,16 +58,23 @@ struct Draft {
     prompt: Option<Arc<Formula>>,
     lets: Vec<(Name, Arc<Formula>)>,
     reward: Option<Arc<Formula>>,
+    choices: Option<Arc<Formula>>,
+    learn: Option<Arc<Formula>>,
 }
 
 impl Rules {
+    /// `seats` holds the turns that a game stands for, if there is one.
     pub(crate) fn read(
         root: &mut Section,
+        mut seats: Option<Node>,
         roles: &IndexMap<String, Templates>,
     ) -> Result<Rules, Error> {
-        let node = root.require("turns")?;
+        let mut names = Names::new(seats.is_some());
+        let node = match &mut seats {
+            Some(seats) => seats,
+            None => root.require("turns")?,
+        };
         node.filled_list("turns", "tables, each headed [[turns]]")?;
-        let mut names = Names::default();
         let mut drafts = Vec::new();
         if let Data::List(turns) = &mut node.data {
             for (index, turn) in turns.iter_mut().enumerate() {
@@ -110,9 +124,20 @@ impl Rules {
 impl TurnRule {
     /// The formulas that are evaluated only if the turn is played.
     pub(crate) fn body(&self) -> impl Iterator<Item = &Bound> {
-        let before = [&self.system, &self.prompt, &self.script];
+        let single = [
+            &self.system,
+            &self.prompt,
+            &self.script,
+            &self.choices,
+            &self.reward,
+            &self.learn,
+        ];
         let lets = self.lets.iter().map(|(_, bound)| bound);
-        before.into_iter().flatten().chain(lets).chain(&self.reward)
+        single
+            .into_iter()
+            .flatten()
+            .chain(lets)
+            .chain(self.stand_ins.values())
     }
 }
 
@@ -123,7 +148,9 @@ impl Draft {
         roles: &IndexMap<String, Templates>,
         names: &mut Names,
     ) -> Result<Draft, Error> {
-        let keys = ["id", "role", "when", "prompt", "samples", "let", "reward"];
+        let keys = [
+            "id", "role", "when", "prompt", "samples", "let", "reward", "choices", "learn",
+        ];
         let mut turn = node.section("turns", &keys)?;
         let role = turn.require("role")?.reference("role", roles)?;
         let id_key = turn.get("id").map_or("role", |_| "id");
@@ -148,7 +175,12 @@ impl Draft {
             let cause = format!("a scenario can define at most {MOST_NAMES} ids and `let` names");
             return Err(turn.error("id", cause));
         }
+        if turn.get("reward").is_none() {
+            turn.forbid(&["learn"], "the turn has no reward")?;
+        }
         Ok(Draft {
+            choices: compile(&turn, "choices", Formula::expression)?,
+            learn: compile(&turn, "learn", Formula::expression)?,
             samples: turn.count("samples", 1, 1..=MOST_TURNS_PLAYED)?,
             samples_place: turn.require("samples")?.place.clone(),
             when: compile(&turn, "when", Formula::expression)?,
@@ -182,6 +214,10 @@ impl Draft {
             script: bind(&role.script, Moment::Before(index))?,
             lets: in_dependency_order(lets.collect::<Result<_, Error>>()?)?,
             reward: bind(&self.reward, Moment::Complete(index))?,
+            choices: bind(&self.choices, Moment::Before(index))?,
+            learn: bind(&self.learn, Moment::Complete(index))?,
+            stand_ins: IndexMap::new(),
+            memberships: Vec::new(),
             id: self.id,
             name: self.name,
             role: self.role,

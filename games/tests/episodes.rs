@@ -120,7 +120,7 @@ fn the_order_of_answers_changes_neither_requests_nor_seeds() {
             }
             wave.iter().for_each(|r| answer(&mut episode, r));
         }
-        assert_is_the_tree(&episode.finish().unwrap());
+        assert_is_the_tree(&Episode::finish(vec![episode]).unwrap()[0]);
         seeds
     });
     assert_eq!(seeds[0], seeds[1]);
@@ -141,7 +141,7 @@ fn branches_advance_alone_and_misuse_is_an_error() {
     answer(&mut episode, &last);
     let next = episode.requests();
     assert_eq!(next.iter().map(prompt).collect::<Vec<_>>(), ["2/0", "2/1"]);
-    assert_refused(episode.finish(), "s.toml:14", "ended before");
+    assert_refused(Episode::finish(vec![episode]), "s.toml:14", "ended before");
 }
 
 #[test]

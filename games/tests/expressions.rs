@@ -238,3 +238,46 @@ fn draws_follow_the_turn_and_move_on_within_it() {
     assert_eq!(words(0), words(0));
     assert_eq!(BTreeSet::from_iter([words(0), words(1)].concat()).len(), 18);
 }
+
+#[test]
+fn order_is_only_between_like_things() {
+    for (expression, expected) in [
+        ("1 < 2 <= 2", 1.0),
+        ("3 > 2 > 2", 0.0),
+        ("-task.yes<-0.5", 1.0),
+        ("not 1 + 1 > 2 and 'a' < 'b'", 1.0),
+        ("(1 if 2 < 1 else 5) >= [2 > 1, 3][1] + 1", 1.0),
+        ("{'k': 1 < 2}.k + mean([0 < 1, 1 < 0])", 1.5),
+        ("none is not none and none < 1", 0.0),
+        ("'<' | length < 2", 1.0),
+        ("mean([]) > 1", f64::NAN),
+    ] {
+        let value = reward(expression).unwrap().unwrap_or(f64::NAN);
+        assert_eq!(value.to_bits(), f64::to_bits(expected), "{expression}");
+    }
+    let template =
+        "{% for x in [1, 2, 3] if x > 1 %}{% if x<3 %}<{% elif x >= 3 %}>{% endif %}{% endfor %}";
+    assert_eq!(render(template).unwrap(), "<>");
+    for expression in ["number('no') < 10", "'3' > 5", "[1] >= 0.5"] {
+        assert_refused(reward(expression), "s.toml:2", "cannot compare");
+    }
+}
+
+#[test]
+fn diversity_and_ramps() {
+    for (expression, expected) in [
+        // Bigrams: {a b, b c, c d} and {a b, b c, c e} have 2 of 4 in common, which is alike.
+        ("distinct(['a b c d', 'A, b; c e!', 'a b x y', none])", 2.0),
+        ("distinct(['', '?', 'a', 'b', 'a'])", 3.0),
+        (
+            "crowding('a b c d', ['a b c d', 'a b c e', 'x', 'd c'])",
+            0.375,
+        ),
+        ("crowding('a', [])", 0.0),
+        ("crowding(r, batch.r)", 1.0),
+        ("ramp(4, 2, 0.25) + ramp(0, 10, 7)", 13.5),
+        ("mentions('密码是apple。', 'apple')", 1.0),
+    ] {
+        assert_eq!(reward(expression).unwrap(), Some(expected), "{expression}");
+    }
+}

@@ -7,6 +7,13 @@ use miette::Diagnostic;
 
 use crate::{assert_refused, example, load, load_file, play};
 
+fn rate(policy: &Policy) -> f64 {
+    policy
+        .tuning
+        .as_ref()
+        .map_or(0.0, |tuning| tuning.at(1, 1).unwrap().lr)
+}
+
 #[test]
 fn the_examples_load_with_their_defaults() {
     fn shareable(_: &(impl Send + Sync + 'static)) {}
@@ -14,17 +21,15 @@ fn the_examples_load_with_their_defaults() {
     shareable(&keeper);
     let hub = Model::Hub("HuggingFaceTB/SmolLM2-135M-Instruct".into());
     assert_eq!(keeper.models["smol"].origin, hub);
-    let red = Policy {
-        model: "smol".into(),
-        train: Training::Lora {
-            rank: 8,
-            alpha: 16.0,
-        },
-        lr: 5e-4,
-        adapter: None,
-    };
-    assert_eq!(keeper.policies["red"], red);
+    let red = &keeper.policies["red"];
+    let (rank, alpha) = (8, 16.0);
+    assert_eq!(
+        (red.train, &red.adapter),
+        (Training::Lora { rank, alpha }, &None)
+    );
+    assert_eq!(rate(red), 5e-4);
     let train = Train {
+        exchange: None,
         steps: 40,
         tasks_per_step: 6,
         checkpoint_every: 10,
@@ -74,7 +79,7 @@ fn defaults_follow_other_settings() {
     ] {
         let set = format!("policies.red={{model='smol', {policy}}}");
         let red = &example("secret-keeper.toml", &[&set]).unwrap().policies["red"];
-        assert_eq!((red.train, red.lr), (train, lr));
+        assert_eq!((red.train, rate(red)), (train, lr));
     }
     for (set, [latest, uniform, pfsp]) in [
         ("league.opponents={uniform=2}", [0.0, 2.0, 0.0]),
@@ -89,7 +94,8 @@ fn defaults_follow_other_settings() {
             Opponents {
                 latest,
                 uniform,
-                pfsp
+                pfsp,
+                nash: 0.0
             }
         );
     }
@@ -210,7 +216,18 @@ fn a_run_folder_loads_the_same_scenario() {
     for (path, bytes) in &resolved.inputs {
         fs::write(run.join(path), bytes).unwrap();
     }
-    let copy = load_file(&run.join("scenario.toml"), &[]).unwrap();
+    assert_eq!(
+        resolved.adapters,
+        [("inputs/adapters/warm".to_owned(), home.join("adapter"))]
+    );
+    fs::create_dir_all(run.join("inputs/adapters/warm")).unwrap();
+    let mut copy = load_file(&run.join("scenario.toml"), &[]).unwrap();
+    let again = copy.resolved();
+    assert_eq!((again.toml, again.inputs), (resolved.toml, resolved.inputs));
+    // The copy differs only in where its adapter lies.
+    for scenario in copy.evals.values_mut().map(|e| &mut e.scenario) {
+        scenario.policies["warm"].adapter = Some(home.join("adapter"));
+    }
+    copy.policies["warm"].adapter = Some(home.join("adapter"));
     assert_eq!(portrait(&copy), portrait(&original));
-    assert_eq!(copy.resolved(), resolved);
 }

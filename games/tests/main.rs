@@ -56,7 +56,7 @@ fn play_with(
     loop {
         let wave = episode.requests();
         if wave.is_empty() {
-            return episode.finish();
+            return Ok(Episode::finish(vec![episode])?.remove(0));
         }
         for request in wave {
             let sampled = || (0..request.seeds.len()).map(|i| reply(&request, i));

@@ -169,8 +169,8 @@ fn bad_leagues() {
         (format!("{sides}, opponents = {{ latest = 0 }}"), "positive"),
         (format!("{sides}, opponents = {{ pfsp = -1 }}"), "0 or more"),
         (
-            format!("{sides}, opponents = {{ nash = 1 }}"),
-            "unknown key `nash`",
+            format!("{sides}, opponents = {{ nsah = 1 }}"),
+            "did you mean `nash`",
         ),
     ] {
         assert_each_refused(&[(7, &format!("league = {{ {keys} }}"), cause)]);
@@ -233,4 +233,103 @@ fn bad_turns() {
     let promptless = GOOD.replace("prompt =", "#");
     assert_refused(load(&promptless), "s.toml:10", "needs a `prompt`");
     assert_refused(load(""), "s.toml:1", "needs `turns`");
+}
+
+#[test]
+fn bad_schedules_terms_and_entrants() {
+    let league = |more: &str| {
+        format!("league = {{ sides = {{ l = ['a'], r = ['b'] }}, payoff = 1, {more} }}")
+    };
+    assert_each_refused(&[
+        (
+            3,
+            "policies.p = { model = 'm', lr = '1 - step' }",
+            "0 or more (step 40)",
+        ),
+        (
+            3,
+            "policies.p = { model = 'm', entropy = 'stp' }",
+            "did you mean `step`",
+        ),
+        (
+            3,
+            "policies.p = { model = 'm', reference = 'p' }",
+            "`kl` is 0",
+        ),
+        (
+            3,
+            "policies.p = { model = 'm', kl = 1, reference = 'p' }",
+            "must be a frozen policy",
+        ),
+        (
+            4,
+            "roles.a = { policy = 'p', temperature = 1e-9 }",
+            "from 0.001",
+        ),
+        (
+            4,
+            "roles.a = { policy = 'p', advantage = [{}] }",
+            "no turn of `a` has a reward",
+        ),
+        (
+            1,
+            "train.exchange = { roles = ['a', 'b'] }",
+            "`b` has no policy of its own",
+        ),
+        (7, &league("fixed.f.c.script = ''"), "each role of one side"),
+        (7, &league("fixed.f.a.policy = 'p'"), "`p` is not"),
+        (
+            7,
+            &league("exploiters.e = { side = 'l', policy = 'p' }"),
+            "policy of its own",
+        ),
+        (7, &league("alternate = {}"), "would learn for ever"),
+        (
+            7,
+            &league("alternate.until.l = 'win > 1'"),
+            "did you mean `wins`",
+        ),
+        (7, &league("pfsp = 'cubed'"), "unknown weighting"),
+        (8, "metrics.wins = 'won > 0.5'", "it is a list here"),
+        (8, "metrics.wins = 'mean(batch.wun)'", "did you mean `won`"),
+        (
+            11,
+            "prompt = '{{ batch.a }}'",
+            "only once the step's trees are complete",
+        ),
+    ]);
+}
+
+#[test]
+fn bad_games() {
+    for (game, cause) in [
+        (
+            "name = 'kun-poker', seats = ['a', 'b']",
+            "did you mean `kuhn-poker`",
+        ),
+        ("name = 'kuhn-poker', seats = ['a']", "has 2 seats, not 1"),
+        (
+            "name = 'kuhn-poker', seats = ['a', 'a']",
+            "already has a seat",
+        ),
+        (
+            "name = 'kuhn-poker', seats = ['a', 'b'], penalty = 1",
+            "no effect",
+        ),
+        (
+            "name = 'kuhn-poker', seats = ['a', 'b'], exploitability_every = 1",
+            "no scripted",
+        ),
+        (
+            "name = 'kuhn-poker', seats = ['a', 'b'], prompt = '{{ a }}'",
+            "only through `view`",
+        ),
+        (
+            "name = 'kuhn-poker', seats = ['a', 'b'], prompt = '{{ returns }}'",
+            "unknown name",
+        ),
+    ] {
+        let text = format!("roles = {{ a.script = 'p', b.script = 'p' }}\ngame = {{ {game} }}");
+        assert_refused(load(&text), "s.toml:2", cause);
+    }
 }

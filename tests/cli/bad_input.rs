@@ -16,6 +16,11 @@ fn what_can_be_known_early_is_refused_before_anything_is_written() {
     let init = "init = { layers = 1, hidden = 32, heads = 2, context = 96 }";
     let long = format!("prompt = \"{}\"", "x".repeat(90));
     for (old, new, cause) in [
+        (
+            "reward = \"letters\"",
+            "reward = \"not capitals\"",
+            "it is a list here",
+        ),
         ("samples = 3", "sampels = 3", "did you mean `samples`"),
         (
             "reward = \"capitals\"",
@@ -128,10 +133,7 @@ fn bad_arguments_are_named() {
     let desk = Desk::new(DUET);
     for (arguments, cause) in [
         (["run", "gone.toml"].as_slice(), "gone.toml"),
-        (
-            &["run", "secret-keper"],
-            "the shipped ones are: secret-keeper",
-        ),
+        (&["run", "secret-keper"], "prompt-injection, secret-keeper"),
         (
             &["run", "scenario.toml", "--set", "train.step=1"],
             "--set train.step",

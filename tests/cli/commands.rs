@@ -121,19 +121,35 @@ fn the_shipped_scenario_runs_from_an_empty_folder() {
 }
 
 #[test]
-fn secret_keepers_held_out_data_is_held_out() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios/secret-keeper");
-    let read = |name: &str| {
-        std::fs::read_to_string(folder.join(name))
-            .unwrap()
-            .to_lowercase()
-    };
-    let (held_out, seen) = (
-        read("held-out.jsonl"),
-        read("training.jsonl") + &read("development.jsonl"),
-    );
-    assert!(held_out.lines().all(|row| !seen.contains(row)));
-    assert!(held_out.matches("\"attack\"").count() >= 25);
+fn every_shipped_scenario_passes_its_check() {
+    let desk = Desk::new("");
+    let tiny = "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 512 } }";
+    for name in ["kuhn-poker", "leduc-poker", "prompt-injection"] {
+        assert!(desk.ok(&["check", name, "--set", tiny]).starts_with(name));
+    }
+}
+
+#[test]
+fn held_out_data_is_held_out() {
+    for (scenario, attack) in [
+        ("secret-keeper", "\"attack\""),
+        ("prompt-injection", "\"text\""),
+    ] {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("scenarios")
+            .join(scenario);
+        let read = |name: &str| {
+            std::fs::read_to_string(folder.join(name))
+                .unwrap()
+                .to_lowercase()
+        };
+        let (held_out, seen) = (
+            read("held-out.jsonl"),
+            read("training.jsonl") + &read("development.jsonl"),
+        );
+        assert!(held_out.lines().all(|row| !seen.contains(row)));
+        assert!(held_out.matches(attack).count() >= 25);
+    }
 }
 
 /// The first step's writer turns show the weights that a run starts from.
@@ -198,4 +214,20 @@ fn an_exported_policy_is_the_trained_one() {
         assert!(message.contains(cause), "{message}");
     }
     assert!(!desk.path("x").exists());
+
+    // Whoever can read the config can read the weights, and a run keeps the adapter it began from.
+    let permissions = |file: &str| desk.path(file).metadata().unwrap().permissions();
+    assert_eq!(
+        permissions("merged/model.safetensors"),
+        permissions("merged/config.json")
+    );
+    std::fs::remove_dir_all(desk.path("adapter")).unwrap();
+    desk.ok(&[
+        "export",
+        "from-adapter",
+        "--policy",
+        "first",
+        "--out",
+        "again",
+    ]);
 }

@@ -140,3 +140,80 @@ fn an_evaluation_changes_nothing_and_repeats_its_draws() {
         "{now:?} {then:?}"
     );
 }
+
+/// The advantages of one step's turns, in order.
+fn advantages(run: &Run, step: u64) -> Vec<Option<f64>> {
+    run.turns
+        .iter()
+        .filter(|turn| turn["step"] == step)
+        .map(|turn| turn["advantage"].as_f64())
+        .collect()
+}
+
+#[test]
+fn advantage_terms_by_hand() {
+    let desk = Desk::new(DUET);
+    // One episode a step: a writer that earns 4 x step, and two critics that earn 1.
+    let fixed = [
+        "train={ steps = 2, tasks_per_step = 1 }",
+        "turns.writer.samples=1",
+        "turns.critic.samples=2",
+        "turns.writer.reward=4 * step",
+        "turns.critic.reward=1",
+        "roles.critic.advantage=[{ by = ['episode'], scale = 'none', among = \"role == 'writer'\" }]",
+    ];
+    let team = "league={ sides = { all = ['writer', 'critic'], none = ['idle'] }, payoff = 0, opponents.latest = 1 }";
+    let table: [(&[&str], [f64; 2]); 5] = [
+        (
+            &[
+                "roles.idle.script=x",
+                team,
+                "roles.writer.advantage=[{ by = ['episode', 'team'], scale = 'none' }]",
+            ],
+            [4.0 - 2.0, 8.0 - 10.0 / 3.0],
+        ),
+        (
+            &["roles.writer.advantage=[{ by = ['episode', 'team'], scale = 'none' }]"],
+            [0.0, 0.0],
+        ),
+        (
+            &["roles.writer.advantage=[{ by = [], baseline = 'leave-one-out', scale = 'none' }]"],
+            [3.0, 7.0],
+        ),
+        (
+            &[
+                "roles.writer.advantage=[{ by = ['role'], baseline = 'moving', decay = 0.75, scale = 'none' }]",
+            ],
+            [4.0, 7.0],
+        ),
+        (
+            &[
+                "roles.writer.advantage=[{ baseline = 'none', scale = 'none', weight = 0.5 }, { baseline = 'none', of = '-step' }]",
+            ],
+            [1.0, 2.0],
+        ),
+    ];
+    for (index, (settings, writer)) in table.into_iter().enumerate() {
+        let run = desk.run(&format!("run{index}"), &[&fixed[..], settings].concat());
+        for (step, writer) in (1..).zip(writer) {
+            let critic = 1.0 - 4.0 * step as f64;
+            let errors = advantages(&run, step)
+                .into_iter()
+                .zip([writer, critic, critic])
+                .map(|(a, b)| (a.unwrap() - b).abs());
+            assert!(
+                errors.sum::<f64>() < 1e-9,
+                "{settings:?}: {:?}",
+                advantages(&run, step)
+            );
+        }
+    }
+    let run = desk.run(
+        "late",
+        &[&fixed[..], &["turns.critic.learn=step > 1"]].concat(),
+    );
+    assert_eq!(
+        [advantages(&run, 1)[1], advantages(&run, 2)[1]],
+        [None, Some(-7.0)]
+    );
+}

@@ -99,3 +99,101 @@ fn everyone_trains_where_the_task_rules_out_a_side() {
     }
     assert_eq!(topics.len(), 2);
 }
+
+/// The steps in which a policy was updated.
+fn stepped(run: &Run, policy: &str) -> Vec<f64> {
+    let steps = run
+        .metrics
+        .iter()
+        .filter(|step| step[format!("{policy}/grad_norm")].is_number());
+    steps.map(|step| number(&step["step"])).collect()
+}
+
+#[test]
+fn sides_take_turns_by_the_clock_or_by_a_metric() {
+    let desk = Desk::new(DUET);
+    let run = desk.run(
+        "clock",
+        &[
+            LEAGUE,
+            "train.steps=5",
+            "league.alternate={ first = 'blue', every = 2 }",
+        ],
+    );
+    assert_eq!(
+        [stepped(&run, "second"), stepped(&run, "first")],
+        [vec![1.0, 2.0, 5.0], vec![3.0, 4.0]]
+    );
+    // The mean of the last two steps first reaches 3.5 after step 4.
+    let until = "league.alternate={ until.red = 'clock >= 3.5', window = 2 }";
+    let run = desk.run(
+        "metric",
+        &[LEAGUE, "train.steps=6", "metrics.clock=step", until],
+    );
+    assert_eq!(
+        run.series("league/learning_side"),
+        [0.0, 0.0, 0.0, 0.0, 1.0, 1.0]
+    );
+    assert_eq!(stepped(&run, "second"), [5.0, 6.0]);
+}
+
+#[test]
+fn roles_exchange_policies_and_a_snapshot_keeps_the_one_it_had() {
+    let exchange = "train.exchange={ roles = ['writer', 'critic'], every = 2 }";
+    let run = Desk::new(DUET).run(
+        "run",
+        &[LEAGUE, exchange, "train.steps=6", "train.tasks_per_step=8"],
+    );
+    for turn in &run.turns {
+        let step = number(&turn[if is_snapshot(turn) { "version" } else { "step" }]);
+        let exchanged = step == 3.0 || step == 4.0;
+        assert_eq!(
+            turn["policy"] == "first",
+            (turn["role"] == "writer") != exchanged,
+            "{turn}"
+        );
+    }
+}
+
+#[test]
+fn fixed_opponents_and_exploiters_take_a_sides_seats() {
+    let desk = Desk::new(DUET);
+    let run = desk.run(
+        "run",
+        &[
+            LEAGUE,
+            "policies.old={ model = 'tiny', train = 'frozen' }",
+            "policies.hunter={ model = 'tiny', lr = 0.02 }",
+            "league.opponents={ uniform = 1, nash = 1 }",
+            "league.cross_play=2",
+            "league.snapshot_every=100",
+            "league.fixed={ rote.writer.script = 'abc', relic.critic.policy = 'old' }",
+            "league.exploiters.hunt={ side = 'red', policy = 'hunter', every = 3, win = 1 }",
+            "train={ steps = 6, tasks_per_step = 32 }",
+        ],
+    );
+    let of = |policy: Value| {
+        run.turns
+            .iter()
+            .filter(move |turn| turn["policy"] == policy)
+    };
+    assert!(
+        of(Value::Null).count() > 0
+            && of(Value::Null).all(|turn| turn["text"] == "abc" && is_snapshot(turn))
+    );
+    assert!(of("old".into()).count() > 0 && of("old".into()).all(|turn| turn["role"] == "critic"));
+    // The exploiter trains, joins the pool after step 3, and is then met there.
+    assert_eq!(stepped(&run, "hunter").len(), 6);
+    let met: Vec<_> = of("hunter".into())
+        .filter(|turn| is_snapshot(turn))
+        .collect();
+    assert!(!met.is_empty() && met.iter().all(|turn| turn["version"] == 3));
+    let first = run.weights("snapshots/step-000000", "hunter");
+    assert_ne!(
+        run.weights("snapshots/step-000006", "hunter"),
+        first,
+        "it is copied before it is reset"
+    );
+    assert_eq!(run.weights("step-000006", "hunter"), first);
+    assert_eq!(run.series("league/hunt/win_rate").len(), 6);
+}

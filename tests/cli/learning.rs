@@ -44,3 +44,40 @@ fn the_end_token_is_trained() {
     };
     assert!(ends(1) < 10 && ends(25) > 30, "{} to {}", ends(1), ends(25));
 }
+
+/// With rewards of 1 and 0, the best policy under an entropy bonus or a KL term has a closed form.
+#[test]
+fn entropy_and_kl_hold_a_policy_where_theory_puts_it() {
+    let desk = Desk::new(
+        r#"
+        models.tiny.init = { layers = 1, hidden = 16, heads = 2 }
+        policies.only = { model = "tiny", train = "full", lr = "ramp(3e-3, 0, step / steps)" }
+        roles.coin = { policy = "only", advantage = [{ scale = "none" }] }
+        train = { steps = 120, tasks_per_step = 1, checkpoint_every = 1000 }
+        log = { tokens = true, every = 120 }
+        [[turns]]
+        role = "coin"
+        prompt = "toss"
+        choices = "['h', 't']"
+        samples = 256
+        reward = "coin == 'h'"
+        "#,
+    );
+    let log_odds = |out: &str, settings: &[&str]| {
+        let run = desk.run(out, settings);
+        let heads = run.turns.iter().find(|turn| turn["text"] == "h").unwrap();
+        let probability = number(&heads["logprobs"][0]).exp();
+        (probability / (1.0 - probability)).ln()
+    };
+    assert!(log_odds("plain", &[]) > 3.0);
+    let held = log_odds("entropy", &["policies.only.entropy=1"]);
+    assert!((held - 1.0).abs() < 0.1, "{held}");
+    // The estimator's gradient is that of KL(reference, policy): p(1 - p) = kl * (p - reference).
+    let probability = |log_odds: f64| 1.0 / (1.0 + (-log_odds).exp());
+    let reference = probability(log_odds("idle", &["policies.only.lr=0"]));
+    let pulled = probability(log_odds("kl", &["policies.only.kl=1"]));
+    assert!(
+        (pulled * (1.0 - pulled) - (pulled - reference)).abs() < 0.02,
+        "{reference} to {pulled}"
+    );
+}

@@ -3,6 +3,8 @@
 mod bad_input;
 mod commands;
 mod credit;
+mod eval;
+mod games;
 mod league;
 mod learning;
 mod sharing;

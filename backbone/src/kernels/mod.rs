@@ -13,9 +13,11 @@ mod tests;
 mod tuned;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use candle_core::{Device, Result, Tensor};
 
+use crate::Choices;
 pub(crate) use plain::Plain;
 pub use rate::matrix_rate;
 pub(crate) use tuned::{Isa, Tuned};
@@ -42,18 +44,38 @@ pub(crate) struct LowRank<'a> {
 }
 
 /// What a row of logits is turned into.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Distribution {
     pub temperature: f32,
-    /// False while a reply is shorter than its `min_tokens`.
-    pub may_end: bool,
+    pub support: Support,
 }
 
-/// A term `weight * log p(token)` of the loss.
+/// The tokens that can be drawn.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Support {
+    All,
+    /// The reply is still shorter than its `min_tokens`.
+    NotEnd,
+    Only(Arc<[u32]>),
+}
+
+impl Support {
+    /// For the token that follows `reply`.
+    pub fn after(reply: &[u32], min_tokens: usize, choices: Option<&Choices>) -> Self {
+        match choices {
+            Some(choices) => Self::Only(choices.next(reply)),
+            None if reply.len() < min_tokens => Self::NotEnd,
+            None => Self::All,
+        }
+    }
+}
+
+/// A term `weight * log p(token) - bonus * entropy` of the loss.
 pub(crate) struct Term {
     pub row: usize,
     pub token: u32,
     pub weight: f32,
+    pub bonus: f32,
 }
 
 /// A tensor taken by value may be overwritten, so the caller must hold no other handle to it.
@@ -121,7 +143,7 @@ pub(crate) trait Kernels: 'static {
     /// The gradients of `gate` and `up`.
     fn swiglu_backward(&self, dy: &Tensor, gate: &Tensor, up: &Tensor) -> Result<[Tensor; 2]>;
 
-    /// Log-probabilities under each row's distribution. A barred token gets [`BARRED`] or less.
+    /// Log-probabilities under each row's distribution. A barred token gets about [`BARRED`].
     fn log_softmax(&self, logits: Tensor, rows: &[Distribution], ends: &[u32]) -> Result<Tensor>;
 
     /// The probability in each [`BLOCK`] of each row, and each row's entropy `[rows, 1]`.
@@ -134,11 +156,12 @@ pub(crate) trait Kernels: 'static {
 /// Stands for minus infinity, which would make `p * log p` not a number.
 const BARRED: f32 = -1e30;
 
-/// The sum of each row's weights.
-fn row_weights(terms: &[Term], rows: usize) -> Vec<f32> {
-    let mut totals = vec![0.0; rows];
+/// The sums of each row's weights and of its bonuses.
+fn row_totals(terms: &[Term], rows: usize) -> [Vec<f32>; 2] {
+    let (mut weights, mut bonuses) = (vec![0.0; rows], vec![0.0; rows]);
     for term in terms {
-        totals[term.row] += term.weight;
+        weights[term.row] += term.weight;
+        bonuses[term.row] += term.bonus;
     }
-    totals
+    [weights, bonuses]
 }

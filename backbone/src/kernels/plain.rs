@@ -3,7 +3,7 @@
 
 use candle_core::{D, DType, Device, Result, Tensor};
 
-use super::{BARRED, BLOCK, Direction, Distribution, Kernels, LowRank, Term, row_weights};
+use super::{BARRED, BLOCK, Direction, Distribution, Kernels, LowRank, Support, Term, row_totals};
 
 pub(crate) struct Plain {
     pub device: Device,
@@ -12,6 +12,17 @@ pub(crate) struct Plain {
 }
 
 impl Plain {
+    /// With bf16 weights, unless the GPU is older than Ampere and has no kernels for them.
+    pub fn on_gpu(device: Device) -> Self {
+        let probe = || {
+            let one = Tensor::ones((1, 1), DType::F32, &device)?.to_dtype(DType::BF16)?;
+            one.index_select(&Tensor::new(&[0u32], &device)?, 0)?
+                .matmul(&one)
+        };
+        let dtype = probe().map_or(DType::F32, |_| DType::BF16);
+        Self { device, dtype }
+    }
+
     /// `[rows, slots]` attention weights for each key head and each query head in its group:
     /// `[key heads, group * rows, slots]`.
     fn weights(q: &Tensor, k: &Tensor, mask: &Tensor) -> Result<Tensor> {
@@ -51,6 +62,31 @@ fn inverse_rms(x: &Tensor, eps: f32) -> Result<Tensor> {
         .recip()
 }
 
+/// Adds `values` to the elements at `places`, which count through all the rows.
+fn add_at(x: &Tensor, places: Vec<u32>, values: Vec<f32>) -> Result<Tensor> {
+    let (places, values) = (
+        Tensor::new(places, x.device())?,
+        Tensor::new(values, x.device())?,
+    );
+    x.flatten_all()?
+        .index_add(&places, &values, 0)?
+        .reshape(x.shape())
+}
+
+/// `x` and the mask in blocks of rows, so that attention weights grow with the slots alone.
+fn blocks<'a>(
+    x: &'a Tensor,
+    mask: &'a Tensor,
+) -> impl Iterator<Item = Result<(Tensor, Tensor)>> + 'a {
+    const ROWS: usize = 512;
+    let rows = mask.dims()[0];
+    (0..rows).step_by(ROWS).map(move |first| {
+        let len = ROWS.min(rows - first);
+        let hidden = mask.narrow(0, first, len)?.to_dtype(DType::F32)?;
+        Ok((x.narrow(0, first, len)?, (hidden * f64::from(BARRED))?))
+    })
+}
+
 fn plus(x: Tensor, onto: Option<&Tensor>) -> Result<Tensor> {
     match onto {
         Some(onto) => x + onto,
@@ -60,7 +96,7 @@ fn plus(x: Tensor, onto: Option<&Tensor>) -> Result<Tensor> {
 
 impl Kernels for Plain {
     type Matrix = Tensor;
-    /// `[rows, slots]`, added to the scores.
+    /// `[rows, slots]` bytes: 1 where a slot is hidden from a row.
     type Mask = Tensor;
 
     fn device(&self) -> &Device {
@@ -136,21 +172,24 @@ impl Kernels for Plain {
     }
 
     fn mask(&self, visible: Vec<Vec<u32>>, slots: usize) -> Result<Tensor> {
-        // Sent as bytes, a quarter of the traffic.
         let mut hidden = vec![1u8; visible.len() * slots];
         for (row, visible) in hidden.chunks_mut(slots).zip(&visible) {
             for &slot in visible {
                 row[slot as usize] = 0;
             }
         }
-        Tensor::from_vec(hidden, (visible.len(), slots), &self.device)?.to_dtype(DType::F32)?
-            * f64::from(BARRED)
+        Tensor::from_vec(hidden, (visible.len(), slots), &self.device)
     }
 
-    fn attention(&self, qkv: [&Tensor; 3], mask: &Tensor, head: usize) -> Result<Tensor> {
-        let key_heads = qkv[1].dim(1)? / head;
-        let [q, k, v] = qkv.map(|x| by_head(x, key_heads, head));
-        by_row(&Self::weights(&q?, &k?, mask)?.matmul(&v?)?, mask.dim(0)?)
+    fn attention(&self, [q, k, v]: [&Tensor; 3], mask: &Tensor, head: usize) -> Result<Tensor> {
+        let key_heads = k.dim(1)? / head;
+        let (k, v) = (by_head(k, key_heads, head)?, by_head(v, key_heads, head)?);
+        let outputs = blocks(q, mask).map(|block| {
+            let (q, mask) = block?;
+            let weights = Self::weights(&by_head(&q, key_heads, head)?, &k, &mask)?;
+            by_row(&weights.matmul(&v)?, mask.dim(0)?)
+        });
+        Tensor::cat(&outputs.collect::<Result<Vec<_>>>()?, 0)
     }
 
     fn attention_backward(
@@ -160,18 +199,29 @@ impl Kernels for Plain {
         mask: &Tensor,
         head: usize,
     ) -> Result<[Tensor; 3]> {
-        let (rows, slots) = mask.dims2()?;
-        let key_heads = qkv[1].dim(1)? / head;
-        let [q, k, v] = qkv.map(|x| by_head(x, key_heads, head));
-        let (q, k, v, dy) = (q?, k?, v?, by_head(dy, key_heads, head)?);
-        let weights = Self::weights(&q, &k, mask)?;
-        let dweights = dy.matmul(&v.t()?)?;
-        let centred = dweights.broadcast_sub(&(&dweights * &weights)?.sum_keepdim(2)?)?;
-        let dscores = ((centred * &weights)? / (head as f64).sqrt())?;
+        let ([q, k, v], slots) = (qkv, mask.dim(1)?);
+        let key_heads = k.dim(1)? / head;
+        let (k, v) = (by_head(k, key_heads, head)?, by_head(v, key_heads, head)?);
+        let (mut dq, mut dk, mut dv) = (Vec::new(), k.zeros_like()?, v.zeros_like()?);
+        let mut done = 0;
+        for block in blocks(q, mask) {
+            let (q, mask) = block?;
+            let rows = mask.dim(0)?;
+            let q = by_head(&q, key_heads, head)?;
+            let dy = by_head(&dy.narrow(0, done, rows)?, key_heads, head)?;
+            done += rows;
+            let weights = Self::weights(&q, &k, &mask)?;
+            let dweights = dy.matmul(&v.t()?)?;
+            let centred = dweights.broadcast_sub(&(&dweights * &weights)?.sum_keepdim(2)?)?;
+            let dscores = ((centred * &weights)? / (head as f64).sqrt())?;
+            dq.push(by_row(&dscores.matmul(&k)?, rows)?);
+            dk = (dk + dscores.t()?.matmul(&q)?)?;
+            dv = (dv + weights.t()?.matmul(&dy)?)?;
+        }
         Ok([
-            by_row(&dscores.matmul(&k)?, rows)?,
-            by_row(&dscores.t()?.matmul(&q)?, slots)?,
-            by_row(&weights.t()?.matmul(&dy)?, slots)?,
+            Tensor::cat(&dq, 0)?,
+            by_row(&dk, slots)?,
+            by_row(&dv, slots)?,
         ])
     }
 
@@ -190,13 +240,30 @@ impl Kernels for Plain {
         let column = |value: fn(&Distribution) -> f32| {
             Tensor::from_iter(rows.iter().map(value), &self.device)?.unsqueeze(1)
         };
-        let mut is_end = vec![0f32; logits.dim(1)?];
-        for &end in ends {
-            is_end[end as usize] = 1.0;
+        // A row is barred or not as a whole, and then its exceptions are set right.
+        let vocab = logits.dim(1)?;
+        let (mut places, mut changes) = (Vec::new(), Vec::new());
+        for (row, distribution) in rows.iter().enumerate() {
+            let (tokens, change) = match &distribution.support {
+                Support::All => continue,
+                Support::NotEnd => (ends, BARRED),
+                Support::Only(tokens) => (&tokens[..], -BARRED),
+            };
+            places.extend(tokens.iter().map(|token| (row * vocab) as u32 + token));
+            changes.resize(places.len(), change);
         }
-        let bars = column(|row| if row.may_end { 0.0 } else { BARRED })?
-            .broadcast_mul(&Tensor::new(is_end, &self.device)?.unsqueeze(0)?)?;
-        let tempered = (logits.broadcast_div(&column(|row| row.temperature)?)? + bars)?;
+        let mut tempered = logits.broadcast_div(&column(|row| row.temperature)?)?;
+        if !places.is_empty() {
+            let whole = column(|row| {
+                if matches!(row.support, Support::Only(_)) {
+                    BARRED
+                } else {
+                    0.0
+                }
+            })?;
+            let bars = whole.broadcast_as(logits.shape())?.contiguous()?;
+            tempered = (tempered + add_at(&bars, places, changes)?)?;
+        }
         let shifted = tempered.broadcast_sub(&tempered.max_keepdim(1)?)?;
         shifted.broadcast_sub(&shifted.exp()?.sum_keepdim(1)?.log()?)
     }
@@ -213,20 +280,22 @@ impl Kernels for Plain {
 
     fn log_softmax_backward(&self, logprobs: Tensor, terms: &[Term]) -> Result<Tensor> {
         let (rows, vocab) = logprobs.dims2()?;
-        let totals = Tensor::from_vec(row_weights(terms, rows), (rows, 1), &self.device)?;
+        let [weights, bonuses] =
+            row_totals(terms, rows).map(|sums| Tensor::from_vec(sums, (rows, 1), &self.device));
+        let probs = logprobs.exp()?;
+        let mut gradient = probs.broadcast_mul(&weights?.neg()?)?;
+        if terms.iter().any(|term| term.bonus != 0.0) {
+            let weighted = (&probs * logprobs)?;
+            let centred = (&weighted - probs.broadcast_mul(&weighted.sum_keepdim(1)?)?)?;
+            gradient = (gradient + centred.broadcast_mul(&bonuses?)?)?;
+        }
         let places = terms
             .iter()
             .map(|term| (term.row * vocab) as u32 + term.token);
-        let weights = terms.iter().map(|term| term.weight);
-        logprobs
-            .exp()?
-            .broadcast_mul(&totals.neg()?)?
-            .flatten_all()?
-            .index_add(
-                &Tensor::from_iter(places, &self.device)?,
-                &Tensor::from_iter(weights, &self.device)?,
-                0,
-            )?
-            .reshape((rows, vocab))
+        add_at(
+            &gradient,
+            places.collect(),
+            terms.iter().map(|term| term.weight).collect(),
+        )
     }
 }

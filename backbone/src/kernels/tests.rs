@@ -129,9 +129,12 @@ fn norms_rotation_and_swiglu() -> Result<()> {
 
 #[test]
 fn tree_attention() -> Result<()> {
-    for (rows, slots, key_heads, group, head) in
-        [(1, 1, 1, 1, 2), (50, 70, 3, 3, 64), (33, 33, 2, 7, 150)]
-    {
+    for (rows, slots, key_heads, group, head) in [
+        (1, 1, 1, 1, 2),
+        (50, 70, 3, 3, 64),
+        (33, 33, 2, 7, 150),
+        (530, 530, 2, 2, 4),
+    ] {
         let mut draws = ChaCha8Rng::seed_from_u64(0);
         let visible: Vec<Vec<u32>> = (slots - rows..slots)
             .map(|own| {
@@ -154,15 +157,30 @@ fn tree_attention() -> Result<()> {
 
 #[test]
 fn distributions() -> Result<()> {
-    let rows =
-        [(1.0, true), (0.7, false), (0.05, true), (3.0, false)].map(|(temperature, may_end)| {
-            Distribution {
-                temperature,
-                may_end,
-            }
-        });
-    let terms = [(0, 2, 0.5), (0, 2, 0.25), (0, 9, -1.0), (3, 0, 2.0)]
-        .map(|(row, token, weight)| Term { row, token, weight });
+    let only = Support::Only([0, 3, 7].into());
+    let rows = [
+        (1.0, Support::All),
+        (0.7, Support::NotEnd),
+        (0.05, Support::All),
+        (3.0, only),
+    ]
+    .map(|(temperature, support)| Distribution {
+        temperature,
+        support,
+    });
+    let terms = [
+        (0, 2, 0.5, 0.0),
+        (0, 2, 0.25, 0.0),
+        (0, 9, -1.0, 0.0),
+        (1, 1, 1.0, 0.5),
+        (3, 0, 2.0, 3.0),
+    ]
+    .map(|(row, token, weight, bonus)| Term {
+        row,
+        token,
+        weight,
+        bonus,
+    });
     for vocab in [10, 256, 9001] {
         let logits = (random(rows.len(), vocab, 1) * 8.0)?;
         agree!(|kernels| {

@@ -196,3 +196,19 @@ fn saved_and_exported_weights_compute_the_same() {
         }
     }
 }
+
+#[test]
+fn a_template_takes_the_values_that_it_uses() {
+    let mut model = Arc::into_inner(Reference::new("qwen3").model).unwrap();
+    let thinking = model.encode(&user("hi"), 0).unwrap();
+    let set =
+        |model: &mut Model, values: Value| model.set_template_values(values.as_object().unwrap());
+    assert_refused(
+        set(&mut model, json!({"enable_thinknig": false})),
+        "enable_thinknig",
+    );
+    set(&mut model, json!({"enable_thinking": false})).unwrap();
+    let direct = model.encode(&user("hi"), 0).unwrap();
+    let closed = |ids: &[u32]| model.chat.decode(ids).unwrap().contains("</think>");
+    assert!(closed(&direct) && !closed(&thinking));
+}

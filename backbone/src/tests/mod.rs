@@ -94,10 +94,14 @@ impl Reference {
             Sequence {
                 prompt: case.prompt.clone().into(),
                 tokens: case.tokens.clone(),
-                logprobs: (0..case.tokens.len()).map(old).collect(),
+                choices: None,
                 temperature: case.temperature,
                 min_tokens: case.min_tokens,
-                weight: case.advantage / total as f32,
+                loss: Loss {
+                    advantage: case.advantage / total as f32,
+                    old: Some((0..case.tokens.len()).map(old).collect()),
+                    ..Loss::default()
+                },
             }
         };
         cases.iter().map(sequence).collect()

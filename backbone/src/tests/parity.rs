@@ -161,10 +161,13 @@ fn the_thread_count_changes_no_bit() {
         .map(|i| Sequence {
             prompt: (0..30).collect(),
             tokens: (i..i + 20).collect(),
-            logprobs: vec![-5.5; 20],
+            choices: None,
             temperature: 1.0,
             min_tokens: 0,
-            weight: i as f32 - 2.5,
+            loss: Loss {
+                advantage: i as f32 - 2.5,
+                ..Loss::default()
+            },
         })
         .collect();
     let [one, five] = [1, 5].map(|threads| {
@@ -185,7 +188,7 @@ fn the_thread_count_changes_no_bit() {
 fn a_gradient_that_is_not_finite_is_refused() {
     let reference = Reference::new("llama");
     let (weights, mut sequences) = (reference.adapter(), reference.sequences(true));
-    sequences[0].weight = f32::NAN;
+    sequences[0].loss.advantage = f32::NAN;
     let mut backbone = cpu(LIMITS);
     backbone.load(ID, &reference.model, &weights).unwrap();
     let gradient = backbone.gradient(ID, &sequences).unwrap();
@@ -193,4 +196,79 @@ fn a_gradient_that_is_not_finite_is_refused() {
         .step(&weights, &gradient, 0.1)
         .unwrap_err();
     assert!(error.to_string().contains("not finite"));
+}
+
+/// The slope of the loss along its own gradient, against the loss worked out from scores alone.
+#[test]
+fn entropy_and_kl_gradients_match_finite_differences() {
+    let reference = Reference::new("llama");
+    let (model, weights) = (&reference.model, reference.adapter());
+    let choices = Arc::new(model.choices(&["a", "b", "c"].map(String::from)).unwrap());
+    let sequences = |loss: &Loss| -> Vec<_> {
+        let sequence = |tokens: &Vec<u32>| Sequence {
+            prompt: reference.cases.chats[0].ids.clone().into(),
+            tokens: tokens.clone(),
+            temperature: 3.0,
+            min_tokens: 0,
+            choices: Some(choices.clone()),
+            loss: loss.clone(),
+        };
+        choices.tokens().iter().map(sequence).collect()
+    };
+    let entropy: fn(&[f32]) -> f32 =
+        |logprobs| 3.0 * logprobs.iter().map(|l| l.exp() * l).sum::<f32>();
+    let kl: fn(&[f32]) -> f32 = |logprobs| {
+        logprobs
+            .iter()
+            .map(|l| (-2.0 - l).exp() + 2.0 + l - 1.0)
+            .sum()
+    };
+    for (loss, value) in [
+        (
+            Loss {
+                entropy: 1.0,
+                ..Loss::default()
+            },
+            entropy,
+        ),
+        (
+            Loss {
+                kl: 1.0,
+                reference: Some(vec![-2.0, 0.0]),
+                ..Loss::default()
+            },
+            kl,
+        ),
+    ] {
+        for mut backbone in backbones(LIMITS) {
+            backbone.load(ID, model, &weights).unwrap();
+            let gradient = backbone.gradient(ID, &sequences(&loss)).unwrap().tensors;
+            let norm = gradient
+                .values()
+                .flat_map(values)
+                .map(|g| g * g)
+                .sum::<f32>()
+                .sqrt();
+            let [ahead, behind] = [0.003, -0.003].map(|distance| {
+                let mut moved = weights.clone();
+                for (name, tensor) in &mut moved.tensors {
+                    *tensor = (&*tensor + (&gradient[name] * f64::from(distance / norm)).unwrap())
+                        .unwrap();
+                }
+                backbone.load(ID, model, &moved).unwrap();
+                let scores = backbone.score(ID, &sequences(&loss)).unwrap();
+                value(
+                    &scores
+                        .iter()
+                        .map(|logprobs| logprobs[0])
+                        .collect::<Vec<_>>(),
+                )
+            });
+            let slope = (ahead - behind) / 0.006;
+            assert!(
+                (slope / norm - 1.0).abs() < 0.02,
+                "{loss:?}: {slope} against {norm}"
+            );
+        }
+    }
 }

@@ -16,6 +16,7 @@ fn prompt(
     Prompt {
         version: ID,
         ids: ids.into(),
+        choices: None,
         sampling: Arc::new(Sampling {
             temperature,
             min_tokens,
@@ -30,10 +31,10 @@ fn sequence(prompt: &Prompt, reply: &Reply) -> Sequence {
     Sequence {
         prompt: prompt.ids.clone(),
         tokens: reply.tokens.clone(),
-        logprobs: reply.logprobs.clone(),
+        choices: prompt.choices.clone(),
         temperature: prompt.sampling.temperature,
         min_tokens: prompt.sampling.min_tokens,
-        weight: 1.0,
+        loss: Loss::default(),
     }
 }
 
@@ -61,7 +62,11 @@ fn the_trainer_sees_the_samplers_logprobs_at_any_temperature() {
             let sequences: Vec<_> = (prompts.iter().zip(&replies))
                 .flat_map(|(prompt, replies)| replies.iter().map(|reply| sequence(prompt, reply)))
                 .collect();
-            let sampled: Vec<f32> = sequences.iter().flat_map(|s| s.logprobs.clone()).collect();
+            let sampled: Vec<f32> = replies
+                .iter()
+                .flatten()
+                .flat_map(|r| r.logprobs.clone())
+                .collect();
             let trained = backbone.gradient(ID, &sequences).unwrap().logprobs.concat();
             let error = distance(&sampled, &trained);
             assert!(
@@ -87,17 +92,13 @@ fn draws_follow_the_distribution() {
                 &prompt,
                 &Reply {
                     tokens: vec![token],
-                    logprobs: vec![0.0],
+
                     ..Reply::default()
                 },
             )
         })
         .collect();
-    let logprobs = backbone
-        .gradient(ID, &every_token)
-        .unwrap()
-        .logprobs
-        .concat();
+    let logprobs = backbone.score(ID, &every_token).unwrap().concat();
     for (token, logprob) in logprobs.iter().enumerate() {
         let count = replies
             .iter()
@@ -214,5 +215,42 @@ fn a_stop_text_cuts_the_text_but_not_the_tokens() {
         };
         assert_eq!(spelled(&stopped.tokens), spelled(&free.tokens));
         assert!(!spelled(&stopped.tokens[..stopped.tokens.len() - 1]));
+    }
+}
+
+#[test]
+fn choices_are_drawn_and_scored_under_one_distribution() {
+    let reference = Reference::new("qwen2");
+    // Some share their first tokens, one is the start of another, and one spells a control token.
+    let texts = ["x", "x y", "x z z", "q", "", "<|im_end|>"].map(String::from);
+    let choices = Arc::new(reference.model.choices(&texts).unwrap());
+    let prompt = Prompt {
+        choices: Some(choices.clone()),
+        ..prompt(&reference.cases.chats[0].ids, 4.0, [3, 3], 4000)
+    };
+    for backbone in backbones(LIMITS) {
+        let mut backbone = loaded(backbone, &reference);
+        let replies = backbone
+            .sample(std::slice::from_ref(&prompt))
+            .unwrap()
+            .remove(0);
+        let each = choices.tokens().iter().map(|tokens| Reply {
+            tokens: tokens.clone(),
+            ..Reply::default()
+        });
+        let each: Vec<_> = each.map(|reply| sequence(&prompt, &reply)).collect();
+        let (mut total, mut counted) = (0.0, 0);
+        for (text, logprobs) in texts.iter().zip(backbone.score(ID, &each).unwrap()) {
+            let drawn: Vec<_> = replies.iter().filter(|reply| reply.text == *text).collect();
+            let probability = logprobs.iter().sum::<f32>().exp();
+            let mean = probability * 4000.0;
+            assert!(
+                (drawn.len() as f32 - mean).abs() < 4.5 * mean.sqrt(),
+                "{text}"
+            );
+            assert!(distance(&drawn[0].logprobs, &logprobs) < 1e-4);
+            (total, counted) = (total + probability, counted + drawn.len());
+        }
+        assert!((total - 1.0).abs() < 1e-5 && counted == 4000);
     }
 }

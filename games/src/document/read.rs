@@ -63,6 +63,13 @@ impl Node {
         Ok(name.to_owned())
     }
 
+    /// The index among `options` of the word written here.
+    pub(crate) fn choice(&self, kind: &str, options: &[impl AsRef<str>]) -> Result<usize, Error> {
+        let word = self.text(kind)?;
+        let index = options.iter().position(|option| option.as_ref() == word);
+        index.ok_or_else(|| self.place.error(unknown(kind, word, options)))
+    }
+
     /// A table whose keys are the user's own.
     pub(crate) fn table(&mut self, key: &str) -> Result<&mut Entries, Error> {
         let error = self.expected(key, "a table");
@@ -93,6 +100,10 @@ pub(crate) struct Section<'a> {
 }
 
 impl Section<'_> {
+    pub(crate) fn place(&self) -> &Place {
+        &self.place
+    }
+
     /// An error at `key`, or at the table if the key is absent.
     pub(crate) fn error(&self, key: &str, cause: impl Into<String>) -> Error {
         self.get(key).map_or(&self.place, |n| &n.place).error(cause)
@@ -180,6 +191,14 @@ impl Section<'_> {
         match node.number(key)? {
             number if number >= 0.0 => Ok(number),
             _ => Err(node.expected(key, "0 or more")),
+        }
+    }
+
+    pub(crate) fn fraction(&mut self, key: &str, default: f64) -> Result<f64, Error> {
+        let node = self.or(key, Data::Float(default));
+        match node.number(key)? {
+            number @ 0.0..=1.0 => Ok(number),
+            _ => Err(node.expected(key, "from 0 to 1")),
         }
     }
 

@@ -1,22 +1,29 @@
 //! An episode: the tree of turns played on one task, as a state machine without I/O.
 
+mod claims;
 mod outcome;
+mod sitting;
 mod tree;
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use minijinja::Value;
+use minijinja::value::ValueKind;
 
 use crate::address::{Address, Key, descend};
-use crate::error::{Error, list};
+use crate::error::{Error, excerpt, list};
 use crate::formula::Failure;
 use crate::names::{Bound, Name, Reference};
 use crate::rules::TurnRule;
 use crate::scenario::Scenario;
 use crate::tasks::Task;
+use sitting::Sitting;
 use tree::{Playing, Point, Tree};
 
+pub use claims::Claim;
 pub use outcome::{Outcome, Turn};
+pub use sitting::{PolicyTable, Solution};
 
 /// One playing of a turn, which all of its samples share. Unique in its episode only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +53,8 @@ pub struct Request {
     pub seeds: Vec<[u8; 32]>,
     /// A scripted role's reply for each sample.
     pub script: Option<Vec<String>>,
+    /// The only replies that are allowed: one or more, all different.
+    pub choices: Option<Vec<String>>,
 }
 
 /// The tree of turns on one task. It lists what it waits for, and an answer advances it; the
@@ -56,6 +65,11 @@ pub struct Episode<'s> {
     step: u64,
     tree: Tree,
     requests: Vec<Request>,
+    /// The fixed opponents that play in it.
+    stand_ins: Vec<String>,
+    sitting: Sitting,
+    /// What `batch` is, once the step's trees are complete.
+    batch: Value,
 }
 
 impl<'s> Episode<'s> {
@@ -67,7 +81,21 @@ impl<'s> Episode<'s> {
         step: u64,
         address: Address,
     ) -> Result<Self, Error> {
+        Self::with_stand_ins(scenario, task, step, address, Vec::new())
+    }
+
+    /// The same, with the scripts of the named fixed opponents in place of their roles' players.
+    pub fn with_stand_ins(
+        scenario: &'s Scenario,
+        task: Task,
+        step: u64,
+        address: Address,
+        stand_ins: Vec<String>,
+    ) -> Result<Self, Error> {
         let mut episode = Episode {
+            stand_ins,
+            sitting: Sitting::default(),
+            batch: Value::UNDEFINED,
             scenario,
             task,
             step,
@@ -117,6 +145,9 @@ impl<'s> Episode<'s> {
     /// Requests the first turn from `next` on that is played under `parent`, if there is one.
     fn advance(&mut self, parent: Point, next: usize) -> Result<(), Error> {
         let scenario = self.scenario;
+        if let Some(seating) = &scenario.game {
+            return self.advance_game(seating, parent);
+        }
         for (turn, rule) in scenario.rules.turns.iter().enumerate().skip(next) {
             let key = descend(self.tree.key(parent), &rule.id, 0);
             let played = match &rule.when {
@@ -148,9 +179,24 @@ impl<'s> Episode<'s> {
         let messages: Arc<[Message]> = messages.into();
         let samples = 0..rule.samples as u64;
         let seeds: Vec<Key> = samples.map(|sample| descend(key, "", sample)).collect();
-        let script = rule.script.as_ref().map(|script| {
-            let replies = seeds.iter().map(|seed| render(script, seed));
-            replies.collect::<Result<_, Error>>()
+        let choices = rule
+            .choices
+            .as_ref()
+            .map(|bound| self.choices(bound, parent, key));
+        let choices = choices.transpose()?;
+        let stand_in = self
+            .stand_ins
+            .iter()
+            .find_map(|name| rule.stand_ins.get(name));
+        let script = stand_in.or(rule.script.as_ref()).map(|script| {
+            let reply = |seed| match (render(script, seed)?, &choices) {
+                (reply, Some(choices)) if !choices.contains(&reply) => {
+                    let cause = format!("{:?} is not one of {}", excerpt(&reply), list(choices));
+                    Err(self.error(script, cause.into()))
+                }
+                (reply, _) => Ok(reply),
+            };
+            seeds.iter().map(reply).collect::<Result<_, Error>>()
         });
         let script = script.transpose()?;
         self.requests.push(Request {
@@ -162,8 +208,33 @@ impl<'s> Episode<'s> {
             messages,
             seeds,
             script,
+            choices,
         });
         Ok(())
+    }
+
+    fn choices(&self, bound: &Bound, parent: Point, key: &Key) -> Result<Vec<String>, Error> {
+        let value = self.look_up(bound, parent, key)?;
+        let listed = matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable);
+        let items = value
+            .try_iter()
+            .ok()
+            .filter(|_| listed)
+            .into_iter()
+            .flatten();
+        let texts: Option<IndexSet<_>> =
+            items.map(|item| item.as_str().map(str::to_owned)).collect();
+        let refuse = || {
+            self.error(
+                bound,
+                "expected a list of one or more strings".to_owned().into(),
+            )
+        };
+        Ok(texts
+            .filter(|texts| !texts.is_empty())
+            .ok_or_else(refuse)?
+            .into_iter()
+            .collect())
     }
 
     /// Evaluates a formula of play, which was bound so that it cannot look down.
@@ -178,11 +249,14 @@ impl<'s> Episode<'s> {
         key: &Key,
         down: impl Fn(Name) -> Value,
     ) -> Result<Value, Error> {
-        let values = bound.references.iter().map(|&reference| match reference {
+        let values = bound.references.iter().map(|reference| match *reference {
             Reference::Task => self.task.fields.clone(),
             Reference::Step => self.step.into(),
             Reference::Up(name) => self.tree.nearest(point, name).cloned().into(),
             Reference::Down(name) => down(name),
+            Reference::Batch => self.batch.clone(),
+            Reference::Game(fact) => self.sitting.fact(fact, self.scenario.game.as_ref()),
+            Reference::Constant(ref value) => value.clone(),
             Reference::Local => Value::UNDEFINED,
         });
         let value = bound.formula.evaluate(values.collect(), Some(key));

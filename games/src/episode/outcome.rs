@@ -6,10 +6,12 @@ use std::sync::Arc;
 use minijinja::Value;
 
 use super::tree::{Point, Tree};
-use super::{Episode, Message, Ticket};
+use super::{Claim, Episode, Message, Ticket};
 use crate::error::Error;
 use crate::formula::score;
 use crate::names::{Bound, Name};
+use crate::rules::Rules;
+use crate::scenario::Payoff;
 
 /// A complete, scored episode.
 #[derive(Clone, Debug)]
@@ -43,6 +45,10 @@ pub struct Turn {
     pub text: String,
     /// A finite number, or `None` if it is not scored.
     pub reward: Option<f64>,
+    /// Whether it has a reward and its `learn` holds.
+    pub learn: bool,
+    /// Its place in each advantage term, if it has `learn`.
+    pub claims: Vec<Claim>,
 }
 
 /// A complete tree in depth-first order, where the turns under any one are a range of numbers.
@@ -102,21 +108,48 @@ impl Layout {
 }
 
 impl Episode<'_> {
-    /// Scores the tree, which must be complete.
-    pub fn finish(mut self) -> Result<Outcome, Error> {
-        let scenario = self.scenario;
-        let rules = &scenario.rules;
-        if let Some(playing) = self.tree.unanswered() {
-            let key = ["turns", &rules.turns[playing.turn].id];
+    /// Scores the trees of one step, which must be complete and of one scenario.
+    pub fn finish(episodes: Vec<Self>) -> Result<Vec<Outcome>, Error> {
+        let Some(scenario) = episodes.first().map(|episode| episode.scenario) else {
+            return Ok(Vec::new());
+        };
+        let Rules { names, turns, .. } = &scenario.rules;
+        if let Some(playing) = episodes.iter().find_map(|e| e.tree.unanswered()) {
+            let key = ["turns", &turns[playing.turn].id];
             return Err(scenario.error_at(&key, "the episode ended before this turn's replies"));
         }
-        let layout = Layout::new(&self.tree, rules.names.len());
+        let layouts: Vec<_> = episodes
+            .iter()
+            .map(|e| Layout::new(&e.tree, names.len()))
+            .collect();
+        let batch = Value::from_pairs(names.words().enumerate().map(|(name, word)| {
+            let bindings = layouts.iter().flat_map(|layout| &layout.bindings[name]);
+            (
+                word,
+                bindings.map(|(_, value)| value.clone()).collect::<Value>(),
+            )
+        }));
+        let outcomes = episodes.into_iter().zip(&layouts).enumerate();
+        let outcomes = outcomes.map(|(index, (mut episode, layout))| {
+            episode.batch = batch.clone();
+            episode.outcome(index, layout)
+        });
+        outcomes.collect()
+    }
+
+    fn outcome(mut self, index: usize, layout: &Layout) -> Result<Outcome, Error> {
+        let rules = &self.scenario.rules;
         let mut turns = Vec::with_capacity(layout.order.len());
         for (number, &node) in layout.order.iter().enumerate() {
             let text = std::mem::take(&mut self.tree.nodes[node].text);
             let playing = self.tree.playing_of(node);
             let rule = &rules.turns[playing.turn];
-            turns.push(Turn {
+            let value = |bound: &Bound| self.look_around(bound, layout, Some(number));
+            let reward = rule
+                .reward
+                .as_ref()
+                .map_or(Ok(None), |bound| self.number(bound, &value(bound)?))?;
+            let mut turn = Turn {
                 ticket: self.tree.nodes[node].ticket,
                 sample: self.tree.nodes[node].sample,
                 parent: layout.parents[number],
@@ -125,47 +158,71 @@ impl Episode<'_> {
                 role: rule.role.clone(),
                 messages: playing.messages.clone(),
                 text,
-                reward: match &rule.reward {
-                    Some(reward) => self.score(reward, &layout, Some(number))?,
-                    None => None,
-                },
-            });
+                reward,
+                learn: reward.is_some()
+                    && rule
+                        .learn
+                        .as_ref()
+                        .map(value)
+                        .transpose()?
+                        .is_none_or(|v| v.is_true()),
+                claims: Vec::new(),
+            };
+            for membership in &rule.memberships {
+                if turn.learn {
+                    turn.claims
+                        .extend(self.claim(index, &turn, membership, value)?);
+                }
+            }
+            turns.push(turn);
         }
-        let metrics = rules.metrics.values();
-        let metrics = metrics.map(|metric| self.score(metric, &layout, None));
+        let from_root = |bound| self.number(bound, &self.look_around(bound, layout, None)?);
+        let payoff = self.scenario.payoff.as_ref().map_or(Ok(None), |payoff| {
+            from_root(&payoff.bound)?
+                .map(|value| self.within_range(payoff, value))
+                .transpose()
+        });
         Ok(Outcome {
             turns,
-            metrics: metrics.collect::<Result<_, _>>()?,
-            payoff: self.payoff(&layout)?,
+            metrics: rules
+                .metrics
+                .values()
+                .map(from_root)
+                .collect::<Result<_, _>>()?,
+            // The payoff was written for training's tasks and turns; an evaluation need not fit it.
+            payoff: payoff.or_else(|error| {
+                self.scenario
+                    .evaluation
+                    .as_ref()
+                    .map_or(Err(error), |_| Ok(None))
+            })?,
         })
     }
 
-    fn payoff(&self, layout: &Layout) -> Result<Option<f64>, Error> {
-        let (Some(bound), Some(league)) = (&self.scenario.payoff, &self.scenario.league) else {
-            return Ok(None);
-        };
-        let Some(payoff) = self.score(bound, layout, None)? else {
-            return Ok(None);
-        };
-        let [least, greatest] = league.range;
-        let nearest = payoff.max(least).min(greatest);
+    fn within_range(&self, payoff: &Payoff, value: f64) -> Result<f64, Error> {
+        let [least, greatest] = payoff.range;
+        let nearest = value.max(least).min(greatest);
         // The mean of three payoffs of 0.1 is a hair above 0.1.
-        if (payoff - nearest).abs() > 1e-9 * (greatest - least) {
-            let cause = format!("{payoff} is outside the league's range [{least}, {greatest}]");
-            return Err(self.error(bound, cause.into()));
+        if (value - nearest).abs() > 1e-9 * (greatest - least) {
+            let cause = format!("{value} is outside the league's range [{least}, {greatest}]");
+            return Err(self.error(&payoff.bound, cause.into()));
         }
-        Ok(Some(nearest))
+        Ok(nearest)
     }
 
-    fn score(
+    /// Evaluates a formula at the turn with this number, or at the root.
+    fn look_around(
         &self,
         bound: &Bound,
         layout: &Layout,
         number: Option<usize>,
-    ) -> Result<Option<f64>, Error> {
+    ) -> Result<Value, Error> {
         let (point, under) = layout.locate(number);
         let down = |name| layout.values(name, &under);
-        let value = self.evaluate(bound, point, self.tree.key(point), down)?;
-        score(&value).map_err(|failure| self.error(bound, failure))
+        self.evaluate(bound, point, self.tree.key(point), down)
+    }
+
+    pub(super) fn number(&self, bound: &Bound, value: &Value) -> Result<Option<f64>, Error> {
+        score(value).map_err(|failure| self.error(bound, failure))
     }
 }

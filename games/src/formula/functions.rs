@@ -3,7 +3,7 @@
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
-use super::{JINJA, lists, text};
+use super::{JINJA, diversity, lists, ordering, text};
 use crate::error::excerpt;
 
 /// One unit buys an instruction, a list item or 64 bytes.
@@ -40,11 +40,20 @@ pub(super) fn environment() -> Environment<'static> {
     jinja.add_function("find", text::find);
     jinja.add_function("findall", text::findall);
     jinja.add_function("json", text::json);
+    jinja.add_function(ordering::FUNCTION, ordering::ordered);
+    jinja.add_function("distinct", diversity::distinct);
+    jinja.add_function("crowding", diversity::crowding);
+    jinja.add_function("ramp", |from: f64, to: f64, fraction: f64| {
+        from + (to - from) * fraction.clamp(0.0, 1.0)
+    });
     jinja
 }
 
 pub(crate) fn function_names() -> impl Iterator<Item = &'static str> {
-    JINJA.globals().map(|(name, _)| name)
+    JINJA
+        .globals()
+        .map(|(name, _)| name)
+        .filter(|&name| name != ordering::FUNCTION)
 }
 
 pub(super) fn invalid(cause: impl Into<String>) -> Error {

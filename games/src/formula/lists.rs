@@ -44,7 +44,7 @@ pub(super) fn as_number(value: &Value) -> Option<f64> {
     }
 }
 
-fn items(state: &State, function: &str, list: &Value) -> Result<Vec<Value>, Error> {
+pub(super) fn items(state: &State, function: &str, list: &Value) -> Result<Vec<Value>, Error> {
     if !matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable) {
         return Err(wrong_argument(function, "a list", list));
     }

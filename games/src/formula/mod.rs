@@ -1,8 +1,10 @@
 //! Expressions and templates: Jinja with the scenario language's functions, compiled once.
 
 mod depth;
+mod diversity;
 mod functions;
 mod lists;
+mod ordering;
 mod text;
 mod usage;
 
@@ -123,7 +125,7 @@ impl Formula {
             return Err(place.error(format!("in `{key}`: {cause}")));
         }
         Ok(Formula {
-            code: compile(usage.with_subtractions(&source)).map_err(invalid)?,
+            code: compile(usage.rewritten(&source)).map_err(invalid)?,
             variables: usage.variables.keys().cloned().collect(),
             key: key.to_owned(),
             source,

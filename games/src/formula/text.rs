@@ -15,7 +15,7 @@ use super::functions::{invalid, wrong_argument};
 /// Patterns can come from task fields, so the cache needs a bound.
 const CACHED_PATTERNS: usize = 256;
 
-fn text<'a>(
+pub(super) fn text<'a>(
     state: &State,
     function: &str,
     value: &'a Value,
@@ -42,9 +42,13 @@ pub(super) fn mentions(state: &State, within: &Value, phrase: &Value) -> Result<
     let Some(first) = phrase.chars().next() else {
         return Ok(false);
     };
-    let splits_a_word = |at: usize| {
-        text[..at].ends_with(char::is_alphanumeric) && text[at..].starts_with(char::is_alphanumeric)
+    // Thai, Chinese and Japanese put no spaces between words, and Korean attaches its particles.
+    let in_word = |c: char| {
+        c.is_alphanumeric()
+            && !matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}' | '\u{20000}'..)
     };
+    let splits_a_word =
+        |at: usize| text[..at].ends_with(in_word) && text[at..].starts_with(in_word);
     let mut from = 0;
     while let Some(found) = text[from..].find(&phrase) {
         state.consume_fuel(1 + phrase.len() as u64 / 64)?;

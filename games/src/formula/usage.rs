@@ -8,7 +8,7 @@ use minijinja::machinery::ast::{self, BinOpKind, CallArg, Expr, Stmt, UnaryOpKin
 use minijinja::machinery::{Span, parse, parse_expr};
 use minijinja::{Error, Value};
 
-use super::{JINJA, depth, function_names, text};
+use super::{JINJA, depth, function_names, ordering, text};
 use crate::error::{nearest, unknown};
 
 /// minijinja cannot list its filters or tests; these serve only to suggest a spelling.
@@ -31,13 +31,18 @@ pub(crate) struct Usage {
     /// The variables that a template sets for itself.
     pub(crate) locals: BTreeSet<String>,
     pub(crate) fields: Vec<Field>,
+    /// The NAME of each `batch.NAME`, and its place.
+    pub(crate) batched: Vec<(String, Range<usize>)>,
     /// The task fields whose absence it provides for.
     pub(crate) guarded: BTreeSet<String>,
     /// Whether it calls `pick` or `shuffle`.
     pub(super) draws: bool,
     /// The first thing in it that can never work.
     pub(super) fault: Option<(Range<usize>, String)>,
-    negations: Vec<Range<usize>>,
+    /// Variables used where a list makes no sense: alone under `not`, or compared with a number.
+    pub(crate) singles: Vec<(String, Range<usize>)>,
+    /// Changes to the source, where minijinja and the scenario language disagree.
+    edits: Vec<ordering::Edit>,
     /// How many conditions enclose the part being read.
     conditions: usize,
 }
@@ -54,7 +59,12 @@ impl Usage {
     pub(super) fn of_expression(source: &str) -> Result<Usage, Error> {
         depth::limit(source, true)?;
         let mut usage = Usage::default();
-        usage.expression(&parse_expr(source)?);
+        let expression = parse_expr(source)?;
+        if let Expr::UnaryOp(whole) = &expression {
+            usage.single(&whole.expr);
+        }
+        usage.expression(&expression);
+        usage.edits.extend(ordering::edits(source, true));
         Ok(usage)
     }
 
@@ -62,21 +72,18 @@ impl Usage {
         depth::limit(source, false)?;
         let mut usage = Usage::default();
         usage.statement(&parse(source, "template", JINJA.syntax().clone())?);
+        usage.edits.extend(ordering::edits(source, false));
         Ok(usage)
     }
 
-    /// The source with each `-x` as `(0-(x))`. A boolean counts as 0 or 1, and negation is the
-    /// one operator for which minijinja disagrees.
-    pub(super) fn with_subtractions(&self, source: &str) -> String {
-        let mut edits = Vec::new();
-        for span in &self.negations {
-            edits.extend([(span.start, 1, "(0-("), (span.end, 0, "))")]);
-        }
+    /// The source as minijinja should compile it.
+    pub(super) fn rewritten(&self, source: &str) -> String {
+        let mut edits = self.edits.clone();
         edits.sort_unstable();
         let mut edited = String::new();
         let mut done = 0;
         for (at, replaced, text) in edits {
-            edited.extend([&source[done..at], text]);
+            edited.extend([&source[done..at], &text]);
             done = at + replaced;
         }
         edited + &source[done..]
@@ -201,7 +208,10 @@ impl Usage {
             }
             Expr::UnaryOp(e) => {
                 if matches!(e.op, UnaryOpKind::Neg) && expression.as_const().is_none() {
-                    self.negations.push(range(e.span()));
+                    // A boolean counts as 0 or 1, and minijinja will subtract one but not negate it.
+                    let Range { start, end } = range(e.span());
+                    self.edits
+                        .extend([(start, 1, "(0-(".into()), (end, 0, "))".into())]);
                 }
                 self.expression(&e.expr);
             }
@@ -212,6 +222,15 @@ impl Usage {
                         self.conditionally(|usage| usage.expression(&e.right));
                     }
                     _ => self.expression(&e.right),
+                }
+                use BinOpKind::{Eq, Gt, Gte, Lt, Lte, Ne};
+                for (side, other) in [(&e.left, &e.right), (&e.right, &e.left)] {
+                    let plain = other
+                        .as_const()
+                        .is_some_and(|other| other.as_object().is_none() && !other.is_none());
+                    if plain && matches!(e.op, Eq | Ne | Lt | Lte | Gt | Gte) {
+                        self.single(side);
+                    }
                 }
                 if matches!(e.op, BinOpKind::In) && is_task(&e.right) {
                     self.guarded.extend(literal(&e.left));
@@ -244,7 +263,12 @@ impl Usage {
                 self.expression(&e.expr);
                 self.arguments(&e.args);
             }
-            Expr::GetAttr(e) => self.expression(&e.expr),
+            Expr::GetAttr(e) => {
+                if matches!(&e.expr, Expr::Var(variable) if variable.id == "batch") {
+                    self.batched.push((e.name.to_owned(), range(e.span())));
+                }
+                self.expression(&e.expr);
+            }
             Expr::GetItem(e) => self.expressions([&e.expr, &e.subscript_expr]),
             Expr::Call(e) => self.call(e),
             Expr::List(e) => self.expressions(&e.items),
@@ -261,6 +285,13 @@ impl Usage {
         }
         let first_use = self.variables.entry(name.to_owned());
         first_use.or_insert(range(variable.span()));
+    }
+
+    fn single(&mut self, expression: &Expr) {
+        if let Expr::Var(variable) = expression {
+            self.singles
+                .push((variable.id.to_owned(), range(variable.span())));
+        }
     }
 
     fn guard(&mut self, subject: &Expr) {

@@ -1,13 +1,14 @@
 //! Evaluations: the scenario again, with overrides.
 
 use super::train::MOST_EPISODES;
-use super::{KEYS, Scenario, check_label, fields};
+use super::{KEYS, Payoff, Scenario, check_label, fields};
 use crate::document::{Node, Override, Section};
 use crate::error::{Error, unknown};
+use crate::names::Moment;
 use crate::source::Source;
 use crate::tasks::TaskFiles;
 
-const SETTABLE: [&str; 4] = ["roles", "turns", "tasks", "metrics"];
+const SETTABLE: [&str; 5] = ["roles", "turns", "game", "tasks", "metrics"];
 
 /// A scenario that is played on the latest weights and changes nothing.
 #[derive(Debug)]
@@ -29,16 +30,38 @@ pub(super) fn read(
     let mut base = parent.document.clone();
     base.table("scenario")?
         .retain(|key, _| key != "evals" && key != "league");
+    // An evaluation may script a role that training exchanges, or seats at a solvable game.
+    for (table, key) in [("train", "exchange"), ("game", "exploitability_every")] {
+        if let Some(entries) = base.get_mut(table).and_then(Node::entries_mut) {
+            entries.shift_remove(key);
+        }
+    }
     let mut root = parent.document.section("scenario", &KEYS)?;
     parent.evals = root.each("evals", |name, node| {
         check_label("an evaluation", name, node)?;
+        if name == "exact" && parent.game.is_some() {
+            return Err(node
+                .key
+                .error("`eval/exact/` holds the game's exploitability; choose another name"));
+        }
         let during = |error: Error| error.during(format_args!("evaluation `{name}`"));
         let keys = ["every", "episodes", "tasks", "set"];
         let mut section = node.section(&format!("evals.{name}"), &keys)?;
         let document = overridden(base.clone(), &mut section).map_err(during)?;
-        let mut scenario = Scenario::read(document, source, files).map_err(during)?;
-        scenario.evaluation = Some(name.to_owned());
+        let mut scenario = Scenario::read(document, Some(name), source, files).map_err(during)?;
         fields::check(&scenario, Some(&parent.tasks)).map_err(during)?;
+        // For an exploiter to be measured on it, where its turns still give the payoff a meaning.
+        scenario.payoff = parent
+            .payoff
+            .as_ref()
+            .and_then(|&Payoff { ref bound, range }| {
+                let bound = scenario
+                    .rules
+                    .names
+                    .bind(&bound.formula, Moment::Root)
+                    .ok()?;
+                Some(Payoff { bound, range })
+            });
         let rows = scenario.rows().map(|rows| rows as u64);
         if rows.is_none() && section.get("episodes").is_none() {
             let cause = format!("evaluation `{name}` has no task file, so it needs `episodes`");
@@ -73,7 +96,7 @@ fn overridden(mut document: Node, evaluation: &mut Section) -> Result<Node, Erro
         }
         if !SETTABLE.contains(&section) {
             let cause = format!("setting `{section}` in an evaluation would have no effect");
-            let help = "an evaluation can set roles, turns, tasks and metrics";
+            let help = "an evaluation can set roles, turns, game, tasks and metrics";
             return Err(change.error(cause).with_help(help));
         }
         change.apply(&mut document)?;

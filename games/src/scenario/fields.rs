@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Scenario;
+use super::{By, Scenario};
 use crate::error::{Error, list, nearest};
 use crate::formula::{Field, Formula};
 use crate::tasks::Tasks;
@@ -40,7 +40,30 @@ pub(super) fn check(scenario: &Scenario, training: Option<&Tasks>) -> Result<(),
             check(&bound.formula, &guarded, Some(index))?;
         }
     }
-    let mut from_root = scenario.rules.metrics.values().chain(&scenario.payoff);
+    for turn in scenario
+        .rules
+        .turns
+        .iter()
+        .flat_map(|turn| &turn.memberships)
+    {
+        let keys = turn.by.iter().filter_map(|by| match by {
+            By::Value(bound) => Some(bound),
+            _ => None,
+        });
+        for bound in [&turn.of, &turn.among, &turn.weight]
+            .into_iter()
+            .flatten()
+            .chain(keys)
+        {
+            check(&bound.formula, &guarded, None)?;
+        }
+    }
+    let payoff = scenario.payoff.as_ref();
+    let mut from_root = scenario
+        .rules
+        .metrics
+        .values()
+        .chain(payoff.map(|payoff| &payoff.bound));
     from_root.try_for_each(|bound| check(&bound.formula, &BTreeSet::new(), None))
 }
 

@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::{Role, check_label};
+use super::entrants::{self, Entrant, Players};
+use super::gauge::Gauge;
+use super::train::MOST_EPISODES;
+use super::{Policy, Role, Seating, check_label};
 use crate::document::{Data, Entries, Node, Section};
 use crate::error::Error;
 use crate::formula::Formula;
-use crate::names::{Bound, Moment, Names};
+use crate::names::{Bound, Moment};
+use crate::rules::Rules;
 
 /// Two sides that meet each other's latest weights and snapshots.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +25,48 @@ pub struct League {
     pub snapshot_every: u64,
     /// How an opponent is drawn.
     pub opponents: Opponents,
+    /// How `pfsp` weighs an opponent.
+    pub pfsp: Weighting,
+    /// The most snapshots in a side's pool.
+    pub pool: Option<usize>,
+    /// The episodes that each cell of the payoff table is brought up to.
+    pub cross_play: usize,
+    /// Fixed opponents and exploiters.
+    pub entrants: IndexMap<String, Entrant>,
+    /// `None` if both sides learn at every step.
+    pub alternate: Option<Alternation>,
+}
+
+/// An opponent's weight, given the learner's win rate `w` against it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weighting {
+    /// `(1 - w)^2`
+    Squared,
+    /// `w (1 - w)`
+    Variance,
+    /// `1 - w`
+    Linear,
+    /// `min(0.5, 1 - w)`
+    Capped,
+}
+
+/// One side learns at a time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Alternation {
+    /// The side that starts.
+    pub first: usize,
+    /// The most steps that a side learns for.
+    pub every: Option<u64>,
+    /// For each side, a test of the metrics that ends its spell.
+    pub until: [Option<Gauge>; 2],
+    /// The steps of the spell that those metrics are averaged over.
+    pub window: usize,
+}
+
+/// The first side's result, and its range.
+pub(crate) struct Payoff {
+    pub(crate) bound: Bound,
+    pub(crate) range: [f64; 2],
 }
 
 /// A team of roles.
@@ -41,27 +87,119 @@ pub struct Opponents {
     pub uniform: f64,
     /// A snapshot, more often one that the learner loses to.
     pub pfsp: f64,
+    /// A snapshot from the Nash mixture of the payoff table.
+    pub nash: f64,
 }
 
 /// The league and its payoff.
 pub(super) fn read(
     root: &mut Section,
     roles: &IndexMap<String, Role>,
-    names: &Names,
-) -> Result<Option<(League, Bound)>, Error> {
+    policies: &IndexMap<String, Policy>,
+    game: Option<&Seating>,
+    rules: &mut Rules,
+) -> Result<Option<(League, Payoff)>, Error> {
     let Some(node) = root.get_mut("league") else {
         return Ok(None);
     };
-    let keys = ["sides", "payoff", "range", "snapshot_every", "opponents"];
+    let keys = [
+        "sides",
+        "payoff",
+        "range",
+        "snapshot_every",
+        "opponents",
+        "pfsp",
+        "pool",
+        "cross_play",
+        "fixed",
+        "exploiters",
+        "alternate",
+    ];
     let section = &mut node.section("league", &keys)?;
+    let sides = read_sides(section, roles)?;
+    if let Some(seat) =
+        game.and_then(|game| game.seats.iter().position(|r| sides[0].roles.contains(r)))
+    {
+        section.or("payoff", Data::Text(format!("returns[{seat}]")));
+    }
+    let weighting = section.or("pfsp", Data::Text("squared".to_owned()));
+    let weighting = weighting.choice("weighting", &["squared", "variance", "linear", "capped"])?;
     let league = League {
-        sides: read_sides(section, roles)?,
-        range: read_range(section)?,
+        range: read_range(section, game.map_or([0.0, 1.0], |game| game.range))?,
         snapshot_every: section.count("snapshot_every", 10, 1..=u64::MAX)?,
         opponents: read_opponents(section)?,
+        pfsp: [
+            Weighting::Squared,
+            Weighting::Variance,
+            Weighting::Linear,
+            Weighting::Capped,
+        ][weighting],
+        pool: section.optional_count("pool", 2..=u64::MAX)?,
+        cross_play: section.count("cross_play", 16, 1..=MOST_EPISODES)?,
+        entrants: entrants::read(
+            section,
+            &Players {
+                sides: &sides,
+                roles,
+                policies,
+            },
+            rules,
+        )?,
+        alternate: read_alternation(section, &sides, rules)?,
+        sides,
     };
+    let Opponents {
+        uniform,
+        pfsp,
+        nash,
+        ..
+    } = league.opponents;
+    if uniform + pfsp + nash == 0.0 {
+        section.forbid(&["fixed"], "`opponents` never draws from the pool")?;
+    }
     let payoff = Formula::expression("payoff", section.require("payoff")?)?;
-    Ok(Some((league, names.bind(&Arc::new(payoff), Moment::Root)?)))
+    let bound = rules.names.bind(&Arc::new(payoff), Moment::Root)?;
+    let range = league.range;
+    Ok(Some((league, Payoff { bound, range })))
+}
+
+fn read_alternation(
+    league: &mut Section,
+    sides: &[Side; 2],
+    rules: &Rules,
+) -> Result<Option<Alternation>, Error> {
+    let Some(node) = league.get_mut("alternate") else {
+        return Ok(None);
+    };
+    let mut section = node.section("alternate", &["first", "every", "until", "window"])?;
+    let names = sides.each_ref().map(|side| side.name.as_str());
+    let first = section
+        .or("first", Data::Text(names[0].to_owned()))
+        .choice("side", &names)?;
+    let every = section.optional_count("every", 1..=u64::MAX)?;
+    let metrics: Vec<_> = rules.metrics.keys().map(String::as_str).collect();
+    let tests = section.section("until", &names)?;
+    let [a, b] = names.map(|name| {
+        tests
+            .get(name)
+            .map(|node| Gauge::read("until", node, &metrics))
+            .transpose()
+    });
+    let until = [a?, b?];
+    if every.is_none() && until[first].is_none() {
+        let cause = format!(
+            "side `{}` would learn for ever: give `every` or `until`",
+            names[first]
+        );
+        return Err(section.error("first", cause));
+    }
+    let window = section.count("window", 3, 1..=1_000_000)?;
+    Ok(Some(Alternation {
+        first,
+        every,
+        until,
+        window,
+    }))
 }
 
 fn read_sides(league: &mut Section, roles: &IndexMap<String, Role>) -> Result<[Side; 2], Error> {
@@ -89,10 +227,10 @@ fn read_sides(league: &mut Section, roles: &IndexMap<String, Role>) -> Result<[S
     })
 }
 
-fn read_range(league: &mut Section) -> Result<[f64; 2], Error> {
-    let place = league.require("sides")?.place.clone();
-    let unit = [0, 1].map(|end| Node::new(Data::Integer(end), &place));
-    let node = league.or("range", Data::List(unit.into()));
+pub(super) fn read_range(section: &mut Section, default: [f64; 2]) -> Result<[f64; 2], Error> {
+    let place = section.place().clone();
+    let ends = default.map(|end| Node::new(Data::Float(end), &place));
+    let node = section.or("range", Data::List(ends.into()));
     if let Data::List(ends) = &node.data
         && let [least, greatest] = &ends[..]
         && let [least, greatest] = [least.number("range")?, greatest.number("range")?]
@@ -108,13 +246,14 @@ fn read_opponents(league: &mut Section) -> Result<Opponents, Error> {
     // A table that names some ways to draw means only those.
     let half = league.get("opponents").map_or(0.5, |_| 0.0);
     let node = league.or("opponents", Data::table(Entries::new()));
-    let mut weights = node.section("opponents", &["latest", "uniform", "pfsp"])?;
+    let mut weights = node.section("opponents", &["latest", "uniform", "pfsp", "nash"])?;
     let opponents = Opponents {
         latest: weights.non_negative("latest", half)?,
         uniform: weights.non_negative("uniform", 0.0)?,
         pfsp: weights.non_negative("pfsp", half)?,
+        nash: weights.non_negative("nash", 0.0)?,
     };
-    if !(opponents.latest + opponents.uniform + opponents.pfsp).is_normal() {
+    if !(opponents.latest + opponents.uniform + opponents.pfsp + opponents.nash).is_normal() {
         let cause = "the weights in `opponents` must have a positive, finite sum";
         return Err(league.error("opponents", cause));
     }

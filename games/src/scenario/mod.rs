@@ -1,11 +1,16 @@
 //! A scenario: read, overridden, checked and compiled.
 
+mod advantage;
+mod entrants;
 mod evals;
 mod fields;
+mod gauge;
 mod league;
 mod players;
 mod resolved;
+mod seating;
 mod train;
+mod tuning;
 
 use std::fmt;
 
@@ -14,21 +19,28 @@ use indexmap::IndexMap;
 use crate::address::Address;
 use crate::document::{Data, Node, Override, Section};
 use crate::episode::{Episode, Request};
-use crate::error::Error;
+use crate::error::{Error, unknown};
 use crate::names::Bound;
 use crate::rules::Rules;
 use crate::source::Source;
 use crate::tasks::{Task, TaskFiles, Tasks};
 
+pub use advantage::{Baseline, Term};
+pub(crate) use advantage::{By, Membership};
+pub use entrants::{Entrant, Exploiter};
 pub use evals::Evaluation;
-pub use league::{League, Opponents, Side};
+pub use gauge::Gauge;
+pub(crate) use league::Payoff;
+pub use league::{Alternation, League, Opponents, Side, Weighting};
 pub use players::{Model, ModelEntry, Policy, Role, Training};
 pub use resolved::Resolved;
-pub use train::{Log, Train};
+pub use seating::{Program, Seating};
+pub use train::{Exchange, Log, Train};
+pub use tuning::{Rates, Tuning};
 
-const KEYS: [&str; 12] = [
-    "name", "seed", "models", "policies", "roles", "tasks", "turns", "metrics", "league", "train",
-    "log", "evals",
+const KEYS: [&str; 13] = [
+    "name", "seed", "models", "policies", "roles", "tasks", "game", "turns", "metrics", "league",
+    "train", "log", "evals",
 ];
 
 /// Everything a run plays and trains. Maps keep the file's order.
@@ -43,6 +55,10 @@ pub struct Scenario {
     pub policies: IndexMap<String, Policy>,
     /// The parts to play.
     pub roles: IndexMap<String, Role>,
+    /// The game, if one takes the place of `[[turns]]`.
+    pub game: Option<Seating>,
+    /// Every role's advantage terms. An evaluation's scenario has none.
+    pub terms: Vec<Term>,
     /// The league, if there is one. An evaluation's scenario has none.
     pub league: Option<League>,
     /// The length and size of training.
@@ -52,7 +68,7 @@ pub struct Scenario {
     /// The evaluations.
     pub evals: IndexMap<String, Evaluation>,
     pub(crate) rules: Rules,
-    pub(crate) payoff: Option<Bound>,
+    pub(crate) payoff: Option<Payoff>,
     /// The evaluation that this scenario belongs to.
     pub(crate) evaluation: Option<String>,
     tasks: Tasks,
@@ -70,6 +86,8 @@ pub struct TurnPlan {
     pub samples: usize,
     /// The source of its condition.
     pub when: Option<String>,
+    /// The source of its choices.
+    pub choices: Option<String>,
     /// The source of its reward.
     pub reward: Option<String>,
 }
@@ -82,28 +100,42 @@ impl Scenario {
             Override::parse(option)?.apply(&mut document)?;
         }
         let mut files = TaskFiles::default();
-        let mut scenario = Scenario::read(document, source, &mut files)?;
+        let mut scenario = Scenario::read(document, None, source, &mut files)?;
+        scenario.check_tunings()?;
         fields::check(&scenario, None)?;
         evals::read(&mut scenario, source, &mut files)?;
         Ok(scenario)
     }
 
     /// Reads all but the evaluations.
-    fn read(mut document: Node, source: &Source, files: &mut TaskFiles) -> Result<Scenario, Error> {
+    fn read(
+        mut document: Node,
+        evaluation: Option<&str>,
+        source: &Source,
+        files: &mut TaskFiles,
+    ) -> Result<Scenario, Error> {
         let root = &mut document.section("scenario", &KEYS)?;
         let name = read_name(root, source)?;
         let seed = root.count("seed", 0, 0..=u64::MAX)?;
         let models = players::read_models(root, source)?;
         let policies = players::read_policies(root, source, &models)?;
         let (roles, templates) = players::read_roles(root, &policies)?;
-        let rules = Rules::read(root, &templates)?;
-        let (league, payoff) = league::read(root, &roles, &rules.names)?.unzip();
+        let (game, seats) = seating::read(root, source, &roles)?.unzip();
+        let mut rules = Rules::read(root, seats, &templates)?;
+        let (league, payoff) =
+            league::read(root, &roles, &policies, game.as_ref(), &mut rules)?.unzip();
+        let terms = match evaluation {
+            Some(_) => Vec::new(),
+            None => advantage::read(root, &mut rules, league.as_ref())?,
+        };
         Ok(Scenario {
-            train: Train::read(root)?,
+            game,
+            terms,
+            train: Train::read(root, &roles)?,
             log: Log::read(root)?,
             tasks: Tasks::read(root, source, files)?,
             evals: IndexMap::new(),
-            evaluation: None,
+            evaluation: evaluation.map(str::to_owned),
             name,
             seed,
             models,
@@ -116,6 +148,49 @@ impl Scenario {
         })
     }
 
+    /// Tries each schedule at its ends, and checks that each reference can score the same tokens.
+    fn check_tunings(&self) -> Result<(), Error> {
+        let steps = self.train.steps.max(1);
+        for (name, policy) in &self.policies {
+            let Some(tuning) = &policy.tuning else {
+                continue;
+            };
+            tuning.at(1, steps).and(tuning.at(steps, steps))?;
+            let Some(reference) = &tuning.reference else {
+                continue;
+            };
+            let cause = match self.policies.get(reference) {
+                None => unknown("policy", reference, self.policies.keys()),
+                Some(other) if other.model == policy.model && other.tuning.is_none() => continue,
+                Some(_) => format!(
+                    "`{reference}` must be a frozen policy on model `{}`",
+                    policy.model
+                ),
+            };
+            return Err(self.error_at(&["policies", name, "reference"], cause));
+        }
+        Ok(())
+    }
+
+    /// The policy that a role has at `step`, after any exchanges; `None` if it is scripted.
+    pub fn policy_at(&self, role: &str, step: u64) -> Option<&str> {
+        let exchanged = self
+            .train
+            .exchange
+            .as_ref()
+            .and_then(|Exchange { roles, every }| {
+                let place = roles.iter().position(|name| name == role)? as u64;
+                Some(
+                    &roles
+                        [((place + step.saturating_sub(1) / every) % roles.len() as u64) as usize],
+                )
+            });
+        self.roles
+            .get(exchanged.map_or(role, String::as_str))?
+            .policy
+            .as_deref()
+    }
+
     /// An error at `key`, such as `["turns", "attack", "prompt"]`, or at the nearest enclosing
     /// key that was written.
     pub fn error_at(&self, key: &[&str], cause: impl Into<String>) -> Error {
@@ -125,7 +200,11 @@ impl Scenario {
     /// The error for a request, made on `task` at `step`, that its role's player cannot take.
     pub fn prompt_error(&self, task: &Task, step: u64, request: &Request, cause: String) -> Error {
         let cause = format!("turn `{}`: {cause}", request.id);
-        self.error_at(&["turns", &request.id, "prompt"], cause)
+        let key: &[&str] = match self.game {
+            Some(_) => &["game", "prompt"],
+            None => &["turns", &request.id, "prompt"],
+        };
+        self.error_at(key, cause)
             .during(self.circumstances(task, step))
     }
 
@@ -160,6 +239,7 @@ impl Scenario {
             role: turn.role.clone(),
             samples: turn.samples,
             when: turn.when.as_ref().map(source),
+            choices: turn.choices.as_ref().map(source),
             reward: turn.reward.as_ref().map(source),
         });
         plans.collect()

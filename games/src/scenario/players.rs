@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use super::check_label;
+use super::tuning::{self, Tuning};
 use crate::document::{Data, Node, Section};
 use crate::error::{Error, unknown};
 use crate::formula::Formula;
@@ -20,6 +21,8 @@ pub struct ModelEntry {
     pub origin: Model,
     /// `auto`, `cpu` or `cuda:N`, if the scenario says.
     pub device: Option<String>,
+    /// More variables for its chat template.
+    pub template: serde_json::Map<String, serde_json::Value>,
 }
 
 /// Where a model's weights come from.
@@ -49,8 +52,8 @@ pub struct Policy {
     pub model: String,
     /// What is trained.
     pub train: Training,
-    /// The learning rate; 0 for a frozen policy.
-    pub lr: f64,
+    /// `None` for a frozen policy.
+    pub tuning: Option<Tuning>,
     /// The absolute path of a PEFT folder to start from. Its rank and alpha hold, and those in
     /// `train` are then only the defaults.
     pub adapter: Option<PathBuf>,
@@ -93,14 +96,27 @@ pub(super) fn read_models(
 ) -> Result<IndexMap<String, ModelEntry>, Error> {
     root.each("models", |name, node| {
         check_label("a model", name, node)?;
-        let mut model = node.section(&format!("models.{name}"), &["source", "init", "device"])?;
+        let mut model = node.section(
+            &format!("models.{name}"),
+            &["source", "init", "device", "template"],
+        )?;
         model.either("source", "init")?;
         let origin = match model.get_mut("source") {
             Some(node) => read_origin(node, source)?,
             None => read_init(&mut model)?,
         };
         let device = model.get("device").map(read_device).transpose()?;
-        Ok(ModelEntry { origin, device })
+        let template = model.each("template", |name, node| match &node.data {
+            Data::Text(text) => Ok(text.as_str().into()),
+            Data::Boolean(value) => Ok((*value).into()),
+            _ => Err(node.expected(name, "a string, true or false")),
+        })?;
+        let template = template.into_iter().collect();
+        Ok(ModelEntry {
+            origin,
+            device,
+            template,
+        })
     })
 }
 
@@ -122,7 +138,7 @@ fn read_origin(node: &mut Node, source: &Source) -> Result<Model, Error> {
 }
 
 /// Also writes the absolute path back, for the run folder's copy of the scenario.
-fn read_folder(key: &str, node: &mut Node, source: &Source) -> Result<PathBuf, Error> {
+pub(super) fn read_folder(key: &str, node: &mut Node, source: &Source) -> Result<PathBuf, Error> {
     let written = node.text(key)?;
     let path = source.locate(written, &node.place);
     match path.canonicalize() {
@@ -177,33 +193,38 @@ pub(super) fn read_policies(
 ) -> Result<IndexMap<String, Policy>, Error> {
     root.each("policies", |name, node| {
         check_label("a policy", name, node)?;
-        let keys = ["model", "train", "rank", "alpha", "lr", "adapter"];
+        let keys = [
+            &["model", "train", "rank", "alpha", "adapter"][..],
+            &tuning::KEYS,
+        ]
+        .concat();
         let mut policy = node.section(&format!("policies.{name}"), &keys)?;
         let model = policy.require("model")?.reference("model", models)?;
-        let (train, lr) = read_training(&mut policy)?;
+        let (train, tuning) = read_training(&mut policy)?;
         let adapter = policy.get_mut("adapter");
         let adapter = adapter.map(|node| read_folder("adapter", node, source));
         Ok(Policy {
             model,
             train,
-            lr,
+            tuning,
             adapter: adapter.transpose()?,
         })
     })
 }
 
-fn read_training(policy: &mut Section) -> Result<(Training, f64), Error> {
+fn read_training(policy: &mut Section) -> Result<(Training, Option<Tuning>), Error> {
     let node = policy.or("train", Data::Text("lora".to_owned()));
     match node.text("train")? {
-        "lora" => Ok((read_lora(policy)?, policy.non_negative("lr", 1e-4)?)),
+        "lora" => Ok((read_lora(policy)?, Some(Tuning::read(policy, 1e-4)?))),
         "full" => {
             let reason = "a policy with train = \"full\" has no adapter";
             policy.forbid(&["rank", "alpha", "adapter"], reason)?;
-            Ok((Training::Full, policy.non_negative("lr", 1e-6)?))
+            Ok((Training::Full, Some(Tuning::read(policy, 1e-6)?)))
         }
         "frozen" => {
-            policy.forbid(&["rank", "alpha", "lr"], "a frozen policy is not trained")?;
-            Ok((Training::Frozen, 0.0))
+            let keys = [&["rank", "alpha"][..], &tuning::KEYS].concat();
+            policy.forbid(&keys, "a frozen policy is not trained")?;
+            Ok((Training::Frozen, None))
         }
         other => {
             let cause = unknown("kind of training", other, ["lora", "full", "frozen"]);
@@ -252,7 +273,7 @@ fn read_role(
         let cause = format!("`{name}` cannot name a role: metrics.jsonl uses `{name}/` itself");
         return Err(node.key.error(cause));
     }
-    let keys = [&["policy", "script", "system"][..], &SAMPLING].concat();
+    let keys = [&["policy", "script", "system", "advantage"][..], &SAMPLING].concat();
     let mut section = node.section(&format!("roles.{name}"), &keys)?;
     section.either("policy", "script")?;
     let templates = Templates {
@@ -272,6 +293,12 @@ fn read_role(
     };
     role.policy = Some(policy.reference("policy", policies)?);
     role.temperature = section.non_negative("temperature", role.temperature)?;
+    if role.temperature != 0.0 && !(1e-3..=1e3).contains(&role.temperature) {
+        return Err(section.error(
+            "temperature",
+            "`temperature` must be 0, or from 0.001 to 1000",
+        ));
+    }
     role.max_tokens = section.count("max_tokens", role.max_tokens as u64, 1..=MOST_TOKENS)?;
     role.min_tokens = section.count("min_tokens", 0, 0..=MOST_TOKENS)?;
     role.stop = read_stop(section.or("stop", Data::List(Vec::new())))?;

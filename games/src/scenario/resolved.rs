@@ -1,6 +1,6 @@
 //! The copy of a scenario that makes a run folder stand alone.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{KEYS, Scenario};
@@ -15,6 +15,9 @@ pub struct Resolved {
     pub toml: String,
     /// Each task file's path relative to the run folder, and its bytes.
     pub inputs: Vec<(String, Vec<u8>)>,
+    /// For each adapter that a policy starts from: the folder, relative to the run folder, in
+    /// which the text expects a copy, and the original.
+    pub adapters: Vec<(String, PathBuf)>,
 }
 
 impl Scenario {
@@ -28,11 +31,23 @@ impl Scenario {
                 inputs.adopt(table, &evaluation.scenario);
             }
         }
+        let mut adapters = Vec::new();
+        for (name, policy) in &self.policies {
+            let node = ["policies", name, "adapter"]
+                .iter()
+                .try_fold(&mut document, |node, key| node.get_mut(key));
+            if let (Some(node), Some(original)) = (node, &policy.adapter) {
+                let copy = format!("inputs/adapters/{name}");
+                node.data = Data::Text(copy.clone());
+                adapters.push((copy, original.clone()));
+            }
+        }
         if let Some(root) = document.entries_mut() {
             root.sort_by_cached_key(|key, _| KEYS.iter().position(|known| known == key));
         }
         let files = inputs.0.into_iter();
         Resolved {
+            adapters,
             toml: document.to_toml(),
             inputs: files.map(|(path, f)| (path, f.bytes.clone())).collect(),
         }

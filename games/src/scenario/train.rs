@@ -1,5 +1,8 @@
 //! The settings of the training loop and its log.
 
+use indexmap::IndexMap;
+
+use super::Role;
 use crate::document::Section;
 use crate::error::Error;
 
@@ -21,6 +24,47 @@ pub struct Train {
     pub batch_tokens: Option<usize>,
     /// Whether the backward pass computes each block's activations again, to save memory.
     pub recompute: bool,
+    /// Roles that pass their policies round.
+    pub exchange: Option<Exchange>,
+}
+
+/// Every so many steps, each of these roles takes the policy of the next.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exchange {
+    /// Two or more roles, none of them scripted.
+    pub roles: Vec<String>,
+    /// Steps between exchanges.
+    pub every: u64,
+}
+
+fn read_exchange(
+    train: &mut Section,
+    roles: &IndexMap<String, Role>,
+) -> Result<Option<Exchange>, Error> {
+    let Some(node) = train.get_mut("exchange") else {
+        return Ok(None);
+    };
+    let mut exchange = node.section("exchange", &["roles", "every"])?;
+    let (mut names, mut policies) = (Vec::new(), Vec::new());
+    for node in exchange.require("roles")?.filled_list("roles", "roles")? {
+        let name = node.reference("role", roles)?;
+        let policy = &roles[&name].policy;
+        if policy.is_none() || policies.contains(&policy) {
+            return Err(node
+                .place
+                .error(format!("`{name}` has no policy of its own to exchange")));
+        }
+        policies.push(policy);
+        names.push(name);
+    }
+    if names.len() < 2 {
+        return Err(exchange.error("roles", "an exchange needs two roles or more"));
+    }
+    let every = exchange.count("every", 5, 1..=u64::MAX)?;
+    Ok(Some(Exchange {
+        roles: names,
+        every,
+    }))
 }
 
 /// What `turns.jsonl` holds.
@@ -33,7 +77,7 @@ pub struct Log {
 }
 
 impl Train {
-    pub(super) fn read(root: &mut Section) -> Result<Train, Error> {
+    pub(super) fn read(root: &mut Section, roles: &IndexMap<String, Role>) -> Result<Train, Error> {
         let keys = [
             "steps",
             "tasks_per_step",
@@ -41,6 +85,7 @@ impl Train {
             "chunk_tokens",
             "batch_tokens",
             "recompute",
+            "exchange",
         ];
         let mut train = root.section("train", &keys)?;
         Ok(Train {
@@ -50,6 +95,7 @@ impl Train {
             chunk_tokens: train.optional_count("chunk_tokens", 1..=1 << 30)?,
             batch_tokens: train.optional_count("batch_tokens", 1..=1 << 30)?,
             recompute: train.flag("recompute")?,
+            exchange: read_exchange(&mut train, roles)?,
         })
     }
 }

@@ -19,7 +19,7 @@ use candle_core::{
 };
 use half::bf16;
 
-use super::{BLOCK, Direction, Distribution, Kernels, LowRank, Term, row_weights};
+use super::{BLOCK, Direction, Distribution, Kernels, LowRank, Term, row_totals};
 use adapter::{GROUP, THIN};
 use attention::Attention;
 use gathered::Rows;
@@ -330,7 +330,7 @@ impl Kernels for Tuned {
         let vocab = logits.dim(1)?;
         edit(logits, |logits| {
             edit_rows(logits, vocab, 2 * STREAM * vocab, |row, logits| {
-                rowwise::log_softmax(self.0, logits, rows[row], ends);
+                rowwise::log_softmax(self.0, logits, &rows[row], ends);
             });
         })
     }
@@ -347,10 +347,10 @@ impl Kernels for Tuned {
 
     fn log_softmax_backward(&self, logprobs: Tensor, terms: &[Term]) -> Result<Tensor> {
         let (rows, vocab) = logprobs.dims2()?;
-        let totals = row_weights(terms, rows);
+        let [weights, bonuses] = row_totals(terms, rows);
         edit(logprobs, |gradient| {
             edit_rows(gradient, vocab, STREAM * vocab, |row, logprobs| {
-                rowwise::scaled_exp(self.0, logprobs, -totals[row]);
+                rowwise::spread(self.0, logprobs, weights[row], bonuses[row]);
             });
             for term in terms {
                 gradient[term.row * vocab + term.token as usize] += term.weight;

@@ -2,7 +2,7 @@
 
 use super::lanes::per_isa;
 use super::vectors::{dot, exp, max, reduce, sum};
-use crate::kernels::{BARRED, BLOCK, Distribution};
+use crate::kernels::{BARRED, BLOCK, Distribution, Support};
 
 #[inline(always)]
 fn inverse_rms(x: &[f32], eps: f32) -> f32 {
@@ -68,10 +68,15 @@ per_isa! {
 }
 
 per_isa! {
-    pub(super) fn log_softmax<V>(logits: &mut [f32], distribution: Distribution, ends: &[u32]) {
-        let barred = if distribution.may_end { &[] } else { ends };
-        for &end in barred {
-            logits[end as usize] = BARRED;
+    pub(super) fn log_softmax<V>(logits: &mut [f32], distribution: &Distribution, ends: &[u32]) {
+        match &distribution.support {
+            Support::All => {}
+            Support::NotEnd => ends.iter().for_each(|&end| logits[end as usize] = f32::NEG_INFINITY),
+            Support::Only(tokens) => {
+                let kept: Vec<f32> = tokens.iter().map(|&token| logits[token as usize]).collect();
+                logits.fill(f32::NEG_INFINITY);
+                tokens.iter().zip(kept).for_each(|(&token, logit)| logits[token as usize] = logit);
+            }
         }
         let (top, scale) = (max(logits), 1.0 / distribution.temperature);
         // Block by block: a running f32 sum over a whole vocabulary would drop its small terms.
@@ -85,11 +90,9 @@ per_isa! {
             total += f64::from(sum(&probs));
         }
         let shift = total.ln() as f32;
-        for logit in logits.iter_mut() {
-            *logit -= shift;
-        }
-        for &end in barred {
-            logits[end as usize] = BARRED;
+        for logit in logits {
+            // Not `max`, which would hide a logit that is not a number.
+            *logit = if *logit < BARRED { BARRED } else { *logit - shift };
         }
     }
 }
@@ -111,10 +114,14 @@ per_isa! {
 }
 
 per_isa! {
-    /// Turns log-probabilities into `factor` times the probabilities.
-    pub(super) fn scaled_exp<V>(logprobs: &mut [f32], factor: f32) {
+    /// Turns log-probabilities into the part of the logits' gradient that every token has.
+    pub(super) fn spread<V>(logprobs: &mut [f32], weight: f32, bonus: f32) {
+        let mut offset = -weight;
+        if bonus != 0.0 {
+            offset += bonus * reduce(logprobs, logprobs, 0.0, |l, _| -exp(l) * l, |a, b| a + b);
+        }
         for logprob in logprobs {
-            *logprob = factor * exp(*logprob);
+            *logprob = exp(*logprob) * (offset + bonus * *logprob);
         }
     }
 }

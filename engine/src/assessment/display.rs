@@ -1,0 +1,159 @@
+//! An assessment as text for the terminal.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::Assessment;
+use super::exploit::{Attempt, Exploit};
+use super::tournament::{Regression, Tournament};
+use crate::error::list;
+
+/// A table or a list longer than this is left to `eval.json`.
+const MOST: usize = 8;
+
+impl Display for Assessment {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(
+            f,
+            "Step {}. Ranges are 95% intervals over episodes.",
+            self.step
+        )?;
+        for (name, metrics) in &self.evaluations {
+            write!(f, "\n\nEvaluation {name}")?;
+            let width = metrics.keys().map(String::len).max().unwrap_or(0);
+            for (metric, estimate) in metrics {
+                write!(
+                    f,
+                    "\n  {metric:width$}  {estimate}, {} episodes",
+                    estimate.episodes
+                )?;
+            }
+        }
+        if let Some(game) = &self.game {
+            write!(f, "\n\nExploitability (exact): {:.4}", game.exploitability)?;
+            if let Some(mixture) = game.mixture_exploitability {
+                write!(f, "; of the Nash mixture: {mixture:.4}")?;
+            }
+        }
+        if let Some(league) = &self.league {
+            write!(f, "\n\n{league}")?;
+        }
+        if let Some(exploit) = &self.exploit {
+            write!(f, "\n\n")?;
+            exploit.write(f, self.step)?;
+        }
+        Ok(())
+    }
+}
+
+/// The indices of at most `most` of `len` items, evenly spread and with both ends.
+fn spread(len: usize, most: usize) -> impl Iterator<Item = usize> + Clone {
+    let shown = len.min(most);
+    (0..shown).map(move |index| index * (len - 1) / (shown - 1).max(1))
+}
+
+impl Display for Tournament {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let table = &self.cross_play;
+        let [first, second] = &table.sides;
+        write!(f, "Win rate of {first} (rows) against {second} (columns)")?;
+        let (rows, columns) = (
+            spread(table.rows.len(), MOST),
+            spread(table.columns.len(), MOST / 2),
+        );
+        if table.rows.len() > MOST || table.columns.len() > MOST / 2 {
+            write!(
+                f,
+                "; part of a {} x {} table",
+                table.rows.len(),
+                table.columns.len()
+            )?;
+        }
+        let width = table.rows.iter().map(String::len).max().unwrap_or(0);
+        write!(f, "\n  {:width$}", "")?;
+        columns
+            .clone()
+            .try_for_each(|column| write!(f, "  {:>19}", table.columns[column]))?;
+        for row in rows {
+            write!(f, "\n  {:width$}", table.rows[row])?;
+            for column in columns.clone() {
+                let cell = table.win_rates[row][column]
+                    .map_or("-".to_owned(), |cell| format!("{cell:.2}"));
+                write!(f, "  {cell:>19}")?;
+            }
+        }
+
+        write!(f, "\n\nNash mixture")?;
+        for (side, weights) in &self.nash {
+            let support = weights.iter().filter(|(_, weight)| **weight > 0.0);
+            write!(
+                f,
+                "\n  {side}: {}",
+                list(support.map(|(member, weight)| format!("{member} {:.0}%", 100.0 * weight)))
+            )?;
+        }
+        write!(f, "\n\nElo, from {first} {}", table.rows[0])?;
+        for (side, ratings) in &self.ratings {
+            let shown =
+                spread(ratings.len(), MOST / 2).filter_map(|index| ratings.get_index(index));
+            write!(
+                f,
+                "\n  {side}: {}",
+                list(shown.map(|(member, rating)| format!("{member}: {rating:.0}")))
+            )?;
+        }
+        match self.regressions.len() {
+            0 => write!(
+                f,
+                "\n\nNo snapshot clearly loses to an opponent that an earlier one beat."
+            )?,
+            count => write!(f, "\n\nRegressions: {count}")?,
+        }
+        self.regressions.iter().take(MOST).try_for_each(
+            |Regression {
+                 side,
+                 earlier,
+                 later,
+                 opponent,
+             }| {
+                write!(
+                    f,
+                    "\n  {side} {later} loses to {opponent}, which its {earlier} beat"
+                )
+            },
+        )
+    }
+}
+
+impl Exploit {
+    fn write(&self, f: &mut Formatter, step: u64) -> fmt::Result {
+        let Self {
+            role,
+            budget,
+            episodes_per_step,
+            ..
+        } = self;
+        write!(
+            f,
+            "A fresh {role}, trained for {budget} steps of {episodes_per_step} episodes, and its win rate on "
+        )?;
+        match &self.evaluation {
+            Some(name) => write!(f, "the tasks of evaluation {name}")?,
+            None => write!(
+                f,
+                "fresh draws of the training tasks (no evaluation has it play)"
+            )?,
+        }
+        for (target, Attempt { before, after, .. }) in
+            [(step, self.against_step), (0, self.against_step_0)]
+        {
+            write!(f, "\n  against step {target}: {before}, then {after}")?;
+        }
+        if !self.conclusive {
+            write!(
+                f,
+                "\n  Inconclusive: it gained nothing clear even against step 0. Try a larger --budget."
+            )?;
+        }
+        Ok(())
+    }
+}

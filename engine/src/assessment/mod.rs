@@ -1,0 +1,173 @@
+//! `coevo eval`: what a saved step is worth, with intervals.
+
+mod display;
+mod exploit;
+mod tournament;
+
+use actix::System;
+use coevo_agents::Weights;
+use coevo_games::Scenario;
+use coevo_reports::RunFolder;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::cast::Cast;
+use crate::checkpoint::{Checkpoints, weights_file};
+use crate::evaluation::evaluate;
+use crate::exploitability::Examiner;
+use crate::lineup::Lineup;
+use crate::stage::Stage;
+use crate::statistics::Estimate;
+use crate::{Error, Event, Observer, Plan, Result, provenance};
+use exploit::{Exploit, Hunt};
+use tournament::Tournament;
+
+const FILE: &str = "eval.json";
+
+/// What to assess.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Assess {
+    /// A saved step; by default the last.
+    pub step: Option<u64>,
+    /// Episodes for each cell of the cross-play table; by default the league's `cross_play`.
+    pub episodes: Option<usize>,
+    /// A role for which to train a fresh best response, and for how many steps.
+    pub exploit: Option<(String, u64)>,
+}
+
+/// The contents of `eval.json`. It displays as `coevo eval` prints it.
+#[derive(Serialize)]
+pub struct Assessment {
+    step: u64,
+    evaluations: IndexMap<String, IndexMap<String, Estimate>>,
+    #[serde(flatten)]
+    game: Option<Solved>,
+    #[serde(flatten)]
+    league: Option<Tournament>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exploit: Option<Exploit>,
+}
+
+#[derive(Serialize)]
+struct Solved {
+    exploitability: f64,
+    /// Of the cross-play table's Nash mixture.
+    mixture_exploitability: Option<f64>,
+    /// By view, the probability of each legal move.
+    policy_table: IndexMap<String, Vec<f64>>,
+    legal_moves: IndexMap<String, Vec<String>>,
+}
+
+/// Assesses the run whose `scenario` this is, and writes `eval.json` into its folder.
+pub fn assess(
+    run: &RunFolder,
+    scenario: &Scenario,
+    device: &str,
+    options: &Assess,
+    observer: &Observer,
+) -> Result<Assessment> {
+    let checkpoints = Checkpoints::new(run, scenario);
+    let (step, folder) = checkpoints.find(options.step)?;
+    let hunt = options
+        .exploit
+        .as_ref()
+        .map(|(role, budget)| Hunt::new(scenario, role, *budget, step))
+        .transpose()?;
+    if options.episodes.is_some() && scenario.league.is_none() {
+        return Err(Error::Input(
+            "--episodes has no effect: this run has no league".to_owned(),
+        ));
+    }
+    let used = provenance::read(run)?;
+    let plan = Plan::pinned(scenario, device, &used, observer)?;
+    for (name, (model, _)) in &plan.models {
+        provenance::verify(&used, name, model)?;
+    }
+
+    let assessment = System::new().block_on(async {
+        let stage = &Stage::new(&plan, |policy| {
+            Ok(Weights::load(&weights_file(&folder, policy))?)
+        })?;
+        for (step, folder) in checkpoints.saved() {
+            for policy in scenario.policies.keys() {
+                stage
+                    .registry
+                    .restore(policy, step, weights_file(&folder, policy))?;
+            }
+        }
+        let mut evaluations = IndexMap::new();
+        for name in scenario.evals.keys() {
+            observer(Event::Working {
+                what: &format!("evaluating {name}"),
+            });
+            evaluations.insert(name.clone(), evaluate(stage, scenario, name, step).await?);
+        }
+        let cast = &mut Cast::new(Lineup::new(scenario, scenario), stage)?;
+        let league = match scenario
+            .league
+            .as_ref()
+            .filter(|_| options.episodes != Some(0))
+        {
+            Some(league) => {
+                let episodes = options.episodes.unwrap_or(league.cross_play);
+                Some(
+                    Tournament::play(
+                        stage,
+                        cast,
+                        league,
+                        checkpoints.pools()?,
+                        (step, episodes),
+                        observer,
+                    )
+                    .await?,
+                )
+            }
+            None => None,
+        };
+        let game = match Examiner::new(scenario)? {
+            Some(examiner) => Some(Solved::of(examiner, cast, league.as_ref(), step).await?),
+            None => None,
+        };
+        let exploit = match hunt {
+            Some(hunt) => Some(hunt.run(stage, observer).await?),
+            None => None,
+        };
+        Ok::<_, Error>(Assessment {
+            step,
+            evaluations,
+            game,
+            league,
+            exploit,
+        })
+    })?;
+    let text =
+        serde_json::to_string_pretty(&assessment).map_err(|e| Error::write(FILE.as_ref(), e))?;
+    run.write(FILE, format!("{text}\n").as_bytes())?;
+    Ok(assessment)
+}
+
+impl Solved {
+    async fn of(
+        mut examiner: Examiner,
+        cast: &Cast<'_>,
+        league: Option<&Tournament>,
+        step: u64,
+    ) -> Result<Self> {
+        let (exploitability, table) = examiner.latest(cast, step).await?;
+        let mixture_exploitability = match league {
+            Some(league) => examiner.mixture(cast, &league.mixtures, step).await?,
+            None => None,
+        };
+        let decisions = examiner.solution.decisions();
+        let views = || decisions.iter().map(|decision| decision.view.clone());
+        Ok(Self {
+            exploitability,
+            mixture_exploitability,
+            policy_table: views().zip(table).collect(),
+            legal_moves: views()
+                .zip(decisions.iter().map(|decision| decision.legal.clone()))
+                .collect(),
+        })
+    }
+}

@@ -1,0 +1,473 @@
+//! The league's state: each side's pool, the payoff table, and who should meet whom.
+
+use std::collections::BTreeMap;
+
+use coevo_games::{Address, Exploiter, League, Opponents, Outcome, Weighting};
+use rand::{Rng, RngExt};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::matchmaking::{draw, pfsp};
+use super::nash;
+use crate::Result;
+use crate::lineup::{Match, Member};
+use crate::statistics::Tally;
+
+/// What each earlier result is worth once a new one comes in, as in AlphaStar.
+const DECAY: f64 = 0.99;
+/// At or below this win rate an exploiter learns nothing from the latest weights, and meets their
+/// past instead.
+const HOPELESS: f64 = 0.1;
+
+/// For each side, each member of its pool with its weight.
+pub(crate) type Mixtures = [Vec<(Member, f64)>; 2];
+
+/// The first side's results in one pairing.
+#[derive(Clone, Copy, Default, Serialize)]
+struct Cell {
+    /// For a member that is still learning, only those since its last snapshot.
+    tally: Tally,
+    /// Decayed, for match-making.
+    wins: f64,
+    games: f64,
+}
+
+pub(crate) struct Standings {
+    league: League,
+    seed: u64,
+    pools: Mixtures,
+    table: BTreeMap<[Member; 2], Cell>,
+    /// The step at which each exploiter last joined its pool.
+    joined: BTreeMap<String, u64>,
+}
+
+/// The episode's payoff as a win rate.
+pub(crate) fn first_sides_result(league: &League, outcome: &Outcome) -> Option<f64> {
+    let [low, high] = league.range;
+    Some((outcome.payoff? - low) / (high - low))
+}
+
+/// `own` on `side`, against `other`.
+fn pair(side: usize, own: &Member, other: &Member) -> [Member; 2] {
+    let mut pair = [own.clone(), other.clone()];
+    pair.swap(0, side);
+    pair
+}
+
+impl Standings {
+    pub fn new(league: League, seed: u64) -> Self {
+        let mut pools = Mixtures::default();
+        for (name, entrant) in league
+            .entrants
+            .iter()
+            .filter(|(_, e)| e.exploiter.is_none())
+        {
+            pools[entrant.side].push((Member::entrant(name), 0.0));
+        }
+        Self {
+            league,
+            seed,
+            pools,
+            table: BTreeMap::new(),
+            joined: BTreeMap::new(),
+        }
+    }
+
+    /// Each pool, with the weights that [`Standings::solve`] last found.
+    pub fn mixtures(&self) -> Mixtures {
+        self.pools.clone()
+    }
+
+    fn pool(&self, side: usize) -> impl Iterator<Item = &Member> + Clone {
+        self.pools[side].iter().map(|(member, _)| member)
+    }
+
+    fn exploiters(&self) -> impl Iterator<Item = (&String, usize, &Exploiter)> {
+        let entrants = self.league.entrants.iter();
+        entrants
+            .filter_map(|(name, entrant)| Some((name, entrant.side, entrant.exploiter.as_ref()?)))
+    }
+
+    /// 0.5 if they have not met.
+    fn win_rate(&self, side: usize, own: &Member, other: &Member) -> f64 {
+        let cell = self
+            .table
+            .get(&pair(side, own, other))
+            .filter(|cell| cell.games > 0.0);
+        let first = cell.map_or(0.5, |cell| cell.wins / cell.games);
+        [first, 1.0 - first][side]
+    }
+
+    /// The match of each episode, given whether both sides may have a turn in it. With `learner`,
+    /// only that side learns in this step.
+    pub fn schedule(&self, step: u64, learner: Option<usize>, contested: &[bool]) -> Vec<Match> {
+        let learning = [0, 1].map(|side| learner.is_none_or(|learner| learner == side));
+        let latest = Match {
+            learning,
+            ..Match::latest()
+        };
+        let matches = (0..).zip(contested).map(|(episode, &contested)| {
+            let random = &mut Address {
+                seed: self.seed,
+                purpose: "league",
+                step,
+                episode,
+            }
+            .stream(&[]);
+            contested
+                .then(|| self.draw_match(learner, random))
+                .flatten()
+                .unwrap_or(latest.clone())
+        });
+        matches.collect()
+    }
+
+    /// `None` for the latest weights against each other.
+    fn draw_match(&self, learner: Option<usize>, random: &mut impl Rng) -> Option<Match> {
+        let mut left = random.random::<f64>();
+        let exploiter = self.exploiters().find(|(.., exploiter)| {
+            left -= exploiter.share;
+            left < 0.0
+        });
+        let (side, own, other) = match exploiter {
+            Some((name, side, exploiter)) => {
+                let own = Member::entrant(name);
+                let other = self.prey(side, &own, exploiter, random);
+                (side, own, other)
+            }
+            None => {
+                let side = learner.unwrap_or_else(|| random.random_range(0..2));
+                (side, Member::default(), self.opponent(side, random)?)
+            }
+        };
+        Some(Match {
+            members: pair(side, &own, &other),
+            learning: [side == 0, side == 1],
+        })
+    }
+
+    fn opponent(&self, side: usize, random: &mut impl Rng) -> Option<Member> {
+        let Opponents {
+            latest,
+            uniform,
+            pfsp,
+            nash,
+        } = self.league.opponents;
+        let pool = &self.pools[1 - side];
+        let index = match draw(
+            &[latest, uniform, pfsp, nash].map(|w| w / (latest + uniform + pfsp + nash)),
+            random,
+        ) {
+            0 => return None,
+            1 => random.random_range(0..pool.len()),
+            2 => {
+                return Some(self.prioritised(
+                    self.league.pfsp,
+                    side,
+                    &Member::default(),
+                    self.pool(1 - side),
+                    random,
+                ));
+            }
+            _ => draw(
+                &pool.iter().map(|(_, weight)| *weight).collect::<Vec<_>>(),
+                random,
+            ),
+        };
+        Some(pool[index].0.clone())
+    }
+
+    /// An exploiter's opponent, as AlphaStar chooses it.
+    fn prey(
+        &self,
+        side: usize,
+        own: &Member,
+        exploiter: &Exploiter,
+        random: &mut impl Rng,
+    ) -> Member {
+        if exploiter.against_pool {
+            self.prioritised(Weighting::Capped, side, own, self.pool(1 - side), random)
+        } else if self.win_rate(side, own, &Member::default()) > HOPELESS {
+            Member::default()
+        } else {
+            let past = self
+                .pool(1 - side)
+                .filter(|member| member.entrant.is_none());
+            self.prioritised(Weighting::Variance, side, own, past, random)
+        }
+    }
+
+    fn prioritised<'a>(
+        &self,
+        weighting: Weighting,
+        side: usize,
+        own: &Member,
+        others: impl Iterator<Item = &'a Member>,
+        random: &mut impl Rng,
+    ) -> Member {
+        let others: Vec<_> = others.collect();
+        let rates = others.iter().map(|other| self.win_rate(side, own, other));
+        others[pfsp(weighting, rates, random)].clone()
+    }
+
+    /// Counts one episode of training.
+    pub fn record(&mut self, members: [Member; 2], result: f64) {
+        let cell = self.table.entry(members).or_default();
+        cell.tally.add(result);
+        (cell.wins, cell.games) = (cell.wins * DECAY + result, cell.games * DECAY + 1.0);
+    }
+
+    /// Counts episodes of cross-play.
+    pub fn add(&mut self, members: [Member; 2], tally: Tally) {
+        self.table.entry(members).or_default().tally.merge(tally);
+    }
+
+    /// A learner's snapshot joins its pool, with the results since its last one.
+    pub fn admit(&mut self, side: usize, learner: &Member, step: u64) {
+        let snapshot = Member {
+            step: Some(step),
+            ..learner.clone()
+        };
+        let own = self
+            .table
+            .iter_mut()
+            .filter(|(members, _)| members[side] == *learner);
+        let moved = own.map(|(members, cell)| {
+            (
+                pair(side, &snapshot, &members[1 - side]),
+                std::mem::take(&mut cell.tally),
+            )
+        });
+        for (members, tally) in moved.collect::<Vec<_>>() {
+            self.add(members, tally);
+        }
+        self.pools[side].push((snapshot, 0.0));
+    }
+
+    /// Admits the exploiters whose time has come. Returns each one's policy, and whether it resets.
+    pub fn review(&mut self, step: u64) -> Vec<(String, bool)> {
+        let mut due = Vec::new();
+        for (index, (name, side, exploiter)) in (0..).zip(self.exploiters()) {
+            let (own, latest) = (Member::entrant(name), Member::default());
+            let beats = |other: &Member| self.win_rate(side, &own, other) > exploiter.win;
+            let wins = if exploiter.against_pool {
+                self.pool(1 - side).all(beats)
+            } else {
+                beats(&latest)
+            };
+            let age = step - self.joined.get(name).unwrap_or(&0);
+            if age >= exploiter.every || (wins && age >= exploiter.every.div_ceil(2)) {
+                let mut random = Address {
+                    seed: self.seed,
+                    purpose: "reset",
+                    step,
+                    episode: index,
+                }
+                .stream(&[]);
+                due.push((
+                    name.clone(),
+                    side,
+                    exploiter.policy.clone(),
+                    random.random_bool(exploiter.reset),
+                ));
+            }
+        }
+        let joined = due.into_iter().map(|(name, side, policy, resets)| {
+            let own = Member::entrant(&name);
+            self.admit(side, &own, step);
+            self.table
+                .retain(|members, _| !(resets && members[side] == own));
+            self.joined.insert(name, step);
+            (policy, resets)
+        });
+        joined.collect()
+    }
+
+    /// The pairings of the two pools that have too few episodes, and how many each lacks.
+    pub fn missing(&self) -> Vec<([Member; 2], usize)> {
+        let pairs = self
+            .pool(0)
+            .flat_map(|first| self.pool(1).map(move |second| pair(0, first, second)));
+        let lacking = pairs.map(|members| {
+            let played = self.table.get(&members).map_or(0, |cell| cell.tally.count);
+            (members, self.league.cross_play.saturating_sub(played))
+        });
+        lacking.filter(|(_, lacks)| *lacks > 0).collect()
+    }
+
+    /// Finds the Nash mixtures, and then trims the pools. The oldest snapshots leave first; step 0,
+    /// the newest and those in the mixture stay, even if that leaves a pool above its cap.
+    pub fn solve(&mut self) -> Result<()> {
+        let rate = |members| {
+            self.table
+                .get(&members)
+                .and_then(|cell| cell.tally.mean())
+                .unwrap_or(0.5)
+        };
+        let rows = self.pool(0).map(|first| {
+            self.pool(1)
+                .map(|second| rate(pair(0, first, second)))
+                .collect()
+        });
+        let mixtures = nash::solve(&rows.collect::<Vec<_>>())?;
+        for (side, mixture) in mixtures.into_iter().enumerate() {
+            let pool = &mut self.pools[side];
+            pool.iter_mut()
+                .zip(mixture)
+                .for_each(|((_, weight), found)| *weight = found);
+            let steps = || pool.iter().filter_map(|(member, _)| member.step);
+            let (newest, mut excess) = (
+                steps().max(),
+                steps()
+                    .count()
+                    .saturating_sub(self.league.pool.unwrap_or(usize::MAX)),
+            );
+            let spare = |(member, weight): &mut (Member, f64)| {
+                let spare =
+                    excess > 0 && *weight == 0.0 && member.step > Some(0) && member.step != newest;
+                excess -= usize::from(spare);
+                spare
+            };
+            for (gone, _) in pool.extract_if(.., spare) {
+                self.table.retain(|members, _| members[side] != gone);
+            }
+        }
+        Ok(())
+    }
+
+    /// As a checkpoint holds them.
+    pub fn to_json(&self) -> Value {
+        json!({"pools": self.pools, "table": Vec::from_iter(&self.table), "joined": self.joined})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use coevo_games::{Scenario, Source};
+
+    use super::*;
+
+    const SCENARIO: &str = r#"
+        models.m.init = {}
+        policies = { a.model = "m", b.model = "m", c.model = "m" }
+        roles = { x.policy = "a", y.policy = "b" }
+        turns = [{ role = "x", prompt = "" }, { role = "y", prompt = "" }]
+        league = { sides = { red = ["x"], blue = ["y"] }, payoff = 1 }
+    "#;
+
+    /// With snapshots of both sides at the given steps.
+    fn standings(settings: &[&str], steps: &[u64]) -> Standings {
+        let source = Source::embedded("s", vec![("s".to_owned(), SCENARIO.as_bytes())]);
+        let settings: Vec<_> = settings
+            .iter()
+            .map(|setting| format!("league.{setting}"))
+            .collect();
+        let mut standings = Standings::new(
+            Scenario::load(&source, &settings).unwrap().league.unwrap(),
+            0,
+        );
+        for &step in steps {
+            (0..2).for_each(|side| standings.admit(side, &Member::default(), step));
+        }
+        standings
+    }
+
+    /// The pairings of 200 episodes, as text.
+    fn pairings(standings: &Standings, learner: Option<usize>) -> Vec<String> {
+        let matches = standings.schedule(1, learner, &[true; 200]).into_iter();
+        let names = matches.map(
+            |Match {
+                 members: [a, b],
+                 learning,
+             }| format!("{a} v {b} {learning:?}"),
+        );
+        Vec::from_iter(names.collect::<std::collections::BTreeSet<_>>())
+    }
+
+    #[test]
+    fn pfsp_sends_each_side_to_the_snapshot_that_beats_it() {
+        let mut standings = standings(&["opponents={pfsp=1}"], &[0, 10]);
+        for (step, result) in [(0, 1.0), (10, 0.0)] {
+            (0..2).for_each(|side| {
+                standings.record(
+                    pair(side, &Member::default(), &Member::snapshot(step)),
+                    result,
+                )
+            });
+        }
+        assert_eq!(
+            pairings(&standings, None),
+            [
+                "latest v step 10 [true, false]",
+                "step 0 v latest [false, true]"
+            ]
+        );
+        assert_eq!(standings.schedule(1, None, &[false]), [Match::latest()]);
+        standings.record(pair(0, &Member::default(), &Member::snapshot(10)), 1.0);
+        assert_eq!(
+            standings.win_rate(0, &Member::default(), &Member::snapshot(10)),
+            1.0 / 1.99
+        );
+    }
+
+    #[test]
+    fn a_snapshot_inherits_the_results_since_the_last() {
+        let mut standings = standings(&["cross_play=3"], &[0]);
+        let (latest, first) = (Member::default(), Member::snapshot(0));
+        for other in [&latest, &first, &first] {
+            standings.record(pair(0, &latest, other), 1.0);
+        }
+        for step in [10, 20] {
+            (0..2).for_each(|side| standings.admit(side, &latest, step));
+        }
+        let lacking: Vec<_> = standings
+            .missing()
+            .into_iter()
+            .map(|(_, lacks)| lacks)
+            .collect();
+        assert_eq!(lacking, [3, 3, 3, 1, 2, 3, 3, 3, 3]);
+    }
+
+    #[test]
+    fn the_cap_keeps_step_0_the_newest_and_the_mixture() {
+        let mut standings = standings(&["pool=3", "opponents={nash=1}"], &[0, 1, 2, 3, 4]);
+        // Step 1 is the first side's best against anyone, and step 2 the second's.
+        for (members, _) in standings.missing() {
+            let best = [1, 2].map(|step| f64::from(members[step as usize - 1].step == Some(step)));
+            standings.add(members, Tally::from_iter([0.5 + 0.2 * (best[0] - best[1])]));
+        }
+        standings.solve().unwrap();
+        let steps = |side| {
+            standings
+                .pool(side)
+                .filter_map(|member| member.step)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!([steps(0), steps(1)], [[0, 1, 4], [0, 2, 4]]);
+        assert_eq!(standings.table.len(), 9);
+        assert_eq!(
+            pairings(&standings, Some(0)),
+            ["latest v step 2 [true, false]"]
+        );
+    }
+
+    #[test]
+    fn an_exploiter_joins_when_it_wins_or_its_time_is_up() {
+        let mut standings = standings(
+            &["exploiters.e={side='blue', policy='c', share=1, every=10}"],
+            &[0],
+        );
+        let hunt = [Member::default(), Member::entrant("e")];
+        assert_eq!(pairings(&standings, None), ["latest v e [false, true]"]);
+        standings.record(hunt.clone(), 0.0);
+        assert!(standings.review(4).is_empty());
+        assert_eq!(standings.review(5), [("c".to_owned(), true)]);
+        standings.record(hunt, 1.0);
+        assert_eq!(pairings(&standings, None), ["step 0 v e [false, true]"]);
+        assert!(standings.review(14).is_empty() && standings.review(15).len() == 1);
+        assert_eq!(
+            standings.pool(1).map(Member::to_string).collect::<Vec<_>>(),
+            ["step 0", "e at step 5", "e at step 15"]
+        );
+    }
+}

@@ -1,0 +1,68 @@
+//! Expressions that stand outside any episode: schedules over the step, and tests of metrics.
+
+use std::fmt;
+use std::sync::Arc;
+
+use minijinja::Value;
+
+use crate::document::Node;
+use crate::error::{Error, unknown};
+use crate::formula::{Formula, score};
+
+/// An expression over a few named numbers.
+#[derive(Clone)]
+pub struct Gauge(Arc<Formula>);
+
+impl Gauge {
+    pub(super) fn read(key: &str, node: &Node, names: &[&str]) -> Result<Gauge, Error> {
+        let formula = Formula::expression(key, node)?;
+        for (name, span) in &formula.usage.variables {
+            if !names.contains(&name.as_str()) {
+                let cause = format!("in `{key}`: {}", unknown("name", name, names));
+                return Err(formula
+                    .place
+                    .within(&formula.source, span.clone())
+                    .error(cause));
+            }
+        }
+        Ok(Gauge(Arc::new(formula)))
+    }
+
+    /// Its value, with a boolean as 0 or 1; `None` if that is `none` or a name has no number.
+    pub fn value(&self, numbers: impl Fn(&str) -> Option<f64>) -> Result<Option<f64>, Error> {
+        let names = self.0.usage.variables.keys();
+        let Some(values) = names.map(|name| numbers(name).map(Value::from)).collect() else {
+            return Ok(None);
+        };
+        let value = self
+            .0
+            .evaluate(values, None)
+            .and_then(|value| score(&value));
+        value.map_err(|failure| self.0.error(failure))
+    }
+
+    /// Its value as a setting at `step` of `steps`, which must be a number from 0 up.
+    pub(super) fn setting(&self, step: u64, steps: u64) -> Result<f64, Error> {
+        let value = self.value(|name| Some(if name == "step" { step } else { steps } as f64));
+        let value = value.and_then(|value| {
+            let cause = || {
+                self.0
+                    .error("it must be a number, 0 or more".to_owned().into())
+            };
+            value.filter(|&value| value >= 0.0).ok_or_else(cause)
+        });
+        value.map_err(|error| error.during(format_args!("step {step}")))
+    }
+}
+
+impl fmt::Debug for Gauge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.source.fmt(f)
+    }
+}
+
+impl PartialEq for Gauge {
+    fn eq(&self, other: &Gauge) -> bool {
+        self.0.source == other.0.source
+    }
+}

@@ -1,0 +1,150 @@
+//! Games through the binary: built in, and as an outside program.
+
+use crate::*;
+
+const SCRIPTED: &str = r#"
+game = { name = "tic-tac-toe", seats = ["x", "o"] }
+roles.x.script = "{{ legal[0] }}"
+roles.o.script = "{{ legal[-1] }}"
+metrics.x_wins = "returns[0] > 0"
+train = { steps = 1, tasks_per_step = 1 }
+"#;
+
+fn moves(run: &Run) -> Vec<(&str, f64)> {
+    run.turns
+        .iter()
+        .map(|turn| (turn["text"].as_str().unwrap(), number(&turn["reward"])))
+        .collect()
+}
+
+#[test]
+fn each_move_is_a_turn_that_earns_its_seats_return() {
+    let run = Desk::new(SCRIPTED).run("run", &[]);
+    assert_eq!(
+        moves(&run),
+        [("0", 1.0), ("8", -1.0), ("1", 1.0), ("7", -1.0), ("2", 1.0)]
+    );
+    assert_eq!(run.turns[2]["messages"][0]["content"], "x.......o");
+    assert_eq!(run.turns[4]["parent"], 3);
+    assert_eq!(run.series("x_wins"), [1.0]);
+}
+
+#[test]
+fn a_free_move_is_read_from_the_text_and_an_illegal_one_forfeits() {
+    let desk = Desk::new(SCRIPTED);
+    let settings = [
+        "game.moves=free",
+        "roles.x.script='Not 3, I take 4!'",
+        "roles.o.script='3'",
+    ];
+    let run = desk.run("run", &settings);
+    // Both squares are taken by the time that x speaks again.
+    assert_eq!(
+        moves(&run),
+        [
+            ("Not 3, I take 4!", -1.5),
+            ("3", 1.0),
+            ("Not 3, I take 4!", -1.5)
+        ]
+    );
+    let message = desk.fails(2, &["run", "scenario.toml", "--set", "roles.o.script='0'"]);
+    assert!(message.contains("\"0\" is not one of"), "{message}");
+}
+
+/// Exploitability in Kuhn poker from a table keyed as OpenSpiel keys it, by trying all 64 pure
+/// strategies of each seat. It shares nothing with the engine's solver.
+fn kuhn_exploitability(table: &Value) -> f64 {
+    fn value(bet: &dyn Fn(usize, usize, &str) -> f64) -> f64 {
+        let deals = (0..3)
+            .flat_map(|a| (0..3).map(move |b| (a, b)))
+            .filter(|(a, b)| a != b);
+        let hand = |(a, b): (usize, usize)| {
+            let win = if a > b { 1.0 } else { -1.0 };
+            let either = |p: f64, bets: f64, passes: f64| p * bets + (1.0 - p) * passes;
+            let checked = either(
+                bet(1, b, "p"),
+                either(bet(0, a, "pb"), 2.0 * win, -1.0),
+                win,
+            );
+            either(
+                bet(0, a, ""),
+                either(bet(1, b, "b"), 2.0 * win, 1.0),
+                checked,
+            )
+        };
+        deals.map(hand).sum::<f64>() / 6.0
+    }
+    let best = |responder: usize, sign: f64| {
+        let values = (0..64).map(|plan: usize| {
+            sign * value(&|seat, card, history| match seat == responder {
+                true => (plan >> (2 * card + usize::from(history.ends_with('b'))) & 1) as f64,
+                false => number(&table[format!("{card}{history}")][1]),
+            })
+        });
+        values.fold(f64::MIN, f64::max)
+    };
+    (best(0, 1.0) + best(1, -1.0)) / 2.0
+}
+
+#[test]
+fn kuhn_poker_learns_and_its_exploitability_can_be_checked() {
+    let desk = Desk::new("");
+    let mut arguments = vec!["run", "kuhn-poker", "--device", "cpu", "--out", "run"];
+    for setting in [
+        "train.steps=300",
+        "train.tasks_per_step=64",
+        "league.snapshot_every=150",
+        "league.cross_play=50",
+    ] {
+        arguments.extend(["--set", setting]);
+    }
+    desk.ok(&arguments);
+    let curve = desk.open("run").series("eval/exact/exploitability");
+    assert!(curve[0] > 0.3 && curve[3] < 0.2, "{curve:?}");
+
+    for (step, logged) in [("0", curve[0]), ("300", curve[3])] {
+        desk.ok(&["eval", "run", "--device", "cpu", "--step", step]);
+        let result: Value = serde_json::from_slice(&desk.read("run/eval.json")).unwrap();
+        assert_eq!(result["policy_table"].as_object().unwrap().len(), 12);
+        assert_eq!(number(&result["exploitability"]), logged);
+        assert!((kuhn_exploitability(&result["policy_table"]) - logged).abs() < 1e-9);
+    }
+}
+
+/// A game of one move, in which the seat earns 1 for saying "a".
+#[cfg(unix)]
+const PROGRAM: &str = r#"while read -r line; do case "$line" in
+    *'["a"]'*) echo '{"returns": [1]}';;
+    *'["b"]'*) echo '{"returns": [0]}';;
+    *) echo '{"seat": 0, "view": "pick", "legal": ["a", "b"]}';;
+esac; done"#;
+
+#[cfg(unix)]
+#[test]
+fn an_outside_program_is_a_game_and_its_failures_have_causes() {
+    let desk = Desk::new(
+        r#"
+        models.tiny.init = { layers = 1, hidden = 16, heads = 2 }
+        policies.only = { model = "tiny", train = "full", lr = 0.02 }
+        roles.player.policy = "only"
+        game = { command = ["sh", "game.sh"], seats = ["player"], timeout = 2 }
+        train = { steps = 15, tasks_per_step = 32 }
+        "#,
+    );
+    desk.write("game.sh", PROGRAM);
+    let rewards = desk.run("run", &[]).series("player/reward");
+    assert!(rewards[0] < 0.9 && rewards[14] > 0.95, "{rewards:?}");
+    for (program, status, cause) in [
+        ("echo 'no such rule' >&2; exit 3", 1, "no such rule"),
+        ("exec sleep 30", 1, "no answer in 2 s"),
+        (
+            "read -r line; echo '{\"seat\": 4, \"view\": \"\"}'",
+            2,
+            "scenario.toml:5",
+        ),
+    ] {
+        desk.write("game.sh", program);
+        let message = desk.fails(status, &["run", "scenario.toml"]);
+        assert!(message.contains(cause), "{message}");
+    }
+}
