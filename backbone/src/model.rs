@@ -218,6 +218,9 @@ impl Model {
         for (name, text) in &self.texts {
             sha256.insert((*name).to_owned(), hex(&Sha256::digest(text)));
         }
+        if let Store::Seeded(seed) = &self.store {
+            sha256.insert("the seed".to_owned(), hex(seed));
+        }
         if let Store::Files(files) = &self.store {
             self.checkpoint()?;
             for (name, path) in shards(files)? {

@@ -103,8 +103,9 @@ impl<'a> Checkpoints<'a> {
             })
     }
 
-    /// The league's pools at the last checkpoint; empty if there is none yet.
-    pub fn pools(&self) -> Result<[Vec<Member>; 2]> {
+    /// The league's pools at the first checkpoint from `step` on, or else at the last; empty if
+    /// there is none yet.
+    pub fn pools(&self, step: u64) -> Result<[Vec<Member>; 2]> {
         #[derive(Deserialize)]
         struct State {
             league: Option<League>,
@@ -113,12 +114,15 @@ impl<'a> Checkpoints<'a> {
         struct League {
             pools: Mixtures,
         }
-        let last = self
+        let states = self
             .saved()
             .into_keys()
-            .map(|step| self.folder.join(step_name(step)).join(STATE))
-            .rfind(|path| path.exists());
-        let state = last.map(|path| read_json::<State>(&path)).transpose()?;
+            .map(|saved| (saved, self.folder.join(step_name(saved)).join(STATE)));
+        let states: BTreeMap<_, _> = states.filter(|(_, path)| path.exists()).collect();
+        let nearest = states.range(step..).next().or(states.last_key_value());
+        let state = nearest
+            .map(|(_, path)| read_json::<State>(path))
+            .transpose()?;
         let pools = state
             .and_then(|state| state.league)
             .map(|league| league.pools);

@@ -290,6 +290,21 @@ fn bad_schedules_terms_and_entrants() {
             "did you mean `wins`",
         ),
         (7, &league("pfsp = 'cubed'"), "unknown weighting"),
+        (
+            7,
+            &league("pfsp = 'linear', opponents.uniform = 1"),
+            "no effect",
+        ),
+        (
+            7,
+            &league("alternate = { every = 2, window = 2 }"),
+            "no `until`",
+        ),
+        (
+            7,
+            &league("alternate = { every = 2, window = 3, until.l = 1 }"),
+            "from 1 to 2",
+        ),
         (8, "metrics.wins = 'won > 0.5'", "it is a list here"),
         (8, "metrics.wins = 'mean(batch.wun)'", "did you mean `won`"),
         (

@@ -70,6 +70,20 @@ fn eval_repeats_the_runs_figures_and_fills_the_table() {
         "{printed}"
     );
 
+    let (_, swapped) = eval(
+        &desk,
+        &[
+            "--episodes",
+            "1",
+            "--set",
+            "league.fixed={ b.hider.script = 'b' }",
+        ],
+    );
+    assert_eq!(
+        swapped["cross_play"]["columns"],
+        serde_json::json!(["step 0", "step 5", "step 10", "b"])
+    );
+
     let (_, early) = eval(&desk, &["--step", "0"]);
     assert_eq!(
         number(&early["evaluations"]["fresh"]["found"]["mean"]),
@@ -99,8 +113,24 @@ fn a_fresh_best_response_finds_what_the_trained_opponent_missed() {
         "{attempt}"
     );
 
-    let (printed, result) = eval(&desk, &exploit);
+    // A reward that never varies teaches nothing, and a script is no stand-in for the opponent.
+    let flat = [
+        "turns.guesser.learn=true",
+        "turns.guesser.reward=1",
+        "evals.fresh.set={ 'roles.hider' = { script = 'b' } }",
+    ];
+    let flat = flat.map(|setting| ["--set", setting]).concat();
+    let (printed, result) = eval(&desk, &[&exploit[..], &flat].concat());
     assert!(printed.contains("Inconclusive") && result["exploit"]["conclusive"] == false);
+    assert!(result["exploit"]["evaluation"].is_null());
+    assert!(
+        desk.fails(2, &[&["eval", "run"], &exploit[..]].concat())
+            .contains("`learn`")
+    );
+    assert!(
+        desk.fails(2, &["eval", "run", "--set", "seed=1"])
+            .contains("has changed since the run")
+    );
     let message = desk.fails(2, &["eval", "run", "--exploit", "gueser"]);
     assert!(message.contains("guesser, hider"), "{message}");
 }

@@ -136,6 +136,11 @@ fn an_outside_program_is_a_game_and_its_failures_have_causes() {
     assert!(rewards[0] < 0.9 && rewards[14] > 0.95, "{rewards:?}");
     for (program, status, cause) in [
         ("echo 'no such rule' >&2; exit 3", 1, "no such rule"),
+        (
+            "read -r line; echo '{\"returns\": [9]}'",
+            2,
+            "outside `game.range`",
+        ),
         ("exec sleep 30", 1, "no answer in 2 s"),
         (
             "read -r line; echo '{\"seat\": 4, \"view\": \"\"}'",

@@ -116,7 +116,7 @@ pub fn assess(
                         stage,
                         cast,
                         league,
-                        checkpoints.pools()?,
+                        checkpoints.pools(step)?,
                         (step, episodes),
                         observer,
                     )

@@ -52,8 +52,26 @@ impl Tournament {
         (step, episodes): (u64, usize),
         observer: &Observer,
     ) -> Result<Self> {
-        for pool in &mut pools {
-            pool.retain(|member| member.step <= Some(step));
+        for (side, pool) in pools.iter_mut().enumerate() {
+            // `--set` may have changed the entrants since the run.
+            let entrants = league
+                .entrants
+                .iter()
+                .filter(|(_, entrant)| entrant.side == side);
+            let named = |name: &str| {
+                entrants
+                    .clone()
+                    .any(|(known, entrant)| known == name && entrant.exploiter.is_some())
+            };
+            pool.retain(|member| {
+                member.step.is_some_and(|taken| taken <= step)
+                    && member.entrant.as_deref().is_none_or(named)
+            });
+            pool.extend(
+                entrants
+                    .filter(|(_, entrant)| entrant.exploiter.is_none())
+                    .map(|(name, _)| Member::entrant(name)),
+            );
             pool.extend([0, step].map(Member::snapshot));
             pool.sort();
             pool.dedup();

@@ -46,15 +46,16 @@ pub(crate) async fn meet(
     episodes: usize,
     step: u64,
 ) -> Result<Tally> {
-    const PURPOSE: &str = "cross-play";
+    // By step, so that a cell which is topped up later gets new episodes.
+    let purpose = &format!("cross-play/{step}");
     // At step 0 no step has been played, and expressions count them from 1.
     let (step, mut tally) = (step.max(1), Tally::default());
-    let tasks = contests(cast.lineup.training, league, PURPOSE, step).take(episodes);
+    let tasks = contests(cast.lineup.training, league, purpose, step).take(episodes);
     let count =
         |outcome: &Outcome| tally.merge(first_sides_result(league, outcome).into_iter().collect());
     cast.watch(
         stage,
-        (PURPOSE, step),
+        (purpose, step),
         &Match::between(members),
         tasks,
         count,

@@ -47,11 +47,30 @@ impl Sitting {
     }
 }
 
-/// The legal move that a free reply means: the whole of it, or else the last that it has as a word.
+/// The legal move that a free reply means: the one that ends last in it as whole words, and of
+/// those the longest. Letter case counts only where it tells two moves apart.
 fn meant<'a>(reply: &str, legal: &'a [String]) -> Option<&'a String> {
-    let words = reply.rsplit(|c: char| !c.is_alphanumeric());
-    let mut candidates = std::iter::once(reply.trim()).chain(words);
-    candidates.find_map(|word| legal.iter().find(|legal| legal.eq_ignore_ascii_case(word)))
+    let folded = reply.to_ascii_lowercase();
+    let last_mention = |legal: &'a String| {
+        let apart = |&(start, _): &(usize, &str)| {
+            !reply[..start].ends_with(char::is_alphanumeric)
+                && !reply[start + legal.len()..].starts_with(char::is_alphanumeric)
+        };
+        let (start, _) = folded
+            .rmatch_indices(&legal.to_ascii_lowercase())
+            .find(apart)?;
+        Some((
+            start + legal.len(),
+            legal.len(),
+            reply[start..].starts_with(legal),
+            legal,
+        ))
+    };
+    legal
+        .iter()
+        .filter_map(last_mention)
+        .max()
+        .map(|(.., legal)| legal)
 }
 
 impl Episode<'_> {
@@ -117,6 +136,16 @@ impl Episode<'_> {
             }
             Position::Move { .. } if self.sitting.moves.len() >= MOST_MOVES => {
                 Err(format!("the game has not ended after {MOST_MOVES} moves"))
+            }
+            // A forfeit earns the least of the range, which must then be no better than a loss.
+            Position::Over { ref returns }
+                if seating.is_some_and(|s| {
+                    returns
+                        .iter()
+                        .any(|r| !(s.range[0]..=s.range[1]).contains(r))
+                }) =>
+            {
+                Err(format!("the returns {returns:?} lie outside `game.range`"))
             }
             position => Ok(position),
         });
@@ -203,5 +232,26 @@ impl Solution {
     /// The first seat's expected return.
     pub fn value(&self, tables: [&PolicyRows; 2]) -> f64 {
         self.solver.value(tables)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_free_reply_means_its_last_whole_move() {
+        let legal = ["1", "-1", "e2-e4", "bxc3", "Bxc3"].map(String::from);
+        for (reply, expected) in [
+            ("Not 1, I play -1.", Some("-1")),
+            ("I play E2-E4!", Some("e2-e4")),
+            ("Bxc3", Some("Bxc3")),
+            ("bxc3", Some("bxc3")),
+            ("é 11 or a1", None),
+        ] {
+            assert_eq!(
+                super::meant(reply, &legal).map(String::as_str),
+                expected,
+                "{reply}"
+            );
+        }
     }
 }

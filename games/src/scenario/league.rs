@@ -122,12 +122,18 @@ pub(super) fn read(
     {
         section.or("payoff", Data::Text(format!("returns[{seat}]")));
     }
-    let weighting = section.or("pfsp", Data::Text("squared".to_owned()));
-    let weighting = weighting.choice("weighting", &["squared", "variance", "linear", "capped"])?;
+    let opponents = read_opponents(section)?;
+    if opponents.pfsp == 0.0 {
+        section.forbid(&["pfsp"], "`opponents` gives `pfsp` no weight")?;
+    }
+    let weighting = section
+        .get("pfsp")
+        .map(|node| node.choice("weighting", &["squared", "variance", "linear", "capped"]));
+    let weighting = weighting.transpose()?.unwrap_or(0);
     let league = League {
         range: read_range(section, game.map_or([0.0, 1.0], |game| game.range))?,
         snapshot_every: section.count("snapshot_every", 10, 1..=u64::MAX)?,
-        opponents: read_opponents(section)?,
+        opponents,
         pfsp: [
             Weighting::Squared,
             Weighting::Variance,
@@ -155,7 +161,10 @@ pub(super) fn read(
         ..
     } = league.opponents;
     if uniform + pfsp + nash == 0.0 {
-        section.forbid(&["fixed"], "`opponents` never draws from the pool")?;
+        section.forbid(
+            &["fixed", "exploiters"],
+            "`opponents` never draws from the pool",
+        )?;
     }
     let payoff = Formula::expression("payoff", section.require("payoff")?)?;
     let bound = rules.names.bind(&Arc::new(payoff), Moment::Root)?;
@@ -193,7 +202,14 @@ fn read_alternation(
         );
         return Err(section.error("first", cause));
     }
-    let window = section.count("window", 3, 1..=1_000_000)?;
+    let window = if until.iter().any(Option::is_some) {
+        // A spell that `every` ends must have room for the window.
+        let most = every.unwrap_or(u64::MAX).min(1_000_000);
+        section.count("window", most.min(3), 1..=most)?
+    } else {
+        section.forbid(&["window"], "there is no `until`")?;
+        1
+    };
     Ok(Some(Alternation {
         first,
         every,
