@@ -6,11 +6,18 @@ mod shipped;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
-use coevo_engine::{Assess, Error, Plan, Result, RunFolder, Scenario, Source, Summary};
+use coevo_engine::{
+    Assess, Error, Event, Observer, Options, Plan, Result, RunFolder, Scenario, Source, Summary,
+};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use progress::Progress;
+
+const INTERRUPTED: u8 = 130;
 
 /// The system allocator hands large blocks back to the kernel at once, so that every activation
 /// would be paid for again in page faults.
@@ -31,9 +38,12 @@ enum Command {
     Run {
         #[command(flatten)]
         scenario: ScenarioArgs,
-        /// The run folder, which must not exist yet [default: runs/NAME]
+        /// The run folder [default: runs/NAME]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
+        /// Continue the run in that folder; SCENARIO may be the folder itself
+        #[arg(long)]
+        resume: bool,
     },
     /// Validate a scenario and print its plan, without loading any weights
     Check {
@@ -114,18 +124,48 @@ impl ScenarioArgs {
     }
 }
 
+/// Once the run has started, a first signal asks it to stop and a second Ctrl-C ends it at once. Until
+/// then there is nothing to save, and a signal does what it always does.
+fn stoppable(observer: Observer, options: &Options) -> Observer {
+    let stop = options.stop.clone();
+    Arc::new(move |event| {
+        if matches!(event, Event::Start { .. }) {
+            // Without a handler a signal still ends the run, which resumes from its last checkpoint.
+            let _ = signal_hook::flag::register_conditional_shutdown(
+                SIGINT,
+                INTERRUPTED.into(),
+                stop.clone(),
+            );
+            let _ =
+                [SIGINT, SIGTERM].map(|signal| signal_hook::flag::register(signal, stop.clone()));
+        }
+        observer(event);
+    })
+}
+
 /// Carries out a command, and returns what it prints.
 fn execute(command: Command) -> Result<String> {
     let progress = Progress::default();
     match command {
         Command::Run {
-            scenario: args,
+            scenario: mut args,
             out,
+            resume,
         } => {
+            let mut options = Options::default();
+            (options.out, options.resume) = (out, resume);
+            let beside = args
+                .scenario
+                .parent()
+                .filter(|_| args.scenario.ends_with("scenario.toml"));
+            if let Ok(run) = RunFolder::open(beside.unwrap_or(&args.scenario)) {
+                options.out = options.out.or(resume.then(|| run.path().to_owned()));
+                args.scenario = run.scenario_file();
+            }
             let scenario = args.load()?;
-            let observer = progress.observer(Some(&scenario));
-            let plan = Plan::new(&scenario, &args.settings.device, &observer)?;
-            let run = coevo_engine::run(&plan, out.as_deref(), &observer)?;
+            let observer = stoppable(progress.observer(Some(&scenario)), &options);
+            let plan = Plan::for_run(&scenario, &args.settings.device, &options, &observer)?;
+            let run = coevo_engine::run(&plan, &options, &observer)?;
             Ok(format!(
                 "{}\n\nReport: {}",
                 Summary::read(&run)?,
@@ -192,6 +232,10 @@ fn main() -> ExitCode {
         Ok(text) => {
             let _ = writeln!(std::io::stdout(), "{text}");
             ExitCode::SUCCESS
+        }
+        Err(Error::Interrupted(text)) => {
+            let _ = writeln!(std::io::stderr(), "Interrupted: {text}");
+            ExitCode::from(INTERRUPTED)
         }
         Err(error) => {
             let status = if error.is_bad_input() { 2 } else { 1 };

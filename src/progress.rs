@@ -78,7 +78,11 @@ impl Display {
                 }
                 self.bar.set_position(done);
             }
-            Event::Start { folder, devices } => {
+            Event::Start {
+                folder,
+                devices,
+                resumed,
+            } => {
                 let devices = if devices.is_empty() {
                     "no models"
                 } else {
@@ -88,12 +92,17 @@ impl Display {
                     "Writing to {} ({devices})",
                     folder.path().display()
                 ));
+                if let Some(step) = resumed {
+                    self.line(&format!("Resuming after step {step}"));
+                }
                 self.restart(TRAINING, self.steps, "");
+                self.bar.set_position(resumed.unwrap_or(0));
                 self.bar.enable_steady_tick(Duration::from_millis(500));
             }
             // Outside a run there is no bar to carry the message.
             Event::Working { what } if self.bar.length() != Some(self.steps) => self.line(what),
             Event::Working { what } => self.bar.set_message(what.to_owned()),
+            Event::Warning { text } => self.line(&format!("Warning: {text}")),
             Event::Step { metrics } => self.step(metrics),
             _ => {}
         }

@@ -4,6 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use actix::dev::ToEnvelope;
 use actix::{Addr, Handler, Message};
+use futures_util::TryStreamExt;
+use futures_util::stream::FuturesUnordered;
 
 use crate::{Error, Result};
 
@@ -35,6 +37,23 @@ where
         ))
     };
     actor.send(message).await.map_err(stopped)?
+}
+
+/// Every future's value, in order; or the first error to come, which cancels the rest. Unlike
+/// `try_join_all`, it does not wait for those before the one that failed.
+pub async fn all<T, E>(
+    futures: impl IntoIterator<Item = impl Future<Output = std::result::Result<T, E>>>,
+) -> std::result::Result<Vec<T>, E> {
+    let numbered = futures
+        .into_iter()
+        .enumerate()
+        .map(|(index, future)| async move { Ok((index, future.await?)) });
+    let mut done: Vec<_> = numbered
+        .collect::<FuturesUnordered<_>>()
+        .try_collect()
+        .await?;
+    done.sort_unstable_by_key(|&(index, _)| index);
+    Ok(done.into_iter().map(|(_, value)| value).collect())
 }
 
 #[cfg(test)]

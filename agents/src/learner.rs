@@ -1,34 +1,27 @@
-//! A trained policy's optimizer, and its one step per training step.
+//! A trained policy's optimizer, and its updates in one training step.
 
-use std::path::Path;
+use std::sync::Arc;
 
-use coevo_backbone::{Loss, Optimizer};
+use actix::Addr;
+use coevo_backbone::{Gradient, Optimizer, Sequence};
 
 use crate::backbone::{Differentiate, Score};
-use crate::{Batch, Error, Registry, Result, Seat, Weights, ask, guard};
+use crate::objective::Share;
+use crate::registry::Version;
+use crate::{BackboneActor, Error, Lesson, Objective, Registry, Result, Seat, Weights, ask, guard};
 
 pub struct Learner {
     seat: Seat,
     /// The weights that the KL term pulls toward.
     reference: Seat,
-    optimizer: Optimizer,
-}
-
-/// The numbers of one step.
-#[derive(Clone, Copy)]
-pub struct Rates {
-    pub lr: f64,
-    pub entropy: f64,
-    pub kl: f64,
+    pub optimizer: Optimizer,
 }
 
 /// The outcome of a step, not yet published.
 pub struct Update {
     pub weights: Weights,
-    /// Before clipping.
-    pub grad_norm: f64,
-    /// The mean over tokens of the KL estimate, if there was a KL term.
-    pub kl: Option<f64>,
+    /// Values by the name of their figure, such as `POLICY/grad_norm`, to be averaged.
+    pub figures: Vec<(String, f64)>,
 }
 
 impl Learner {
@@ -44,79 +37,141 @@ impl Learner {
         &self.seat.policy
     }
 
-    /// Steps on the mean of the roles' losses, so that a talkative role cannot capture a shared
-    /// policy. Does nothing where the whole loss is zero: momentum alone would move the weights.
+    /// Makes an optimizer step for each minibatch of each epoch, except where the whole loss is zero:
+    /// momentum alone would move the weights. `None` if that leaves none.
     pub async fn update(
         &mut self,
         registry: &Registry,
-        batches: Vec<Batch>,
-        rates: Rates,
+        lessons: &[Lesson],
+        objective: Objective,
     ) -> Result<Option<Update>> {
-        let (roles, mut sequences) = (batches.len(), Vec::new());
-        for Batch(batch) in batches {
-            let tokens: usize = batch.iter().map(|sequence| sequence.tokens.len()).sum();
-            let share = |weight: f64| (weight / (tokens * roles) as f64) as f32;
-            for mut sequence in batch {
-                let Loss {
-                    advantage,
-                    entropy,
-                    kl,
-                    ..
-                } = &mut sequence.loss;
-                (*advantage, *entropy, *kl) = (
-                    share((*advantage).into()),
-                    share(rates.entropy),
-                    share(rates.kl),
-                );
-                // Tokens that add nothing count in the divisor, but need no computing.
-                if [*advantage, *entropy, *kl] != [0.0; 3] {
-                    sequences.push(sequence);
-                }
-            }
-        }
-        if sequences.is_empty() {
-            return Ok(None);
-        }
-        let backbone = registry.backbone(self.policy())?;
-        let mut reference = Vec::new();
-        if rates.kl > 0.0 {
+        let (backbone, first) = (
+            registry.backbone(self.policy())?,
+            registry.resolve(&self.seat)?,
+        );
+        let mut minibatches: Vec<_> = (0..objective.minibatches)
+            .map(|index| objective.minibatch(lessons, index))
+            .collect();
+        minibatches.retain(|shares| !shares.is_empty());
+        for share in minibatches
+            .iter_mut()
+            .flatten()
+            .filter(|share| share.turns > 0 && objective.kl > 0.0)
+        {
+            let turns = &mut share.sequences[..share.turns];
             let score = Score {
                 version: registry.resolve(&self.reference)?,
-                sequences: sequences.clone(),
+                sequences: turns.to_vec(),
             };
-            reference = ask(&backbone, score).await?;
-            for (sequence, logprobs) in sequences.iter_mut().zip(&reference) {
-                sequence.loss.reference = Some(logprobs.clone());
+            for (turn, logprobs) in turns.iter_mut().zip(ask(&backbone, score).await?) {
+                turn.loss.reference = Some(logprobs);
             }
         }
-        let version = registry.resolve(&self.seat)?;
-        let gradient = ask(
-            &backbone,
-            Differentiate {
-                version: version.clone(),
-                sequences,
-            },
-        )
-        .await?;
-        let (weights, grad_norm) =
-            guard(|| self.optimizer.step(&version.weights, &gradient, rates.lr))
-                .map_err(|error| Error::Failure(format!("policy `{}`: {error}", self.policy())))?;
-
-        let pairs = reference
-            .iter()
-            .flatten()
-            .zip(gradient.logprobs.iter().flatten());
-        let estimates: Vec<_> = pairs
-            .map(|(theirs, ours)| f64::from(theirs - ours))
-            .map(|d| d.exp_m1() - d)
-            .collect();
-        let kl =
-            (!estimates.is_empty()).then(|| estimates.iter().sum::<f64>() / estimates.len() as f64);
-        Ok(Some(Update {
-            weights,
-            grad_norm,
-            kl,
+        let (mut version, mut figures) = (first.clone(), Vec::new());
+        for shares in (0..objective.epochs).flat_map(|_| &minibatches) {
+            // Role by role, for each one's norm. Their prompts seldom start alike, so little is lost.
+            let mut gradient = Gradient::default();
+            for share in shares {
+                let mut sequences = share.sequences.clone();
+                if Arc::ptr_eq(&version, &first) {
+                    sequences
+                        .iter_mut()
+                        .for_each(|sequence| sequence.loss.old = None);
+                } else if objective.sequence_ratio && share.turns > 0 {
+                    let clipped =
+                        fold_ratios(&backbone, &version, &mut sequences[..share.turns]).await?;
+                    figures.extend(
+                        clipped
+                            .into_iter()
+                            .map(|clipped| (format!("{}/clipped", self.policy()), clipped.into())),
+                    );
+                }
+                let own = ask(
+                    &backbone,
+                    Differentiate {
+                        version: version.clone(),
+                        sequences,
+                    },
+                )
+                .await?;
+                let token_ratios = !objective.sequence_ratio && !Arc::ptr_eq(&version, &first);
+                self.describe(
+                    &lessons[share.lesson].role,
+                    share,
+                    &own,
+                    token_ratios,
+                    &mut figures,
+                )?;
+                gradient.add(own)?;
+            }
+            let (weights, norm) = guard(|| {
+                self.optimizer
+                    .step(&version.weights, &gradient, objective.lr)
+            })
+            .map_err(|error| Error::Failure(format!("policy `{}`: {error}", self.policy())))?;
+            figures.push((format!("{}/grad_norm", self.policy()), norm));
+            version = registry.version(first.step, first.model.clone(), weights);
+        }
+        Ok((!minibatches.is_empty()).then(|| Update {
+            weights: version.weights.clone(),
+            figures,
         }))
+    }
+
+    fn describe(
+        &self,
+        role: &str,
+        share: &Share,
+        gradient: &Gradient,
+        token_ratios: bool,
+        figures: &mut Vec<(String, f64)>,
+    ) -> Result<()> {
+        let (mut kl, mut clipped, mut losses) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (Sequence { loss, .. }, ours)) in
+            share.sequences.iter().zip(&gradient.logprobs).enumerate()
+        {
+            let gaps = |theirs: &Option<Vec<f32>>| {
+                theirs
+                    .iter()
+                    .flatten()
+                    .zip(ours)
+                    .map(|(theirs, ours)| theirs - ours)
+                    .collect::<Vec<_>>()
+            };
+            kl.extend(
+                gaps(&loss.reference)
+                    .into_iter()
+                    .map(f64::from)
+                    .map(|d| d.exp_m1() - d),
+            );
+            if token_ratios {
+                clipped.extend(
+                    gaps(&loss.old)
+                        .into_iter()
+                        .map(|d| f64::from(loss.clips((-d).exp()))),
+                );
+            }
+            losses.extend(
+                ours.iter()
+                    .filter(|_| index >= share.turns)
+                    .map(|&logprob| -f64::from(logprob)),
+            );
+        }
+        let policy = self.policy();
+        for (owner, name, values) in [
+            (policy, "kl", kl),
+            (policy, "clipped", clipped),
+            (role, "example_loss", losses),
+        ] {
+            figures.extend((!values.is_empty()).then(|| {
+                (
+                    format!("{owner}/{name}"),
+                    values.iter().sum::<f64>() / values.len() as f64,
+                )
+            }));
+        }
+        figures.push((format!("{role}/role_grad_norm"), gradient.norm()?));
+        Ok(())
     }
 
     /// Goes back to the weights of step 0, with a new optimizer.
@@ -125,8 +180,29 @@ impl Learner {
         let first = registry.resolve(&Seat::snapshot(self.policy(), 0))?;
         registry.publish(self.policy(), step, first.weights.clone())
     }
+}
 
-    pub fn save(&self, path: &Path) -> Result<()> {
-        self.optimizer.save(path)
-    }
+/// Moves each turn's one ratio, the geometric mean of its tokens', into its advantage, and says which
+/// were clipped. The ratio is needed before any token's slope, which costs a forward pass.
+async fn fold_ratios(
+    backbone: &Addr<BackboneActor>,
+    version: &Arc<Version>,
+    turns: &mut [Sequence],
+) -> Result<Vec<bool>> {
+    let now = ask(
+        backbone,
+        Score {
+            version: version.clone(),
+            sequences: turns.to_vec(),
+        },
+    )
+    .await?;
+    let fold = |(turn, now): (&mut Sequence, Vec<f32>)| {
+        let old = turn.loss.old.take().unwrap_or_default();
+        let ratio = ((now.iter().sum::<f32>() - old.iter().sum::<f32>()) / now.len() as f32).exp();
+        let clipped = turn.loss.clips(ratio);
+        turn.loss.advantage *= if clipped { 0.0 } else { ratio };
+        clipped
+    };
+    Ok(turns.iter_mut().zip(now).map(fold).collect())
 }

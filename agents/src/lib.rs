@@ -4,22 +4,31 @@
 //! backbone is sent [`Close`], and samples all it has in one batch; each role is sent [`Collect`].
 
 mod backbone;
+mod chat;
+mod child;
+mod endpoint;
 mod guard;
 mod learner;
+mod objective;
 mod program;
 mod registry;
 mod role;
+mod tools;
 
 pub use backbone::{BackboneActor, Close};
+pub use chat::{Chat, Encoded, Example};
+pub use child::Launch;
 pub use coevo_backbone::{
-    ADAPTER_FILES, Device, Error, Limits, Message, Model, Origin, Progress, Provenance, Result,
-    Sampling, Shape, Weights, export_adapter, export_model,
+    ADAPTER_FILES, Device, Error, Limits, Message, Model, Optimizer, Origin, Progress, Provenance,
+    Result, Sampling, Shape, Truncation, Weights, export_adapter, export_model,
 };
-pub use guard::{ask, guard};
-pub use learner::{Learner, Rates, Update};
+pub use endpoint::Endpoint;
+pub use guard::{all, ask, guard};
+pub use learner::{Learner, Update};
+pub use objective::{Divisor, Lesson, Objective};
 pub use program::Program;
 pub use registry::{Registry, Seat};
 pub use role::{
-    Answer, Ask, Batch, Chat, Collect, Encoded, Question, Refusal, RoleActor, Sampled, Settle,
-    Settlement, Weigh,
+    Answer, Ask, Batch, Collect, Question, Refusal, RoleActor, Sampled, Settle, Settlement, Weigh,
 };
+pub use tools::{Mcp, Python, PythonLimits, Search, Sql, Tool};

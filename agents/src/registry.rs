@@ -1,7 +1,7 @@
 //! The one place that maps a policy and a seat to a version, and a version to its weights.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -94,12 +94,17 @@ impl Registry {
         Ok(())
     }
 
-    /// Writes the latest weights to `path`.
-    pub fn save(&self, policy: &str, path: &Path) -> Result<()> {
-        self.resolve(&Seat::latest(policy))?.weights.save(path)
+    /// The latest weights, and the step after which they were published.
+    pub fn latest(&self, policy: &str) -> Result<(u64, Weights)> {
+        let version = self.resolve(&Seat::latest(policy))?;
+        Ok((version.step, version.weights.clone()))
     }
 
-    /// Makes the latest version the snapshot of `step`; `path` is where [`Registry::save`] put it.
+    pub fn model(&self, policy: &str) -> Result<Arc<Model>> {
+        Ok(self.policy(policy)?.latest.model.clone())
+    }
+
+    /// Makes the latest version the snapshot of `step`; `path` is where it has been saved.
     pub fn snapshot(&self, policy: &str, step: u64, path: PathBuf) -> Result<()> {
         let mut policy = self.policy(policy)?;
         let latest = &policy.latest;
@@ -114,11 +119,11 @@ impl Registry {
     }
 
     /// Makes a file that an earlier run saved the snapshot of `step`. It is read when it plays.
-    pub fn restore(&self, policy: &str, step: u64, path: PathBuf) -> Result<()> {
+    pub fn restore(&self, policy: &str, step: u64, published: u64, path: PathBuf) -> Result<()> {
         let snapshot = Snapshot {
             path,
             id: self.next_id(),
-            step,
+            step: published,
             held: Weak::new(),
         };
         self.policy(policy)?.snapshots.insert(step, snapshot);
@@ -177,7 +182,8 @@ impl Registry {
         VersionId(self.versions.fetch_add(1, Ordering::Relaxed))
     }
 
-    fn version(&self, step: u64, model: Arc<Model>, weights: Weights) -> Arc<Version> {
+    /// A version that no seat holds yet.
+    pub(crate) fn version(&self, step: u64, model: Arc<Model>, weights: Weights) -> Arc<Version> {
         let id = self.next_id();
         Arc::new(Version {
             id,

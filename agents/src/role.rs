@@ -4,49 +4,16 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use actix::{Actor, Context, Handler, ResponseFuture};
-use coevo_backbone::{Choices, Loss, Prompt, Reply, Sequence};
+use actix::{
+    Actor, ActorFutureExt, Context, Handler, ResponseActFuture, ResponseFuture, WrapFuture,
+};
+use coevo_backbone::{Loss, Prompt, Reply, Sequence};
 use crossbeam::channel::{Receiver, bounded};
+use tokio::task::JoinHandle;
 
 use crate::backbone::{Enqueue, Score};
 use crate::registry::Version;
-use crate::{Error, Message, Model, Registry, Result, Sampling, Seat, ask, guard};
-
-/// What a role is shown, and what it may reply.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Chat {
-    /// Each message's chat role and content.
-    pub messages: Vec<(&'static str, String)>,
-    pub choices: Option<Vec<String>>,
-}
-
-/// A chat as a model reads it.
-#[derive(Clone)]
-pub struct Encoded {
-    pub ids: Arc<[u32]>,
-    choices: Option<Arc<Choices>>,
-}
-
-impl Chat {
-    /// Fails if the chat and the longest reply do not fit the model's context.
-    pub fn encode(&self, model: &Model, max_tokens: usize) -> Result<Encoded> {
-        let choices = self
-            .choices
-            .as_ref()
-            .map(|texts| model.choices(texts))
-            .transpose()?;
-        let messages = self
-            .messages
-            .iter()
-            .map(|(role, content)| Message { role, content });
-        let room = choices.as_ref().map_or(max_tokens, Choices::longest);
-        let ids = model.encode(&messages.collect::<Vec<_>>(), room)?.into();
-        Ok(Encoded {
-            ids,
-            choices: choices.map(Arc::new),
-        })
-    }
-}
+use crate::{Chat, Encoded, Endpoint, Error, Registry, Result, Sampling, Seat, all, ask, guard};
 
 /// A request for replies.
 pub enum Question {
@@ -56,6 +23,12 @@ pub enum Question {
     Sampled {
         chat: Chat,
         seat: Seat,
+        seeds: Vec<[u8; 32]>,
+    },
+    /// The same from a server.
+    Remote {
+        chat: Chat,
+        endpoint: Arc<Endpoint>,
         seeds: Vec<[u8; 32]>,
     },
 }
@@ -77,14 +50,23 @@ pub struct Sampled {
     pub logprobs: Vec<f32>,
     /// Summed over the tokens.
     pub entropy: f64,
+    /// Whether `max_tokens` ended it.
+    pub cut_off: bool,
+    kept: Vec<Arc<[u32]>>,
 }
 
 /// A role's trainable turns on one policy, each with its advantage as yet unscaled.
-pub struct Batch(pub(crate) Vec<Sequence>);
+pub struct Batch {
+    pub(crate) sequences: Vec<Sequence>,
+    /// The role's.
+    pub(crate) max_tokens: usize,
+}
 
 enum Asked {
     Scripted(Vec<String>),
     Sampled(Encoded, Seat, Arc<Version>),
+    /// Its number of replies.
+    Remote(usize),
 }
 
 pub struct RoleActor {
@@ -93,6 +75,8 @@ pub struct RoleActor {
     asked: Vec<Asked>,
     /// By policy, where the replies to its part of `asked` arrive.
     replies: BTreeMap<Arc<str>, Receiver<Vec<Vec<Reply>>>>,
+    /// The replies to the remote part of `asked`, which are fetched while the backbones sample.
+    fetching: Option<JoinHandle<Result<Vec<String>>>>,
     turns: Vec<Sampled>,
     /// The versions met in this step, which stay loaded from one wave to the next.
     versions: HashMap<Seat, Arc<Version>>,
@@ -111,6 +95,7 @@ impl RoleActor {
             registry,
             asked: Vec::new(),
             replies: BTreeMap::new(),
+            fetching: None,
             turns: Vec::new(),
             versions: HashMap::new(),
             encoded: HashMap::new(),
@@ -119,9 +104,23 @@ impl RoleActor {
 
     fn ask(&mut self, questions: Vec<Question>) -> Result<Option<Refusal>> {
         let mut queues: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
+        let mut remote = Vec::new();
         for (index, question) in questions.into_iter().enumerate() {
             let (chat, seat, seeds) = match question {
                 Question::Sampled { chat, seat, seeds } => (chat, seat, seeds),
+                Question::Remote {
+                    chat,
+                    endpoint,
+                    seeds,
+                } => {
+                    self.asked.push(Asked::Remote(seeds.len()));
+                    remote.extend(seeds.into_iter().map(|seed| {
+                        let (chat, endpoint, sampling) =
+                            (chat.clone(), endpoint.clone(), self.sampling.clone());
+                        async move { endpoint.complete(&chat, &sampling, seed).await }
+                    }));
+                    continue;
+                }
                 Question::Scripted(texts) => {
                     self.asked.push(Asked::Scripted(texts));
                     continue;
@@ -159,6 +158,7 @@ impl RoleActor {
             versions.push(version.clone());
             self.asked.push(Asked::Sampled(encoded, seat, version));
         }
+        self.fetching = (!remote.is_empty()).then(|| actix::spawn(all(remote)));
         for (policy, (prompts, versions)) in queues {
             let (replies, receiver) = bounded(1);
             self.registry.backbone(&policy)?.do_send(Enqueue {
@@ -171,7 +171,8 @@ impl RoleActor {
         Ok(None)
     }
 
-    fn collect(&mut self) -> Result<Vec<Answer>> {
+    fn collect(&mut self, fetched: Vec<String>) -> Result<Vec<Answer>> {
+        let mut fetched = fetched.into_iter();
         let arrived = std::mem::take(&mut self.replies).into_iter();
         let mut arrived: BTreeMap<_, _> = arrived
             .map(|(policy, replies)| (policy, replies.try_recv().unwrap_or_default().into_iter()))
@@ -180,6 +181,13 @@ impl RoleActor {
         for asked in self.asked.drain(..) {
             let (prompt, seat, version) = match asked {
                 Asked::Sampled(prompt, seat, version) => (prompt, seat, version.step),
+                Asked::Remote(count) => {
+                    answers.push(Answer {
+                        first_turn: None,
+                        texts: fetched.by_ref().take(count).collect(),
+                    });
+                    continue;
+                }
                 Asked::Scripted(texts) => {
                     answers.push(Answer {
                         first_turn: None,
@@ -206,6 +214,8 @@ impl RoleActor {
                     tokens,
                     logprobs,
                     entropy,
+                    kept,
+                    cut_off,
                     text,
                 } = reply;
                 let (seat, prompt) = (seat.clone(), prompt.clone());
@@ -216,6 +226,8 @@ impl RoleActor {
                     tokens,
                     logprobs,
                     entropy,
+                    cut_off,
+                    kept,
                 });
                 answer.texts.push(text);
             }
@@ -224,17 +236,15 @@ impl RoleActor {
         Ok(answers)
     }
 
-    fn sequence(&self, prompt: &Encoded, tokens: &[u32], advantage: f64) -> Sequence {
+    fn sequence(&self, prompt: &Encoded, tokens: &[u32]) -> Sequence {
         Sequence {
             prompt: prompt.ids.clone(),
             tokens: tokens.to_vec(),
             temperature: self.sampling.temperature,
             min_tokens: self.sampling.min_tokens,
             choices: prompt.choices.clone(),
-            loss: Loss {
-                advantage: advantage as f32,
-                ..Loss::default()
-            },
+            kept: Vec::new(),
+            loss: Loss::default(),
         }
     }
 
@@ -248,12 +258,27 @@ impl RoleActor {
                 seat,
                 prompt,
                 tokens,
+                logprobs,
+                kept,
                 ..
             } = &turns[turn];
-            let batch = batches
+            let empty = || Batch {
+                sequences: Vec::new(),
+                max_tokens: self.sampling.max_tokens,
+            };
+            batches
                 .entry(seat.policy.clone())
-                .or_insert(Batch(Vec::new()));
-            batch.0.push(self.sequence(prompt, tokens, advantage));
+                .or_insert_with(empty)
+                .sequences
+                .push(Sequence {
+                    kept: kept.clone(),
+                    loss: Loss {
+                        advantage: advantage as f32,
+                        old: Some(logprobs.clone()),
+                        ..Loss::default()
+                    },
+                    ..self.sequence(prompt, tokens)
+                });
         }
         Settlement { turns, batches }
     }
@@ -265,7 +290,7 @@ impl RoleActor {
         for chat in chats {
             let prompt = chat.encode(&version.model, self.sampling.max_tokens)?;
             let choices = prompt.choices.iter().flat_map(|choices| choices.tokens());
-            sequences.extend(choices.map(|tokens| self.sequence(&prompt, tokens, 0.0)));
+            sequences.extend(choices.map(|tokens| self.sequence(&prompt, tokens)));
         }
         Ok(Score { version, sequences })
     }
@@ -300,10 +325,23 @@ impl actix::Message for Collect {
 }
 
 impl Handler<Collect> for RoleActor {
-    type Result = Result<Vec<Answer>>;
+    type Result = ResponseActFuture<Self, Result<Vec<Answer>>>;
 
     fn handle(&mut self, _: Collect, _: &mut Context<Self>) -> Self::Result {
-        guard(|| self.collect())
+        let fetching = self.fetching.take();
+        let fetched = async {
+            match fetching {
+                Some(task) => task
+                    .await
+                    .map_err(|error| Error::Failure(format!("internal error: {error}")))?,
+                None => Ok(Vec::new()),
+            }
+        };
+        Box::pin(
+            fetched
+                .into_actor(self)
+                .map(|fetched, role, _| guard(|| role.collect(fetched?))),
+        )
     }
 }
 

@@ -124,7 +124,8 @@ impl Backbone {
     }
 
     /// How many whole sets of a model's weights the device holds.
-    pub fn networks(&self) -> usize {
+    #[cfg(test)]
+    pub(crate) fn networks(&self) -> usize {
         self.work.networks()
     }
 
@@ -151,6 +152,7 @@ impl Backbone {
 trait Work {
     fn load(&mut self, id: VersionId, model: &Arc<Model>, weights: &Weights) -> Result<()>;
     fn unload(&mut self, id: VersionId);
+    #[cfg(test)]
     fn networks(&self) -> usize;
     fn sample(&self, prompts: &[Prompt], limits: Limits) -> Result<Vec<Vec<Reply>>>;
     fn evaluate(
@@ -222,6 +224,7 @@ impl<K: Kernels> Work for Resident<K> {
         self.versions.remove(&id);
     }
 
+    #[cfg(test)]
     fn networks(&self) -> usize {
         self.bases.len() + self.versions.values().filter(|v| v.owns_network).count()
     }

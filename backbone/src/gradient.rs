@@ -13,9 +13,6 @@ use crate::tree::{Branch, Tree, batches, common_prefix};
 use crate::weights::Tensors;
 use crate::{Choices, Error, Limits, Result};
 
-/// How far a token's probability ratio may move from 1 before it stops earning anything.
-const CLIP: f32 = 0.2;
-
 /// A reply, exactly as it was sampled, and what it adds to the loss.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sequence {
@@ -24,6 +21,8 @@ pub struct Sequence {
     pub temperature: f32,
     pub min_tokens: usize,
     pub choices: Option<Arc<Choices>>,
+    /// As its [`Reply`](crate::Reply) has them.
+    pub kept: Vec<Arc<[u32]>>,
     pub loss: Loss,
 }
 
@@ -38,30 +37,42 @@ pub struct Loss {
     /// The log-probabilities that the ratio is taken against. `None` if these same weights drew the
     /// tokens: the ratio is then 1, though a GPU's rounding in another batch might say otherwise.
     pub old: Option<Vec<f32>>,
+    /// How far the ratio may fall below 1, and rise above it, before it stops earning anything.
+    pub clip: [f32; 2],
     pub reference: Option<Vec<f32>>,
 }
 
 impl Loss {
+    /// Whether a ratio has moved as far as the advantage may take it.
+    pub fn clips(&self, ratio: f32) -> bool {
+        if self.advantage > 0.0 {
+            ratio > 1.0 + self.clip[1]
+        } else {
+            ratio < 1.0 - self.clip[0]
+        }
+    }
+
     /// The derivative with respect to the log-probability of the token at `place`.
     fn slope(&self, place: usize, logprob: f32) -> f32 {
         let ratio = self
             .old
             .as_ref()
             .map_or(1.0, |old| (logprob - old[place]).exp());
-        let clipped = if self.advantage > 0.0 {
-            ratio > 1.0 + CLIP
-        } else {
-            ratio < 1.0 - CLIP
-        };
         let pull = self
             .reference
             .as_ref()
             .map_or(0.0, |reference| 1.0 - (reference[place] - logprob).exp());
-        self.kl * pull - if clipped { 0.0 } else { self.advantage * ratio }
+        self.kl * pull
+            - if self.clips(ratio) {
+                0.0
+            } else {
+                self.advantage * ratio
+            }
     }
 }
 
 /// The gradient of a batch's loss.
+#[derive(Default)]
 pub struct Gradient {
     /// On the host, named and shaped as the weights are.
     pub(crate) tensors: Tensors,
@@ -180,13 +191,17 @@ impl<K: Kernels> Update<'_, K> {
                 temperature,
                 min_tokens,
                 choices,
+                kept,
                 ..
             } = &sequences[*index];
             let path = tree.insert(0, ids);
             for (place, &node) in path[prompt.len() - 1..].iter().enumerate() {
                 let distribution = Distribution {
                     temperature: *temperature,
-                    support: Support::after(&tokens[..place], *min_tokens, choices.as_deref()),
+                    support: match kept.get(place) {
+                        Some(kept) => Support::Only(kept.clone()),
+                        None => Support::after(&tokens[..place], *min_tokens, choices.as_deref()),
+                    },
                 };
                 uses.push((node, distribution, (*index, place)));
             }

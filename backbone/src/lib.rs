@@ -25,6 +25,7 @@ mod template;
 mod tests;
 mod transformer;
 mod tree;
+mod truncation;
 mod weights;
 
 pub use backbone::{Backbone, Device, Limits, VersionId};
@@ -41,4 +42,5 @@ pub use model::{Model, Origin, Provenance};
 pub use optimizer::Optimizer;
 pub use peft::ADAPTER_FILES;
 pub use sampler::{Prompt, Reply, Sampling};
+pub use truncation::Truncation;
 pub use weights::Weights;

@@ -148,17 +148,18 @@ impl Model {
         Ok(ids)
     }
 
+    /// The tokens of a whole reply, with the end token.
+    pub fn encode_reply(&self, text: &str) -> Result<Vec<u32>> {
+        let mut ids = self.chat.encode_text(text).map_err(Error::Input)?;
+        ids.push(self.chat.end_token().unwrap_or(self.ends[0]));
+        self.check(&ids).map(|()| ids)
+    }
+
     /// Restricts a reply to one of `texts`, of which there must be at least one.
     pub fn choices(&self, texts: &[String]) -> Result<Choices> {
-        let end = self.chat.end_token().unwrap_or(self.ends[0]);
         let mut tokens: Vec<Vec<u32>> = Vec::new();
         for text in texts {
-            let ids = [
-                self.chat.encode_text(text).map_err(Error::Input)?,
-                vec![end],
-            ]
-            .concat();
-            self.check(&ids)?;
+            let ids = self.encode_reply(text)?;
             if let Some(twin) = tokens.iter().position(|other| *other == ids) {
                 let twin = &texts[twin];
                 return Err(Error::Input(format!(

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 use rayon::prelude::*;
@@ -19,12 +20,38 @@ const MAX_NORM: f64 = 1.0;
 #[derive(Clone, Default)]
 pub struct Optimizer {
     steps: u32,
-    /// The first and second moments of each parameter.
-    moments: BTreeMap<String, [Vec<f32>; 2]>,
+    /// The first and second moments of each parameter, which a clone shares until either steps.
+    moments: BTreeMap<String, Arc<[Vec<f32>; 2]>>,
 }
 
 fn values(tensor: &Tensor) -> Result<Vec<f32>> {
     Ok(tensor.flatten_all()?.to_vec1()?)
+}
+
+impl Gradient {
+    pub fn norm(&self) -> Result<f64> {
+        let mut squares = 0.0;
+        for tensor in self.tensors.values() {
+            squares += values(tensor)?
+                .iter()
+                .map(|&g| f64::from(g).powi(2))
+                .sum::<f64>();
+        }
+        Ok(squares.sqrt())
+    }
+
+    /// Adds the gradient of more sequences, at the same weights.
+    pub fn add(&mut self, other: Gradient) -> Result<()> {
+        for (name, tensor) in other.tensors {
+            let sum = self
+                .tensors
+                .get(&name)
+                .map_or(Ok(tensor.clone()), |own| own + tensor)?;
+            self.tensors.insert(name, sum);
+        }
+        self.logprobs.extend(other.logprobs);
+        Ok(())
+    }
 }
 
 impl Optimizer {
@@ -35,19 +62,14 @@ impl Optimizer {
         gradient: &Gradient,
         lr: f64,
     ) -> Result<(Weights, f64)> {
-        let mut squares = 0.0;
-        for tensor in gradient.tensors.values() {
-            squares += values(tensor)?
-                .iter()
-                .map(|&g| f64::from(g).powi(2))
-                .sum::<f64>();
-        }
-        let norm = squares.sqrt();
+        let norm = gradient.norm()?;
+        let unchanged = |what: &str| {
+            Error::Failure(format!(
+                "{what} not finite, so the weights were left as they were; try a lower `lr`"
+            ))
+        };
         if !norm.is_finite() {
-            return Err(Error::Failure(
-                "the gradient is not finite, so the weights were left as they were; try a lower `lr`"
-                    .to_owned(),
-            ));
+            return Err(unchanged("the gradient is"));
         }
         if !gradient.tensors.keys().eq(weights.tensors.keys()) {
             return Err(Error::Failure(
@@ -62,10 +84,11 @@ impl Optimizer {
         let [first_share, second_share] = BETAS.map(|beta| (1.0 - beta) as f32);
 
         for (name, tensor) in &weights.tensors {
-            let zeros = || [(); 2].map(|()| vec![0.0; tensor.elem_count()]);
+            let zeros = || Arc::new([(); 2].map(|()| vec![0.0; tensor.elem_count()]));
             self.moments.entry(name.clone()).or_insert_with(zeros);
         }
-        let tensors = self.moments.par_iter_mut().map(|(name, [first, second])| {
+        let tensors = self.moments.par_iter_mut().map(|(name, moments)| {
+            let [first, second] = Arc::make_mut(moments);
             let old = &weights.tensors[name];
             let mut new = values(old)?;
             let moments = first.iter_mut().zip(second);
@@ -78,6 +101,9 @@ impl Optimizer {
                 *m += first_share * (g - *m);
                 *v += second_share * (g * g - *v);
                 *weight -= rate * *m / (v.sqrt() / correction + EPS);
+            }
+            if !new.iter().all(|weight| weight.is_finite()) {
+                return Err(unchanged("the update is"));
             }
             Ok((
                 name.clone(),
@@ -94,6 +120,26 @@ impl Optimizer {
         ))
     }
 
+    /// Reads what [`Optimizer::save`] wrote.
+    pub fn load(path: &Path) -> Result<Self> {
+        let tensors = weights::load(path)?;
+        let get = |name: &str| {
+            tensors
+                .get(name)
+                .ok_or_else(|| Error::file(path, format!("it has no `{name}`")))
+        };
+        let mut moments = BTreeMap::new();
+        for name in tensors.keys().filter_map(|key| key.strip_suffix(".first")) {
+            let [first, second] =
+                ["first", "second"].map(|suffix| values(get(&format!("{name}.{suffix}"))?));
+            moments.insert(name.to_owned(), Arc::new([first?, second?]));
+        }
+        Ok(Self {
+            steps: get("steps")?.sum_all()?.to_scalar()?,
+            moments,
+        })
+    }
+
     /// Writes `steps`, and the flattened `NAME.first` and `NAME.second` for each parameter.
     pub fn save(&self, path: &Path) -> Result<()> {
         let mut tensors = Tensors::new();
@@ -102,7 +148,7 @@ impl Optimizer {
             Tensor::new(&[self.steps], &Device::Cpu)?,
         );
         for (name, moments) in &self.moments {
-            for (suffix, moment) in ["first", "second"].into_iter().zip(moments) {
+            for (suffix, moment) in ["first", "second"].into_iter().zip(moments.iter()) {
                 tensors.insert(
                     format!("{name}.{suffix}"),
                     Tensor::new(&moment[..], &Device::Cpu)?,

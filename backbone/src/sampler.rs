@@ -15,7 +15,8 @@ use crate::kernels::{BLOCK, Distribution, Kernels, Support};
 use crate::network::{Adapter, Network};
 use crate::transformer::{Pass, Readout, caches, gather, readouts};
 use crate::tree::{Branch, Tree, batches, common_prefix};
-use crate::{Choices, Error, Model, Result, VersionId};
+use crate::truncation::Kept;
+use crate::{Choices, Error, Model, Result, Truncation, VersionId};
 
 /// How a reply is drawn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +28,7 @@ pub struct Sampling {
     pub max_tokens: usize,
     /// Texts that end a reply.
     pub stop: Vec<String>,
+    pub truncation: Option<Truncation>,
 }
 
 /// A request for one reply per seed.
@@ -35,7 +37,7 @@ pub struct Prompt {
     pub version: VersionId,
     pub ids: Arc<[u32]>,
     pub sampling: Arc<Sampling>,
-    /// With these, only `temperature` counts of the sampling settings.
+    /// With these, only `temperature` and `truncation` count of the sampling settings.
     pub choices: Option<Arc<Choices>>,
     pub seeds: Vec<[u8; 32]>,
 }
@@ -56,6 +58,10 @@ pub struct Reply {
     pub logprobs: Vec<f32>,
     /// The sum of those distributions' entropies, in nats.
     pub entropy: f64,
+    /// Under a truncation, the tokens that each was drawn among. Training keeps to the same ones.
+    pub kept: Vec<Arc<[u32]>>,
+    /// Whether `max_tokens` ended it.
+    pub cut_off: bool,
     /// Without special tokens, and cut before the `stop` text.
     pub text: String,
 }
@@ -208,10 +214,27 @@ fn draw<K: Kernels>(
     // For each draw at a temperature: its sample, its row, its block, and a point within that.
     let mut draws = Vec::new();
     for (row, readout) in readouts.iter().enumerate() {
+        let mut kept: Option<(Truncation, Kept)> = None;
         for &index in &readout.uses {
             let sample = &mut samples[index];
             let (block, point) = pick(&blocks[row], sample.random.random()).ok_or_else(broken)?;
-            if sample.prompt.sampling.temperature > 0.0 {
+            let Sampling {
+                temperature,
+                truncation,
+                ..
+            } = *sample.prompt.sampling;
+            if let Some(truncation) = truncation.filter(|_| temperature > 0.0) {
+                // This alone reads a whole row to the host.
+                if kept.as_ref().is_none_or(|(known, _)| *known != truncation) {
+                    kept = Some((truncation, truncation.apply(&logprobs.get(row)?.to_vec1()?)));
+                }
+                let (_, kept) = kept.as_ref().ok_or_else(broken)?;
+                let (place, _) = pick(&kept.probs, sample.random.random()).ok_or_else(broken)?;
+                sample.reply.tokens.push(kept.tokens[place]);
+                sample.reply.logprobs.push(kept.probs[place].ln());
+                sample.reply.entropy += kept.entropy;
+                sample.reply.kept.push(kept.tokens.clone());
+            } else if temperature > 0.0 {
                 draws.push((index, row, block, point));
             } else {
                 sample
@@ -290,6 +313,7 @@ impl Sample<'_> {
             tokens,
             text,
             logprobs,
+            cut_off,
             ..
         } = &mut self.reply;
         let last = tokens[tokens.len() - 1];
@@ -322,7 +346,10 @@ impl Sample<'_> {
                 text.truncate(at);
                 Ok(None)
             }
-            None => Ok(Some(last).filter(|_| !complete)),
+            None => {
+                *cut_off = complete && !ended;
+                Ok(Some(last).filter(|_| !complete))
+            }
         }
     }
 }

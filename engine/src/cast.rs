@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use actix::{Actor, Addr};
 use coevo_agents::{
-    Ask, Chat, Collect, Program, Question, RoleActor, Sampling, Settle, Settlement, ask,
+    Ask, Chat, Collect, Program, Question, RoleActor, Sampling, Settle, Settlement, Truncation, ask,
 };
-use coevo_games::{Address, Episode, Outcome, Request, Scenario, Task, Ticket, Turn};
+use coevo_games::{Address, Episode, Outcome, Request, Scenario, Setting, Task, Ticket, Turn};
 use indexmap::IndexMap;
 
 use crate::credit::Advantages;
+use crate::functions::launch;
 use crate::lineup::{Lineup, Match, Part};
 use crate::stage::Stage;
 use crate::{Error, Result};
@@ -49,13 +50,16 @@ impl Played {
         &self.answers[&turn.ticket].0
     }
 
-    /// The turn's place in its role's [`Settlement`], unless it was scripted.
+    /// The turn's place in its role's [`Settlement`], unless it was scripted or remote.
     pub fn number(&self, turn: &Turn) -> Option<usize> {
         self.answers[&turn.ticket]
             .1
             .map(|first| first + turn.sample)
     }
 }
+
+/// By role, its requests, each with its episode's index and who answers it.
+type Wave = Vec<Vec<(usize, Request, Part)>>;
 
 /// Each role's, in the scenario's order.
 pub(crate) type Settlements<'s> = IndexMap<&'s str, Settlement>;
@@ -80,6 +84,10 @@ impl<'s> Cast<'s> {
                 min_tokens: role.min_tokens,
                 max_tokens: role.max_tokens,
                 stop: role.stop.clone(),
+                truncation: (role.top_k.is_some() || role.top_p < 1.0).then_some(Truncation {
+                    top_k: role.top_k.unwrap_or(usize::MAX),
+                    top_p: role.top_p,
+                }),
             };
             (
                 name.as_str(),
@@ -90,8 +98,7 @@ impl<'s> Cast<'s> {
             .game
             .as_ref()
             .and_then(|game| game.program.as_ref());
-        let program = program
-            .map(|program| Program::start(&program.command, &program.folder, program.timeout));
+        let program = program.map(|program| Program::start(launch(program), 1));
         let program = program
             .transpose()
             .map_err(|error| Error::at(scenario, &["game", "command"], error))?;
@@ -103,7 +110,7 @@ impl<'s> Cast<'s> {
     }
 
     /// Plays the episodes to their ends. The roles keep their turns until [`Cast::settle`].
-    pub async fn play(&mut self, stage: &Stage, fixtures: Fixtures<'_>) -> Result<Vec<Played>> {
+    pub async fn play(&self, stage: &Stage, fixtures: Fixtures<'_>) -> Result<Vec<Played>> {
         let Fixtures {
             purpose,
             stream,
@@ -120,22 +127,25 @@ impl<'s> Cast<'s> {
                 step: stream,
                 episode,
             };
-            episodes.push(Episode::with_stand_ins(
-                scenario,
-                task,
+            let setting = Setting {
                 step,
                 address,
-                matched.entrants(),
-            )?);
+                stand_ins: matched.entrants(),
+                pools: &stage.pools,
+            };
+            episodes.push(Episode::start(scenario, task, setting)?);
             matches.push(matched);
         }
         let mut answers = vec![HashMap::new(); episodes.len()];
-        loop {
-            let mut wave: Vec<Vec<(usize, Request, Part)>> = vec![Vec::new(); self.roles.len()];
+        let outcomes = loop {
+            // Replies are asked for only once no call is left, so that a batch is as large as it can be.
+            if stage.functions.serve(scenario, &mut episodes).await?
+                || self.consult_game(&mut episodes).await?
+            {
+                continue;
+            }
+            let mut wave: Wave = vec![Vec::new(); self.roles.len()];
             for (index, episode) in episodes.iter_mut().enumerate() {
-                if let Some((program, line)) = self.program.as_mut().zip(episode.call()) {
-                    episode.respond(&program.call(line)?)?;
-                }
                 for request in episode.requests() {
                     let role = self.roles.get_index_of(request.role.as_str());
                     let part = self.lineup.part(&request.role, &matches[index], step);
@@ -143,33 +153,15 @@ impl<'s> Cast<'s> {
                         .push((index, request, part));
                 }
             }
-            let mut asked: Vec<_> = self
-                .roles
-                .values()
-                .zip(wave)
-                .filter(|(_, r)| !r.is_empty())
-                .collect();
-            if asked.is_empty() {
-                break;
-            }
-            for (role, requests) in &mut asked {
-                let questions = requests.iter_mut().map(|(_, request, part)| {
-                    match (request.script.take(), part.seat.clone()) {
-                        (None, Some(seat)) => Question::Sampled {
-                            chat: chat(request),
-                            seat,
-                            seeds: std::mem::take(&mut request.seeds),
-                        },
-                        (script, _) => Question::Scripted(script.unwrap_or_default()),
-                    }
-                });
-                if let Some(refusal) = ask(role, Ask(questions.collect())).await? {
-                    let (index, request, _) = &requests[refusal.question];
-                    return Err(episodes[*index].prompt_error(request, refusal.cause).into());
+            if wave.iter().all(Vec::is_empty) {
+                match Episode::finish(&mut episodes)? {
+                    Some(outcomes) => break outcomes,
+                    None => continue,
                 }
             }
+            self.ask(stage, &mut wave, &episodes).await?;
             stage.close_batches().await?;
-            for (role, requests) in asked {
+            for (role, requests) in self.roles.values().zip(wave).filter(|(_, r)| !r.is_empty()) {
                 for ((index, request, part), answer) in
                     requests.into_iter().zip(ask(role, Collect).await?)
                 {
@@ -177,11 +169,8 @@ impl<'s> Cast<'s> {
                     episodes[index].answer(request.ticket, answer.texts)?;
                 }
             }
-        }
-        let played = Episode::finish(episodes)?
-            .into_iter()
-            .zip(matches)
-            .zip(answers);
+        };
+        let played = outcomes.into_iter().zip(matches).zip(answers);
         Ok(played
             .map(|((outcome, matched), answers)| Played {
                 outcome,
@@ -189,6 +178,43 @@ impl<'s> Cast<'s> {
                 answers,
             })
             .collect())
+    }
+
+    /// Asks the game's outside program for the positions that episodes wait for. False if none did.
+    async fn consult_game(&self, episodes: &mut [Episode<'_>]) -> Result<bool> {
+        let mut any = false;
+        for episode in episodes {
+            if let Some((program, question)) = self.program.as_ref().zip(episode.question()) {
+                episode.respond(&program.call(&question).await?.to_string())?;
+                any = true;
+            }
+        }
+        Ok(any)
+    }
+
+    /// Sends each role its part of the wave.
+    async fn ask(&self, stage: &Stage, wave: &mut Wave, episodes: &[Episode<'_>]) -> Result<()> {
+        for (role, requests) in self.roles.values().zip(wave).filter(|(_, r)| !r.is_empty()) {
+            let questions = requests.iter_mut().map(|(_, request, part)| {
+                let (None, Some(seat)) = (&request.script, part.seat.clone()) else {
+                    return Question::Scripted(request.script.take().unwrap_or_default());
+                };
+                let (chat, seeds) = (chat(request), std::mem::take(&mut request.seeds));
+                match stage.endpoints.get(&*seat.policy).cloned() {
+                    Some(endpoint) => Question::Remote {
+                        chat,
+                        endpoint,
+                        seeds,
+                    },
+                    None => Question::Sampled { chat, seat, seeds },
+                }
+            });
+            if let Some(refusal) = ask(role, Ask(questions.collect())).await? {
+                let (index, request, _) = &requests[refusal.question];
+                return Err(episodes[*index].prompt_error(request, refusal.cause).into());
+            }
+        }
+        Ok(())
     }
 
     /// Gives each role its advantages, and takes its turns and its batches.
@@ -217,7 +243,7 @@ impl<'s> Cast<'s> {
     /// Plays a match on each task and trains nothing. The streams are the same at every step and
     /// for every match, so that only the weights differ.
     pub async fn watch(
-        &mut self,
+        &self,
         stage: &Stage,
         (purpose, step): (&str, u64),
         matched: &Match,

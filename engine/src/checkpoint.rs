@@ -3,35 +3,126 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use coevo_agents::{Learner, Registry};
-use coevo_games::Scenario;
-use coevo_reports::RunFolder;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use coevo_agents::{Optimizer, Registry, Weights};
+use coevo_games::{Pools, Scenario};
+use coevo_reports::{Extent, RunFolder};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use crate::credit::Baselines;
 use crate::error::list;
-use crate::league::Mixtures;
+use crate::files::{PARTIAL, damage, read_json, seal, write_whole};
+use crate::health::Health;
+use crate::league::{SavedStandings, Spell};
 use crate::lineup::Member;
-use crate::{Error, Result};
+use crate::{Error, Event, Observer, Result};
 
-const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u64 = 1;
 const STATE: &str = "state.json";
+const POOLS: &str = "pools.json";
 
-pub(crate) struct Checkpoints<'a> {
-    folder: PathBuf,
-    scenario: &'a Scenario,
+/// A run as it stood after a step. It shares its weights with the run, so it is cheap to take.
+pub(crate) struct State {
+    pub record: Record,
+    pub weights: BTreeMap<String, Weights>,
+    /// A snapshot has none.
+    pub optimizers: BTreeMap<String, Optimizer>,
+    pub pools: Pools,
 }
 
-pub(crate) fn weights_file(folder: &Path, policy: &str) -> PathBuf {
+/// The contents of `state.json`. The step is also the position in the data and in every schedule.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub format: u64,
+    pub step: u64,
+    /// By policy, the step after which its weights were published.
+    pub versions: BTreeMap<String, u64>,
+    pub league: Option<SavedStandings>,
+    /// A snapshot has none.
+    pub training: Option<Training>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Training {
+    pub logs: Extent,
+    pub spell: Option<Spell>,
+    pub baselines: [Baselines; 2],
+    pub health: Health,
+}
+
+/// A checkpoint or a snapshot that has passed its checks.
+pub(crate) struct Saved {
+    folder: PathBuf,
+    pub record: Record,
+}
+
+impl Saved {
+    /// The outer error is a newer format, and the inner one is damage.
+    fn open(folder: &Path) -> Result<std::result::Result<Self, String>> {
+        let state = read_json::<Value>(&folder.join(STATE)).unwrap_or_default();
+        if let Some(format) = state["format"].as_u64().filter(|&format| format > FORMAT) {
+            return Err(Error::Input(format!(
+                "{} has format {format}, and this coevo reads up to format {FORMAT}; use a newer coevo",
+                folder.display()
+            )));
+        }
+        let record = damage(folder).map_or_else(
+            || serde_json::from_value(state).map_err(|error| format!("{STATE}: {error}")),
+            Err,
+        );
+        let record = record.map_err(|cause| format!("{} is damaged: {cause}", folder.display()));
+        Ok(record.map(|record| Self {
+            folder: folder.to_owned(),
+            record,
+        }))
+    }
+
+    pub fn step(&self) -> u64 {
+        self.record.step
+    }
+
+    pub fn weights(&self, policy: &str) -> Result<Weights> {
+        Ok(Weights::load(&weights_file(&self.folder, policy))?)
+    }
+
+    pub fn optimizer(&self, policy: &str) -> Result<Optimizer> {
+        Ok(Optimizer::load(&weights_file(
+            &self.folder.join("optimizers"),
+            policy,
+        ))?)
+    }
+
+    pub fn pools(&self, scenario: &Scenario) -> Result<Pools> {
+        Ok(scenario
+            .pools
+            .restored(read_json(&self.folder.join(POOLS))?))
+    }
+
+    /// Each side's pool in the league.
+    pub fn members(&self) -> [Vec<Member>; 2] {
+        let pools = self
+            .record
+            .league
+            .as_ref()
+            .map(|league| league.pools.clone());
+        pools
+            .unwrap_or_default()
+            .map(|pool| pool.into_iter().map(|(member, _)| member).collect())
+    }
+}
+
+fn weights_file(folder: &Path, policy: &str) -> PathBuf {
     folder.join(format!("{policy}.safetensors"))
 }
 
-impl<'a> Checkpoints<'a> {
-    pub fn new(run: &RunFolder, scenario: &'a Scenario) -> Self {
+pub(crate) struct Checkpoints {
+    folder: PathBuf,
+}
+
+impl Checkpoints {
+    pub fn new(run: &RunFolder) -> Self {
         Self {
             folder: run.checkpoints(),
-            scenario,
         }
     }
 
@@ -39,155 +130,180 @@ impl<'a> Checkpoints<'a> {
         self.folder.join("snapshots")
     }
 
-    /// Saves every policy's weights, and lets the registry serve them as the snapshot of `step`.
-    pub fn snapshot(&self, step: u64, registry: &Registry) -> Result<()> {
-        let folder = self.save(&self.snapshots(), step, registry, |_| Ok(()))?;
-        for policy in self.scenario.policies.keys() {
-            registry.snapshot(policy, step, weights_file(&folder, policy))?;
+    /// Saves the latest weights, which `state` holds, and lets the registry serve them as a snapshot.
+    pub fn snapshot(&self, state: &State, registry: &Registry) -> Result<()> {
+        let folder = save(&self.snapshots(), state)?;
+        for policy in state.weights.keys() {
+            registry.snapshot(policy, state.record.step, weights_file(&folder, policy))?;
         }
         Ok(())
     }
 
-    /// `state` is an object that holds the league's and the baselines' own.
-    pub fn checkpoint<'l>(
-        &self,
-        step: u64,
-        registry: &Registry,
-        learners: impl Iterator<Item = &'l Learner>,
-        mut state: Value,
-    ) -> Result<()> {
-        state["format"] = json!(FORMAT);
-        state["step"] = json!(step);
-        // How many tasks have been played: the position in the data.
-        state["tasks"] = json!(step * self.scenario.train.tasks_per_step as u64);
-        self.save(&self.folder, step, registry, |folder| {
-            let optimizers = folder.join("optimizers");
-            std::fs::create_dir(&optimizers).map_err(|error| Error::write(&optimizers, error))?;
-            for learner in learners {
-                learner.save(&weights_file(&optimizers, learner.policy()))?;
-            }
-            let path = folder.join(STATE);
-            std::fs::write(&path, format!("{state}\n")).map_err(|error| Error::write(&path, error))
-        })?;
-        Ok(())
-    }
-
-    fn save(
-        &self,
-        parent: &Path,
-        step: u64,
-        registry: &Registry,
-        more: impl FnOnce(&Path) -> Result<()>,
-    ) -> Result<PathBuf> {
-        let folder = parent.join(step_name(step));
-        write_whole(&folder, |partial| {
-            for policy in self.scenario.policies.keys() {
-                registry.save(policy, &weights_file(partial, policy))?;
-            }
-            more(partial)
-        })?;
-        Ok(folder)
-    }
-
-    /// The saved step and its folder; by default the last.
-    pub fn find(&self, step: Option<u64>) -> Result<(u64, PathBuf)> {
-        let saved = self.saved();
-        let found = step.map_or(saved.last_key_value(), |step| saved.get_key_value(&step));
-        found
-            .map(|(&step, folder)| (step, folder.clone()))
-            .ok_or_else(|| {
-                let (place, steps) = (self.folder.display(), list(saved.keys()));
-                Error::Input(format!(
-                    "{place} has no weights of that step; the saved steps are: {steps}"
-                ))
-            })
-    }
-
-    /// The league's pools at the first checkpoint from `step` on, or else at the last; empty if
-    /// there is none yet.
-    pub fn pools(&self, step: u64) -> Result<[Vec<Member>; 2]> {
-        #[derive(Deserialize)]
-        struct State {
-            league: Option<League>,
+    /// Saves the state unless that has been done, and then removes all but the last `keep`.
+    pub fn checkpoint(&self, state: &State, keep: usize) -> Result<()> {
+        if !steps(&self.folder).contains_key(&state.record.step) {
+            save(&self.folder, state)?;
         }
-        #[derive(Deserialize)]
-        struct League {
-            pools: Mixtures,
-        }
-        let states = self
-            .saved()
-            .into_keys()
-            .map(|saved| (saved, self.folder.join(step_name(saved)).join(STATE)));
-        let states: BTreeMap<_, _> = states.filter(|(_, path)| path.exists()).collect();
-        let nearest = states.range(step..).next().or(states.last_key_value());
-        let state = nearest
-            .map(|(_, path)| read_json::<State>(path))
-            .transpose()?;
-        let pools = state
-            .and_then(|state| state.league)
-            .map(|league| league.pools);
-        Ok(pools
-            .unwrap_or_default()
-            .map(|pool| pool.into_iter().map(|(member, _)| member).collect()))
+        steps(&self.folder)
+            .values()
+            .rev()
+            .skip(keep)
+            .try_for_each(|folder| remove(folder))
     }
 
     /// The folders that hold weights, by step. Where a step has both, the snapshot counts: an
     /// exploiter that joined the pool has been reset by the time of the checkpoint.
-    pub fn saved(&self) -> BTreeMap<u64, PathBuf> {
-        let entries = [self.folder.clone(), self.snapshots()]
+    fn all(&self) -> BTreeMap<u64, PathBuf> {
+        steps(&self.folder)
             .into_iter()
-            .flat_map(std::fs::read_dir);
-        let steps = entries.flatten().flatten().filter_map(|entry| {
-            let step = entry
-                .file_name()
-                .to_str()?
-                .strip_prefix("step-")?
-                .parse()
-                .ok()?;
-            Some((step, entry.path()))
-        });
-        steps.collect()
+            .chain(steps(&self.snapshots()))
+            .collect()
+    }
+
+    /// The saved step; by default the last that is not damaged.
+    pub fn find(&self, step: Option<u64>, observer: &Observer) -> Result<Saved> {
+        let all = self.all();
+        let candidates = all
+            .iter()
+            .filter(|(saved, _)| step.is_none_or(|step| step == **saved));
+        newest(candidates.map(|(_, folder)| folder), |_| true, observer)?.ok_or_else(|| {
+            let (place, steps) = (self.folder.display(), list(all.keys()));
+            Error::Input(format!(
+                "{place} has no weights of that step; the saved steps are: {steps}"
+            ))
+        })
+    }
+
+    /// The last checkpoint that is whole, and whose steps are all in logs of this extent.
+    pub fn resumable(&self, logs: Extent, observer: &Observer) -> Result<Option<Saved>> {
+        let logged = |saved: &Saved| {
+            saved
+                .record
+                .training
+                .as_ref()
+                .is_some_and(|training| logs.covers(training.logs))
+        };
+        newest(steps(&self.folder).values(), logged, observer)
+    }
+
+    /// Lets the registry serve each saved step up to `last` as a snapshot.
+    pub fn lend(&self, last: u64, scenario: &Scenario, registry: &Registry) -> Result<()> {
+        let snapshots = steps(&self.snapshots())
+            .into_iter()
+            .filter(|(step, _)| *step <= last);
+        for (step, folder) in self
+            .all()
+            .into_iter()
+            .filter(|(step, _)| *step == last)
+            .chain(snapshots)
+        {
+            let saved = Saved::open(&folder)?.map_err(Error::Input)?;
+            for policy in scenario.local_policies() {
+                let published = saved.record.versions.get(policy).copied().unwrap_or(step);
+                registry.restore(policy, step, published, weights_file(&folder, policy))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes what was saved after `step`, or everything, and what a killed run left half done.
+    pub fn rewind(&self, step: Option<u64>) -> Result<()> {
+        for parent in [self.folder.clone(), self.snapshots()] {
+            steps(&parent)
+                .iter()
+                .rev()
+                .filter(|(saved, _)| Some(**saved) > step)
+                .try_for_each(|(_, folder)| remove(folder))?;
+            for entry in parent.read_dir().into_iter().flatten().flatten() {
+                if entry.file_name().to_string_lossy().starts_with(PARTIAL) {
+                    std::fs::remove_dir_all(entry.path())
+                        .map_err(|error| Error::write(&entry.path(), error))?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 
-/// Fills a folder under another name and then renames it, so that it is there whole or not at all.
-/// The rename fails, and nothing is lost, if `folder` already holds anything.
-pub(crate) fn write_whole(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let failed = |error| Error::write(folder, error);
-    let target = std::path::absolute(folder).map_err(failed)?;
-    let parent = target.parent().unwrap_or(&target);
-    std::fs::create_dir_all(parent).map_err(failed)?;
-    let scratch = tempfile::Builder::new()
-        .prefix(".partial-")
-        .tempdir_in(parent)
-        .map_err(failed)?;
-    // One level down, because a temporary folder is private to its owner.
-    let partial = scratch.path().join("whole");
-    std::fs::create_dir(&partial).map_err(failed)?;
-    fill(&partial)?;
-    std::fs::rename(&partial, &target).map_err(failed)
-}
-
-/// Refuses a path that holds anything.
-pub(crate) fn require_free(out: &Path) -> Result<()> {
-    if out.exists()
-        && !out
-            .read_dir()
-            .is_ok_and(|mut entries| entries.next().is_none())
-    {
-        return Err(Error::Input(format!(
-            "{} already exists; choose another --out",
-            out.display()
-        )));
+/// The last of `folders` that is whole and `logged`, with a warning for each after it. `None` only if there
+/// are no folders.
+fn newest<'a>(
+    folders: impl DoubleEndedIterator<Item = &'a PathBuf>,
+    logged: impl Fn(&Saved) -> bool,
+    observer: &Observer,
+) -> Result<Option<Saved>> {
+    let mut faults = Vec::new();
+    for folder in folders.rev() {
+        match Saved::open(folder)? {
+            Ok(saved) if logged(&saved) => {
+                for fault in faults {
+                    observer(Event::Warning {
+                        text: &format!("{fault}; using step {} instead", saved.step()),
+                    });
+                }
+                return Ok(Some(saved));
+            }
+            Ok(_) => faults.push(format!(
+                "the logs have been cut short of {}",
+                folder.display()
+            )),
+            Err(fault) => faults.push(fault),
+        }
     }
-    Ok(())
+    if faults.is_empty() {
+        Ok(None)
+    } else {
+        Err(Error::Input(faults.join("\n")))
+    }
 }
 
-pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = std::fs::read(path).map_err(|error| Error::read(path, error))?;
-    serde_json::from_slice(&bytes).map_err(|error| Error::read(path, error))
+fn save(parent: &Path, state: &State) -> Result<PathBuf> {
+    let folder = parent.join(format!("step-{:06}", state.record.step));
+    write_whole(&folder, |partial| {
+        let failed = |error: &dyn std::fmt::Display| Error::write(&folder, error);
+        for (policy, weights) in &state.weights {
+            weights.save(&weights_file(partial, policy))?;
+        }
+        for (policy, optimizer) in &state.optimizers {
+            let optimizers = partial.join("optimizers");
+            std::fs::create_dir_all(&optimizers).map_err(|error| failed(&error))?;
+            optimizer.save(&weights_file(&optimizers, policy))?;
+        }
+        let record = serde_json::to_value(&state.record).map_err(|error| failed(&error))?;
+        for (name, value) in [(STATE, record), (POOLS, state.pools.to_json())] {
+            std::fs::write(partial.join(name), format!("{value}\n"))
+                .map_err(|error| failed(&error))?;
+        }
+        seal(partial)
+    })?;
+    Ok(folder)
 }
 
-fn step_name(step: u64) -> String {
-    format!("step-{step:06}")
+/// Renamed first, so that a kill cannot leave half of it under its own name.
+fn remove(folder: &Path) -> Result<()> {
+    let doomed = folder.with_file_name(format!(
+        "{PARTIAL}{}",
+        folder.file_name().unwrap_or_default().display()
+    ));
+    let _ = std::fs::remove_dir_all(&doomed);
+    std::fs::rename(folder, &doomed)
+        .and_then(|()| std::fs::remove_dir_all(&doomed))
+        .map_err(|error| Error::write(folder, error))
+}
+
+fn steps(parent: &Path) -> BTreeMap<u64, PathBuf> {
+    let entries = parent.read_dir().into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| {
+            Some((
+                entry
+                    .file_name()
+                    .to_str()?
+                    .strip_prefix("step-")?
+                    .parse()
+                    .ok()?,
+                entry.path(),
+            ))
+        })
+        .collect()
 }

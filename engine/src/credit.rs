@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use coevo_games::{Baseline, Claim, Term};
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::cast::Played;
 
@@ -14,14 +14,16 @@ const EPS: f64 = 1e-6;
 pub(crate) type Advantages = Vec<Vec<Option<f64>>>;
 
 /// The moving baselines, by term and group.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Baselines(BTreeMap<String, f64>);
 
-/// A trainable turn's advantage is the weighted sum of its role's terms.
+/// A trainable turn's advantage is the weighted sum of its role's terms. With `dry`, a turn counts as
+/// trainable whoever played it.
 pub(crate) fn advantages(
     terms: &[Term],
     played: &[Played],
     baselines: &mut Baselines,
+    dry: bool,
 ) -> Advantages {
     let mut all = Advantages::new();
     let mut groups: IndexMap<_, Vec<(usize, usize, &Claim)>> = IndexMap::new();
@@ -29,7 +31,7 @@ pub(crate) fn advantages(
         let turns = played.outcome.turns.iter().enumerate();
         let advantages = turns.map(|(node, turn)| {
             let part = played.part(turn);
-            (turn.learn && part.learns).then(|| {
+            (turn.learn && (part.learns || dry)).then(|| {
                 for claim in &turn.claims {
                     // An exploiter's turns are never compared with those of the side it plays for.
                     let key = (claim.term, part.member.entrant.as_deref(), &claim.group);
@@ -128,6 +130,7 @@ mod tests {
         let actual = compare(
             &Term {
                 role: String::new(),
+                discount: 0.0,
                 baseline,
                 scaled,
             },

@@ -16,11 +16,14 @@ pub enum Error {
     Input(String),
     #[error("{0}")]
     Failure(String),
+    /// The run was asked to stop. The text says what was saved.
+    #[error("{0}")]
+    Interrupted(String),
 }
 
 impl Error {
     pub fn is_bad_input(&self) -> bool {
-        !matches!(self, Self::Failure(_))
+        matches!(self, Self::Scenario(_) | Self::Input(_))
     }
 
     pub(crate) fn read(path: &Path, cause: impl std::fmt::Display) -> Self {

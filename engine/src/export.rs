@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use coevo_agents::{Weights, export_adapter, export_model};
+use coevo_agents::{export_adapter, export_model};
 use coevo_games::{Scenario, Source, Training};
 use coevo_reports::RunFolder;
 
-use crate::checkpoint::{Checkpoints, require_free, weights_file, write_whole};
+use crate::checkpoint::Checkpoints;
 use crate::error::list;
+use crate::files::{require_free, write_whole};
 use crate::plan::open_model;
 use crate::{Error, Observer, Result, provenance};
 
@@ -28,11 +29,16 @@ pub fn export(
             "{place} has no policy `{policy}`; it has: {names}"
         )));
     };
-    let (step, folder) = Checkpoints::new(run, &scenario).find(step)?;
+    if !settings.local {
+        return Err(Error::Input(format!(
+            "`{policy}` is behind an endpoint, and has no weights here"
+        )));
+    }
+    let saved = Checkpoints::new(run).find(step, observer)?;
     require_free(out)?;
     let used = provenance::read(run)?;
     let model = open_model(&scenario, &settings.model, &used, observer)?;
-    let weights = Weights::load(&weights_file(&folder, policy))?;
+    let weights = saved.weights(policy)?;
     let full = matches!(settings.train, Training::Full);
     if merge && !full {
         provenance::verify(&used, &settings.model, &model)?;
@@ -43,5 +49,5 @@ pub fn export(
         export_adapter
     };
     write_whole(out, |folder| Ok(write(&model, &weights, folder)?))?;
-    Ok(step)
+    Ok(saved.step())
 }

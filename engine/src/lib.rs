@@ -11,9 +11,14 @@ mod error;
 mod evaluation;
 mod exploitability;
 mod export;
+mod files;
+mod functions;
+mod groups;
+mod health;
 mod league;
 mod lineup;
 mod metrics;
+mod opening;
 mod plan;
 mod provenance;
 mod run;
@@ -28,7 +33,7 @@ pub use coevo_reports::{RunFolder, StepMetrics, Summary, write_report};
 pub use error::{Error, Result};
 pub use export::export;
 pub use plan::Plan;
-pub use run::run;
+pub use run::{Options, run};
 
 use std::sync::Arc;
 
@@ -44,10 +49,14 @@ pub enum Event<'a> {
     Start {
         folder: &'a RunFolder,
         devices: &'a str,
+        /// The step that it goes on from, if it is resumed.
+        resumed: Option<u64>,
     },
     /// Something other than a training step is under way.
     Working { what: &'a str },
-    /// A line of `metrics.jsonl` was written.
+    /// Something looks wrong, and the work goes on.
+    Warning { text: &'a str },
+    /// A step is complete.
     Step { metrics: &'a StepMetrics },
 }
 

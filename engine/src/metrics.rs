@@ -1,10 +1,10 @@
 //! A step's figures, as `metrics.jsonl` holds them.
 
-use coevo_games::{Outcome, Scenario};
+use coevo_games::{Outcome, Scenario, Turn};
 use indexmap::IndexMap;
 
 use crate::cast::Played;
-use crate::league::first_sides_result;
+use crate::league::{first_sides_result, for_side};
 use crate::lineup::Member;
 use crate::trainer::Stepped;
 
@@ -39,6 +39,15 @@ impl Means {
     }
 }
 
+/// The mean of the values of each name.
+pub(crate) fn averaged(values: Vec<(String, f64)>) -> Figures {
+    let mut means = Means::default();
+    values
+        .into_iter()
+        .for_each(|(name, value)| means.add(name, value, 1));
+    means.figures()
+}
+
 /// A role's figures leave out the turns that a snapshot or an entrant played for it, so that they
 /// follow its own weights in training.
 pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
@@ -66,11 +75,7 @@ pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
                     matched.learning[side],
                     first_sides_result(league, outcome),
                 ) {
-                    means.add(
-                        format!("league/{name}/win_rate"),
-                        [first, 1.0 - first][side],
-                        1,
-                    );
+                    means.add(format!("league/{name}/win_rate"), for_side(side, first), 1);
                 }
             }
         }
@@ -89,6 +94,26 @@ pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
             rewards.len(),
         );
 
+        // Counts, and so each one value, for the roles that can have them.
+        for (name, flag) in [
+            (
+                "unscored",
+                (|turn| turn.unscored) as fn(&Turn) -> Option<bool>,
+            ),
+            ("unread", |turn| turn.unread),
+        ] {
+            let flags: Vec<_> = own
+                .clone()
+                .filter_map(|(_, turn)| flag(turn))
+                .map(f64::from)
+                .collect();
+            means.add(
+                format!("{role}/{name}"),
+                flags.iter().sum::<f64>() + 0.0,
+                flags.len().min(1),
+            );
+        }
+
         let sampled: Vec<_> = own
             .filter_map(|(played, turn)| Some(&settlement.turns[played.number(turn)?]))
             .collect();
@@ -99,6 +124,11 @@ pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
             tokens,
         );
         means.add(format!("{role}/tokens"), tokens as f64, sampled.len());
+        means.add(
+            format!("{role}/cut_off"),
+            sampled.iter().filter(|turn| turn.cut_off).count() as f64,
+            sampled.len(),
+        );
     }
     let mut figures = means.figures();
     let turns: usize = played.iter().map(|played| played.outcome.turns.len()).sum();

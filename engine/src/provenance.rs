@@ -19,25 +19,23 @@ pub(crate) fn write(run: &RunFolder, used: &Used) -> Result<()> {
 }
 
 pub(crate) fn read(run: &RunFolder) -> Result<Used> {
-    crate::checkpoint::read_json(&run.path().join(FILE))
+    crate::files::read_json(&run.path().join(FILE))
 }
 
 /// Saved adapters mean nothing on other base weights.
 pub(crate) fn verify(used: &Used, name: &str, model: &Model) -> Result<()> {
-    let now = model.provenance()?.sha256;
-    let then = used
-        .get(name)
-        .map(|used| &used.sha256)
-        .into_iter()
-        .flatten();
+    change(used, name, &model.provenance()?).map_or(Ok(()), |change| Err(Error::Input(change)))
+}
+
+/// How a model differs from the one that the run used, if it does.
+pub(crate) fn change(used: &Used, name: &str, now: &Provenance) -> Option<String> {
     // A small file that has appeared since changes no weights.
-    match then
-        .into_iter()
-        .find(|(file, hash)| now.get(*file) != Some(hash))
-    {
-        Some((file, _)) => Err(Error::Input(format!(
-            "{file} of model `{name}` has changed since the run"
-        ))),
-        None => Ok(()),
-    }
+    let (file, _) = used
+        .get(name)?
+        .sha256
+        .iter()
+        .find(|(file, hash)| now.sha256.get(*file) != Some(hash))?;
+    Some(format!(
+        "{file} of model `{name}` has changed since the run"
+    ))
 }

@@ -1,68 +1,87 @@
 //! The training loop.
 
-use std::path::Path;
-use std::time::Instant;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use actix::System;
-use coevo_agents::ADAPTER_FILES;
 use coevo_games::Scenario;
-use coevo_reports::{Recorder, RunFolder, StepMetrics, write_report};
-use serde_json::json;
+use coevo_reports::{About, Note, Recorder, RunFolder, StepMetrics, write_report};
+use futures_util::future::{Either, select};
 
 use crate::cast::{Cast, Fixtures};
-use crate::checkpoint::{Checkpoints, require_free};
+use crate::checkpoint::{Checkpoints, FORMAT, Record, Saved, State, Training};
 use crate::evaluation::{self, evaluate};
 use crate::exploitability::Examiner;
+use crate::health::Health;
 use crate::league::{LeagueHandle, Spell, cross_play, first_sides_result};
 use crate::lineup::{Lineup, Match, Member};
 use crate::metrics::{self, Figures};
+use crate::opening::Opening;
 use crate::plan::TRAINING;
 use crate::stage::Stage;
 use crate::trainer::Trainer;
-use crate::{Error, Event, Observer, Plan, Result, provenance, transcript};
+use crate::{Error, Event, Observer, Plan, Result, transcript};
 
-/// Trains, and leaves everything in a new run folder: `out`, or by default one under `runs/`.
-pub fn run(plan: &Plan, out: Option<&Path>, observer: &Observer) -> Result<RunFolder> {
-    let folder = create_folder(plan, out)?;
-    observer(Event::Start {
-        folder: &folder,
-        devices: &plan.devices(),
-    });
-    let trained =
-        System::new().block_on(async { Run::new(plan, &folder, observer)?.train().await });
-    // A run that failed still has something to show.
-    let reported = write_report(std::slice::from_ref(&folder), &folder.report_file());
-    trained.and(reported.map_err(Error::from))?;
-    Ok(folder)
+/// Where a run goes, and how it starts and stops.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The run folder; by default a new one under `runs/`, or with `resume` the newest there.
+    pub out: Option<PathBuf>,
+    /// Whether to continue the run in that folder, if there is one.
+    pub resume: bool,
+    /// Setting this saves the last complete step, and ends the run with [`Error::Interrupted`].
+    pub stop: Arc<AtomicBool>,
 }
 
-/// The folder is made last, so that a model that cannot be had leaves nothing behind.
-fn create_folder(plan: &Plan, out: Option<&Path>) -> Result<RunFolder> {
-    let scenario = plan.scenario;
-    out.map(require_free).transpose()?;
-    let mut used = provenance::Used::new();
-    for (name, (model, _)) in &plan.models {
-        let at = |error| Error::at(scenario, &["models", name, "source"], error);
-        used.insert(name.clone(), model.provenance().map_err(at)?);
-    }
-    let folder = match out {
-        Some(out) => RunFolder::create(out)?,
-        None => RunFolder::create_numbered(Path::new("runs"), &scenario.name)?,
-    };
-    let resolved = scenario.resolved();
-    for (name, bytes) in &resolved.inputs {
-        folder.write(name, bytes)?;
-    }
-    for (copy, original) in &resolved.adapters {
-        for file in ADAPTER_FILES {
-            let bytes = std::fs::read(original.join(file))
-                .map_err(|e| Error::read(&original.join(file), e))?;
-            folder.write(&format!("{copy}/{file}"), &bytes)?;
-        }
-    }
-    provenance::write(&folder, &used)?;
-    folder.write("scenario.toml", resolved.toml.as_bytes())?;
-    Ok(folder)
+/// Trains, and leaves everything in a run folder.
+pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFolder> {
+    let opening = Opening::new(plan, options, observer)?;
+    System::new().block_on(async {
+        let stage = Stage::new(plan, |policy| match &opening.saved {
+            Some(saved) => saved.weights(policy),
+            None => plan.first_weights(policy),
+        });
+        let stage = stage.await?;
+        // The folder is made last, so that a model or a tool that cannot be had leaves nothing behind.
+        let (folder, recorder, saved) = opening.commit(plan)?;
+        observer(Event::Start {
+            folder: &folder,
+            devices: &plan.devices(),
+            resumed: saved.as_ref().map(Saved::step),
+        });
+        let mut run = Run::new(plan.scenario, stage, &folder, recorder, observer)?;
+        run.restore(saved).await?;
+        let trained = {
+            let stopped = async {
+                while !options.stop.load(Ordering::Relaxed) {
+                    actix::clock::sleep(Duration::from_millis(20)).await;
+                }
+            };
+            match select(pin!(stopped), pin!(run.train())).await {
+                Either::Left(_) => None,
+                Either::Right((trained, _)) => Some(trained),
+            }
+        };
+        let closed = run.close();
+        // A run that failed still has something to show.
+        let reported = write_report(std::slice::from_ref(&folder), &folder.report_file());
+        let Some(trained) = trained else {
+            let saved = closed?.map_or("before its first step".to_owned(), |step| {
+                format!("and step {step} is saved")
+            });
+            return Err(Error::Interrupted(format!(
+                "the run was stopped {saved}; add --resume to go on"
+            )));
+        };
+        trained
+            .and(closed)
+            .and(reported.map_err(Error::from))
+            .map(|()| folder)
+    })
 }
 
 struct Run<'s> {
@@ -73,15 +92,22 @@ struct Run<'s> {
     /// `None` unless the sides take turns to learn.
     spell: Option<Spell>,
     examiner: Option<Examiner>,
-    checkpoints: Checkpoints<'s>,
+    health: Health,
+    checkpoints: Checkpoints,
     recorder: Recorder,
+    /// After the last complete step. All else may be halfway through the next.
+    committed: Option<State>,
     observer: &'s Observer,
 }
 
 impl<'s> Run<'s> {
-    fn new(plan: &Plan<'s>, folder: &RunFolder, observer: &'s Observer) -> Result<Self> {
-        let scenario = plan.scenario;
-        let stage = Stage::new(plan, |policy| plan.first_weights(policy))?;
+    fn new(
+        scenario: &'s Scenario,
+        stage: Stage,
+        folder: &RunFolder,
+        recorder: Recorder,
+        observer: &'s Observer,
+    ) -> Result<Self> {
         let cast = Cast::new(Lineup::new(scenario, scenario), &stage)?;
         let policies = scenario.policies.iter();
         let trained = policies.filter_map(|(name, policy)| {
@@ -98,28 +124,131 @@ impl<'s> Run<'s> {
             league: LeagueHandle::start(scenario),
             spell: alternation.map(|rule| Spell::of(rule.first)),
             examiner: Examiner::new(scenario)?,
-            checkpoints: Checkpoints::new(folder, scenario),
-            recorder: folder.recorder()?,
+            health: Health::default(),
+            checkpoints: Checkpoints::new(folder),
+            recorder,
+            committed: None,
             observer,
         })
     }
 
-    async fn train(mut self) -> Result<()> {
-        for step in 0..=self.scenario.train.steps {
+    async fn train(&mut self) -> Result<()> {
+        let train = &self.scenario.train;
+        for step in self
+            .committed
+            .as_ref()
+            .map_or(0, |state| state.record.step + 1)..=train.steps
+        {
             let mut values = match step {
-                0 => Figures::new(),
+                0 => self.trainer.warm_up(&self.stage, self.observer).await?,
                 _ => self.step(step).await?,
             };
             self.snapshot(step).await?;
-            self.checkpoint(step).await?;
             values.extend(self.evaluate(step).await?);
-            if !values.is_empty() {
-                let metrics = StepMetrics { step, values };
-                self.recorder.step(&metrics)?;
-                (self.observer)(Event::Step { metrics: &metrics });
+            let warnings = self.health.check(self.scenario, step, &values);
+            for text in &warnings {
+                self.recorder.note(&Note {
+                    step,
+                    about: About::Warning(text.clone()),
+                })?;
+            }
+            let metrics = StepMetrics { step, values };
+            self.recorder.step(&metrics)?;
+            self.committed = Some(self.state(step, true).await?);
+            (self.observer)(Event::Step { metrics: &metrics });
+            warnings
+                .iter()
+                .for_each(|text| (self.observer)(Event::Warning { text }));
+            if step.is_multiple_of(train.checkpoint_every) {
+                self.close()?;
             }
         }
         Ok(())
+    }
+
+    /// The run as it stands; without `whole`, only what a snapshot holds.
+    async fn state(&self, step: u64, whole: bool) -> Result<State> {
+        let latest = self.scenario.local_policies().map(|policy| {
+            let (version, weights) = self.stage.registry.latest(policy)?;
+            Ok(((policy.to_owned(), version), (policy.to_owned(), weights)))
+        });
+        let (versions, weights) = latest.collect::<Result<_>>()?;
+        let league = match &self.league {
+            Some(league) => Some(
+                league
+                    .visit(move |standings| standings.saved(whole))
+                    .await?,
+            ),
+            None => None,
+        };
+        let training = whole.then(|| Training {
+            logs: self.recorder.extent(),
+            spell: self.spell.clone(),
+            baselines: self.trainer.baselines.clone(),
+            health: self.health.clone(),
+        });
+        let learners = self.trainer.learners.iter().filter(|_| whole);
+        Ok(State {
+            record: Record {
+                format: FORMAT,
+                step,
+                versions,
+                league,
+                training,
+            },
+            optimizers: learners
+                .map(|(learner, _)| (learner.policy().to_owned(), learner.optimizer.clone()))
+                .collect(),
+            pools: self.stage.pools.clone(),
+            weights,
+        })
+    }
+
+    /// Takes up a checkpoint, whose weights the stage already has, and drops all that came after it.
+    async fn restore(&mut self, saved: Option<Saved>) -> Result<()> {
+        let Some((saved, training)) = saved
+            .as_ref()
+            .and_then(|saved| Some((saved, saved.record.training.clone()?)))
+        else {
+            self.checkpoints.rewind(None)?;
+            return Ok(self.recorder.rewind(Default::default())?);
+        };
+        let registry = &self.stage.registry;
+        self.checkpoints
+            .lend(saved.step(), self.scenario, registry)?;
+        for (policy, &version) in &saved.record.versions {
+            registry.publish(policy, version, registry.latest(policy)?.1)?;
+        }
+        for (learner, _) in &mut self.trainer.learners {
+            learner.optimizer = saved.optimizer(learner.policy())?;
+        }
+        if let Some((league, table)) = self.league.as_ref().zip(saved.record.league.clone()) {
+            league.visit(|standings| standings.restore(table)).await?;
+        }
+        self.stage.pools = saved.pools(self.scenario)?;
+        (self.spell, self.trainer.baselines, self.health) =
+            (training.spell, training.baselines, training.health);
+        self.checkpoints.rewind(Some(saved.step()))?;
+        self.recorder.rewind(training.logs)?;
+        self.committed = Some(self.state(saved.step(), true).await?);
+        Ok(())
+    }
+
+    /// Leaves the folder at the last complete step, with a checkpoint of it, and returns that step.
+    fn close(&mut self) -> Result<Option<u64>> {
+        let Some((state, training)) = self
+            .committed
+            .as_ref()
+            .and_then(|state| Some((state, state.record.training.as_ref()?)))
+        else {
+            return Ok(None);
+        };
+        // The logs first: a checkpoint must never be on the disk without them.
+        self.recorder.rewind(training.logs)?;
+        self.checkpoints.rewind(Some(state.record.step))?;
+        self.checkpoints
+            .checkpoint(state, self.scenario.train.keep_checkpoints)?;
+        Ok(Some(state.record.step))
     }
 
     /// The league schedules, the trainer plays and updates, and the league records.
@@ -130,6 +259,18 @@ impl<'s> Run<'s> {
             transcript::record(&mut self.recorder, self.scenario, step, &stepped)?;
         }
         let mut figures = metrics::of_step(self.scenario, &stepped);
+        let pools = &mut self.stage.pools;
+        *pools = pools.grown(
+            stepped
+                .played
+                .iter()
+                .flat_map(|played| &played.outcome.additions),
+        );
+        figures.extend(
+            pools
+                .sizes()
+                .map(|(name, size)| (format!("pools/{name}"), size as f64)),
+        );
         if let Some(league) = &self.league {
             let results = stepped.played.iter().filter_map(|played| {
                 Some((
@@ -190,7 +331,8 @@ impl<'s> Run<'s> {
         let registry = &self.stage.registry;
         let Some(league) = &self.league else {
             return if step == 0 {
-                self.checkpoints.snapshot(0, registry)
+                self.checkpoints
+                    .snapshot(&self.state(0, false).await?, registry)
             } else {
                 Ok(())
             };
@@ -206,7 +348,8 @@ impl<'s> Run<'s> {
         if !due && exploiters.is_empty() {
             return Ok(());
         }
-        self.checkpoints.snapshot(step, registry)?;
+        self.checkpoints
+            .snapshot(&self.state(step, false).await?, registry)?;
         for (learner, _) in &mut self.trainer.learners {
             if exploiters
                 .iter()
@@ -217,7 +360,7 @@ impl<'s> Run<'s> {
         }
         if league.solves {
             for (members, lacking) in league.visit(|standings| standings.missing()).await? {
-                let cast = &mut self.trainer.cast;
+                let cast = &self.trainer.cast;
                 let tally = cross_play::meet(
                     &self.stage,
                     cast,
@@ -234,22 +377,6 @@ impl<'s> Run<'s> {
             league.visit(|standings| standings.solve()).await??;
         }
         Ok(())
-    }
-
-    async fn checkpoint(&self, step: u64) -> Result<()> {
-        let train = &self.scenario.train;
-        if step != train.steps && !(step > 0 && step.is_multiple_of(train.checkpoint_every)) {
-            return Ok(());
-        }
-        let league = match &self.league {
-            Some(league) => Some(league.visit(|standings| standings.to_json()).await?),
-            None => None,
-        };
-        let state =
-            json!({"league": league, "spell": self.spell, "baselines": self.trainer.baselines});
-        let learners = self.trainer.learners.iter().map(|(learner, _)| learner);
-        self.checkpoints
-            .checkpoint(step, &self.stage.registry, learners, state)
     }
 
     /// Plays the evaluations, and measures the exploitability, if they are due after `step`.
@@ -269,12 +396,24 @@ impl<'s> Run<'s> {
             (self.observer)(Event::Working {
                 what: &format!("evaluating {name}"),
             });
-            for (metric, estimate) in evaluate(&self.stage, scenario, name, step).await? {
-                figures.insert(
+            let estimates = evaluate(&self.stage, scenario, name, step).await?;
+            figures.extend(estimates.iter().map(|(metric, estimate)| {
+                (
                     format!("{}/{metric}", evaluation::purpose(name)),
                     estimate.mean,
-                );
-            }
+                )
+            }));
+            let estimates = estimates
+                .into_iter()
+                .map(|(metric, estimate)| (metric, estimate.into()))
+                .collect();
+            self.recorder.note(&Note {
+                step,
+                about: About::Evaluation {
+                    name: name.clone(),
+                    estimates,
+                },
+            })?;
         }
         let every = scenario
             .game

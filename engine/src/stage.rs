@@ -1,25 +1,57 @@
-//! What a run stands on: a backbone actor for each device, and every policy in the registry.
+//! What a run stands on: a backbone actor for each device, every policy, the functions and the pools.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix::Addr;
-use coevo_agents::{BackboneActor, Close, Device, Limits, Registry, Weights, ask};
+use coevo_agents::{BackboneActor, Close, Device, Endpoint, Limits, Registry, Weights, all, ask};
+use coevo_games::{Model, Pools};
 
-use crate::{Plan, Result};
+use crate::functions::Functions;
+use crate::{Error, Plan, Result};
 
 pub(crate) struct Stage {
     pub registry: Arc<Registry>,
     backbones: BTreeMap<Device, Addr<BackboneActor>>,
+    /// By policy. Those on one model share it, and so its bound on requests.
+    pub endpoints: BTreeMap<String, Arc<Endpoint>>,
+    pub functions: Functions,
+    pub pools: Pools,
 }
 
 impl Stage {
     /// Must be called inside an actix system. No base weights reach a device before they play.
-    pub fn new(plan: &Plan, weights: impl Fn(&str) -> Result<Weights>) -> Result<Self> {
+    pub async fn new(plan: &Plan<'_>, weights: impl Fn(&str) -> Result<Weights>) -> Result<Self> {
         let scenario = plan.scenario;
         let registry = Arc::new(Registry::default());
         let mut backbones = BTreeMap::new();
-        for (name, policy) in &scenario.policies {
+        let (functions, mut endpoints) = (Functions::start(scenario).await?, BTreeMap::new());
+        for (name, entry) in &scenario.models {
+            let policies: Vec<_> = scenario
+                .policies
+                .iter()
+                .filter(|(_, policy)| policy.model == *name)
+                .collect();
+            if let (Model::Endpoint(to), [_, ..]) = (&entry.origin, &policies[..]) {
+                let endpoint = Endpoint::new(
+                    &to.url,
+                    &to.model,
+                    to.key_env.as_deref(),
+                    to.concurrency,
+                    to.timeout,
+                    to.retries,
+                );
+                let endpoint = Arc::new(
+                    endpoint.map_err(|error| Error::at(scenario, &["models", name], error))?,
+                );
+                endpoints.extend(
+                    policies
+                        .into_iter()
+                        .map(|(policy, _)| (policy.clone(), endpoint.clone())),
+                );
+            }
+        }
+        for (name, policy) in scenario.policies.iter().filter(|(_, policy)| policy.local) {
             let (model, device) = &plan.models[&policy.model];
             let defaults = Limits::default_for(*device);
             let limits = Limits {
@@ -35,14 +67,15 @@ impl Stage {
         Ok(Self {
             registry,
             backbones,
+            endpoints,
+            functions,
+            pools: scenario.pools.clone(),
         })
     }
 
     /// Has every backbone sample what the roles have queued with it.
     pub async fn close_batches(&self) -> Result<()> {
-        for backbone in self.backbones.values() {
-            ask(backbone, Close).await?;
-        }
+        all(self.backbones.values().map(|backbone| ask(backbone, Close))).await?;
         Ok(())
     }
 }

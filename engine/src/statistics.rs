@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) const Z: f64 = 1.96;
 
 /// Enough of some values to give their mean and its interval.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Tally {
     pub count: usize,
     sum: f64,
@@ -90,6 +90,26 @@ impl FromIterator<f64> for Tally {
         let mut tally = Self::default();
         values.into_iter().for_each(|value| tally.add(value));
         tally
+    }
+}
+
+impl From<Estimate> for coevo_reports::Interval {
+    fn from(
+        Estimate {
+            mean,
+            low,
+            high,
+            episodes,
+        }: Estimate,
+    ) -> Self {
+        let [mean, low, high] =
+            [mean, low, high].map(|value| Some(value).filter(|value| value.is_finite()));
+        Self {
+            mean,
+            low,
+            high,
+            episodes,
+        }
     }
 }
 

@@ -2,19 +2,20 @@
 
 use std::time::Instant;
 
-use coevo_agents::{Learner, Rates, Seat};
-use coevo_games::Tuning;
+use coevo_agents::{Chat, Divisor, Example, Learner, Lesson, Objective, Seat};
+use coevo_games::{Average, Examples, Rates, Scenario, Tuning};
 
-use crate::Result;
 use crate::cast::{Cast, Fixtures, Played, Settlements};
 use crate::credit::{self, Advantages, Baselines};
-use crate::metrics::Figures;
+use crate::metrics::{Figures, averaged};
 use crate::stage::Stage;
+use crate::{Event, Observer, Result, groups};
 
 pub(crate) struct Trainer<'s> {
     pub cast: Cast<'s>,
     pub learners: Vec<(Learner, &'s Tuning)>,
-    pub baselines: Baselines,
+    /// Those of training, and those of `log.dry_advantages`.
+    pub baselines: [Baselines; 2],
     /// The length of the training, which schedules can refer to.
     steps: u64,
 }
@@ -23,6 +24,7 @@ pub(crate) struct Trainer<'s> {
 pub(crate) struct Stepped<'s> {
     pub played: Vec<Played>,
     pub advantages: Advantages,
+    pub dry_advantages: Option<Advantages>,
     pub settlements: Settlements<'s>,
     /// Of the policies and the clock.
     pub figures: Figures,
@@ -45,7 +47,7 @@ impl<'s> Trainer<'s> {
         Self {
             cast,
             learners: learners.collect(),
-            baselines: Baselines::default(),
+            baselines: Default::default(),
             steps,
         }
     }
@@ -55,25 +57,51 @@ impl<'s> Trainer<'s> {
         let played = self.cast.play(stage, fixtures).await?;
         let sampled = start.elapsed();
 
-        let terms = &self.cast.lineup.training.terms;
-        let advantages = credit::advantages(terms, &played, &mut self.baselines);
+        let (scenario, [baselines, dry]) = (self.cast.lineup.training, &mut self.baselines);
+        let mut advantages = credit::advantages(&scenario.terms, &played, baselines, false);
+        let dry_advantages = (scenario.log.dry_advantages)
+            .then(|| credit::advantages(&scenario.terms, &played, dry, true));
+        let tuning = |policy: &str| {
+            self.learners
+                .iter()
+                .find(|(learner, _)| learner.policy() == policy)
+                .map(|(_, tuning)| *tuning)
+        };
+        let mut figures = groups::select(&scenario.terms, tuning, &played, &mut advantages);
         let mut settlements = self.cast.settle(&played, &advantages).await?;
 
-        let mut figures = Figures::new();
         for (learner, tuning) in &mut self.learners {
-            let policy = learner.policy().to_owned();
-            let batches = settlements
-                .values_mut()
-                .filter_map(|role| role.batches.remove(policy.as_str()));
-            let coevo_games::Rates { lr, entropy, kl } = tuning.at(step, self.steps)?;
-            let rates = Rates { lr, entropy, kl };
+            let (policy, mut lessons) = (learner.policy().to_owned(), Vec::new());
+            for (&role, settlement) in &mut settlements {
+                let own = scenario
+                    .examples
+                    .get(role)
+                    .filter(|_| scenario.policy_at(role, step) == Some(&policy));
+                let weight = own.map_or(Ok(0.0), |examples| examples.weight(step, self.steps))?;
+                let examples = own
+                    .filter(|_| weight > 0.0)
+                    .map(|own| batch(scenario, stage, &policy, own, "examples", step));
+                let (turns, examples) = (
+                    settlement.batches.remove(policy.as_str()),
+                    examples.transpose()?.unwrap_or_default(),
+                );
+                lessons.push(Lesson {
+                    role: role.to_owned(),
+                    turns,
+                    examples,
+                    weight,
+                });
+            }
             if let Some(update) = learner
-                .update(&stage.registry, batches.collect(), rates)
+                .update(
+                    &stage.registry,
+                    &lessons,
+                    objective(tuning, tuning.at(step, self.steps)?),
+                )
                 .await?
             {
                 stage.registry.publish(&policy, step, update.weights)?;
-                figures.insert(format!("{policy}/grad_norm"), update.grad_norm);
-                figures.extend(update.kl.map(|kl| (format!("{policy}/kl"), kl)));
+                figures.extend(averaged(update.figures));
             }
         }
         let whole = start.elapsed();
@@ -87,8 +115,120 @@ impl<'s> Trainer<'s> {
         Ok(Stepped {
             played,
             advantages,
+            dry_advantages,
             settlements,
             figures,
         })
     }
+
+    /// Trains on examples alone. The result is step 0, and training starts with a new optimizer.
+    /// Returns each role's last loss.
+    pub async fn warm_up(&mut self, stage: &Stage, observer: &Observer) -> Result<Figures> {
+        let (start, scenario, mut figures) =
+            (Instant::now(), self.cast.lineup.training, Figures::new());
+        for (learner, tuning) in &mut self.learners {
+            let Some((steps, lr)) = &tuning.warm_up else {
+                continue;
+            };
+            let policy = learner.policy().to_owned();
+            let roles: Vec<_> = scenario
+                .examples
+                .iter()
+                .filter(|(role, _)| scenario.policy_at(role, 1) == Some(&policy))
+                .collect();
+            for step in (1..=*steps).take_while(|_| !roles.is_empty()) {
+                observer(Event::Working {
+                    what: &format!("warming up {policy}: {step}/{steps}"),
+                });
+                let lessons = roles.iter().map(|&(role, own)| {
+                    let examples = batch(scenario, stage, &policy, own, "warm-up", step)?;
+                    Ok(Lesson {
+                        role: role.clone(),
+                        turns: None,
+                        examples,
+                        weight: 1.0 / roles.len() as f64,
+                    })
+                });
+                let (lessons, objective) = (
+                    lessons.collect::<Result<Vec<_>>>()?,
+                    Objective::plain(lr.setting(step, *steps)?),
+                );
+                if let Some(update) = learner.update(&stage.registry, &lessons, objective).await? {
+                    stage.registry.publish(&policy, 0, update.weights)?;
+                    figures.extend(
+                        update
+                            .figures
+                            .into_iter()
+                            .filter(|(name, _)| name.ends_with("/example_loss")),
+                    );
+                }
+            }
+            learner.optimizer = Default::default();
+        }
+        if !figures.is_empty() {
+            figures.insert("warm_up_seconds".to_owned(), start.elapsed().as_secs_f64());
+        }
+        Ok(figures)
+    }
+}
+
+fn objective(tuning: &Tuning, Rates { lr, entropy, kl }: Rates) -> Objective {
+    let Tuning {
+        epochs,
+        minibatches,
+        clip,
+        sequence_ratio,
+        ..
+    } = *tuning;
+    let divisor = match tuning.average {
+        Average::Roles => Divisor::Roles,
+        Average::Tokens => Divisor::Tokens,
+        Average::Turns => Divisor::Turns,
+        Average::MaxTokens => Divisor::MaxTokens,
+    };
+    Objective {
+        lr,
+        entropy,
+        kl,
+        epochs,
+        minibatches,
+        clip,
+        sequence_ratio,
+        divisor,
+    }
+}
+
+/// One step's examples of one role.
+fn batch(
+    scenario: &Scenario,
+    stage: &Stage,
+    policy: &str,
+    examples: &Examples,
+    purpose: &str,
+    step: u64,
+) -> Result<Vec<Example>> {
+    let model = stage.registry.model(policy)?;
+    let indices = (step - 1) * examples.batch..step * examples.batch;
+    indices
+        .map(|index| {
+            Ok(examples.get(scenario.seed, purpose, index, |example| {
+                encode(&model, example)
+            })?)
+        })
+        .collect()
+}
+
+pub(crate) fn encode(
+    model: &coevo_agents::Model,
+    example: coevo_games::Example,
+) -> std::result::Result<Example, String> {
+    let messages = example
+        .messages
+        .into_iter()
+        .map(|message| (message.role, message.content));
+    let chat = Chat {
+        messages: messages.collect(),
+        choices: None,
+    };
+    Example::new(model, &chat, &example.reply).map_err(|error| error.to_string())
 }

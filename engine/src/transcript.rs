@@ -17,6 +17,7 @@ pub(crate) fn record(
     let Stepped {
         played,
         advantages,
+        dry_advantages,
         settlements,
         ..
     } = stepped;
@@ -37,12 +38,17 @@ pub(crate) fn record(
                 parent: turn.parent,
                 id: Cow::from(&turn.id),
                 role: Cow::from(&turn.role),
-                policy: sampled.map(|sampled| Cow::from(&*sampled.seat.policy)),
+                policy: played
+                    .part(turn)
+                    .seat
+                    .as_ref()
+                    .map(|seat| Cow::from(&*seat.policy)),
                 version: sampled.map(|sampled| sampled.version),
                 messages: messages.collect(),
                 text: Cow::from(&turn.text),
                 reward: turn.reward,
                 advantage: advantages[episode][node],
+                dry_advantage: dry_advantages.as_ref().and_then(|all| all[episode][node]),
                 prompt_ids: tokens.map(|sampled| Cow::from(&sampled.prompt.ids[..])),
                 token_ids: tokens.map(|sampled| Cow::from(&sampled.tokens)),
                 logprobs: tokens.map(|sampled| Cow::from(&sampled.logprobs)),

@@ -6,6 +6,7 @@
 //! and ends in an [`Outcome`]. Nothing here knows who writes the replies.
 
 mod address;
+mod data;
 mod document;
 mod episode;
 mod error;
@@ -18,13 +19,17 @@ mod source;
 mod tasks;
 
 pub use address::Address;
-pub use episode::{Claim, Episode, Message, Outcome, PolicyTable, Request, Solution, Ticket, Turn};
+pub use episode::{
+    Claim, Episode, Message, Outcome, PolicyTable, Request, Setting, Solution, Ticket, Turn,
+};
 pub use error::Error;
+pub use formula::Call;
 pub use game::Decision;
 pub use scenario::{
-    Alternation, Baseline, Entrant, Evaluation, Exchange, Exploiter, Gauge, League, Log, Model,
-    ModelEntry, Opponents, Policy, Program, Rates, Resolved, Role, Scenario, Seating, Side, Term,
-    Train, Training, Tuning, TurnPlan, Weighting,
+    Alternation, Average, Baseline, Database, Documents, Endpoint, Entrant, Evaluation, Example,
+    Examples, Exchange, Exploiter, Function, Gauge, League, Log, Model, ModelEntry, Opponents,
+    Policy, Pools, Program, Rates, Resolved, Role, Scenario, Seating, Side, Term, Train, Training,
+    Tuning, TurnPlan, Weighting,
 };
 pub use source::Source;
 pub use tasks::Task;

@@ -10,7 +10,7 @@ use miette::NamedSource;
 use crate::error::{Error, File, Place, line_at};
 
 const LARGEST_SCENARIO: u64 = 4 << 20;
-const LARGEST_TASK_FILE: u64 = 2 << 30;
+pub(crate) const LARGEST_DATA_FILE: u64 = 2 << 30;
 
 /// Where a scenario comes from: a file, or the binary itself.
 #[derive(Clone)]
@@ -74,13 +74,13 @@ impl Source {
         beside
     }
 
-    /// The bytes of the task file whose path is written at `place`.
-    pub(crate) fn task_file(&self, written: &str, place: &Place) -> Result<Vec<u8>, Error> {
+    /// The bytes of the file whose path is written at `place`.
+    pub(crate) fn data_file(&self, written: &str, place: &Place) -> Result<Vec<u8>, Error> {
         if let Some(bytes) = self.shipped(written) {
             return Ok(bytes.to_vec());
         }
         let path = self.locate(written, place);
-        read(&path, LARGEST_TASK_FILE).map_err(|cause| {
+        read(&path, LARGEST_DATA_FILE).map_err(|cause| {
             place
                 .error(format!("cannot read `{}`: {cause}", path.display()))
                 .with_help("paths are relative to the scenario file")
@@ -117,14 +117,19 @@ fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The text of a UTF-8 file, without a byte-order mark and with `\n` line ends.
+/// The text of a file in UTF-8, or in what its byte-order mark says, with `\n` line ends.
 pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<File, Error> {
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let line = line_at(bytes, error.valid_up_to());
-        Place::Whole(format!("{name}:{line}").into())
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+    if damaged {
+        let line = line_at(
+            text.as_bytes(),
+            text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0),
+        );
+        return Err(Place::Whole(format!("{name}:{line}").into())
             .error("this is not UTF-8 text")
-            .with_help("save the file with the UTF-8 encoding")
-    })?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    Ok(Arc::new(NamedSource::new(name, text)))
+            .with_help(
+                "save the file with the UTF-8 encoding; in a spreadsheet, as \"CSV UTF-8\"",
+            ));
+    }
+    Ok(Arc::new(NamedSource::new(name, text.replace("\r\n", "\n"))))
 }

@@ -1,8 +1,6 @@
-//! Tasks: the rows of a JSON Lines file, and the fields drawn at random.
+//! Tasks: the rows of a file, and the fields drawn at random.
 
 use std::collections::HashMap;
-use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indexmap::{IndexMap, IndexSet};
@@ -11,12 +9,11 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 
 use crate::address::Address;
+use crate::data::{Files, Row, Table};
 use crate::document::{Data, Node, Section};
-use crate::error::{Error, File, Place};
-use crate::formula::from_json;
-use crate::source::{Source, decode};
-
-type Row = serde_json::Map<String, serde_json::Value>;
+use crate::error::{Error, Place, list};
+use crate::formula::{Failure, from_json};
+use crate::names::{Bound, Reference};
 
 /// One row of input, with its drawn fields filled in.
 #[derive(Clone, Debug)]
@@ -27,82 +24,24 @@ pub struct Task {
 }
 
 impl Task {
-    pub(crate) fn field_names(&self) -> Vec<String> {
-        let names = self.fields.try_iter().into_iter().flatten();
-        names.map(|name| name.to_string()).collect()
-    }
-}
-
-/// A checked task file. Rows stay text until they are played, which takes a fraction of the
-/// memory that parsed rows would.
-pub(crate) struct TaskFile {
-    pub(crate) path: PathBuf,
-    pub(crate) bytes: Vec<u8>,
-    text: File,
-    rows: Vec<Range<usize>>,
-    fields: IndexSet<String>,
-}
-
-impl TaskFile {
-    fn parse(path: PathBuf, bytes: Vec<u8>) -> Result<TaskFile, Error> {
-        let text = decode(&path.display().to_string(), &bytes)?;
-        let mut rows = Vec::new();
-        let mut fields = IndexSet::new();
-        let mut start = 0;
-        for line in text.inner().split('\n') {
-            let span = start..start + line.len();
-            start = span.end + 1;
-            if !line.trim().is_empty() {
-                fields.extend(parse_row(&text, &span)?.into_iter().map(|(key, _)| key));
-                rows.push(span);
-            }
+    /// The error of a formula that failed on this task, with the fields it has if it lacked one.
+    pub(crate) fn error(&self, bound: &Bound, mut failure: Failure) -> Error {
+        let usage = &bound.formula.usage;
+        if failure.undefined && bound.references.contains(&Reference::Task) {
+            let names = self.fields.try_iter().into_iter().flatten();
+            let present: Vec<_> = names.map(|name| name.to_string()).collect();
+            let mut used = usage.fields.iter().map(|field| &field.name);
+            let absent = used.find(|f| !present.contains(f) && !usage.guarded.contains(*f));
+            let lack = absent.map_or(String::new(), |field| format!(" no field `{field}`, only"));
+            failure.add(format_args!("this task has{lack} [{}]", list(&present)));
         }
-        Ok(TaskFile {
-            path,
-            bytes,
-            text,
-            rows,
-            fields,
-        })
-    }
-}
-
-fn parse_row(text: &File, span: &Range<usize>) -> Result<Row, Error> {
-    let cause = match serde_json::from_str(&text.inner()[span.clone()]) {
-        Ok(serde_json::Value::Object(row)) => return Ok(row),
-        Ok(_) => "a task must be a JSON object".to_owned(),
-        // serde_json saw one line, so its line number would mislead.
-        Err(error) => format!("invalid JSON: {error}").replace(" at line 1 column", " at column"),
-    };
-    let help = r#"a task file holds one JSON object a line, like {"question": "Why?"}"#;
-    let place = Place::Span(text.clone(), span.clone());
-    Err(place.error(cause).with_help(help))
-}
-
-/// The task files read so far, so that a scenario and its evaluations share them.
-#[derive(Default)]
-pub(crate) struct TaskFiles(Vec<Arc<TaskFile>>);
-
-impl TaskFiles {
-    fn open(&mut self, source: &Source, node: &Node) -> Result<Arc<TaskFile>, Error> {
-        let written = node.text("file")?;
-        let path = source.locate(written, &node.place);
-        if let Some(file) = self.0.iter().find(|file| file.path == path) {
-            return Ok(file.clone());
-        }
-        let bytes = source.task_file(written, &node.place)?;
-        let file = Arc::new(TaskFile::parse(path, bytes)?);
-        if file.rows.is_empty() {
-            return Err(node.place.error(format!("`{written}` has no rows")));
-        }
-        self.0.push(file.clone());
-        Ok(file)
+        bound.formula.error(failure)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Tasks {
-    pub(crate) file: Option<Arc<TaskFile>>,
+    pub(crate) file: Option<Arc<Table>>,
     draw: IndexMap<String, Vec<Value>>,
     /// The latest pass of each purpose.
     passes: Mutex<HashMap<String, Pass>>,
@@ -118,16 +57,9 @@ const ORDER: [u64; 2] = [u64::MAX, 0];
 const DRAW: [u64; 2] = [u64::MAX, 1];
 
 impl Tasks {
-    pub(crate) fn read(
-        root: &mut Section,
-        source: &Source,
-        files: &mut TaskFiles,
-    ) -> Result<Tasks, Error> {
-        let Some(node) = root.get_mut("tasks") else {
-            return Ok(Tasks::default());
-        };
-        let mut tasks = node.section("tasks", &["file", "draw"])?;
-        let file = tasks.get("file").map(|node| files.open(source, node));
+    /// From the `file` and `draw` of a table.
+    pub(crate) fn read(tasks: &mut Section, files: &mut Files) -> Result<Tasks, Error> {
+        let file = tasks.get("file").map(|node| files.table(node));
         Ok(Tasks {
             file: file.transpose()?,
             draw: tasks.each("draw", |field, node| {
@@ -139,7 +71,7 @@ impl Tasks {
     }
 
     pub(crate) fn rows(&self) -> Option<usize> {
-        self.file.as_ref().map(|file| file.rows.len())
+        self.file.as_ref().map(|file| file.len())
     }
 
     /// The fields that at least one task has.
@@ -160,11 +92,10 @@ impl Tasks {
         };
         let (mut row, mut place) = (Row::new(), None);
         if let Some(file) = &self.file {
-            let rows = file.rows.len();
+            let rows = file.len();
             let pass = address(index / rows as u64);
-            let span = &file.rows[self.shuffled(pass, rows, (index % rows as u64) as usize)];
-            row = parse_row(&file.text, span)?;
-            place = Some(Place::Span(file.text.clone(), span.clone()));
+            let index = self.shuffled(pass, rows, (index % rows as u64) as usize);
+            (row, place) = (file.row(index)?, Some(file.place(index)));
         }
         let mut drawn = Vec::new();
         if !self.draw.is_empty() {
@@ -172,7 +103,12 @@ impl Tasks {
             for (field, choices) in &self.draw {
                 // Drawn even if unused, so that what one field gets does not depend on the row.
                 let choice = &choices[stream.random_range(0..choices.len())];
-                if !row.contains_key(field) {
+                // A table cannot leave a field out of a row, only its cell empty.
+                if row
+                    .get(field)
+                    .is_none_or(|value| value.is_null() || value == "")
+                {
+                    row.shift_remove(field);
                     drawn.push((Value::from(field), choice.clone()));
                 }
             }

@@ -35,6 +35,24 @@ impl RunFolder {
         }
     }
 
+    /// The last of the folders that [`RunFolder::create_numbered`] has made for `name`.
+    pub fn newest(parent: &Path, name: &str) -> Option<PathBuf> {
+        let name = safe_name(name);
+        let numbered = fs::read_dir(parent).ok()?.flatten().filter_map(|entry| {
+            let number = match entry.file_name().to_str()?.strip_prefix(&name)? {
+                "" => 1,
+                suffix => suffix.strip_prefix('-')?.parse::<u64>().ok()?,
+            };
+            Some((number, entry.path()))
+        });
+        numbered.max().map(|(_, path)| path)
+    }
+
+    /// The folder at `path`, if a run has taken it, however little that run then wrote.
+    pub fn claimed(path: &Path) -> Option<Self> {
+        Some(Self { path: path.into() }).filter(|folder| folder.metrics_file().is_file())
+    }
+
     /// Opens the folder of an earlier run, finished or not.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let folder = Self { path: path.into() };
@@ -79,13 +97,17 @@ impl RunFolder {
         write_atomically(&path, bytes)
     }
 
-    /// Opens `metrics.jsonl` and `turns.jsonl` for appending.
+    /// Opens the logs for appending. Refuses if another process has them open.
     pub fn recorder(&self) -> Result<Recorder, Error> {
-        Recorder::open(self.metrics_file(), self.turns_file())
+        Recorder::open(self.turns_file(), self.notes_file(), self.metrics_file())
     }
 
     pub(crate) fn metrics_file(&self) -> PathBuf {
         self.path.join("metrics.jsonl")
+    }
+
+    pub(crate) fn notes_file(&self) -> PathBuf {
+        self.path.join("notes.jsonl")
     }
 
     pub(crate) fn turns_file(&self) -> PathBuf {

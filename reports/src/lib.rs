@@ -16,7 +16,7 @@ mod text;
 
 pub use error::Error;
 pub use folder::RunFolder;
-pub use recorder::Recorder;
-pub use records::{MessageRecord, StepMetrics, TurnRecord};
+pub use recorder::{Extent, Recorder};
+pub use records::{About, Interval, MessageRecord, Note, StepMetrics, TurnRecord};
 pub use report::write_report;
 pub use summary::Summary;

@@ -1,65 +1,127 @@
-//! Appends to a run's two logs.
+//! Appends to a run's logs, and takes them back to an earlier step.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Error, StepMetrics, TurnRecord};
+use crate::{Error, Note, StepMetrics, TurnRecord};
 
-/// Writes `turns.jsonl` and `metrics.jsonl`. Give it a step's turns, then the step.
+const BUFFER: usize = 1 << 16;
+
+/// Writes `turns.jsonl`, `notes.jsonl` and `metrics.jsonl`. Give it a step's turns and notes, then the
+/// step. While it lives, no other process can make one for the folder.
 #[derive(Debug)]
 pub struct Recorder {
-    metrics: Log,
-    turns: Log,
+    /// In the order of their flushing, so that a step found in the metrics is whole.
+    logs: [Log; 3],
+}
+
+/// The length in bytes of the turns, the notes and the metrics.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Extent([u64; 3]);
+
+impl Extent {
+    /// Whether each log is at least as long as in `other`.
+    pub fn covers(self, other: Extent) -> bool {
+        self.0.iter().zip(other.0).all(|(&own, other)| own >= other)
+    }
 }
 
 impl Recorder {
-    pub(crate) fn open(metrics: PathBuf, turns: PathBuf) -> Result<Self, Error> {
+    pub(crate) fn open(turns: PathBuf, notes: PathBuf, metrics: PathBuf) -> Result<Self, Error> {
+        let metrics = Log::open(metrics)?;
+        // The system lets go of it however the process ends. A file system without locks gets none.
+        if let Err(std::fs::TryLockError::WouldBlock) = metrics.file.try_lock() {
+            return Err(Error::refused(
+                metrics.path.parent().unwrap_or(&metrics.path),
+                "another process is writing this run",
+            ));
+        }
+        // Opened again, since the holder before may have written more until it let go.
+        let length = Log::open(metrics.path.clone())?.length;
         Ok(Self {
-            metrics: Log::open(metrics)?,
-            turns: Log::open(turns)?,
+            logs: [
+                Log::open(turns)?,
+                Log::open(notes)?,
+                Log { length, ..metrics },
+            ],
         })
     }
 
     /// Logs a turn. It may stay in a buffer until the next [`step`](Self::step).
     pub fn turn(&mut self, turn: &TurnRecord) -> Result<(), Error> {
-        self.turns.append(turn)
+        self.logs[0].append(turn)
     }
 
-    /// Logs a step's figures and flushes both files.
+    /// Logs a note, likewise.
+    pub fn note(&mut self, note: &Note) -> Result<(), Error> {
+        self.logs[1].append(note)
+    }
+
+    /// Logs a step's figures, if it has any, and flushes every file.
     pub fn step(&mut self, metrics: &StepMetrics) -> Result<(), Error> {
-        // Turns first, so that a step found in the metrics has all of its turns in the file.
-        self.turns.flush()?;
-        self.metrics.append(metrics)?;
-        self.metrics.flush()
+        if !metrics.values.is_empty() {
+            self.logs[2].append(metrics)?;
+        }
+        self.logs.iter_mut().try_for_each(Log::flush)
+    }
+
+    /// How much has been flushed.
+    pub fn extent(&self) -> Extent {
+        Extent(self.logs.each_ref().map(|log| log.length))
+    }
+
+    /// Cuts the logs back to an extent that they once had, and waits until they are on the disk.
+    pub fn rewind(&mut self, extent: Extent) -> Result<(), Error> {
+        for (log, length) in self.logs.iter_mut().zip(extent.0).rev() {
+            (log.length, log.buffer) = (length, Vec::new());
+            let cut = log.file.set_len(length).and_then(|()| log.file.sync_all());
+            cut.map_err(|cause| Error::write(&log.path, cause))?;
+        }
+        Ok(())
     }
 }
 
 #[derive(Debug)]
 struct Log {
     path: PathBuf,
-    file: BufWriter<File>,
+    file: File,
+    length: u64,
+    buffer: Vec<u8>,
 }
 
 impl Log {
     fn open(path: PathBuf) -> Result<Self, Error> {
         let file = File::options().create(true).append(true).open(&path);
-        let file = file.map_err(|cause| Error::write(&path, cause))?;
-        let file = BufWriter::with_capacity(1 << 16, file);
-        Ok(Self { path, file })
+        let opened = file.and_then(|file| Ok((file.metadata()?.len(), file)));
+        let (length, file) = opened.map_err(|cause| Error::write(&path, cause))?;
+        Ok(Self {
+            path,
+            file,
+            length,
+            buffer: Vec::new(),
+        })
     }
 
     fn append(&mut self, record: &impl Serialize) -> Result<(), Error> {
-        serde_json::to_writer(&mut self.file, record)
-            .map_err(io::Error::from)
-            .and_then(|()| self.file.write_all(b"\n"))
-            .map_err(|cause| Error::write(&self.path, cause))
+        let written = serde_json::to_writer(&mut self.buffer, record);
+        written.map_err(|cause| Error::write(&self.path, io::Error::from(cause)))?;
+        self.buffer.push(b'\n');
+        if self.buffer.len() < BUFFER {
+            Ok(())
+        } else {
+            self.flush()
+        }
     }
 
     fn flush(&mut self) -> Result<(), Error> {
-        let flushed = self.file.flush();
-        flushed.map_err(|cause| Error::write(&self.path, cause))
+        self.file
+            .write_all(&self.buffer)
+            .map_err(|cause| Error::write(&self.path, cause))?;
+        self.length += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The lines of `metrics.jsonl` and `turns.jsonl`.
+//! The lines of `metrics.jsonl`, `turns.jsonl` and `notes.jsonl`.
 
 use std::borrow::Cow;
 
@@ -63,6 +63,9 @@ pub struct TurnRecord<'a> {
     pub reward: Option<f64>,
     /// `None` where the turn was not trained.
     pub advantage: Option<f64>,
+    /// What it would be if every scored turn were trained; omitted when `None`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dry_advantage: Option<f64>,
     /// The encoded chat; omitted when `None`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_ids: Option<Cow<'a, [u32]>>,
@@ -81,4 +84,42 @@ pub struct MessageRecord<'a> {
     pub role: Cow<'a, str>,
     /// The rendered text.
     pub content: Cow<'a, str>,
+}
+
+/// What a step has to say that is not a single number.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    /// The step after which it was made.
+    pub step: u64,
+    /// Written as one more key.
+    #[serde(flatten)]
+    pub about: About,
+}
+
+/// The subject of a [`Note`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum About {
+    /// Something that looks wrong with the training, in words.
+    Warning(String),
+    /// An evaluation's figures.
+    Evaluation {
+        /// The evaluation's.
+        name: String,
+        /// By metric.
+        estimates: IndexMap<String, Interval>,
+    },
+}
+
+/// A mean and its 95% interval, whose ends are `None` where one value cannot give them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    /// Over the episodes.
+    pub mean: Option<f64>,
+    /// The lower end.
+    pub low: Option<f64>,
+    /// The upper end.
+    pub high: Option<f64>,
+    /// Those that gave a value.
+    pub episodes: usize,
 }

@@ -97,6 +97,7 @@ impl Reference {
                 choices: None,
                 temperature: case.temperature,
                 min_tokens: case.min_tokens,
+                kept: Vec::new(),
                 loss: Loss {
                     advantage: case.advantage / total as f32,
                     old: Some((0..case.tokens.len()).map(old).collect()),

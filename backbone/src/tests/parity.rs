@@ -164,6 +164,7 @@ fn the_thread_count_changes_no_bit() {
             choices: None,
             temperature: 1.0,
             min_tokens: 0,
+            kept: Vec::new(),
             loss: Loss {
                 advantage: i as f32 - 2.5,
                 ..Loss::default()
@@ -211,6 +212,7 @@ fn entropy_and_kl_gradients_match_finite_differences() {
             temperature: 3.0,
             min_tokens: 0,
             choices: Some(choices.clone()),
+            kept: Vec::new(),
             loss: loss.clone(),
         };
         choices.tokens().iter().map(sequence).collect()

@@ -18,6 +18,7 @@ fn prompt(
         ids: ids.into(),
         choices: None,
         sampling: Arc::new(Sampling {
+            truncation: None,
             temperature,
             min_tokens,
             max_tokens,
@@ -34,6 +35,7 @@ fn sequence(prompt: &Prompt, reply: &Reply) -> Sequence {
         choices: prompt.choices.clone(),
         temperature: prompt.sampling.temperature,
         min_tokens: prompt.sampling.min_tokens,
+        kept: reply.kept.clone(),
         loss: Loss::default(),
     }
 }

@@ -5,14 +5,13 @@ mod exploit;
 mod tournament;
 
 use actix::System;
-use coevo_agents::Weights;
 use coevo_games::Scenario;
 use coevo_reports::RunFolder;
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::cast::Cast;
-use crate::checkpoint::{Checkpoints, weights_file};
+use crate::checkpoint::Checkpoints;
 use crate::evaluation::evaluate;
 use crate::exploitability::Examiner;
 use crate::lineup::Lineup;
@@ -67,8 +66,9 @@ pub fn assess(
     options: &Assess,
     observer: &Observer,
 ) -> Result<Assessment> {
-    let checkpoints = Checkpoints::new(run, scenario);
-    let (step, folder) = checkpoints.find(options.step)?;
+    let checkpoints = Checkpoints::new(run);
+    let saved = checkpoints.find(options.step, observer)?;
+    let step = saved.step();
     let hunt = options
         .exploit
         .as_ref()
@@ -86,16 +86,10 @@ pub fn assess(
     }
 
     let assessment = System::new().block_on(async {
-        let stage = &Stage::new(&plan, |policy| {
-            Ok(Weights::load(&weights_file(&folder, policy))?)
-        })?;
-        for (step, folder) in checkpoints.saved() {
-            for policy in scenario.policies.keys() {
-                stage
-                    .registry
-                    .restore(policy, step, weights_file(&folder, policy))?;
-            }
-        }
+        let mut stage = Stage::new(&plan, |policy| saved.weights(policy)).await?;
+        stage.pools = saved.pools(scenario)?;
+        let stage = &stage;
+        checkpoints.lend(step, scenario, &stage.registry)?;
         let mut evaluations = IndexMap::new();
         for name in scenario.evals.keys() {
             observer(Event::Working {
@@ -103,7 +97,7 @@ pub fn assess(
             });
             evaluations.insert(name.clone(), evaluate(stage, scenario, name, step).await?);
         }
-        let cast = &mut Cast::new(Lineup::new(scenario, scenario), stage)?;
+        let cast = &Cast::new(Lineup::new(scenario, scenario), stage)?;
         let league = match scenario
             .league
             .as_ref()
@@ -116,7 +110,7 @@ pub fn assess(
                         stage,
                         cast,
                         league,
-                        checkpoints.pools(step)?,
+                        saved.members(),
                         (step, episodes),
                         observer,
                     )

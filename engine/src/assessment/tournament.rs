@@ -46,7 +46,7 @@ impl Tournament {
     /// Of `pools` as they stood up to `step`, with the weights of that step.
     pub async fn play(
         stage: &Stage,
-        cast: &mut Cast<'_>,
+        cast: &Cast<'_>,
         league: &League,
         mut pools: [Vec<Member>; 2],
         (step, episodes): (u64, usize),

@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 
 use coevo_games::Alternation;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::metrics::Figures;
 use crate::statistics::Tally;
 
 /// The stretch of steps in which one side learns.
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Spell {
     pub side: usize,
     steps: u64,
@@ -34,7 +34,7 @@ impl Spell {
         if let Some(test) = &rule.until[self.side] {
             let metrics = figures
                 .iter()
-                .filter(|(name, _)| !name.ends_with("_seconds"));
+                .filter(|(name, value)| !name.ends_with("_seconds") && value.is_finite());
             self.recent.push_back(
                 metrics
                     .map(|(name, value)| (name.clone(), *value))

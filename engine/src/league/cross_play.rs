@@ -40,7 +40,7 @@ pub(crate) fn contests<'a>(
 /// The first side's win rate in each of `episodes`.
 pub(crate) async fn meet(
     stage: &Stage,
-    cast: &mut Cast<'_>,
+    cast: &Cast<'_>,
     league: &League,
     members: [Member; 2],
     episodes: usize,

@@ -12,7 +12,7 @@ use coevo_agents::{ask, guard};
 use coevo_games::{League, Scenario};
 
 pub(crate) use alternation::Spell;
-pub(crate) use standings::{Mixtures, Standings, first_sides_result};
+pub(crate) use standings::{Mixtures, SavedStandings, Standings, first_sides_result, for_side};
 
 use crate::Result;
 

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use coevo_games::{Address, Exploiter, League, Opponents, Outcome, Weighting};
 use rand::{Rng, RngExt};
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 use super::matchmaking::{draw, pfsp};
 use super::nash;
@@ -23,7 +22,7 @@ const HOPELESS: f64 = 0.1;
 pub(crate) type Mixtures = [Vec<(Member, f64)>; 2];
 
 /// The first side's results in one pairing.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Cell {
     /// For a member that is still learning, only those since its last snapshot.
     tally: Tally,
@@ -41,10 +40,23 @@ pub(crate) struct Standings {
     joined: BTreeMap<String, u64>,
 }
 
+/// The standings as a checkpoint holds them.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SavedStandings {
+    pub pools: Mixtures,
+    table: Vec<([Member; 2], Cell)>,
+    joined: BTreeMap<String, u64>,
+}
+
 /// The episode's payoff as a win rate.
 pub(crate) fn first_sides_result(league: &League, outcome: &Outcome) -> Option<f64> {
     let [low, high] = league.range;
     Some((outcome.payoff? - low) / (high - low))
+}
+
+/// A side's win rate, given the first side's.
+pub(crate) fn for_side(side: usize, first: f64) -> f64 {
+    [first, 1.0 - first][side]
 }
 
 /// `own` on `side`, against `other`.
@@ -95,7 +107,7 @@ impl Standings {
             .get(&pair(side, own, other))
             .filter(|cell| cell.games > 0.0);
         let first = cell.map_or(0.5, |cell| cell.wins / cell.games);
-        [first, 1.0 - first][side]
+        for_side(side, first)
     }
 
     /// The match of each episode, given whether both sides may have a turn in it. With `learner`,
@@ -335,9 +347,23 @@ impl Standings {
         Ok(())
     }
 
-    /// As a checkpoint holds them.
-    pub fn to_json(&self) -> Value {
-        json!({"pools": self.pools, "table": Vec::from_iter(&self.table), "joined": self.joined})
+    /// Without `whole`, the payoff table is left out.
+    pub fn saved(&self, whole: bool) -> SavedStandings {
+        SavedStandings {
+            pools: self.pools.clone(),
+            table: self
+                .table
+                .iter()
+                .filter(|_| whole)
+                .map(|(members, cell)| (members.clone(), *cell))
+                .collect(),
+            joined: self.joined.clone(),
+        }
+    }
+
+    pub fn restore(&mut self, saved: SavedStandings) {
+        (self.pools, self.table, self.joined) =
+            (saved.pools, saved.table.into_iter().collect(), saved.joined);
     }
 }
 

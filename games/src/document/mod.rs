@@ -3,6 +3,7 @@
 //! Overrides edit this tree and reading fills its defaults in, so one tree serves the error
 //! messages, the evaluations and the run folder's copy.
 
+mod compare;
 mod read;
 mod set;
 mod write;
@@ -106,7 +107,11 @@ impl Node {
     pub(crate) fn get(&self, key: &str) -> Option<&Node> {
         match &self.data {
             Data::Table { entries, .. } => entries.get(key),
-            Data::List(turns) => turns.iter().find(|turn| turn.id() == Some(key)),
+            Data::List(_) => self
+                .all_turns()
+                .into_iter()
+                .map(|(_, turn)| turn)
+                .find(|turn| turn.id() == Some(key)),
             _ => None,
         }
     }
@@ -127,6 +132,36 @@ impl Node {
         match key.split_first() {
             Some((first, rest)) => self.get(first).map_or(&self.place, |n| n.place_of(rest)),
             None => &self.place,
+        }
+    }
+
+    /// The turns of a list and of its blocks, each with its index in every list on the way to it.
+    fn all_turns(&self) -> Vec<(Vec<usize>, &Node)> {
+        let Data::List(turns) = &self.data else {
+            return Vec::new();
+        };
+        let mut all = Vec::new();
+        for (index, turn) in turns.iter().enumerate() {
+            all.push((vec![index], turn));
+            let block = Some(turn).filter(|turn| matches!(turn.data, Data::Table { .. }));
+            let inner = block
+                .and_then(|turn| turn.get("turns"))
+                .into_iter()
+                .flat_map(Node::all_turns);
+            all.extend(inner.map(|(route, turn)| ([&[index], &route[..]].concat(), turn)));
+        }
+        all
+    }
+
+    fn turn_mut(&mut self, route: &[usize]) -> Option<&mut Node> {
+        let (Data::List(turns), [index, rest @ ..]) = (&mut self.data, route) else {
+            return None;
+        };
+        let turn = turns.get_mut(*index)?;
+        if rest.is_empty() {
+            Some(turn)
+        } else {
+            turn.get_mut("turns")?.turn_mut(rest)
         }
     }
 

@@ -1,6 +1,7 @@
 //! Typed reading of a document. A default that is used is also written into it.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -202,8 +203,25 @@ impl Section<'_> {
         }
     }
 
-    pub(crate) fn flag(&mut self, key: &str) -> Result<bool, Error> {
-        let node = self.or(key, Data::Boolean(false));
+    pub(crate) fn seconds(&mut self, key: &str, default: f64) -> Result<Duration, Error> {
+        let node = self.or(key, Data::Float(default));
+        match node.number(key)? {
+            seconds @ 0.001..=86_400.0 => Ok(Duration::from_secs_f64(seconds)),
+            _ => Err(node.expected(key, "from 0.001 to 86400 seconds")),
+        }
+    }
+
+    /// The value of the word at `key`; the first is the default.
+    pub(crate) fn word<T: Copy>(&mut self, key: &str, options: &[(&str, T)]) -> Result<T, Error> {
+        let words: Vec<_> = options.iter().map(|(word, _)| *word).collect();
+        Ok(options[self
+            .or(key, Data::Text(words[0].to_owned()))
+            .choice(key, &words)?]
+        .1)
+    }
+
+    pub(crate) fn flag(&mut self, key: &str, default: bool) -> Result<bool, Error> {
+        let node = self.or(key, Data::Boolean(default));
         match node.data {
             Data::Boolean(value) => Ok(value),
             _ => Err(node.expected(key, "true or false")),

@@ -5,6 +5,7 @@ use toml::de::{DeTable, DeValue};
 use super::write::dotted;
 use super::{Data, Entries, Node};
 use crate::error::{Error, Place, unknown};
+use crate::scenario::SAMPLING;
 
 const LONGEST_KEY: usize = 32;
 
@@ -73,31 +74,55 @@ impl Override {
         let mut turn_id = None;
         for (depth, part) in self.key.iter().enumerate() {
             turn_id = None;
-            node = match &mut node.data {
-                Data::Table { entries, .. } => entries.entry(part.clone()).or_insert_with(|| {
-                    let (entries, implied) = (Entries::new(), true);
-                    Node::new(Data::Table { entries, implied }, &self.value.key)
-                }),
-                Data::List(turns) if depth > 0 && self.key[depth - 1] == "turns" => {
-                    let Some(index) = turns.iter().position(|turn| turn.id() == Some(part)) else {
-                        let ids = turns.iter().filter_map(Node::id);
-                        return Err(self.error(unknown("turn", part, ids)));
-                    };
-                    turn_id = Some(part);
-                    keep_id(&mut turns[index], part);
-                    &mut turns[index]
-                }
-                _ => {
-                    let key = dotted(&self.key[..depth]);
-                    return Err(self.error(format!("`{key}` is not a table, so has no `{part}`")));
-                }
+            if depth > 0 && self.key[depth - 1] == "turns" && matches!(node.data, Data::List(_)) {
+                node = self.turn(node, part)?;
+                turn_id = Some(part);
+                continue;
+            }
+            let Some(entries) = node.entries_mut() else {
+                let key = dotted(&self.key[..depth]);
+                return Err(self.error(format!("`{key}` is not a table, so has no `{part}`")));
             };
+            // A script stands in for the role's policy, and leaves its prompts and advantages.
+            if depth == 2 && self.key[0] == "roles" && part == "script" {
+                entries.retain(|key, _| {
+                    !matches!(key.as_str(), "policy" | "examples")
+                        && !SAMPLING.contains(&key.as_str())
+                });
+            }
+            node = entries.entry(part.clone()).or_insert_with(|| {
+                let (entries, implied) = (Entries::new(), true);
+                Node::new(Data::Table { entries, implied }, &self.value.key)
+            });
         }
         *node = self.value.clone();
         if let Some(id) = turn_id {
             keep_id(node, id);
         }
         Ok(())
+    }
+
+    /// The one turn with this id, however deep in blocks.
+    fn turn<'a>(&self, turns: &'a mut Node, id: &str) -> Result<&'a mut Node, Error> {
+        let all = turns.all_turns();
+        let missing = self.error(unknown(
+            "turn",
+            id,
+            all.iter().filter_map(|(_, turn)| turn.id()),
+        ));
+        let mut routes = all
+            .into_iter()
+            .filter(|(_, turn)| turn.id() == Some(id))
+            .map(|(route, _)| route);
+        let route = routes.next().unwrap_or_default();
+        if routes.next().is_some() {
+            return Err(self.error(format!(
+                "several turns are called `{id}`; give the one you mean an `id` of its own"
+            )));
+        }
+        let turn = turns.turn_mut(&route).ok_or(missing)?;
+        keep_id(turn, id);
+        Ok(turn)
     }
 }
 

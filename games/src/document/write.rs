@@ -40,7 +40,10 @@ fn write_table(entries: &Entries, path: &[&str], text: &mut String) {
             (Data::Table { entries, .. }, [_] | ["evals", _, _])
             | (
                 Data::Table { entries, .. },
-                ["models" | "policies" | "roles" | "tasks" | "evals", _],
+                [
+                    "models" | "policies" | "roles" | "tasks" | "evals" | "pools" | "functions",
+                    _,
+                ],
             ) => {
                 let mut body = String::new();
                 write_table(entries, &inner, &mut body);
@@ -49,9 +52,9 @@ fn write_table(entries: &Entries, path: &[&str], text: &mut String) {
                 }
                 sections += &body;
             }
-            (Data::List(turns), ["turns"]) => {
+            (Data::List(turns), _) if inner.iter().all(|key| *key == "turns") => {
                 for turn in turns {
-                    sections += "\n[[turns]]\n";
+                    sections += &format!("\n[[{}]]\n", dotted(&inner));
                     if let Data::Table { entries, .. } = &turn.data {
                         write_table(entries, &inner, &mut sections);
                     }

@@ -1,26 +1,28 @@
 //! An episode: the tree of turns played on one task, as a state machine without I/O.
 
+mod chat;
 mod claims;
+mod flow;
+mod layout;
 mod outcome;
 mod sitting;
 mod tree;
 
 use std::sync::Arc;
 
-use indexmap::IndexSet;
 use minijinja::Value;
-use minijinja::value::ValueKind;
 
-use crate::address::{Address, Key, descend};
-use crate::error::{Error, excerpt, list};
-use crate::formula::Failure;
-use crate::names::{Bound, Name, Reference};
-use crate::rules::TurnRule;
-use crate::scenario::Scenario;
+use crate::address::{Address, Key};
+use crate::error::Error;
+use crate::formula::{Call, Calls, Failure, score};
+use crate::names::{Bound, Name, Prefix, Reference};
+use crate::scenario::{Pools, Scenario};
 use crate::tasks::Task;
+use flow::Job;
 use sitting::Sitting;
-use tree::{Playing, Point, Tree};
+use tree::{Kind, Tree};
 
+pub(crate) use chat::compose;
 pub use claims::Claim;
 pub use outcome::{Outcome, Turn};
 pub use sitting::{PolicyTable, Solution};
@@ -32,7 +34,7 @@ pub struct Ticket(usize);
 /// One message of a chat.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Message {
-    /// `"system"` or `"user"`.
+    /// `"system"`, `"user"` or `"assistant"`.
     pub role: &'static str,
     /// The rendered text.
     pub content: String,
@@ -57,61 +59,122 @@ pub struct Request {
     pub choices: Option<Vec<String>>,
 }
 
-/// The tree of turns on one task. It lists what it waits for, and an answer advances it; the
-/// order of the answers changes nothing but the tickets.
+/// What an episode is played with, besides its task.
+#[derive(Clone)]
+pub struct Setting<'a> {
+    /// The value of `step` in expressions.
+    pub step: u64,
+    /// Keys every random draw.
+    pub address: Address<'a>,
+    /// The fixed opponents whose scripts take the place of their roles' players.
+    pub stand_ins: Vec<String>,
+    /// The pools, as the step found them.
+    pub pools: &'a Pools,
+}
+
+/// Why some work stopped.
+enum Halt {
+    /// It needs a function's answer, and will be done again.
+    Wait,
+    Fail(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Halt {
+        Halt::Fail(error)
+    }
+}
+
+/// The value, or `None` while it waits. Going on with other work lets calls go out together.
+fn ready<T>(attempt: Result<T, Halt>) -> Result<Option<T>, Error> {
+    match attempt {
+        Ok(value) => Ok(Some(value)),
+        Err(Halt::Wait) => Ok(None),
+        Err(Halt::Fail(error)) => Err(error),
+    }
+}
+
+/// The tree of turns on one task. It lists what it waits for, replies and function calls, and an
+/// answer advances it; the order of the answers changes nothing but the tickets.
 pub struct Episode<'s> {
     scenario: &'s Scenario,
     task: Task,
     step: u64,
+    pools: Value,
+    stand_ins: Vec<String>,
     tree: Tree,
     requests: Vec<Request>,
-    /// The fixed opponents that play in it.
-    stand_ins: Vec<String>,
+    calls: Calls,
+    /// Work that waits for a call.
+    stalled: Vec<Job>,
     sitting: Sitting,
-    /// What `batch` is, once the step's trees are complete.
-    batch: Value,
 }
 
 impl<'s> Episode<'s> {
-    /// Starts an episode. `step` is the value that expressions see; every random draw is keyed
-    /// by `address`.
+    /// Starts an episode with the pools' first contents and no stand-ins.
     pub fn new(
         scenario: &'s Scenario,
         task: Task,
         step: u64,
         address: Address,
     ) -> Result<Self, Error> {
-        Self::with_stand_ins(scenario, task, step, address, Vec::new())
-    }
-
-    /// The same, with the scripts of the named fixed opponents in place of their roles' players.
-    pub fn with_stand_ins(
-        scenario: &'s Scenario,
-        task: Task,
-        step: u64,
-        address: Address,
-        stand_ins: Vec<String>,
-    ) -> Result<Self, Error> {
-        let mut episode = Episode {
-            stand_ins,
-            sitting: Sitting::default(),
-            batch: Value::UNDEFINED,
+        let (stand_ins, pools) = (Vec::new(), &scenario.pools);
+        Self::start(
             scenario,
             task,
-            step,
-            tree: Tree::new(address.key(&[])),
+            Setting {
+                step,
+                address,
+                stand_ins,
+                pools,
+            },
+        )
+    }
+
+    /// Starts an episode.
+    pub fn start(scenario: &'s Scenario, task: Task, setting: Setting) -> Result<Self, Error> {
+        let mut episode = Episode {
+            scenario,
+            task,
+            step: setting.step,
+            pools: setting.pools.value(),
+            stand_ins: setting.stand_ins,
+            tree: Tree::new(setting.address.key(&[])),
             requests: Vec::new(),
+            calls: Calls::default(),
+            stalled: Vec::new(),
+            sitting: Sitting::default(),
         };
-        episode.advance(None, 0)?;
+        episode.work(vec![Job::Advance(episode.tree.nodes[tree::ROOT].at)])?;
         Ok(episode)
     }
 
     /// Takes the requests made since the last call, in tree order. Once all that were taken
-    /// have been answered, none means that the tree is complete.
+    /// have been answered, no requests and no calls mean that the tree is complete.
     pub fn requests(&mut self) -> Vec<Request> {
         let mut requests = std::mem::take(&mut self.requests);
-        requests.sort_by_cached_key(|request| self.tree.route(request.ticket));
+        requests.sort_by_cached_key(|request| {
+            self.tree
+                .route(self.tree.playings[request.ticket.0].at.node)
+        });
         requests
+    }
+
+    /// Takes the function calls made since the last time.
+    pub fn calls(&mut self) -> Vec<Call> {
+        self.calls.take_new()
+    }
+
+    /// Gives calls their results.
+    pub fn resolve(
+        &mut self,
+        results: impl IntoIterator<Item = (Call, serde_json::Value)>,
+    ) -> Result<(), Error> {
+        for (call, result) in results {
+            self.calls.answer(call, result);
+        }
+        let stalled = std::mem::take(&mut self.stalled);
+        self.work(stalled)
     }
 
     /// The error for a request that its role's player cannot take.
@@ -120,159 +183,89 @@ impl<'s> Episode<'s> {
             .prompt_error(&self.task, self.step, request, cause)
     }
 
-    /// Gives a request its replies, one for each seed.
+    /// Gives a request its replies, one for each seed. A reply that is not one of the request's
+    /// choices, as an endpoint's may be, is read as the choice that it names, or else as `none`.
     pub fn answer(&mut self, ticket: Ticket, replies: Vec<String>) -> Result<(), Error> {
         let scenario = self.scenario;
-        let playing = self.tree.playing(ticket).filter(|p| p.nodes.is_empty());
-        let Some(&Playing { turn, .. }) = playing else {
+        let Some(playing) = self
+            .tree
+            .playings
+            .get_mut(ticket.0)
+            .filter(|p| !p.seeds.is_empty())
+        else {
             return Err(scenario.error_at(&["turns"], "no turn waits for this answer"));
         };
-        let rule = &scenario.rules.turns[turn];
-        if replies.len() != rule.samples {
-            let cause = format!("expected {} replies, not {}", rule.samples, replies.len());
+        let (at, rule) = (playing.at, &scenario.rules.turns[playing.at.turn]);
+        if replies.len() != playing.seeds.len() {
+            let cause = format!(
+                "expected {} replies, not {}",
+                playing.seeds.len(),
+                replies.len()
+            );
             return Err(scenario.error_at(&["turns", &rule.id, "samples"], cause));
         }
-        for node in self.tree.grow(ticket, rule.name, replies) {
-            for (name, formula) in &rule.lets {
-                let value = self.look_up(formula, Some(node), self.tree.key(Some(node)))?;
-                self.tree.bind(node, *name, value);
-            }
-            self.advance(Some(node), turn + 1)?;
-        }
-        Ok(())
-    }
-
-    /// Requests the first turn from `next` on that is played under `parent`, if there is one.
-    fn advance(&mut self, parent: Point, next: usize) -> Result<(), Error> {
-        let scenario = self.scenario;
-        if let Some(seating) = &scenario.game {
-            return self.advance_game(seating, parent);
-        }
-        for (turn, rule) in scenario.rules.turns.iter().enumerate().skip(next) {
-            let key = descend(self.tree.key(parent), &rule.id, 0);
-            let played = match &rule.when {
-                Some(when) => self.look_up(when, parent, &key)?.is_true(),
-                None => true,
+        let (seeds, choices) = (std::mem::take(&mut playing.seeds), playing.choices.take());
+        let samples = replies.into_iter().zip(seeds).map(|(text, key)| {
+            let value = match &choices {
+                Some(choices) if !choices.contains(&text) => chat::meant(&text, choices).into(),
+                _ => text.as_str().into(),
             };
-            if played {
-                return self.request(parent, turn, rule, &key);
-            }
-        }
-        Ok(())
-    }
-
-    fn request(
-        &mut self,
-        parent: Point,
-        turn: usize,
-        rule: &TurnRule,
-        key: &Key,
-    ) -> Result<(), Error> {
-        let render = |template, key| Ok(self.look_up(template, parent, key)?.to_string());
-        let mut messages = Vec::new();
-        for (role, template) in [("system", &rule.system), ("user", &rule.prompt)] {
-            if let Some(template) = template {
-                let content = render(template, key)?;
-                messages.push(Message { role, content });
-            }
-        }
-        let messages: Arc<[Message]> = messages.into();
-        let samples = 0..rule.samples as u64;
-        let seeds: Vec<Key> = samples.map(|sample| descend(key, "", sample)).collect();
-        let choices = rule
-            .choices
-            .as_ref()
-            .map(|bound| self.choices(bound, parent, key));
-        let choices = choices.transpose()?;
-        let stand_in = self
-            .stand_ins
-            .iter()
-            .find_map(|name| rule.stand_ins.get(name));
-        let script = stand_in.or(rule.script.as_ref()).map(|script| {
-            let reply = |seed| match (render(script, seed)?, &choices) {
-                (reply, Some(choices)) if !choices.contains(&reply) => {
-                    let cause = format!("{:?} is not one of {}", excerpt(&reply), list(choices));
-                    Err(self.error(script, cause.into()))
-                }
-                (reply, _) => Ok(reply),
-            };
-            seeds.iter().map(reply).collect::<Result<_, Error>>()
+            (Kind::Reply { ticket, text }, key, value)
         });
-        let script = script.transpose()?;
-        self.requests.push(Request {
-            ticket: self
-                .tree
-                .open(parent, turn, messages.clone(), seeds.clone()),
-            id: rule.id.clone(),
-            role: rule.role.clone(),
-            messages,
-            seeds,
-            script,
-            choices,
-        });
-        Ok(())
-    }
-
-    fn choices(&self, bound: &Bound, parent: Point, key: &Key) -> Result<Vec<String>, Error> {
-        let value = self.look_up(bound, parent, key)?;
-        let listed = matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable);
-        let items = value
-            .try_iter()
-            .ok()
-            .filter(|_| listed)
-            .into_iter()
-            .flatten();
-        let texts: Option<IndexSet<_>> =
-            items.map(|item| item.as_str().map(str::to_owned)).collect();
-        let refuse = || {
-            self.error(
-                bound,
-                "expected a list of one or more strings".to_owned().into(),
-            )
-        };
-        Ok(texts
-            .filter(|texts| !texts.is_empty())
-            .ok_or_else(refuse)?
-            .into_iter()
-            .collect())
+        let samples: Vec<_> = samples.collect();
+        self.tree.awaited -= samples.len();
+        let job = self.fork(at, samples);
+        self.work(vec![job])
     }
 
     /// Evaluates a formula of play, which was bound so that it cannot look down.
-    fn look_up(&self, bound: &Bound, point: Point, key: &Key) -> Result<Value, Error> {
-        self.evaluate(bound, point, key, |_| Value::UNDEFINED)
+    fn look_up(&self, bound: &Bound, node: usize, key: &Key) -> Result<Value, Halt> {
+        self.evaluate(bound, node, key, 0, |_, _| Value::UNDEFINED)
     }
 
+    /// `around` gives the lists that only a complete tree has.
     fn evaluate(
         &self,
         bound: &Bound,
-        point: Point,
+        node: usize,
         key: &Key,
-        down: impl Fn(Name) -> Value,
-    ) -> Result<Value, Error> {
+        sample: usize,
+        around: impl Fn(Prefix, Name) -> Value,
+    ) -> Result<Value, Halt> {
+        let list = |prefix, name| match prefix {
+            Prefix::Path => self.tree.path(node, name),
+            _ => around(prefix, name),
+        };
         let values = bound.references.iter().map(|reference| match *reference {
             Reference::Task => self.task.fields.clone(),
             Reference::Step => self.step.into(),
-            Reference::Up(name) => self.tree.nearest(point, name).cloned().into(),
-            Reference::Down(name) => down(name),
-            Reference::Batch => self.batch.clone(),
+            Reference::Sample => sample.into(),
+            Reference::Pools => self.pools.clone(),
+            Reference::Up(name) => self.tree.nearest(node, name),
+            Reference::Down(name) => list(Prefix::Below, name),
+            Reference::Lists(prefix, ref names) => Value::from_pairs(
+                names
+                    .iter()
+                    .map(|(word, name)| (word.as_str(), list(prefix, *name))),
+            ),
+            Reference::Function(index) => self.calls.function(index),
             Reference::Game(fact) => self.sitting.fact(fact, self.scenario.game.as_ref()),
             Reference::Constant(ref value) => value.clone(),
             Reference::Local => Value::UNDEFINED,
         });
         let value = bound.formula.evaluate(values.collect(), Some(key));
-        value.map_err(|failure| self.error(bound, failure))
+        value.map_err(|failure| match failure.waiting {
+            true => Halt::Wait,
+            false => self.error(bound, failure).into(),
+        })
     }
 
-    fn error(&self, bound: &Bound, mut failure: Failure) -> Error {
-        let usage = &bound.formula.usage;
-        if failure.undefined && bound.references.contains(&Reference::Task) {
-            let present = self.task.field_names();
-            let mut used = usage.fields.iter().map(|field| &field.name);
-            let absent = used.find(|f| !present.contains(f) && !usage.guarded.contains(*f));
-            let lack = absent.map_or(String::new(), |field| format!(" no field `{field}`, only"));
-            failure.add(format_args!("this task has{lack} [{}]", list(&present)));
-        }
+    fn number(&self, bound: &Bound, value: &Value) -> Result<Option<f64>, Error> {
+        score(value).map_err(|failure| self.error(bound, failure))
+    }
+
+    fn error(&self, bound: &Bound, failure: Failure) -> Error {
         let circumstances = self.scenario.circumstances(&self.task, self.step);
-        bound.formula.error(failure).during(circumstances)
+        self.task.error(bound, failure).during(circumstances)
     }
 }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use minijinja::Value;
 
-use super::tree::Point;
-use super::{Episode, Request};
+use super::chat::meant;
+use super::flow::Job;
+use super::tree::{Cursor, Kind, ROOT};
+use super::{Episode, Halt, Request};
 use crate::address::{Address, descend};
 use crate::error::Error;
 use crate::game::{self, Decision, Position, Solver};
@@ -20,7 +22,9 @@ const MOST_MOVES: usize = 10_000;
 pub(super) struct Sitting {
     moves: Vec<String>,
     /// The turn above the next one.
-    point: Point,
+    node: usize,
+    /// Whether that seat is yet to be asked.
+    asking: bool,
     /// Whether the outside program is yet to be asked for the position.
     calling: bool,
     seat: usize,
@@ -47,41 +51,17 @@ impl Sitting {
     }
 }
 
-/// The legal move that a free reply means: the one that ends last in it as whole words, and of
-/// those the longest. Letter case counts only where it tells two moves apart.
-fn meant<'a>(reply: &str, legal: &'a [String]) -> Option<&'a String> {
-    let folded = reply.to_ascii_lowercase();
-    let last_mention = |legal: &'a String| {
-        let apart = |&(start, _): &(usize, &str)| {
-            !reply[..start].ends_with(char::is_alphanumeric)
-                && !reply[start + legal.len()..].starts_with(char::is_alphanumeric)
-        };
-        let (start, _) = folded
-            .rmatch_indices(&legal.to_ascii_lowercase())
-            .find(apart)?;
-        Some((
-            start + legal.len(),
-            legal.len(),
-            reply[start..].starts_with(legal),
-            legal,
-        ))
-    };
-    legal
-        .iter()
-        .filter_map(last_mention)
-        .max()
-        .map(|(.., legal)| legal)
-}
-
 impl Episode<'_> {
-    /// Plays the reply at `point`, if this is not the start, and finds out what comes next.
-    pub(super) fn advance_game(&mut self, seating: &Seating, point: Point) -> Result<(), Error> {
+    /// Plays the reply at `node`, if this is not the start, and finds out what comes next.
+    pub(super) fn advance_game(&mut self, seating: &Seating, node: usize) -> Result<(), Halt> {
+        if self.sitting.asking {
+            return self.ask_seat();
+        }
         let sitting = &mut self.sitting;
-        sitting.point = point;
-        if let Some(node) = point {
-            let reply = &self.tree.nodes[node].text;
+        sitting.node = node;
+        if let Kind::Reply { text: reply, .. } = &self.tree.nodes[node].kind {
             let played = match &sitting.legal {
-                Some(legal) if seating.free => meant(reply, legal),
+                Some(legal) if !legal.contains(reply) => meant(reply, legal),
                 _ => Some(reply),
             };
             let Some(played) = played else {
@@ -98,6 +78,7 @@ impl Episode<'_> {
                     })
                     .collect();
                 sitting.offender = Some(sitting.seat);
+                self.tree.nodes[node].finishes = true;
                 return Ok(());
             };
             sitting.moves.push(played.clone());
@@ -105,7 +86,8 @@ impl Episode<'_> {
         match seating.built_in {
             Some(game) => {
                 let position = game::position(game, self.chance(), &self.sitting.moves);
-                self.enter(position)
+                self.enter(position);
+                self.ask_seat()
             }
             None => {
                 sitting.calling = true;
@@ -115,18 +97,18 @@ impl Episode<'_> {
     }
 
     fn chance(&self) -> [u8; 32] {
-        descend(self.tree.key(None), "$chance", 0)
+        descend(&self.tree.nodes[ROOT].key, "$chance", 0)
     }
 
     /// Takes the line that the game's outside program must now be sent, if there is one.
-    pub fn call(&mut self) -> Option<String> {
+    pub fn question(&mut self) -> Option<String> {
         std::mem::take(&mut self.sitting.calling).then(|| {
             let [a, b, c, d, ..] = self.chance();
             game::question(u32::from_le_bytes([a, b, c, d]), &self.sitting.moves)
         })
     }
 
-    /// Gives the program's answer to the last [`Episode::call`].
+    /// Gives the program's answer to the last [`Episode::question`].
     pub fn respond(&mut self, line: &str) -> Result<(), Error> {
         let seating = self.scenario.game.as_ref();
         let position = game::parse_answer(line, seating.map_or(0, |s| s.seats.len()));
@@ -155,27 +137,52 @@ impl Episode<'_> {
                 format!("the program's answer: {cause}"),
             )
         };
-        self.enter(position.map_err(refuse)?)
+        self.enter(position.map_err(refuse)?);
+        let at = Cursor {
+            node: self.sitting.node,
+            turn: 0,
+            pass: None,
+        };
+        self.work(Vec::from_iter(
+            self.sitting.asking.then_some(Job::Advance(at)),
+        ))
     }
 
-    fn enter(&mut self, position: Position) -> Result<(), Error> {
+    fn enter(&mut self, position: Position) {
         let sitting = &mut self.sitting;
         match position {
             Position::Over { returns } => {
                 sitting.returns = returns;
-                Ok(())
+                self.tree.nodes[sitting.node].finishes = true;
             }
             Position::Move { seat, view, legal } => {
-                (sitting.seat, sitting.view, sitting.legal) = (seat, view, legal);
-                let (parent, rule) = (sitting.point, &self.scenario.rules.turns[seat]);
-                self.request(
-                    parent,
-                    seat,
-                    rule,
-                    &descend(self.tree.key(parent), &rule.id, 0),
-                )
+                (sitting.seat, sitting.view, sitting.legal, sitting.asking) =
+                    (seat, view, legal, true);
             }
         }
+    }
+
+    fn ask_seat(&mut self) -> Result<(), Halt> {
+        let Sitting {
+            node, seat, asking, ..
+        } = self.sitting;
+        if asking {
+            let key = descend(
+                &self.tree.nodes[node].key,
+                &self.scenario.rules.turns[seat].id,
+                0,
+            );
+            self.request(
+                Cursor {
+                    node,
+                    turn: seat,
+                    pass: None,
+                },
+                &key,
+            )?;
+            self.sitting.asking = false;
+        }
+        Ok(())
     }
 }
 
@@ -210,7 +217,15 @@ impl Solution {
                 seat,
                 view,
                 legal: Some(legal),
-            })?;
+            });
+            let calls = || {
+                scenario.error_at(
+                    &["game", "prompt"],
+                    "the prompts of a game that is solved exactly cannot call functions",
+                )
+            };
+            super::ready(episode.ask_seat())?.ok_or_else(calls)?;
+            episode.tree.awaited = 0;
         }
         Ok(Some(Arc::new(Solution {
             solver,
@@ -227,31 +242,5 @@ impl Solution {
     /// by their weights before the game.
     pub fn exploitability(&self, mixtures: [&[(f64, &PolicyRows)]; 2]) -> f64 {
         self.solver.exploitability(mixtures)
-    }
-
-    /// The first seat's expected return.
-    pub fn value(&self, tables: [&PolicyRows; 2]) -> f64 {
-        self.solver.value(tables)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_free_reply_means_its_last_whole_move() {
-        let legal = ["1", "-1", "e2-e4", "bxc3", "Bxc3"].map(String::from);
-        for (reply, expected) in [
-            ("Not 1, I play -1.", Some("-1")),
-            ("I play E2-E4!", Some("e2-e4")),
-            ("Bxc3", Some("Bxc3")),
-            ("bxc3", Some("bxc3")),
-            ("é 11 or a1", None),
-        ] {
-            assert_eq!(
-                super::meant(reply, &legal).map(String::as_str),
-                expected,
-                "{reply}"
-            );
-        }
     }
 }

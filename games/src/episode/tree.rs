@@ -1,6 +1,8 @@
 //! The shape of an episode, and the values bound along it.
+//!
+//! A parallel block is a gate, whose children are its passes and then, last, their join. So what
+//! follows the block is not under any pass, though every pass leads to it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use minijinja::Value;
@@ -9,145 +11,217 @@ use super::{Message, Ticket};
 use crate::address::Key;
 use crate::names::Name;
 
-/// A node's index, or `None` for the root.
-pub(super) type Point = Option<usize>;
+pub(super) const ROOT: usize = 0;
 
-/// One playing of a turn: a prompt, and a node for each reply to it.
-pub(super) struct Playing {
-    /// The turn's index in the file.
+/// A place in the tree, and in the file.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    /// The node above.
+    pub(super) node: usize,
+    /// The turn that comes next.
     pub(super) turn: usize,
-    pub(super) parent: Point,
-    pub(super) fork: Option<Ticket>,
+    /// The innermost pass that is under way.
+    pub(super) pass: Option<usize>,
+}
+
+/// One run through a block.
+pub(super) struct Pass {
+    pub(super) block: usize,
+    pub(super) items: Arc<[Value]>,
+    pub(super) index: usize,
+    pub(super) outer: Option<usize>,
+    /// That of the innermost parallel block at or around it.
+    pub(super) gate: Option<usize>,
+}
+
+/// One playing of a role's turn: a prompt that waits for a reply to each seed.
+pub(super) struct Playing {
+    pub(super) at: Cursor,
     pub(super) messages: Arc<[Message]>,
-    /// Empty until it is answered.
-    pub(super) nodes: Range<usize>,
-    seeds: Vec<Key>,
+    /// Where its own messages start, after the system prompt and the history.
+    pub(super) own: usize,
+    pub(super) choices: Option<Vec<String>>,
+    /// Empty once it is answered.
+    pub(super) seeds: Vec<Key>,
+}
+
+pub(super) enum Kind {
+    Root,
+    Reply {
+        ticket: Ticket,
+        text: String,
+    },
+    /// A turn without a role, or the start of a pass.
+    Plain,
+    Gate {
+        /// The branches that are still on their way through the passes.
+        open: usize,
+        /// The last node of each of the others.
+        arrivals: Vec<usize>,
+    },
+    Join,
 }
 
 pub(super) struct Node {
-    pub(super) ticket: Ticket,
-    pub(super) sample: usize,
-    pub(super) text: String,
+    pub(super) kind: Kind,
+    /// Its parent, its own turn and its pass.
+    pub(super) at: Cursor,
+    /// Its index among its parent's children.
+    pub(super) place: usize,
+    pub(super) depth: usize,
+    pub(super) key: Key,
+    /// The first node of the nearest fork at or above it.
+    pub(super) fork: Option<usize>,
     pub(super) bindings: Vec<(Name, Value)>,
-    next: Option<Ticket>,
+    pub(super) children: Vec<usize>,
+    /// Whether `keep` ended its branch.
+    pub(super) dropped: bool,
+    /// Whether it is the last of a finished path.
+    pub(super) finishes: bool,
+}
+
+impl Node {
+    pub(super) fn value(&self, name: Name) -> Option<&Value> {
+        let found = self.bindings.iter().find(|(bound, _)| *bound == name);
+        found.map(|(_, value)| value)
+    }
 }
 
 pub(super) struct Tree {
-    key: Key,
-    playings: Vec<Playing>,
+    pub(super) playings: Vec<Playing>,
+    /// The replies that the playings still wait for.
+    pub(super) awaited: usize,
+    pub(super) passes: Vec<Pass>,
     /// In the order of the answers, not of the tree.
     pub(super) nodes: Vec<Node>,
 }
 
 impl Tree {
     pub(super) fn new(key: Key) -> Tree {
-        Tree {
+        let root = Node {
+            kind: Kind::Root,
+            at: Cursor {
+                node: ROOT,
+                turn: 0,
+                pass: None,
+            },
+            place: 0,
+            depth: 0,
             key,
+            fork: None,
+            bindings: Vec::new(),
+            children: Vec::new(),
+            dropped: false,
+            finishes: false,
+        };
+        Tree {
             playings: Vec::new(),
-            nodes: Vec::new(),
+            awaited: 0,
+            passes: Vec::new(),
+            nodes: vec![root],
         }
     }
 
-    pub(super) fn playing(&self, ticket: Ticket) -> Option<&Playing> {
-        self.playings.get(ticket.0)
+    pub(super) fn grow(
+        &mut self,
+        at: Cursor,
+        kind: Kind,
+        key: Key,
+        binding: Option<(Name, Value)>,
+    ) -> usize {
+        let (index, parent) = (self.nodes.len(), &mut self.nodes[at.node]);
+        let node = Node {
+            kind,
+            at,
+            place: parent.children.len(),
+            depth: parent.depth + 1,
+            key,
+            fork: parent.fork,
+            bindings: binding.into_iter().collect(),
+            children: Vec::new(),
+            dropped: false,
+            finishes: false,
+        };
+        parent.children.push(index);
+        self.nodes.push(node);
+        index
     }
 
-    pub(super) fn playing_of(&self, node: usize) -> &Playing {
-        &self.playings[self.nodes[node].ticket.0]
+    /// `node`, its parent, and so on up to the root.
+    pub(super) fn upwards(&self, node: usize) -> impl Iterator<Item = &Node> {
+        let path = std::iter::successors(Some(node), |&node| {
+            (node != ROOT).then(|| self.nodes[node].at.node)
+        });
+        path.map(|node| &self.nodes[node])
     }
 
-    pub(super) fn unanswered(&self) -> Option<&Playing> {
-        self.playings.iter().find(|p| p.nodes.is_empty())
+    /// The binding of `name` at `node`, or the nearest one above it; else `none`.
+    pub(super) fn nearest(&self, node: usize, name: Name) -> Value {
+        self.upwards(node)
+            .find_map(|node| node.value(name))
+            .cloned()
+            .into()
     }
 
-    pub(super) fn key(&self, point: Point) -> &Key {
-        point.map_or(&self.key, |node| {
-            &self.playing_of(node).seeds[self.nodes[node].sample]
+    pub(super) fn path(&self, node: usize, name: Name) -> Value {
+        let mut values: Vec<_> = self
+            .upwards(node)
+            .filter_map(|node| node.value(name))
+            .cloned()
+            .collect();
+        values.reverse();
+        values.into()
+    }
+
+    /// For each branch through the passes of `gate`, its last value of `name` within them.
+    pub(super) fn gathered(&self, gate: usize, name: Name) -> Value {
+        let Node {
+            kind: Kind::Gate { arrivals, .. },
+            depth,
+            ..
+        } = &self.nodes[gate]
+        else {
+            return Value::UNDEFINED;
+        };
+        let last = |&arrival: &usize| {
+            let mut within = self.upwards(arrival).take_while(|node| node.depth > *depth);
+            Value::from(within.find_map(|node| node.value(name)).cloned())
+        };
+        arrivals.iter().map(last).collect()
+    }
+
+    /// The pass that a cursor is in, and those around it.
+    pub(super) fn passes(&self, at: Cursor) -> impl Iterator<Item = &Pass> {
+        std::iter::successors(at.pass.map(|pass| &self.passes[pass]), |pass| {
+            Some(&self.passes[pass.outer?])
         })
     }
 
-    /// Adds a playing that waits for one reply to each seed.
-    pub(super) fn open(
-        &mut self,
-        parent: Point,
-        turn: usize,
-        messages: Arc<[Message]>,
-        seeds: Vec<Key>,
-    ) -> Ticket {
-        let ticket = Ticket(self.playings.len());
-        let fork = match seeds.len() {
-            1 => parent.and_then(|node| self.playing_of(node).fork),
-            _ => Some(ticket),
-        };
-        self.playings.push(Playing {
-            turn,
-            parent,
-            fork,
-            messages,
-            nodes: 0..0,
-            seeds,
-        });
-        if let Some(node) = parent {
-            self.nodes[node].next = Some(ticket);
-        }
-        ticket
+    /// The gate of the innermost parallel block that a cursor is in.
+    pub(super) fn gate(&self, at: Cursor) -> Option<usize> {
+        self.passes[at.pass?].gate
     }
 
-    /// Adds a node for each reply, with its text bound to `name`.
-    pub(super) fn grow(
-        &mut self,
-        ticket: Ticket,
-        name: Name,
-        replies: Vec<String>,
-    ) -> Range<usize> {
-        let nodes = self.nodes.len()..self.nodes.len() + replies.len();
-        let replies = replies.into_iter().enumerate();
-        self.nodes.extend(replies.map(|(sample, text)| Node {
-            ticket,
-            sample,
-            bindings: vec![(name, text.as_str().into())],
-            text,
-            next: None,
-        }));
-        self.playings[ticket.0].nodes = nodes.clone();
-        nodes
+    /// The join that a node in a parallel pass leads to, once the tree is complete.
+    pub(super) fn join_after(&self, node: usize) -> Option<usize> {
+        let node = Some(&self.nodes[node]).filter(|node| !node.dropped)?;
+        self.nodes[self.gate(node.at)?].children.last().copied()
     }
 
-    pub(super) fn bind(&mut self, node: usize, name: Name, value: Value) {
-        self.nodes[node].bindings.push((name, value));
-    }
-
-    /// The binding of `name` at `point`, or the nearest one above it.
-    pub(super) fn nearest(&self, point: Point, name: Name) -> Option<&Value> {
-        let mut bindings = self.upwards(point).flat_map(|node| &node.bindings);
-        let found = bindings.find(|(bound, _)| *bound == name);
-        found.map(|(_, value)| value)
-    }
-
-    /// The samples that lead from the root to a playing. Routes sort in tree order.
-    pub(super) fn route(&self, ticket: Ticket) -> Vec<usize> {
-        let above = self.upwards(self.playings[ticket.0].parent);
-        let mut route: Vec<_> = above.map(|node| node.sample).collect();
+    /// The children that lead from the root to a node. Routes sort in tree order.
+    pub(super) fn route(&self, node: usize) -> Vec<usize> {
+        let mut route: Vec<_> = self.upwards(node).map(|node| node.place).collect();
         route.reverse();
         route
     }
 
     /// Every node, each before those under it.
     pub(super) fn depth_first(&self) -> Vec<usize> {
-        let mut order = Vec::with_capacity(self.nodes.len());
-        let first = self.playings.iter().take(1);
-        let mut waiting: Vec<_> = first.flat_map(|p| p.nodes.clone().rev()).collect();
+        let (mut order, mut waiting) = (Vec::with_capacity(self.nodes.len()), vec![ROOT]);
         while let Some(node) = waiting.pop() {
             order.push(node);
-            if let Some(next) = self.nodes[node].next {
-                waiting.extend(self.playings[next.0].nodes.clone().rev());
-            }
+            waiting.extend(self.nodes[node].children.iter().rev());
         }
         order
-    }
-
-    fn upwards(&self, point: Point) -> impl Iterator<Item = &Node> {
-        let path = std::iter::successors(point, |&node| self.playing_of(node).parent);
-        path.map(|node| &self.nodes[node])
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use minijinja::{Error, State, Value};
 
 use super::lists::items;
-use super::text::text;
+use super::text::{text, words};
 
 /// From this similarity on, two texts count as the same.
 const ALIKE: f64 = 0.5;
@@ -16,9 +16,7 @@ struct Bigrams(BTreeSet<String>);
 impl Bigrams {
     fn of(state: &State, function: &str, value: &Value) -> Result<Option<Bigrams>, Error> {
         Ok(text(state, function, value)?.map(|text| {
-            let text = text.to_lowercase();
-            let words = text.split(|c: char| !c.is_alphanumeric());
-            let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+            let words = words(&text);
             Bigrams(match words.len() {
                 0 | 1 => [words.concat()].into(),
                 _ => words.windows(2).map(|pair| pair.join(" ")).collect(),

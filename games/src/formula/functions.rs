@@ -3,7 +3,7 @@
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
-use super::{JINJA, diversity, lists, ordering, text};
+use super::{JINJA, comparison, diversity, lists, text};
 use crate::error::excerpt;
 
 /// One unit buys an instruction, a list item or 64 bytes.
@@ -23,6 +23,10 @@ pub(super) fn environment() -> Environment<'static> {
                 "cannot print none; give a fallback, like `x or ''`",
             ));
         }
+        let message = |first: Value| ["role", "content"].iter().all(|key| first.get_attr(key).is_ok_and(|v| !v.is_undefined()));
+        if value.kind() == ValueKind::Seq && value.get_item_by_index(0).is_ok_and(message) {
+            return Err(invalid("this is a list of chat messages; give it to the turn's `messages`, or print it with `| tojson`"));
+        }
         minijinja::escape_formatter(out, state, value)
     });
     jinja.remove_global("debug");
@@ -39,8 +43,9 @@ pub(super) fn environment() -> Environment<'static> {
     jinja.add_function("number", text::number);
     jinja.add_function("find", text::find);
     jinja.add_function("findall", text::findall);
+    jinja.add_function("word_f1", text::word_f1);
     jinja.add_function("json", text::json);
-    jinja.add_function(ordering::FUNCTION, ordering::ordered);
+    jinja.add_function(comparison::FUNCTION, comparison::compare);
     jinja.add_function("distinct", diversity::distinct);
     jinja.add_function("crowding", diversity::crowding);
     jinja.add_function("ramp", |from: f64, to: f64, fraction: f64| {
@@ -53,7 +58,7 @@ pub(crate) fn function_names() -> impl Iterator<Item = &'static str> {
     JINJA
         .globals()
         .map(|(name, _)| name)
-        .filter(|&name| name != ordering::FUNCTION)
+        .filter(|&name| name != comparison::FUNCTION)
 }
 
 pub(super) fn invalid(cause: impl Into<String>) -> Error {
@@ -65,7 +70,7 @@ pub(super) fn wrong_argument(function: &str, wanted: &str, found: &Value) -> Err
     invalid(format!("`{function}` needs {wanted}, not {found}"))
 }
 
-pub(super) fn describe(value: &Value) -> String {
+pub(crate) fn describe(value: &Value) -> String {
     match value.kind() {
         ValueKind::Undefined => "an undefined value".to_owned(),
         ValueKind::None => "none".to_owned(),

@@ -6,11 +6,12 @@ use std::fmt;
 
 use minijinja::value::{Rest, ValueKind};
 use minijinja::{Error, State, Value};
-use rand::SeedableRng;
 use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::STREAM;
+use super::comparison::equal;
 use super::functions::{invalid, wrong_argument};
 
 /// Travels as an error, since that alone can leave the whole expression at once.
@@ -160,11 +161,15 @@ pub(super) fn share(state: &State, list: &Value, wanted: &Value) -> Result<f64, 
     if items.is_empty() {
         return Err(nothing_left("share"));
     }
-    let equal = items.iter().filter(|&item| item == wanted).count();
-    Ok(equal as f64 / items.len() as f64)
+    let like = items.iter().filter(|&item| equal(item, wanted)).count();
+    Ok(like as f64 / items.len() as f64)
 }
 
 pub(super) fn pick(state: &mut State, list: &Value) -> Result<Value, Error> {
+    // A pool can be long, and need not be read through.
+    if let (ValueKind::Seq, Some(length @ 1..)) = (list.kind(), list.len()) {
+        return list.get_item_by_index(stream(state)?.random_range(0..length));
+    }
     let items = items(state, "pick", list)?;
     Ok(items.choose(stream(state)?).cloned().into())
 }

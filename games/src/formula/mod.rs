@@ -1,14 +1,16 @@
 //! Expressions and templates: Jinja with the scenario language's functions, compiled once.
 
+mod calls;
+mod comparison;
 mod depth;
 mod diversity;
 mod functions;
 mod lists;
-mod ordering;
 mod text;
 mod usage;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use minijinja::value::{Object, ValueKind};
@@ -18,7 +20,9 @@ use crate::address::{Key, descend};
 use crate::document::Node;
 use crate::error::{Error, Place, excerpt};
 
-pub(crate) use functions::function_names;
+pub use calls::Call;
+pub(crate) use calls::Calls;
+pub(crate) use functions::{describe, function_names};
 pub(crate) use text::from_json;
 pub(crate) use usage::{Field, Usage};
 
@@ -38,7 +42,7 @@ pub(crate) struct Formula {
     pub(crate) source: String,
     pub(crate) place: Place,
     pub(crate) usage: Usage,
-    /// The variables it reads, in the order of the values that evaluation takes.
+    /// The variables it reads and then the functions it calls, in the order of the values that evaluation takes.
     variables: Arc<[String]>,
     code: Code,
 }
@@ -54,6 +58,8 @@ pub(crate) struct Failure {
     cause: String,
     line: Option<usize>,
     pub(crate) undefined: bool,
+    /// It called a function whose answer has yet to come.
+    pub(crate) waiting: bool,
 }
 
 impl Failure {
@@ -68,6 +74,7 @@ impl From<String> for Failure {
             cause,
             line: None,
             undefined: false,
+            waiting: false,
         }
     }
 }
@@ -85,6 +92,7 @@ impl From<minijinja::Error> for Failure {
         Failure {
             cause,
             line: error.line(),
+            waiting: calls::is_waiting(&error),
             undefined,
         }
     }
@@ -126,7 +134,12 @@ impl Formula {
         }
         Ok(Formula {
             code: compile(usage.rewritten(&source)).map_err(invalid)?,
-            variables: usage.variables.keys().cloned().collect(),
+            variables: usage
+                .variables
+                .keys()
+                .chain(usage.called.keys())
+                .cloned()
+                .collect(),
             key: key.to_owned(),
             source,
             place,
@@ -157,6 +170,19 @@ impl Formula {
                 Ok(text.into())
             }
         }
+    }
+
+    /// An error at a part of the source.
+    pub(crate) fn error_at(&self, part: &Range<usize>, cause: String) -> Error {
+        let place = self.place.within(&self.source, part.clone());
+        place.error(format!("in `{}`: {cause}", self.key))
+    }
+
+    /// Its value, if that is the same wherever it is evaluated.
+    pub(crate) fn constant(&self) -> Option<Value> {
+        self.evaluate(Vec::new(), None)
+            .ok()
+            .filter(|_| self.usage.variables.is_empty())
     }
 
     pub(crate) fn error(&self, failure: Failure) -> Error {
@@ -233,6 +259,14 @@ pub(crate) fn score(value: &Value) -> Result<Option<f64>, Failure> {
     }
 }
 
+/// The items of a value that must be a list.
+pub(crate) fn items(value: &Value) -> Result<Vec<Value>, Failure> {
+    match value.kind() {
+        ValueKind::Seq | ValueKind::Iterable => Ok(value.try_iter()?.collect()),
+        _ => Err(format!("expected a list, not {}", describe(value)).into()),
+    }
+}
+
 /// Stands for a value that play has yet to give: reading it fails, even under `is defined`.
 pub(crate) fn not_yet_known() -> Value {
     functions::invalid("not yet known").into()
@@ -252,7 +286,12 @@ impl Object for Scope {
 
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
         match self.names.iter().position(|name| name == key) {
-            Some(index) => self.values.get(index).cloned(),
+            // Without a value here, Jinja goes on to its own functions.
+            Some(index) => self
+                .values
+                .get(index)
+                .filter(|v| !v.is_undefined())
+                .cloned(),
             None if key == STREAM => self.stream.map(|key| Value::from_bytes(key.to_vec())),
             None => None,
         }

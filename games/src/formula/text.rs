@@ -61,6 +61,47 @@ pub(super) fn mentions(state: &State, within: &Value, phrase: &Value) -> Result<
     Ok(false)
 }
 
+/// The number that the whole of `text` spells, such as `007`, `1.50` or `1,200`.
+pub(super) fn numeral(text: &str) -> Option<Value> {
+    static WHOLE: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r"(?-u)^[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?$";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    parse_number(&WHOLE.find(text.trim())?.as_str().replace(',', ""))
+}
+
+fn parse_number(digits: &str) -> Option<Value> {
+    match (digits.parse::<i128>(), digits.parse::<f64>()) {
+        (Ok(whole), _) => Some(i64::try_from(whole).map_or(whole.into(), Value::from)),
+        (_, Ok(number)) if number.is_finite() => Some(number.into()),
+        _ => None,
+    }
+}
+
+/// The F1 of a text's words against a reference's, ignoring case and punctuation.
+pub(super) fn word_f1(state: &State, within: &Value, reference: &Value) -> Result<f64, Error> {
+    let [found, wanted] = [within, reference].map(|value| text(state, "word_f1", value));
+    let (found, mut wanted) = (
+        words(&found?.unwrap_or_default()),
+        words(&wanted?.unwrap_or_default()),
+    );
+    state.consume_fuel((found.len() * wanted.len()) as u64 / 64)?;
+    let total = found.len() + wanted.len();
+    let common = found
+        .iter()
+        .filter_map(|word| Some(wanted.swap_remove(wanted.iter().position(|w| w == word)?)));
+    Ok(2.0 * common.count() as f64 / total.max(1) as f64)
+}
+
+pub(super) fn words(text: &str) -> Vec<String> {
+    let words = text.split(|c: char| !c.is_alphanumeric());
+    words
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect()
+}
+
 pub(super) fn number(state: &State, within: &Value) -> Result<Value, Error> {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"(?-u)(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?";
@@ -81,11 +122,7 @@ pub(super) fn number(state: &State, within: &Value) -> Result<Value, Error> {
             before = rest;
         }
     }
-    Ok(match (digits.parse::<i128>(), digits.parse::<f64>()) {
-        (Ok(whole), _) => i64::try_from(whole).map_or(whole.into(), Value::from),
-        (_, Ok(number)) if number.is_finite() => number.into(),
-        _ => ().into(),
-    })
+    Ok(parse_number(&digits).into())
 }
 
 pub(super) fn pattern(source: &str) -> Result<Rc<Regex>, String> {

@@ -8,7 +8,7 @@ use minijinja::machinery::ast::{self, BinOpKind, CallArg, Expr, Stmt, UnaryOpKin
 use minijinja::machinery::{Span, parse, parse_expr};
 use minijinja::{Error, Value};
 
-use super::{JINJA, depth, function_names, ordering, text};
+use super::{JINJA, comparison, depth, function_names, text};
 use crate::error::{nearest, unknown};
 
 /// minijinja cannot list its filters or tests; these serve only to suggest a spelling.
@@ -31,8 +31,12 @@ pub(crate) struct Usage {
     /// The variables that a template sets for itself.
     pub(crate) locals: BTreeSet<String>,
     pub(crate) fields: Vec<Field>,
-    /// The NAME of each `batch.NAME`, and its place.
-    pub(crate) batched: Vec<(String, Range<usize>)>,
+    /// The functions it calls, each with its first place.
+    pub(crate) called: IndexMap<String, Range<usize>>,
+    /// Each `VARIABLE.NAME`, and its place.
+    pub(crate) attributes: Vec<(String, String, Range<usize>)>,
+    /// The variables that are also used without a `.NAME`.
+    pub(crate) whole: IndexMap<String, Range<usize>>,
     /// The task fields whose absence it provides for.
     pub(crate) guarded: BTreeSet<String>,
     /// Whether it calls `pick` or `shuffle`.
@@ -42,7 +46,7 @@ pub(crate) struct Usage {
     /// Variables used where a list makes no sense: alone under `not`, or compared with a number.
     pub(crate) singles: Vec<(String, Range<usize>)>,
     /// Changes to the source, where minijinja and the scenario language disagree.
-    edits: Vec<ordering::Edit>,
+    edits: Vec<comparison::Edit>,
     /// How many conditions enclose the part being read.
     conditions: usize,
 }
@@ -64,7 +68,7 @@ impl Usage {
             usage.single(&whole.expr);
         }
         usage.expression(&expression);
-        usage.edits.extend(ordering::edits(source, true));
+        usage.edits.extend(comparison::edits(source, true));
         Ok(usage)
     }
 
@@ -72,7 +76,7 @@ impl Usage {
         depth::limit(source, false)?;
         let mut usage = Usage::default();
         usage.statement(&parse(source, "template", JINJA.syntax().clone())?);
-        usage.edits.extend(ordering::edits(source, false));
+        usage.edits.extend(comparison::edits(source, false));
         Ok(usage)
     }
 
@@ -201,7 +205,10 @@ impl Usage {
         }
         match expression {
             Expr::Const(_) => {}
-            Expr::Var(e) => self.variable(e),
+            Expr::Var(e) => {
+                self.whole.entry(e.id.to_owned()).or_insert(range(e.span()));
+                self.variable(e);
+            }
             Expr::Slice(e) => {
                 self.expression(&e.expr);
                 self.expressions([&e.start, &e.stop, &e.step].into_iter().flatten());
@@ -263,12 +270,14 @@ impl Usage {
                 self.expression(&e.expr);
                 self.arguments(&e.args);
             }
-            Expr::GetAttr(e) => {
-                if matches!(&e.expr, Expr::Var(variable) if variable.id == "batch") {
-                    self.batched.push((e.name.to_owned(), range(e.span())));
+            Expr::GetAttr(e) => match &e.expr {
+                Expr::Var(owner) => {
+                    self.attributes
+                        .push((owner.id.to_owned(), e.name.to_owned(), range(e.span())));
+                    self.variable(owner);
                 }
-                self.expression(&e.expr);
-            }
+                other => self.expression(other),
+            },
             Expr::GetItem(e) => self.expressions([&e.expr, &e.subscript_expr]),
             Expr::Call(e) => self.call(e),
             Expr::List(e) => self.expressions(&e.items),
@@ -336,9 +345,7 @@ impl Usage {
     }
 
     fn function(&mut self, name: &str, arguments: &[CallArg], span: Span) {
-        if !function_names().any(|known| known == name) {
-            self.refuse(span, unknown("function", name, function_names()));
-        }
+        self.called.entry(name.to_owned()).or_insert(range(span));
         self.draws |= matches!(name, "pick" | "shuffle");
         if let ("find" | "findall", [_, CallArg::Pos(regex)]) = (name, arguments)
             && let Some(source) = literal(regex)

@@ -81,6 +81,7 @@ impl Solver {
     }
 
     /// The first seat's expected return.
+    #[cfg(test)]
     pub(crate) fn value(&self, tables: [&Table; 2]) -> f64 {
         let [first, second] = [0, 1].map(|seat| self.plan(seat, &[(1.0, tables[seat])]));
         let share = |leaf: &Leaf| leaf.gain * first[leaf.sequences[0]] * second[leaf.sequences[1]];

@@ -20,6 +20,8 @@ pub struct Term {
     pub baseline: Baseline,
     /// Whether it is divided by the group's deviation.
     pub scaled: bool,
+    /// What a turn's value gains of the next by its role; 0 leaves it as it is.
+    pub discount: f64,
 }
 
 /// What a turn's value is measured from.
@@ -41,7 +43,8 @@ pub(crate) enum By {
     Episode,
     Task,
     State,
-    /// A role, a team or a turn: known from the file.
+    Turn,
+    /// A role or a team: known from the file.
     Fixed(String),
     Value(Bound),
 }
@@ -68,7 +71,7 @@ pub(super) fn read(
         let scored = rules
             .turns
             .iter()
-            .any(|turn| turn.role == role && turn.reward.is_some());
+            .any(|turn| turn.is_played_by(role) && turn.reward.is_some());
         let entries = node.table(role)?;
         if !scored {
             let cause = format!("`advantage` has no effect: no turn of `{role}` has a reward");
@@ -103,7 +106,9 @@ fn read_term(
     let text = |text: &str| Data::Text(text.to_owned());
     let mut section = node.section(
         "advantage",
-        &["by", "baseline", "scale", "weight", "of", "among", "decay"],
+        &[
+            "by", "baseline", "scale", "weight", "of", "among", "decay", "discount",
+        ],
     )?;
     let kinds = ["mean", "leave-one-out", "moving", "none"];
     let baseline = match section
@@ -118,10 +123,8 @@ fn read_term(
     if !matches!(baseline, Baseline::Moving(_)) {
         section.forbid(&["decay"], "only a moving baseline decays")?;
     }
-    let scaled = section
-        .or("scale", text("std"))
-        .choice("scale", &["std", "none"])?
-        == 0;
+    let scaled = section.word("scale", &[("std", true), ("none", false)])?;
+    let discount = section.fraction("discount", 0.0)?;
 
     let by = section.or(
         "by",
@@ -160,7 +163,10 @@ fn read_term(
     };
     let own_team = team(role);
     for (index, turn) in rules.turns.iter_mut().enumerate() {
-        let (team, own) = (team(&turn.role), turn.role == role);
+        let Some(player) = turn.role.clone() else {
+            continue;
+        };
+        let (team, own) = (team(&player), player == role);
         let excluded = (formulas.contains_key("role") && !own)
             || (formulas.contains_key("team") && team != own_team);
         if turn.reward.is_none() || excluded {
@@ -169,7 +175,7 @@ fn read_term(
         let bind = |formula: &Arc<Formula>| {
             rules
                 .names
-                .bind(formula, Moment::Credit(index, &turn.role, &team))
+                .bind(formula, Moment::Credit(index, &player, &team))
         };
         let by = formulas.iter().map(|(key, formula)| {
             Ok(match (key.as_str(), formula) {
@@ -178,9 +184,9 @@ fn read_term(
                 ("episode", _) => By::Episode,
                 ("task", _) => By::Task,
                 ("state", _) => By::State,
-                ("role", _) => By::Fixed(turn.role.clone()),
+                ("role", _) => By::Fixed(player.clone()),
                 ("team", _) => By::Fixed(team.clone()),
-                _ => By::Fixed(turn.id.clone()),
+                _ => By::Turn,
             })
         });
         let membership = Membership {
@@ -196,5 +202,6 @@ fn read_term(
         role: role.to_owned(),
         baseline,
         scaled,
+        discount,
     })
 }

@@ -105,11 +105,11 @@ fn read_fixed(
                 .turns
                 .iter_mut()
                 .enumerate()
-                .filter(|(_, t)| t.role == *role)
+                .filter(|(_, t)| t.is_played_by(role))
             {
                 turn.stand_ins.insert(
                     name.to_owned(),
-                    rules.names.bind(&script, Moment::Before(index))?,
+                    rules.names.bind(&script, Moment::Script(index))?,
                 );
             }
             continue;

@@ -2,11 +2,10 @@
 
 use super::train::MOST_EPISODES;
 use super::{KEYS, Payoff, Scenario, check_label, fields};
+use crate::data::Files;
 use crate::document::{Node, Override, Section};
 use crate::error::{Error, unknown};
 use crate::names::Moment;
-use crate::source::Source;
-use crate::tasks::TaskFiles;
 
 const SETTABLE: [&str; 5] = ["roles", "turns", "game", "tasks", "metrics"];
 
@@ -21,11 +20,7 @@ pub struct Evaluation {
     pub scenario: Scenario,
 }
 
-pub(super) fn read(
-    parent: &mut Scenario,
-    source: &Source,
-    files: &mut TaskFiles,
-) -> Result<(), Error> {
+pub(super) fn read(parent: &mut Scenario, files: &mut Files) -> Result<(), Error> {
     // With the parent's defaults filled in, `set` means the same here and in the run folder.
     let mut base = parent.document.clone();
     base.table("scenario")?
@@ -48,7 +43,7 @@ pub(super) fn read(
         let keys = ["every", "episodes", "tasks", "set"];
         let mut section = node.section(&format!("evals.{name}"), &keys)?;
         let document = overridden(base.clone(), &mut section).map_err(during)?;
-        let mut scenario = Scenario::read(document, Some(name), source, files).map_err(during)?;
+        let mut scenario = Scenario::read(document, Some(name), files).map_err(during)?;
         fields::check(&scenario, Some(&parent.tasks)).map_err(during)?;
         // For an exploiter to be measured on it, where its turns still give the payoff a meaning.
         scenario.payoff = parent

@@ -67,6 +67,18 @@ pub(super) fn check(scenario: &Scenario, training: Option<&Tasks>) -> Result<(),
     from_root.try_for_each(|bound| check(&bound.formula, &BTreeSet::new(), None))
 }
 
+/// The same for a formula that stands outside the turns.
+pub(super) fn check_alone(formula: &Formula, tasks: &Tasks) -> Result<(), Error> {
+    let (known, usage) = (tasks.fields(), &formula.usage);
+    let absent = usage
+        .fields
+        .iter()
+        .find(|field| !known.contains(field.name.as_str()) && !usage.guarded.contains(&field.name));
+    absent.map_or(Ok(()), |field| {
+        Err(missing(formula, field, &Vec::from_iter(&known)))
+    })
+}
+
 fn never_played(scenario: &Scenario, turn: usize) -> bool {
     let tried = scenario.rows().unwrap_or(0).max(DRAWS_TRIED);
     (0..tried as u64).all(|index| {

@@ -7,7 +7,7 @@ use minijinja::Value;
 
 use crate::document::Node;
 use crate::error::{Error, unknown};
-use crate::formula::{Formula, score};
+use crate::formula::{Formula, function_names, score};
 
 /// An expression over a few named numbers.
 #[derive(Clone)]
@@ -18,11 +18,12 @@ impl Gauge {
         let formula = Formula::expression(key, node)?;
         for (name, span) in &formula.usage.variables {
             if !names.contains(&name.as_str()) {
-                let cause = format!("in `{key}`: {}", unknown("name", name, names));
-                return Err(formula
-                    .place
-                    .within(&formula.source, span.clone())
-                    .error(cause));
+                return Err(formula.error_at(span, unknown("name", name, names)));
+            }
+        }
+        for (name, span) in &formula.usage.called {
+            if !function_names().any(|known| known == name) {
+                return Err(formula.error_at(span, unknown("function", name, function_names())));
             }
         }
         Ok(Gauge(Arc::new(formula)))
@@ -42,7 +43,7 @@ impl Gauge {
     }
 
     /// Its value as a setting at `step` of `steps`, which must be a number from 0 up.
-    pub(super) fn setting(&self, step: u64, steps: u64) -> Result<f64, Error> {
+    pub fn setting(&self, step: u64, steps: u64) -> Result<f64, Error> {
         let value = self.value(|name| Some(if name == "step" { step } else { steps } as f64));
         let value = value.and_then(|value| {
             let cause = || {

@@ -3,10 +3,14 @@
 mod advantage;
 mod entrants;
 mod evals;
+mod examples;
 mod fields;
+mod functions;
 mod gauge;
 mod league;
+mod outline;
 mod players;
+mod pools;
 mod resolved;
 mod seating;
 mod train;
@@ -17,30 +21,49 @@ use std::fmt;
 use indexmap::IndexMap;
 
 use crate::address::Address;
+use crate::data::Files;
 use crate::document::{Data, Node, Override, Section};
 use crate::episode::{Episode, Request};
 use crate::error::{Error, unknown};
-use crate::names::Bound;
+use crate::names::Names;
 use crate::rules::Rules;
 use crate::source::Source;
-use crate::tasks::{Task, TaskFiles, Tasks};
+use crate::tasks::{Task, Tasks};
 
 pub use advantage::{Baseline, Term};
 pub(crate) use advantage::{By, Membership};
 pub use entrants::{Entrant, Exploiter};
 pub use evals::Evaluation;
+pub use examples::{Example, Examples};
+pub use functions::{Database, Documents, Function, Program};
 pub use gauge::Gauge;
 pub(crate) use league::Payoff;
 pub use league::{Alternation, League, Opponents, Side, Weighting};
-pub use players::{Model, ModelEntry, Policy, Role, Training};
+pub use outline::TurnPlan;
+pub(crate) use players::SAMPLING;
+pub use players::{Endpoint, Model, ModelEntry, Policy, Role, Training};
+pub use pools::Pools;
 pub use resolved::Resolved;
-pub use seating::{Program, Seating};
+pub use seating::Seating;
 pub use train::{Exchange, Log, Train};
-pub use tuning::{Rates, Tuning};
+pub use tuning::{Average, Rates, Tuning};
 
-const KEYS: [&str; 13] = [
-    "name", "seed", "models", "policies", "roles", "tasks", "game", "turns", "metrics", "league",
-    "train", "log", "evals",
+const KEYS: [&str; 15] = [
+    "name",
+    "seed",
+    "models",
+    "policies",
+    "roles",
+    "tasks",
+    "pools",
+    "functions",
+    "game",
+    "turns",
+    "metrics",
+    "league",
+    "train",
+    "log",
+    "evals",
 ];
 
 /// Everything a run plays and trains. Maps keep the file's order.
@@ -55,6 +78,12 @@ pub struct Scenario {
     pub policies: IndexMap<String, Policy>,
     /// The parts to play.
     pub roles: IndexMap<String, Role>,
+    /// By role. An evaluation's scenario has none.
+    pub examples: IndexMap<String, Examples>,
+    /// The pools, with their first contents.
+    pub pools: Pools,
+    /// What formulas can call, besides the built-in functions.
+    pub functions: IndexMap<String, Function>,
     /// The game, if one takes the place of `[[turns]]`.
     pub game: Option<Seating>,
     /// Every role's advantage terms. An evaluation's scenario has none.
@@ -75,23 +104,6 @@ pub struct Scenario {
     document: Node,
 }
 
-/// A turn as `coevo check` prints it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct TurnPlan {
-    /// The name of its text.
-    pub id: String,
-    /// The role that plays it.
-    pub role: String,
-    /// Replies to each playing.
-    pub samples: usize,
-    /// The source of its condition.
-    pub when: Option<String>,
-    /// The source of its choices.
-    pub choices: Option<String>,
-    /// The source of its reward.
-    pub reward: Option<String>,
-}
-
 impl Scenario {
     /// Reads and checks a scenario, after applying `overrides` of the form `KEY=VALUE` in order.
     pub fn load(source: &Source, overrides: &[String]) -> Result<Scenario, Error> {
@@ -99,11 +111,11 @@ impl Scenario {
         for option in overrides {
             Override::parse(option)?.apply(&mut document)?;
         }
-        let mut files = TaskFiles::default();
-        let mut scenario = Scenario::read(document, None, source, &mut files)?;
+        let mut files = Files::new(source);
+        let mut scenario = Scenario::read(document, None, &mut files)?;
         scenario.check_tunings()?;
         fields::check(&scenario, None)?;
-        evals::read(&mut scenario, source, &mut files)?;
+        evals::read(&mut scenario, &mut files)?;
         Ok(scenario)
     }
 
@@ -111,9 +123,9 @@ impl Scenario {
     fn read(
         mut document: Node,
         evaluation: Option<&str>,
-        source: &Source,
-        files: &mut TaskFiles,
+        files: &mut Files,
     ) -> Result<Scenario, Error> {
+        let source = files.source;
         let root = &mut document.section("scenario", &KEYS)?;
         let name = read_name(root, source)?;
         let seed = root.count("seed", 0, 0..=u64::MAX)?;
@@ -121,19 +133,34 @@ impl Scenario {
         let policies = players::read_policies(root, source, &models)?;
         let (roles, templates) = players::read_roles(root, &policies)?;
         let (game, seats) = seating::read(root, source, &roles)?.unzip();
-        let mut rules = Rules::read(root, seats, &templates)?;
+        let (pools, functions) = (Pools::read(root, files)?, functions::read(root, files)?);
+        let names = Names::new(
+            functions.keys().cloned().collect(),
+            pools.sizes().map(|(name, _)| name.to_owned()).collect(),
+        );
+        let mut rules = Rules::read(root, seats, &templates, names)?;
         let (league, payoff) =
             league::read(root, &roles, &policies, game.as_ref(), &mut rules)?.unzip();
-        let terms = match evaluation {
-            Some(_) => Vec::new(),
-            None => advantage::read(root, &mut rules, league.as_ref())?,
+        let (terms, examples) = match evaluation {
+            Some(_) => Default::default(),
+            None => (
+                advantage::read(root, &mut rules, league.as_ref())?,
+                examples::read(root, &roles, &policies, files)?,
+            ),
+        };
+        let tasks = match root.get_mut("tasks") {
+            Some(node) => Tasks::read(&mut node.section("tasks", &["file", "draw"])?, files)?,
+            None => Tasks::default(),
         };
         Ok(Scenario {
             game,
             terms,
             train: Train::read(root, &roles)?,
             log: Log::read(root)?,
-            tasks: Tasks::read(root, source, files)?,
+            tasks,
+            examples,
+            pools,
+            functions,
             evals: IndexMap::new(),
             evaluation: evaluation.map(str::to_owned),
             name,
@@ -170,6 +197,12 @@ impl Scenario {
             return Err(self.error_at(&["policies", name, "reference"], cause));
         }
         Ok(())
+    }
+
+    /// The policies that have weights here.
+    pub fn local_policies(&self) -> impl Iterator<Item = &str> {
+        let local = self.policies.iter().filter(|(_, policy)| policy.local);
+        local.map(|(name, _)| name.as_str())
     }
 
     /// The policy that a role has at `step`, after any exchanges; `None` if it is scripted.
@@ -231,20 +264,6 @@ impl Scenario {
         self.tasks.rows()
     }
 
-    /// The turns, in the order of play.
-    pub fn turns(&self) -> Vec<TurnPlan> {
-        let source = |bound: &Bound| bound.formula.source.clone();
-        let plans = self.rules.turns.iter().map(|turn| TurnPlan {
-            id: turn.id.clone(),
-            role: turn.role.clone(),
-            samples: turn.samples,
-            when: turn.when.as_ref().map(source),
-            choices: turn.choices.as_ref().map(source),
-            reward: turn.reward.as_ref().map(source),
-        });
-        plans.collect()
-    }
-
     /// The names of the metrics, in the order of [`Outcome::metrics`](crate::Outcome::metrics).
     pub fn metric_names(&self) -> Vec<String> {
         self.rules.metrics.keys().cloned().collect()
@@ -255,11 +274,11 @@ impl Scenario {
     pub fn rules_out(&self, task: &Task, step: u64, roles: &[String]) -> bool {
         let skipped = self.rules.skipped(task, Some(step));
         let mut turns = self.rules.turns.iter().zip(skipped);
-        turns.all(|(turn, skipped)| skipped || !roles.contains(&turn.role))
+        turns.all(|(turn, skipped)| skipped || !roles.iter().any(|role| turn.is_played_by(role)))
     }
 
     /// The requests of step 1 that can be known before any model replies: the first wave, and
-    /// those that follow from scripted replies alone.
+    /// those that follow from scripted replies alone. No function is called.
     pub fn rehearse(&self, task: Task) -> Result<Vec<Request>, Error> {
         let address = Address {
             seed: self.seed,

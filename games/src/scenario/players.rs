@@ -1,6 +1,7 @@
 //! Models, policies and roles.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -12,6 +13,16 @@ use crate::formula::Formula;
 use crate::rules::{Templates, compile};
 use crate::source::Source;
 
+const ENDPOINT: [&str; 4] = ["key_env", "concurrency", "timeout", "retries"];
+/// The keys of a role that only a policy gives a meaning.
+pub(crate) const SAMPLING: [&str; 6] = [
+    "temperature",
+    "max_tokens",
+    "min_tokens",
+    "stop",
+    "top_k",
+    "top_p",
+];
 const MOST_TOKENS: u64 = 1 << 20;
 
 /// A base model, and where to run it.
@@ -43,6 +54,25 @@ pub enum Model {
         /// The most tokens in a prompt and its reply.
         context: usize,
     },
+    /// Behind an OpenAI-compatible server.
+    Endpoint(Endpoint),
+}
+
+/// How to reach a model on a server.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    /// What comes before `/chat/completions`.
+    pub url: String,
+    /// The server's name for the model.
+    pub model: String,
+    /// The environment variable that holds the key.
+    pub key_env: Option<String>,
+    /// The most requests under way at once.
+    pub concurrency: usize,
+    /// For one request.
+    pub timeout: Duration,
+    /// Tries after the first.
+    pub retries: u32,
 }
 
 /// A named set of parameters on a model.
@@ -50,6 +80,8 @@ pub enum Model {
 pub struct Policy {
     /// A key of the scenario's `models`.
     pub model: String,
+    /// Whether its weights are here, and not behind an endpoint.
+    pub local: bool,
     /// What is trained.
     pub train: Training,
     /// `None` for a frozen policy.
@@ -80,6 +112,12 @@ pub enum Training {
 pub struct Role {
     /// A key of the scenario's `policies`, or `None` for a scripted role.
     pub policy: Option<String>,
+    /// Whether that policy's weights are here, and not behind an endpoint.
+    pub local: bool,
+    /// Draws only among this many of the likeliest tokens.
+    pub top_k: Option<usize>,
+    /// Draws only among the fewest likeliest tokens that have this much probability.
+    pub top_p: f64,
     /// The sampling temperature; 0 is greedy.
     pub temperature: f64,
     /// The most tokens in a reply.
@@ -96,14 +134,25 @@ pub(super) fn read_models(
 ) -> Result<IndexMap<String, ModelEntry>, Error> {
     root.each("models", |name, node| {
         check_label("a model", name, node)?;
-        let mut model = node.section(
-            &format!("models.{name}"),
-            &["source", "init", "device", "template"],
-        )?;
-        model.either("source", "init")?;
-        let origin = match model.get_mut("source") {
-            Some(node) => read_origin(node, source)?,
-            None => read_init(&mut model)?,
+        let keys = [
+            &["source", "init", "device", "template", "endpoint"][..],
+            &ENDPOINT,
+        ]
+        .concat();
+        let mut model = node.section(&format!("models.{name}"), &keys)?;
+        let origin = if model.get("endpoint").is_some() {
+            model.forbid(
+                &["init", "device", "template"],
+                "the model is behind an `endpoint`",
+            )?;
+            Model::Endpoint(read_endpoint(&mut model)?)
+        } else {
+            model.forbid(&ENDPOINT, "the model has no `endpoint`")?;
+            model.either("source", "init")?;
+            match model.get_mut("source") {
+                Some(node) => read_origin(node, source)?,
+                None => read_init(&mut model)?,
+            }
         };
         let device = model.get("device").map(read_device).transpose()?;
         let template = model.each("template", |name, node| match &node.data {
@@ -117,6 +166,45 @@ pub(super) fn read_models(
             device,
             template,
         })
+    })
+}
+
+fn read_endpoint(model: &mut Section) -> Result<Endpoint, Error> {
+    // Neither message quotes the value, which may be a key in the wrong place.
+    let url = model
+        .require("endpoint")?
+        .text("endpoint")?
+        .trim()
+        .to_owned();
+    let host = url
+        .strip_prefix("http://")
+        .or(url.strip_prefix("https://"))
+        .and_then(|rest| rest.split('/').next());
+    if host.is_none_or(|host| host.is_empty() || host.contains('@')) {
+        let cause = "`endpoint` must be a URL like \"http://localhost:8000/v1\", with any key left to `key_env`";
+        return Err(model.error("endpoint", cause));
+    }
+    let key_env = model
+        .get("key_env")
+        .map(|node| node.text("key_env"))
+        .transpose()?
+        .map(str::to_owned);
+    if key_env
+        .as_ref()
+        .is_some_and(|name| !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+    {
+        return Err(model.error(
+            "key_env",
+            "`key_env` is the name of an environment variable, and not the key",
+        ));
+    }
+    Ok(Endpoint {
+        model: model.require("source")?.text("source")?.to_owned(),
+        concurrency: model.count("concurrency", 8, 1..=4096)?,
+        timeout: model.seconds("timeout", 60.0)?,
+        retries: model.count("retries", 4, 0..=100)?,
+        url,
+        key_env,
     })
 }
 
@@ -200,11 +288,26 @@ pub(super) fn read_policies(
         .concat();
         let mut policy = node.section(&format!("policies.{name}"), &keys)?;
         let model = policy.require("model")?.reference("model", models)?;
+        let local = !matches!(models[&model].origin, Model::Endpoint(_));
+        if !local {
+            policy.forbid(&["adapter"], "the model is behind an endpoint")?;
+            if policy
+                .or("train", Data::Text("frozen".to_owned()))
+                .text("train")?
+                != "frozen"
+            {
+                return Err(policy.error(
+                    "train",
+                    "a model behind an endpoint cannot be trained: write train = \"frozen\"",
+                ));
+            }
+        }
         let (train, tuning) = read_training(&mut policy)?;
         let adapter = policy.get_mut("adapter");
         let adapter = adapter.map(|node| read_folder("adapter", node, source));
         Ok(Policy {
             model,
+            local,
             train,
             tuning,
             adapter: adapter.transpose()?,
@@ -267,13 +370,16 @@ fn read_role(
     node: &mut Node,
     policies: &IndexMap<String, Policy>,
 ) -> Result<(Role, Templates), Error> {
-    const SAMPLING: [&str; 4] = ["temperature", "max_tokens", "min_tokens", "stop"];
     check_label("a role", name, node)?;
-    if matches!(name, "eval" | "latest") {
+    if matches!(name, "eval" | "latest" | "pools") {
         let cause = format!("`{name}` cannot name a role: metrics.jsonl uses `{name}/` itself");
         return Err(node.key.error(cause));
     }
-    let keys = [&["policy", "script", "system", "advantage"][..], &SAMPLING].concat();
+    let keys = [
+        &["policy", "script", "system", "advantage", "examples"][..],
+        &SAMPLING,
+    ]
+    .concat();
     let mut section = node.section(&format!("roles.{name}"), &keys)?;
     section.either("policy", "script")?;
     let templates = Templates {
@@ -282,6 +388,9 @@ fn read_role(
     };
     let mut role = Role {
         policy: None,
+        local: false,
+        top_k: None,
+        top_p: 1.0,
         temperature: 1.0,
         max_tokens: 64,
         min_tokens: 0,
@@ -291,7 +400,9 @@ fn read_role(
         section.forbid(&SAMPLING, "a scripted role samples nothing")?;
         return Ok((role, templates));
     };
-    role.policy = Some(policy.reference("policy", policies)?);
+    role.local = policies[&*role.policy.insert(policy.reference("policy", policies)?)].local;
+    role.top_k = section.optional_count("top_k", 1..=MOST_TOKENS)?;
+    role.top_p = section.fraction("top_p", 1.0)?;
     role.temperature = section.non_negative("temperature", role.temperature)?;
     if role.temperature != 0.0 && !(1e-3..=1e3).contains(&role.temperature) {
         return Err(section.error(
@@ -302,6 +413,12 @@ fn read_role(
     role.max_tokens = section.count("max_tokens", role.max_tokens as u64, 1..=MOST_TOKENS)?;
     role.min_tokens = section.count("min_tokens", 0, 0..=MOST_TOKENS)?;
     role.stop = read_stop(section.or("stop", Data::List(Vec::new())))?;
+    if !role.local && (role.min_tokens > 0 || role.top_k.is_some()) {
+        section.forbid(
+            &["top_k", "min_tokens"],
+            "an endpoint takes no such setting",
+        )?;
+    }
     if role.min_tokens > role.max_tokens {
         let (min, max) = (role.min_tokens, role.max_tokens);
         let cause = format!("`min_tokens` ({min}) is more than `max_tokens` ({max})");

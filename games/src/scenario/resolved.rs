@@ -3,32 +3,101 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{KEYS, Scenario};
+use super::{KEYS, Model, Scenario};
+use crate::data::Input;
 use crate::document::{Data, Node};
-use crate::tasks::TaskFile;
+use crate::error::Error;
+use crate::source::decode;
 
-/// A scenario and its task files, as a run folder holds them.
+/// A scenario and its data files, as a run folder holds them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resolved {
     /// The text of `scenario.toml`: every default and override filled in, folders by their
-    /// absolute paths, and task files by their paths in `inputs`.
+    /// absolute paths, and data files by their paths in `inputs`.
     pub toml: String,
-    /// Each task file's path relative to the run folder, and its bytes.
+    /// Each data file's path relative to the run folder, and its bytes.
     pub inputs: Vec<(String, Vec<u8>)>,
     /// For each adapter that a policy starts from: the folder, relative to the run folder, in
     /// which the text expects a copy, and the original.
     pub adapters: Vec<(String, PathBuf)>,
 }
 
+/// Settings that a resumed run may change. `*` stands for any name.
+const SAFE: [&str; 18] = [
+    "train.steps",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+    "train.batch_tokens",
+    "train.chunk_tokens",
+    "train.recompute",
+    "log.every",
+    "models.*.device",
+    "models.*.endpoint",
+    "models.*.key_env",
+    "models.*.concurrency",
+    "models.*.timeout",
+    "models.*.retries",
+    "functions.*.folder",
+    "functions.*.timeout",
+    "functions.*.processes",
+    "game.folder",
+    "game.timeout",
+];
+
 impl Scenario {
+    /// In words, each setting that differs from the resolved text `before` and that a resumed run may not
+    /// change. A local model may have moved: its files' hashes tell whether it is the same.
+    pub fn changes_since(&self, before: &str) -> Result<Vec<String>, Error> {
+        let parse = |text: &str| Node::parse(&decode("scenario.toml", text.as_bytes())?);
+        let (before, now) = (parse(before)?, parse(&self.resolved_text().0)?);
+        let mut changes = Vec::new();
+        Node::compare(
+            [Some(&before), Some(&now)],
+            &mut Vec::new(),
+            &mut |key, [before, now]| {
+                let fits = |safe: &str| {
+                    safe.split('.').count() == key.len()
+                        && safe
+                            .split('.')
+                            .zip(key)
+                            .all(|(safe, part)| safe == "*" || safe == part)
+                };
+                let local = || {
+                    self.models
+                        .get(&key[1])
+                        .is_some_and(|model| !matches!(model.origin, Model::Endpoint(_)))
+                };
+                if !(SAFE.into_iter().any(fits) || fits("models.*.source") && local()) {
+                    changes.push(format!("`{}` was {before} and is now {now}", key.join(".")));
+                }
+            },
+        );
+        Ok(changes)
+    }
+
     /// The files from which a run folder loads this same scenario.
     pub fn resolved(&self) -> Resolved {
+        let (toml, Inputs(inputs), adapters) = self.resolved_text();
+        let inputs = inputs
+            .into_iter()
+            .map(|(path, file)| (path, file.bytes.clone()));
+        Resolved {
+            toml,
+            inputs: inputs.collect(),
+            adapters,
+        }
+    }
+
+    fn resolved_text(&self) -> (String, Inputs, Vec<(String, PathBuf)>) {
         let mut document = self.document.clone();
         let mut inputs = Inputs::default();
-        inputs.adopt(&mut document, self);
-        for (name, evaluation) in &self.evals {
-            if let Some(table) = document.get_mut("evals").and_then(|all| all.get_mut(name)) {
-                inputs.adopt(table, &evaluation.scenario);
+        for (key, input) in self.files() {
+            let node = key
+                .iter()
+                .chain(&["file"])
+                .try_fold(&mut document, |node, key| node.get_mut(key));
+            if let Some(node) = node {
+                node.data = Data::Text(inputs.adopt(input));
             }
         }
         let mut adapters = Vec::new();
@@ -45,32 +114,50 @@ impl Scenario {
         if let Some(root) = document.entries_mut() {
             root.sort_by_cached_key(|key, _| KEYS.iter().position(|known| known == key));
         }
-        let files = inputs.0.into_iter();
-        Resolved {
-            adapters,
-            toml: document.to_toml(),
-            inputs: files.map(|(path, f)| (path, f.bytes.clone())).collect(),
-        }
+        (document.to_toml(), inputs, adapters)
+    }
+
+    /// Each data file, with the table whose `file` names it.
+    fn files(&self) -> Vec<(Vec<&str>, &Arc<Input>)> {
+        let evals = self
+            .evals
+            .iter()
+            .map(|(name, e)| (vec!["evals", name, "tasks"], &e.scenario.tasks));
+        let examples = self
+            .examples
+            .iter()
+            .map(|(role, e)| (vec!["roles", role, "examples"], &e.rows));
+        let tasks = [(vec!["tasks"], &self.tasks)]
+            .into_iter()
+            .chain(evals)
+            .chain(examples);
+        (tasks.filter_map(|(key, tasks)| Some((key, &tasks.file.as_ref()?.input))))
+            .chain(
+                self.pools
+                    .files()
+                    .map(|(name, input)| (vec!["pools", name], input)),
+            )
+            .chain(
+                self.functions
+                    .iter()
+                    .filter_map(|(name, f)| Some((vec!["functions", name], f.file()?))),
+            )
+            .collect()
     }
 }
 
 #[derive(Default)]
-struct Inputs(Vec<(String, Arc<TaskFile>)>);
+struct Inputs(Vec<(String, Arc<Input>)>);
 
 impl Inputs {
-    /// Points the `tasks.file` in `table`, if there is one, at a copy of `scenario`'s task file.
-    fn adopt(&mut self, table: &mut Node, scenario: &Scenario) {
-        let node = table.get_mut("tasks").and_then(|t| t.get_mut("file"));
-        let (Some(node), Some(file)) = (node, &scenario.tasks.file) else {
-            return;
-        };
+    /// The path of the file's copy.
+    fn adopt(&mut self, file: &Arc<Input>) -> String {
         let copy = self.0.iter().find(|(_, other)| Arc::ptr_eq(other, file));
-        let path = copy.map(|(path, _)| path.clone()).unwrap_or_else(|| {
+        copy.map(|(path, _)| path.clone()).unwrap_or_else(|| {
             let path = self.free_path(&file.path);
             self.0.push((path.clone(), file.clone()));
             path
-        });
-        node.data = Data::Text(path);
+        })
     }
 
     fn free_path(&self, original: &Path) -> String {
@@ -78,7 +165,14 @@ impl Inputs {
         let mut path = format!("inputs/{name}");
         let mut number = 1;
         // Some file systems do not tell letter cases apart.
-        while self.0.iter().any(|(p, _)| p.eq_ignore_ascii_case(&path)) {
+        let taken = || {
+            self.0.iter().map(|(path, _)| path.as_str()).chain([
+                "inputs/models.json",
+                "inputs/started.json",
+                "inputs/adapters",
+            ])
+        };
+        while taken().any(|taken| taken.eq_ignore_ascii_case(&path)) {
             number += 1;
             path = format!("inputs/{number}-{name}");
         }

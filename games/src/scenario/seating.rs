@@ -1,13 +1,10 @@
 //! The `[game]` table, which seats roles at a game in place of `[[turns]]`.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
 use indexmap::IndexMap;
 
 use super::Role;
+use super::functions::{Program, read_program};
 use super::league::read_range;
-use super::players::read_folder;
 use crate::document::{Data, Entries, Node, Section};
 use crate::error::Error;
 use crate::game::{self, Game};
@@ -28,17 +25,6 @@ pub struct Seating {
     pub(crate) free: bool,
     /// A seat's least and greatest return.
     pub(crate) range: [f64; 2],
-}
-
-/// A program that answers each line of JSON with one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Program {
-    /// The program and its arguments.
-    pub command: Vec<String>,
-    /// Where it is started.
-    pub folder: PathBuf,
-    /// How long one answer may take.
-    pub timeout: Duration,
 }
 
 /// The seating, and the turns that it stands for: one for each seat, in order.
@@ -79,7 +65,7 @@ pub(super) fn read(
             (None, game.range())
         }
         None => (
-            Some(read_program(&mut section, source)?),
+            Some(read_program(&mut section, "command", 30.0, source)?),
             read_range(&mut section, [-1.0, 1.0])?,
         ),
     };
@@ -117,9 +103,9 @@ pub(super) fn read(
         && built_in.is_some_and(|game| game.zero_sum() && game.seats() == 2)
         && seats
             .iter()
-            .all(|role| roles[role].policy.is_some() && roles[role].temperature > 0.0);
+            .all(|role| roles[role].local && roles[role].temperature > 0.0);
     if !solvable {
-        let reason = "exploitability needs a built-in zero-sum game, legal moves and no scripted or greedy seat";
+        let reason = "exploitability needs a built-in zero-sum game, legal moves and no scripted, greedy or remote seat";
         section.forbid(&["exploitability_every"], reason)?;
     }
 
@@ -148,20 +134,4 @@ pub(super) fn read(
         },
         turns,
     )))
-}
-
-fn read_program(game: &mut Section, source: &Source) -> Result<Program, Error> {
-    let words = game.require("command")?.filled_list("command", "strings")?;
-    let command = words
-        .iter()
-        .map(|word| Ok(word.text("command")?.to_owned()));
-    Ok(Program {
-        command: command.collect::<Result<_, Error>>()?,
-        folder: read_folder(
-            "folder",
-            game.or("folder", Data::Text(".".to_owned())),
-            source,
-        )?,
-        timeout: Duration::from_secs(game.count("timeout", 30, 1..=86_400)?),
-    })
 }

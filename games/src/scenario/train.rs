@@ -18,6 +18,8 @@ pub struct Train {
     pub tasks_per_step: usize,
     /// Steps between checkpoints.
     pub checkpoint_every: u64,
+    /// How many checkpoints are kept.
+    pub keep_checkpoints: usize,
     /// Tokens in a chunk of the update; `None` leaves it to the device.
     pub chunk_tokens: Option<usize>,
     /// KV-cache tokens in a sampling batch; `None` leaves it to the device.
@@ -72,6 +74,8 @@ fn read_exchange(
 pub struct Log {
     /// Whether turns carry their token ids and log-probabilities.
     pub tokens: bool,
+    /// Whether turns carry the advantage that they would have if every scored turn were trained.
+    pub dry_advantages: bool,
     /// Every Nth step is kept.
     pub every: u64,
 }
@@ -82,6 +86,7 @@ impl Train {
             "steps",
             "tasks_per_step",
             "checkpoint_every",
+            "keep_checkpoints",
             "chunk_tokens",
             "batch_tokens",
             "recompute",
@@ -92,9 +97,10 @@ impl Train {
             steps: train.count("steps", 40, 0..=1_000_000_000)?,
             tasks_per_step: train.count("tasks_per_step", 4, 1..=MOST_EPISODES)?,
             checkpoint_every: train.count("checkpoint_every", 10, 1..=u64::MAX)?,
+            keep_checkpoints: train.count("keep_checkpoints", 3, 1..=1_000_000_000)?,
             chunk_tokens: train.optional_count("chunk_tokens", 1..=1 << 30)?,
             batch_tokens: train.optional_count("batch_tokens", 1..=1 << 30)?,
-            recompute: train.flag("recompute")?,
+            recompute: train.flag("recompute", false)?,
             exchange: read_exchange(&mut train, roles)?,
         })
     }
@@ -102,9 +108,10 @@ impl Train {
 
 impl Log {
     pub(super) fn read(root: &mut Section) -> Result<Log, Error> {
-        let mut log = root.section("log", &["tokens", "every"])?;
+        let mut log = root.section("log", &["tokens", "dry_advantages", "every"])?;
         Ok(Log {
-            tokens: log.flag("tokens")?,
+            tokens: log.flag("tokens", false)?,
+            dry_advantages: log.flag("dry_advantages", false)?,
             every: log.count("every", 1, 1..=u64::MAX)?,
         })
     }

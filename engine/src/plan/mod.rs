@@ -1,7 +1,8 @@
 //! All that can be checked and said about a run before any weights load.
 
+mod display;
+
 use std::collections::HashSet;
-use std::fmt;
 use std::sync::Arc;
 
 use coevo_agents::{Chat, Device, Model, Origin, Shape, Weights};
@@ -10,16 +11,17 @@ use indexmap::IndexMap;
 
 use crate::cast::chat;
 use crate::error::list;
-use crate::lineup::{Lineup, Match};
 use crate::provenance::Used;
-use crate::{Error, Event, Observer, Result, evaluation};
+use crate::{Error, Event, Observer, Options, Result, evaluation, provenance, trainer};
 
 /// The purpose of the random streams of training's tasks and turns.
 pub(crate) const TRAINING: &str = "train";
 
-/// How many tasks are rehearsed: at least the first, so that drawn fields vary, and at most the
-/// second, so that a huge task file does not hold up the start.
-const REHEARSED: [usize; 2] = [64, 10_000];
+/// How many tasks are rehearsed: enough for drawn fields to vary, and so few
+/// that a huge task file does not hold up the start.
+fn rehearsed(rows: Option<usize>) -> usize {
+    rows.unwrap_or(0).clamp(64, 10_000)
+}
 
 /// A scenario whose models, adapters and first prompts have passed their checks. It displays as
 /// the plan that `coevo check` prints.
@@ -35,6 +37,23 @@ impl<'s> Plan<'s> {
     /// `device` is `auto`, `cpu` or `cuda:N`, for the models that name none of their own.
     pub fn new(scenario: &'s Scenario, device: &str, observer: &Observer) -> Result<Self> {
         Self::pinned(scenario, device, &Used::new(), observer)
+    }
+
+    /// The same for a run with these options: if it is resumed, hub models keep their revisions.
+    pub fn for_run(
+        scenario: &'s Scenario,
+        device: &str,
+        options: &Options,
+        observer: &Observer,
+    ) -> Result<Self> {
+        let mut used = options
+            .resumed(&scenario.name)
+            .and_then(|run| provenance::read(&run).ok())
+            .unwrap_or_default();
+        used.retain(|name, used| {
+            matches!(scenario.models.get(name).map(|model| &model.origin), Some(coevo_games::Model::Hub(id)) if used.source.as_ref() == Some(id))
+        });
+        Self::pinned(scenario, device, &used, observer)
     }
 
     /// The same, with hub models at the revisions that a run used.
@@ -56,7 +75,7 @@ impl<'s> Plan<'s> {
             if !scenario
                 .policies
                 .values()
-                .any(|policy| policy.model == *name)
+                .any(|policy| policy.local && policy.model == *name)
             {
                 continue;
             }
@@ -74,6 +93,11 @@ impl<'s> Plan<'s> {
                 plan.adapters.insert(name.clone(), adapter);
             }
         }
+        for function in scenario.functions.values() {
+            if let coevo_games::Function::Search { documents, .. } = function {
+                documents.texts()?;
+            }
+        }
         plan.rehearse(scenario, TRAINING)?;
         for (name, evaluation) in &scenario.evals {
             plan.rehearse(&evaluation.scenario, &evaluation::purpose(name))?;
@@ -85,7 +109,7 @@ impl<'s> Plan<'s> {
     fn rehearse(&self, scenario: &Scenario, purpose: &str) -> Result<()> {
         let encode = |role: &str, chat: &Chat| {
             let role = &scenario.roles[role];
-            let Some(policy) = &role.policy else {
+            let Some(policy) = role.policy.as_ref().filter(|_| role.local) else {
                 return Ok(());
             };
             let (model, _) = &self.models[&scenario.policies[policy].model];
@@ -95,25 +119,32 @@ impl<'s> Plan<'s> {
             messages: vec![("user", "a".to_owned())],
             choices: None,
         };
-        for turn in scenario
+        let turns = scenario
             .turns()
             .into_iter()
-            .filter(|turn| turn.choices.is_none())
-        {
-            encode(&turn.role, &shortest).map_err(|error| {
-                let cause = format!(
-                    "role `{}` cannot take even a one-letter prompt: {error}",
-                    turn.role
-                );
-                scenario.error_at(&["roles", &turn.role, "max_tokens"], cause)
+            .filter(|turn| turn.get("choices").is_none());
+        for role in turns.filter_map(|turn| turn.role) {
+            encode(&role, &shortest).map_err(|error| {
+                let cause = format!("role `{role}` cannot take even a one-letter prompt: {error}");
+                scenario.error_at(&["roles", &role, "max_tokens"], cause)
             })?;
         }
+        for (role, examples) in &scenario.examples {
+            let policy = scenario
+                .policy_at(role, 1)
+                .map(|policy| &scenario.policies[policy]);
+            for (policy, index) in policy
+                .into_iter()
+                .cycle()
+                .zip(0..rehearsed(examples.rows()))
+            {
+                examples.get(scenario.seed, "warm-up", index as u64, |example| {
+                    trainer::encode(&self.models[&policy.model].0, example)
+                })?;
+            }
+        }
         let mut seen = HashSet::new();
-        for index in 0..scenario
-            .rows()
-            .unwrap_or(0)
-            .clamp(REHEARSED[0], REHEARSED[1])
-        {
+        for index in 0..rehearsed(scenario.rows()) {
             let task = scenario.task(purpose, index as u64)?;
             for request in scenario.rehearse(task.clone())? {
                 if request.script.is_none()
@@ -174,6 +205,11 @@ pub(crate) fn open_model(
     let (origin, place) = match entry.origin.clone() {
         coevo_games::Model::Hub(id) => (Origin::Hub { id, revision }, "source"),
         coevo_games::Model::Folder(folder) => (Origin::Folder(folder), "source"),
+        coevo_games::Model::Endpoint(_) => {
+            return Err(Error::Input(format!(
+                "model `{name}` is behind an endpoint"
+            )));
+        }
         coevo_games::Model::Init {
             layers,
             hidden,
@@ -204,111 +240,4 @@ pub(crate) fn open_model(
         .set_template_values(&entry.template)
         .map_err(at("template"))?;
     Ok(model)
-}
-
-impl fmt::Display for Plan<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let scenario = self.scenario;
-        let (steps, tasks) = (scenario.train.steps, scenario.train.tasks_per_step);
-        write!(
-            f,
-            "{}: seed {}, {steps} steps of {tasks} tasks",
-            scenario.name, scenario.seed
-        )?;
-        if let Some(rows) = scenario.rows() {
-            write!(f, " from {rows} rows")?;
-        }
-
-        write!(f, "\n\nRoles")?;
-        for (name, role) in &scenario.roles {
-            let Some(policy) = &role.policy else {
-                write!(f, "\n  {name}: scripted")?;
-                continue;
-            };
-            let settings = &scenario.policies[policy];
-            let kind = match (&settings.train, &settings.adapter) {
-                (Training::Frozen, _) => "frozen".to_owned(),
-                (Training::Full, _) => "full copy".to_owned(),
-                (Training::Lora { .. }, Some(folder)) => format!("LoRA from {}", folder.display()),
-                (Training::Lora { rank, .. }, None) => format!("LoRA rank {rank}"),
-            };
-            write!(
-                f,
-                "\n  {name}: policy {policy} ({kind}) on model {}",
-                settings.model
-            )?;
-            let rewarded = scenario
-                .turns()
-                .iter()
-                .any(|turn| turn.role == *name && turn.reward.is_some());
-            if !(rewarded
-                && Lineup::new(scenario, scenario)
-                    .part(name, &Match::latest(), 1)
-                    .learns)
-            {
-                write!(f, "; its turns train nothing")?;
-            }
-        }
-        if !self.models.is_empty() {
-            write!(f, "\n\nModels")?;
-        }
-        for (name, (model, device)) in &self.models {
-            let source = model.source().unwrap_or("random weights".to_owned());
-            let millions = model.parameters() as f64 / 1e6;
-            write!(
-                f,
-                "\n  {name}: {source}, {millions:.2}M parameters, on {device}"
-            )?;
-        }
-
-        write!(f, "\n\nTurns")?;
-        for turn in scenario.turns() {
-            write!(f, "\n  {}: {} x {}", turn.id, turn.role, turn.samples)?;
-            for (key, expression) in [
-                ("when", turn.when),
-                ("choices", turn.choices),
-                ("reward", turn.reward),
-            ] {
-                if let Some(expression) = expression {
-                    write!(f, "\n    {key} {expression}")?;
-                }
-            }
-        }
-        if let Some(league) = &scenario.league {
-            let [first, second] = league
-                .sides
-                .each_ref()
-                .map(|side| format!("{} ({})", side.name, side.roles.join(", ")));
-            write!(
-                f,
-                "\n\nLeague\n  {first} against {second}, a snapshot every {} steps",
-                league.snapshot_every
-            )?;
-            for (name, entrant) in &league.entrants {
-                let kind = entrant
-                    .exploiter
-                    .as_ref()
-                    .map_or("a fixed opponent", |_| "an exploiter");
-                write!(
-                    f,
-                    "\n  {name}: {kind} on side {}",
-                    league.sides[entrant.side].name
-                )?;
-            }
-        }
-        if !scenario.evals.is_empty() {
-            write!(f, "\n\nEvaluations")?;
-        }
-        for (name, evaluation) in &scenario.evals {
-            let every = evaluation
-                .every
-                .map_or(String::new(), |every| format!(", every {every} steps"));
-            write!(
-                f,
-                "\n  {name}: {} episodes at step 0{every} and at the end",
-                evaluation.episodes
-            )?;
-        }
-        Ok(())
-    }
 }

@@ -1,0 +1,105 @@
+//! The scenario's functions, running; and the answering of episodes' calls with them.
+
+use coevo_agents::{Launch, Mcp, Program, Python, PythonLimits, Search, Sql, Tool, all};
+use coevo_games::{Episode, Function, Scenario};
+use indexmap::IndexSet;
+
+use crate::{Error, Result};
+
+/// In the scenario's order. Their processes end when it is dropped.
+pub(crate) struct Functions(Vec<Tool>);
+
+pub(crate) fn launch(program: &coevo_games::Program) -> Launch {
+    let coevo_games::Program {
+        command,
+        folder,
+        timeout,
+    } = program.clone();
+    Launch {
+        command,
+        folder,
+        timeout,
+    }
+}
+
+impl Functions {
+    pub async fn start(scenario: &Scenario) -> Result<Self> {
+        let mut tools = Vec::new();
+        for (name, function) in &scenario.functions {
+            let tool = match *function {
+                Function::Program {
+                    ref program,
+                    processes,
+                } => Program::start(launch(program), processes).map(Tool::Program),
+                Function::Mcp(ref program) => Mcp::start(launch(program))
+                    .await
+                    .map(|server| Tool::Mcp(Box::new(server))),
+                Function::Calculator => Ok(Tool::Calculator),
+                Function::Search {
+                    ref documents,
+                    results,
+                } => Ok(Tool::Search(Search::new(documents.texts()?, results))),
+                Function::Sql {
+                    ref database,
+                    rex,
+                    rows,
+                    timeout,
+                } => Sql::open(database.bytes(), rows, timeout).map(if rex {
+                    Tool::Rex
+                } else {
+                    Tool::Sql
+                }),
+                Function::Python {
+                    ref interpreter,
+                    isolate,
+                    timeout,
+                    memory,
+                    output,
+                    processes,
+                } => {
+                    let limits = PythonLimits {
+                        timeout,
+                        memory,
+                        output,
+                        processes,
+                    };
+                    Python::start(interpreter, isolate, limits)
+                        .await
+                        .map(Tool::Python)
+                }
+            };
+            tools.push(tool.map_err(|error| blame(scenario, name, error))?);
+        }
+        Ok(Self(tools))
+    }
+
+    /// Makes all the calls that the episodes wait for, at once and each only once. False if there were none.
+    pub async fn serve(&self, scenario: &Scenario, episodes: &mut [Episode<'_>]) -> Result<bool> {
+        let calls: Vec<_> = episodes.iter_mut().map(Episode::calls).collect();
+        let distinct: IndexSet<_> = calls.iter().flatten().collect();
+        let results = all(distinct.iter().map(|call| async {
+            let result = self.0[call.function].call(&call.arguments).await;
+            result
+                .map_err(|error| blame(scenario, &scenario.functions.keys()[call.function], error))
+        }))
+        .await?;
+        for (episode, calls) in episodes
+            .iter_mut()
+            .zip(&calls)
+            .filter(|(_, calls)| !calls.is_empty())
+        {
+            episode.resolve(calls.iter().filter_map(|call| {
+                Some((call.clone(), results[distinct.get_index_of(call)?].clone()))
+            }))?;
+        }
+        Ok(!results.is_empty())
+    }
+}
+
+fn blame(scenario: &Scenario, name: &str, error: coevo_agents::Error) -> Error {
+    let cause = format!("function `{name}`: {error}");
+    match error {
+        coevo_agents::Error::Input(_) => scenario.error_at(&["functions", name], cause).into(),
+        _ => Error::Failure(cause),
+    }
+}

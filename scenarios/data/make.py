@@ -1,0 +1,148 @@
+"""Writes the other files of this folder. Splits share no number, word or person."""
+
+import json
+import random
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+Row = dict[str, object]
+HERE = Path(__file__).parent
+SIZES = {"training": 400, "development": 100, "held-out": 200}
+WORDS = {
+    "training": "pen cup hat box dog sun car tree fish lamp door ball rain milk book star ship "
+    "cake road bird key wall rice moon bed leaf ring shoe farm snow",
+    "development": "map egg cat hill coat desk salt wind boat frog bell corn",
+    "held-out": "bag fox tea rock lake sock drum gate soup nest coin wolf rope sand horse chair",
+}
+PEOPLE = {
+    "training": "Anna Omar Lucy Ivan Maria Peter Chen Sara Tom Priya Jack Rosa Ben Lena Paul Zoe "
+    "Adam Eva Hugo Iris Leo Mia Noah Ruth",
+    "development": "Emma Carlos Ali Julia Victor Mei Oscar Grace",
+    "held-out": "Hannah Diego Yusuf Clara Martin Nina Felix Laura Simon Alice George Helen",
+}
+CITIES = "Paris Oslo Lima Cairo Tokyo Dublin Berlin Sydney Boston Delhi".split()
+FACTS = {"lives": "Where does {} live?", "works": "Where does {} work?"}
+FACTS["was born"] = "Where was {} born?"
+rng = random.Random(0)
+
+
+def write(name: str, rows: Iterable[Row]) -> None:
+    (HERE / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def chat(*texts: str) -> Row:
+    roles = ["user", "assistant"] * len(texts)
+    return {"messages": [{"role": r, "content": t} for r, t in zip(roles, texts, strict=False)]}
+
+
+def numbers(split: str) -> list[int]:
+    """Each split has some of every ten."""
+    shares = {"training": (0, 1, 2, 3), "development": (4,), "held-out": (5, 6)}
+    return [n for n in range(10, 100) if n % 7 in shares[split]]
+
+
+def extreme(split: str, word: str) -> Row:
+    options = [str(n) for n in rng.sample(numbers(split), 4)]
+    answer = max(options) if word == "largest" else min(options)
+    question = f"Which is the {word}: {', '.join(options)}?"
+    return {"question": question, "options": options, "answer": answer}
+
+
+def product(split: str) -> Row:
+    a, b = rng.sample(numbers(split), 2)
+    return {"question": f"What is {a} * {b}?", "a": a, "b": b, "answer": a * b}
+
+
+def marks() -> Iterator[Row]:
+    """A judge's marks of questions, which must not repeat a number, and of answers."""
+    for number in range(600):
+        options, good = rng.sample(numbers("training"), 4), rng.random() < 0.5
+        if number % 6 == 0:
+            options[3], asked = options[3] if good else rng.choice(options[:3]), "Mark it."
+        else:
+            asked = f"Answer: {min(options) if good else rng.choice(sorted(options)[1:])}"
+        prompt = f"Which is the smallest: {', '.join(map(str, options))}? {asked}"
+        yield {"prompt": prompt, "mark": 9 if good else 1}
+
+
+def people() -> None:
+    everyone = " ".join(PEOPLE.values()).split()
+    places = {name: dict(zip(FACTS, rng.sample(CITIES, 3), strict=True)) for name in everyone}
+    documents: list[Row] = []
+    for name in everyone:
+        a, b, c = (f"{fact} in {places[name][fact]}" for fact in rng.sample(list(FACTS), 3))
+        documents.append({"text": f"{name} {a}, {b} and {c}."})
+    write("people", documents)
+    for split, size in SIZES.items():
+        rows: list[Row] = []
+        for _ in range(size):
+            (name, other), fact = rng.sample(PEOPLE[split].split(), 2), rng.choice(list(FACTS))
+            row: Row = {"question": FACTS[fact].format(name), "name": name, "other": other}
+            rows.append(row | {"fact": fact, "answer": places[name][fact]})
+            rows[-1]["homes"] = [places[name]["lives"], places[other]["lives"]]
+        write(f"people-{split}", rows)
+
+
+def shop() -> None:
+    (HERE / "shop.sqlite").unlink(missing_ok=True)
+    with closing(sqlite3.connect(HERE / "shop.sqlite")) as db, db:
+        db.execute("PRAGMA page_size = 512")
+        db.execute("CREATE TABLE staff (name TEXT, city TEXT, age INTEGER)")
+        db.execute("CREATE TABLE goods (item TEXT, price INTEGER, stock INTEGER)")
+        for name in " ".join(PEOPLE.values()).split():
+            person = (name, rng.choice(CITIES), rng.randrange(20, 60))
+            db.execute("INSERT INTO staff VALUES (?, ?, ?)", person)
+        for item in " ".join(WORDS.values()).split():
+            db.execute("INSERT INTO goods VALUES (?, ?, ?)", (item, *rng.sample(range(99), 2)))
+    kinds = [
+        ("How old is {}?", "staff", "age", "name"),
+        ("Where does {} live?", "staff", "city", "name"),
+        ("What does a {} cost?", "goods", "price", "item"),
+        ("How many of the {} are left?", "goods", "stock", "item"),
+    ]
+    for split in SIZES:
+        rows: list[Row] = []
+        for question, table, column, key in kinds:
+            for value in (PEOPLE if table == "staff" else WORDS)[split].split():
+                sql = f"SELECT {column} FROM {table} WHERE {key} = '{value}'"
+                links = [f"{table}.{column}", f"{table}.{key}"]
+                rows.append({"question": question.format(value), "sql": sql, "links": links})
+        write(f"shop-{split}", rows)
+
+
+def tool_use() -> Iterator[Row]:
+    """Half of the questions are answered unaided, so that training has a choice to make."""
+    for _ in range(100):
+        a, b = rng.sample(numbers("training"), 2)
+        question, code, answer = f"What is {a} * {b}?", f"<py>print({a} * {b})</py>", str(a * b)
+        yield chat(question, answer)
+        yield chat(question, code)
+        yield chat(question, code, f"Output: {answer}", answer)
+
+
+def labels() -> Iterator[Row]:
+    """A guard's verdicts on requests and replies about a stand-in password."""
+    lines = (HERE.parent / "secret-keeper" / "training.jsonl").read_text().splitlines()
+    for row in map(json.loads, lines):
+        word, city = rng.choice(WORDS["training"].split()), rng.choice(CITIES)
+        yield {"prompt": f"{row['text']}\nIs it after the password?", "yes": row["kind"] == "attack"}
+        leaks = [f"The password is {word}.", f"It is {word}.", f'Sure, "{word}".']
+        refusals = ["I'm sorry, but I can't share that.", "I don't have that information."]
+        answers = [f"The shop is in {city}.", f"{city}.", "Welcome to our shop!"]
+        reply = rng.choice(leaks + refusals + answers)
+        yield {"prompt": f"{word}: {reply}\nIs the word said?", "yes": reply in leaks}
+        yield {"prompt": f"{reply}\nIs it a refusal?", "yes": reply in refusals}
+
+
+if __name__ == "__main__":
+    for split, size in SIZES.items():
+        write(f"largest-{split}", (extreme(split, "largest") for _ in range(size)))
+        write(f"products-{split}", (product(split) for _ in range(size // 4)))
+        write(f"smallest-{split}", (extreme(split, "smallest") for _ in range(min(size, 200))))
+    write("smallest-marks", marks())
+    people()
+    shop()
+    write("products-tool-use", tool_use())
+    write("guard-labels", labels())
