@@ -1,0 +1,565 @@
+//! A scenario's functions: outside programs, and the tools that need nothing installed.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::*;
+
+const RUN: [&str; 6] = ["run", "scenario.toml", "--device", "cpu", "--out", "run"];
+const PROGRAM: &str = "{ command = ['sh', 'f.sh'] }";
+/// Answers a call with its arguments.
+const ECHO: &str = r#"while read -r line; do printf '%s\n' "$line"; done"#;
+/// Starts a child of its own, and notes both process ids.
+const FAMILY: &str = "sleep 600 >/dev/null 2>&1 & echo $$ $! >> pids";
+const ENDLESS: &str =
+    "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n";
+
+/// One step, in which a script replies with `call` once for each of `inputs`, as `task.x`.
+fn calling(function: &str, call: &str, inputs: &[Value]) -> Desk {
+    let desk = Desk::new(&format!(
+        r#"
+        tasks.file = "tasks.jsonl"
+        train = {{ steps = 1, tasks_per_step = {} }}
+        roles.caller.script = "{{{{ {call} }}}}"
+        turns = [{{ role = "caller", prompt = "{{{{ task.n }}}}" }}]
+        [functions]
+        f = {function}
+        "#,
+        inputs.len()
+    ));
+    let rows = inputs.iter().enumerate();
+    let rows: Vec<_> = rows
+        .map(|(n, x)| json!({"n": n, "x": x}).to_string())
+        .collect();
+    desk.write("tasks.jsonl", &rows.join("\n"));
+    let shop = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios/data/shop.sqlite");
+    std::fs::copy(shop, desk.path("shop.sqlite")).unwrap();
+    desk
+}
+
+/// In the order of the inputs.
+fn replies(desk: &Desk) -> Vec<String> {
+    let mut turns = desk.run("run", &[]).turns;
+    turns.sort_by_key(|turn| text(&turn["messages"][0]["content"]).parse::<u32>().ok());
+    turns.iter().map(|turn| text(&turn["text"])).collect()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap().to_owned()
+}
+
+fn assert_replies(desk: impl Fn(&[Value]) -> Desk, cases: &[(&str, &str)]) {
+    let inputs: Vec<_> = cases.iter().map(|(input, _)| json!(input)).collect();
+    let replies = replies(&desk(&inputs));
+    let found = cases.iter().zip(&replies);
+    let found: Vec<_> = found.map(|(case, reply)| (case.0, &**reply)).collect();
+    assert_eq!(found, cases);
+}
+
+fn program(function: &str, script: &str, calls: usize) -> Desk {
+    let inputs: Vec<_> = (0..calls).map(Value::from).collect();
+    let desk = calling(function, "f(task.x)", &inputs);
+    desk.write("f.sh", script);
+    desk
+}
+
+fn wait_until(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed().as_secs() < 120, "never: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn pids(desk: &Desk) -> Vec<String> {
+    let noted = std::fs::read_to_string(desk.path("pids")).unwrap_or_default();
+    noted.split_whitespace().map(str::to_owned).collect()
+}
+
+fn assert_none_left(desk: &Desk) {
+    assert!(!pids(desk).is_empty());
+    for pid in pids(desk) {
+        // In a container, nothing may reap an orphan.
+        wait_until(&format!("process {pid} ends"), || {
+            let state = std::fs::read_to_string(format!("/proc/{pid}/stat"));
+            state.ok().is_none_or(|state| state.contains(") Z "))
+        });
+    }
+}
+
+#[test]
+fn a_program_can_be_called_from_every_formula() {
+    let desk = Desk::new(
+        r#"
+        functions.twice.command = ["sh", "twice.sh"]
+        roles.a.script = "{{ twice(1) }}"
+        tasks.draw.n = [3]
+        train = { steps = 2, tasks_per_step = 1 }
+        metrics.all = "twice(sum(late))"
+
+        [[turns]]
+        id = "skipped"
+        role = "a"
+        when = "twice(task.n) == 7"
+
+        [[turns]]
+        role = "a"
+        when = "twice(task.n) == 6"
+        prompt = "{{ twice(twice(task.n)) }}"
+        let.early = "twice(5)"
+        score.late = "twice(early)"
+        reward = "twice(late) + 1"
+        "#,
+    );
+    desk.write(
+        "twice.sh",
+        "echo $$ >> pids; while read -r n; do n=${n#?}; n=${n%?}; echo $((${n%.0} * 2)); done",
+    );
+    let run = desk.run("run", &[]);
+    assert_eq!(run.turns.len(), 2);
+    for turn in &run.turns {
+        assert_eq!(turn["messages"][0]["content"], "12");
+        assert_eq!(turn["text"], "2");
+        assert_eq!(number(&turn["reward"]), 41.0);
+    }
+    assert_eq!(run.series("all"), [40.0, 40.0]);
+    assert_eq!(pids(&desk).len(), 1, "it is started once");
+}
+
+#[test]
+fn values_reach_a_program_and_return_unchanged() {
+    let inputs = [
+        json!("two\nlines, \"é\" \\ \u{2028} {{ 1 }} $(x)"),
+        json!({"list": [1, -2.5, true, null], "empty": {}}),
+        json!(null),
+    ];
+    let desk = calling(PROGRAM, "f(task.x, 7) | tojson", &inputs);
+    desk.write("f.sh", ECHO);
+    for (reply, input) in replies(&desk).iter().zip(inputs) {
+        let reply: Value = serde_json::from_str(reply).unwrap();
+        assert_eq!(reply, json!([input, 7]));
+    }
+}
+
+#[test]
+fn a_program_may_answer_while_it_still_reads() {
+    // More than two pipes hold.
+    let long = json!("x".repeat(1 << 20));
+    let desk = calling("{ command = ['cat'] }", "f(task.x)[0] | length", &[long]);
+    assert_eq!(replies(&desk), ["1048576"]);
+}
+
+#[test]
+fn like_calls_are_made_once() {
+    let desk = calling(PROGRAM, "f(task.x) + f(1)", &[json!(1), json!(2), json!(2)]);
+    desk.write(
+        "f.sh",
+        r#"while read -r line; do echo "$line" >> calls; echo 1; done"#,
+    );
+    assert_eq!(replies(&desk), ["2", "2", "2"]);
+    let calls = String::from_utf8(desk.read("calls")).unwrap();
+    assert_eq!(calls.matches("[2]").count(), 1, "{calls}");
+}
+
+#[test]
+fn a_program_starts_in_the_scenarios_folder_or_in_its_own() {
+    let desk = program(PROGRAM, "read -r line; echo 1", 1);
+    desk.write("other/f.sh", "read -r line; echo 2");
+    for (out, extra, reply) in [
+        ("a", &[][..], "1"),
+        ("b", &["--set", "functions.f.folder=other"], "2"),
+    ] {
+        let mut command = desk.command(&["run", "../scenario.toml", "--out", out]);
+        command.args(extra).current_dir(desk.path("other"));
+        succeeded(command.output().unwrap());
+        assert_eq!(desk.open(&format!("other/{out}")).turns[0]["text"], reply);
+    }
+}
+
+#[test]
+fn processes_is_how_many_copies_work_at_once() {
+    // None answers until three have started.
+    let script = format!("{FAMILY}\nuntil [ $(wc -l < pids) -ge 3 ]; do sleep 0.05; done\n{ECHO}");
+    let function = "{ command = ['sh', 'f.sh'], processes = 3, timeout = 120 }";
+    let desk = program(function, &script, 12);
+    let expected: Vec<_> = (0..12).map(|n| format!("[{n}]")).collect();
+    assert_eq!(replies(&desk), expected);
+    assert_eq!(pids(&desk).len(), 2 * 3);
+    assert_none_left(&desk);
+}
+
+#[test]
+fn a_faulty_program_ends_the_run_with_its_own_words() {
+    for (fault, timeout, cause) in [
+        ("exit 3", 120, "ended without an answer"),
+        ("printf 1; exit", 120, "ended without an answer"),
+        ("echo grading...", 120, "not JSON: grading..."),
+        ("echo NaN", 120, "not JSON: NaN"),
+        (r"printf '\377\n'", 120, "not UTF-8"),
+        (r"printf '1\n2\n'", 120, "more than one line"),
+        (":", 1, "gave no answer in 1s"),
+    ] {
+        let function = format!("{{ command = ['sh', 'f.sh'], timeout = {timeout} }}");
+        let script = format!("{FAMILY}\necho out of cheese >&2\nread -r line\n{fault}\nwait");
+        let desk = program(&function, &script, 2);
+        let message = desk.fails(1, &RUN);
+        for part in ["function `f`", "`sh f.sh`", cause, "out of cheese"] {
+            assert!(message.contains(part), "{fault}: {message}");
+        }
+        assert_none_left(&desk);
+    }
+}
+
+#[test]
+fn a_run_resumes_once_its_program_is_mended() {
+    let desk = program(PROGRAM, "read -r line; echo 1; read -r line; exit 1", 1);
+    let run = [&RUN[..], &["--set", "train.steps=3"]].concat();
+    desk.fails(1, &run);
+    desk.write("f.sh", "while read -r line; do echo 1; done");
+    desk.ok(&["run", "run", "--resume"]);
+    assert_eq!(desk.open("run").series("step"), [1.0, 2.0, 3.0]);
+}
+
+#[test]
+fn a_stopped_run_leaves_no_program_behind() {
+    for signal in ["INT", "TERM"] {
+        let function = "{ command = ['sh', 'f.sh'], timeout = 600 }";
+        let desk = program(function, &format!("read -r line\n{FAMILY}\nwait"), 1);
+        let mut run = desk.command(&RUN).stderr(Stdio::null()).spawn().unwrap();
+        wait_until("the call arrives", || pids(&desk).len() == 2);
+        let kill = format!("kill -{signal} {}", run.id());
+        succeeded(Command::new("sh").args(["-c", &kill]).output().unwrap());
+        assert!(!run.wait().unwrap().success());
+        assert_none_left(&desk);
+    }
+}
+
+#[test]
+fn check_lists_commands_and_starts_none() {
+    for key in ["command", "mcp"] {
+        let desk = program(&format!("{{ {key} = ['sh', 'f.sh'] }}"), ": > started", 1);
+        let plan = desk.ok(&["check", "scenario.toml"]);
+        assert!(plan.contains(r#"["sh", "f.sh"]"#), "{plan}");
+        assert!(!desk.path("started").exists());
+    }
+}
+
+#[test]
+fn a_scenarios_own_mistake_is_refused() {
+    for (function, cause) in [
+        ("{}", "needs `command`, `tool` or `mcp`"),
+        ("{ command = ['./absent'] }", "cannot start `./absent`"),
+        ("{ command = ['sh'], processes = 0 }", "processes"),
+        ("{ tool = 'calculator', rows = 3 }", "takes only"),
+        ("{ tool = 'calculater' }", "calculator"),
+        ("{ tool = 'sql', file = 'tasks.jsonl' }", "not a SQLite"),
+        ("{ tool = 'search', file = 'tasks.jsonl' }", "field `text`"),
+        ("{ tool = 'rex', file = 'shop.sqlite' }", "a reference"),
+        ("{ tool = 'python', interpreter = './absent' }", "absent"),
+    ] {
+        let message = calling(function, "f(task.x)", &[json!("1")]).fails(2, &RUN);
+        assert!(message.contains(cause), "{function}: {message}");
+    }
+}
+
+fn calculator(inputs: &[Value]) -> Desk {
+    calling("{ tool = 'calculator' }", "f(task.x)", inputs)
+}
+
+#[test]
+fn the_calculator_answers_or_says_what_is_wrong() {
+    assert_replies(
+        calculator,
+        &[
+            ("12 * (3 + 4) =", "84"),
+            ("0.1 + 0.2", "0.3"),
+            ("2 ** 10 ÷ sqrt(16)", "256"),
+            ("1 / 0", "error: division by zero"),
+            ("six", "error: unknown name `six`"),
+            ("1,000", "error: unexpected `,000`"),
+            ("9^9^9", "error: the result is not a finite number"),
+        ],
+    );
+}
+
+#[test]
+fn the_calculator_does_not_pass_off_a_rounded_integer_as_exact() {
+    let sums = [json!("99999999 * 88888889"), json!("123456789 * 987654321")];
+    let replies = replies(&calculator(&sums));
+    assert_eq!(replies[0], "8888888811111111");
+    // Beyond 2^53, an exponent may show that digits are missing.
+    assert!(
+        replies[1] == "121932631112635269" || replies[1].contains('e'),
+        "{replies:?}"
+    );
+}
+
+#[test]
+fn search_gives_the_best_documents() {
+    let library = |inputs: &[Value]| {
+        let function = "{ tool = 'search', file = 'texts.jsonl', results = 2 }";
+        let desk = calling(function, "f(task.x)", inputs);
+        let texts = ["Anna lives in Paris.", "Omar lives in Zürich.", "Paris"];
+        let rows = texts.map(|text| json!({"text": text}).to_string());
+        desk.write("texts.jsonl", &rows.join("\n"));
+        desk
+    };
+    assert_replies(
+        library,
+        &[
+            ("ZÜRICH?", "Omar lives in Zürich."),
+            ("paris", "Paris\nAnna lives in Paris."),
+            ("lives", "Anna lives in Paris.\nOmar lives in Zürich."),
+            ("Omar lives", "Omar lives in Zürich.\nAnna lives in Paris."),
+            ("Par", "no results"),
+            ("", "no results"),
+        ],
+    );
+}
+
+fn sql(inputs: &[Value]) -> Desk {
+    let function = "{ tool = 'sql', file = 'shop.sqlite', rows = 3, timeout = 120 }";
+    calling(function, "f(task.x)", inputs)
+}
+
+#[test]
+fn sql_shows_a_table_of_bounded_size() {
+    let long = format!("t\n{}", "x".repeat(200));
+    assert_replies(
+        sql,
+        &[
+            ("select count(*) AS n from staff; -- all", "n\n44"),
+            (
+                "SELECT NULL a, 0.1 + 0.2 b, ';' c",
+                "a | b | c\nNULL | 0.3 | ;",
+            ),
+            ("SELECT name FROM staff WHERE 0", "name"),
+            ("SELECT name FROM staff LIMIT 3", "name\nAnna\nOmar\nLucy"),
+            (
+                "SELECT name FROM staff",
+                "name\nAnna\nOmar\nLucy\n(more rows)",
+            ),
+            ("SELECT printf('%.300c', 'x') t", &long),
+            ("SELECT zeroblob(2000000)", "error: string or blob too big"),
+            ("SELECT wage FROM staff", "error: no such column: wage"),
+            ("SELEC 1", "error: near \"SELEC\": syntax error"),
+            (" ", "error: the query is empty"),
+        ],
+    );
+}
+
+#[test]
+fn sql_shows_its_schema() {
+    let queries = [
+        "SELECT sql FROM sqlite_master",
+        "PRAGMA table_info(staff)",
+        "SELECT name FROM pragma_table_info('staff')",
+    ];
+    for reply in replies(&sql(&queries.map(Value::from))) {
+        assert!(reply.contains("city"), "{reply}");
+    }
+}
+
+#[test]
+fn sql_changes_nothing() {
+    let queries = [
+        "DELETE FROM staff",
+        "UPDATE staff SET age = 0 RETURNING age",
+        "INSERT INTO staff VALUES ('a', 'b', 1)",
+        "WITH t AS (SELECT 1) DELETE FROM staff",
+        "DROP TABLE staff",
+        "CREATE TEMP TABLE staff (age)",
+        "ATTACH 'made.sqlite' AS made",
+        "VACUUM INTO 'made.sqlite'",
+        "PRAGMA writable_schema = ON",
+        "PRAGMA case_sensitive_like = ON",
+        "BEGIN",
+        "SELECT 1; DELETE FROM staff",
+        "SELECT 1; SELECT 2",
+        "SELECT 1\0; DELETE FROM staff; SELECT wage",
+        "-- only a comment",
+        ";",
+    ];
+    // Each count is another text, and so another call, made after the attempt.
+    let call = "f(task.x) ~ '@' ~ f('SELECT count(age) n FROM staff WHERE age -- ' ~ task.n)";
+    let function = "{ tool = 'sql', file = 'shop.sqlite', timeout = 120 }";
+    let desk = calling(function, call, &queries.map(Value::from));
+    let before = desk.read("shop.sqlite");
+    for (query, reply) in queries.iter().zip(replies(&desk)) {
+        // SQLite stops reading at a NUL.
+        let refused = reply.starts_with("error: ") || query.contains('\0');
+        assert!(refused && reply.ends_with("@n\n44"), "{query}: {reply}");
+    }
+    assert!(desk.read("shop.sqlite") == before && !desk.path("made.sqlite").exists());
+}
+
+#[test]
+fn a_slow_query_is_stopped_and_the_next_one_runs() {
+    let function = "{ tool = 'sql', file = 'shop.sqlite', timeout = 0.2 }";
+    let call = "f(task.x) ~ '@' ~ f('SELECT 1 n')";
+    let desk = calling(function, call, &[json!(ENDLESS)]);
+    assert_eq!(replies(&desk), ["error: the query took over 200ms@n\n1"]);
+}
+
+#[test]
+fn slow_queries_do_not_use_up_a_programs_time() {
+    // The program's call goes out with queries that take longer in all than it may.
+    let functions = "{ tool = 'sql', file = 'shop.sqlite', timeout = 0.5 }
+        g = { command = ['sh', 'g.sh'], timeout = 3 }";
+    let mut inputs = vec![json!(null); 8];
+    inputs.extend((0..8).map(|n| json!(format!("{ENDLESS} -- {n}"))));
+    let desk = calling(functions, "f(task.x) if task.x else g() | length", &inputs);
+    // An answer that is too long for one read.
+    desk.write("g.sh", r#"read -r line; printf '"%0300000d"\n' 0"#);
+    assert_eq!(replies(&desk)[0], "300000");
+}
+
+fn rex(pairs: &[Value]) -> Desk {
+    let function = "{ tool = 'rex', file = 'shop.sqlite', rows = 50, timeout = 120 }";
+    let call = "'same' if f(task.x[0], task.x[1]) else 'other'";
+    calling(function, call, pairs)
+}
+
+#[test]
+fn rex_compares_tables() {
+    let (names, pairs) = ("SELECT name FROM staff", "VALUES (1, 2), (2, 1), (3, 3)");
+    let sorted = "SELECT name FROM staff Order\n By name";
+    let cases = [
+        // Duplicates count.
+        (
+            "SELECT DISTINCT city FROM staff",
+            "SELECT city FROM staff",
+            false,
+        ),
+        ("VALUES (1), (1), (2)", "VALUES (1), (2), (2)", false),
+        // The columns' order and names do not, but their number and their pairing do.
+        (
+            "SELECT age a, name b FROM staff",
+            "SELECT name, age FROM staff",
+            true,
+        ),
+        ("SELECT name, age FROM staff", names, false),
+        ("VALUES (1, 1), (2, 2), (3, 3)", pairs, false),
+        (
+            "VALUES (2, 1, 'a'), (1, 2, 'b')",
+            "VALUES (1, 2, 'a'), (2, 1, 'b')",
+            true,
+        ),
+        // The rows' order counts if the reference asks for one.
+        (sorted, names, true),
+        (names, sorted, false),
+        ("SELECT name FROM staff ORDER BY 1", sorted, true),
+        (
+            sorted,
+            "SELECT name FROM staff WHERE city != 'order by'",
+            true,
+        ),
+        ("SELECT 0.1 + 0.2, 2.0", "SELECT 0.3, 2", true),
+        ("SELECT 'NULL'", "SELECT NULL", false),
+        ("SELECT 1 WHERE 0", "SELECT 2 WHERE 0", true),
+        // A query that fails, or has too many rows, matches nothing.
+        ("SELECT wage FROM staff", "SELECT 1 WHERE 0", false),
+        ("DELETE FROM staff", "SELECT 1 WHERE 0", false),
+        (
+            "SELECT item FROM goods",
+            "SELECT item FROM goods LIMIT 50",
+            false,
+        ),
+    ];
+    let replies = replies(&rex(&cases.map(|(query, wanted, _)| json!([query, wanted]))));
+    assert_eq!(replies.len(), cases.len());
+    for (case, reply) in cases.iter().zip(replies) {
+        assert_eq!(reply == "same", case.2, "{case:?}");
+    }
+}
+
+#[test]
+fn rex_ignores_an_order_by_that_does_not_order_the_result() {
+    let reference = "SELECT name FROM staff WHERE age < (SELECT age FROM staff ORDER BY age DESC)";
+    let query = "SELECT name FROM staff WHERE age < (SELECT max(age) FROM staff) ORDER BY name";
+    assert_eq!(replies(&rex(&[json!([query, reference])])), ["same"]);
+}
+
+#[test]
+fn a_failing_reference_is_the_scenarios_mistake() {
+    for (reference, cause) in [
+        ("SELECT wage FROM staff", "no such column: wage"),
+        ("SELECT item FROM goods", "more rows than `rows`"),
+    ] {
+        let message = rex(&[json!(["SELECT 1", reference])]).fails(2, &RUN);
+        assert!(
+            message.contains(reference) && message.contains(cause),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn a_bad_call_is_a_reply() {
+    let calls = [
+        json!(null),
+        json!(""),
+        json!("\0é(("),
+        json!({"a": [true]}),
+        json!("(".repeat(100_000)),
+    ];
+    for desk in [calculator(&calls), sql(&calls)] {
+        let replies = replies(&desk);
+        assert_eq!(replies.len(), calls.len());
+        for reply in replies {
+            assert!(reply.starts_with("error: "), "{reply}");
+        }
+    }
+}
+
+#[test]
+fn a_tools_output_is_read_but_never_trained_on() {
+    let desk = Desk::new(
+        r#"
+        models.tiny.init = { layers = 1, hidden = 32, heads = 2, context = 128 }
+        policies.first = { model = "tiny", lr = 0.02 }
+        roles.solver = { policy = "first", max_tokens = 4 }
+        functions.calc.tool = "calculator"
+        tasks.draw.sum = ["1111 * 1111"]
+        train = { steps = 3, tasks_per_step = 2 }
+        log.tokens = true
+
+        [[turns]]
+        id = "call"
+        role = "solver"
+        prompt = "{{ task.sum }}"
+        samples = 4
+        reward = "findall(call, '[a-z]') | length"
+
+        [[turns]]
+        id = "result"
+        prompt = "{{ calc(task.sum) }}"
+
+        [[turns]]
+        role = "solver"
+        history = true
+        prompt = "{{ result }}"
+        reward = "findall(solver, '[a-z]') | length"
+        "#,
+    );
+    let run = desk.run("run", &[]);
+    assert!(run.moved("first"));
+    assert_eq!(run.turns.len(), 3 * 2 * 4 * 2, "the tool plays no turn");
+    let ids = |ids: &Value| Vec::from_iter(ids.as_array().unwrap().iter().map(number));
+    // The byte tokenizer numbers printable characters from `!`.
+    let output = b"1234321".map(|byte| f64::from(byte - b'!'));
+    let mut sampled = 0;
+    for turn in &run.turns {
+        let (prompt, reply) = (ids(&turn["prompt_ids"]), ids(&turn["token_ids"]));
+        let shown = prompt.windows(output.len()).any(|ids| ids == output);
+        assert_eq!(shown, turn["id"] == "solver", "{turn}");
+        // Only sampled tokens have a log-probability, and the output would not fit among them.
+        assert!(reply.len() <= 4 && reply.len() == ids(&turn["logprobs"]).len());
+        assert!(turn["advantage"].is_number());
+        sampled += reply.len();
+    }
+    let counted: f64 = run.series("total/sampled_tokens").iter().sum();
+    assert_eq!(counted, sampled as f64);
+}
