@@ -1,0 +1,103 @@
+//! Input as people really bring it: each form gives the same run, or a message with the cause.
+
+mod cells;
+mod formats;
+mod hub;
+mod limits;
+mod scenarios;
+mod text;
+
+use serde_json::json;
+
+use crate::*;
+
+/// A simulation whose one turn says its whole task.
+const ECHO: &str = r#"
+[roles.echo]
+script = "{{ task | tojson }}"
+
+[[turns]]
+role = "echo"
+
+[train]
+steps = 1
+tasks_per_step = 12
+"#;
+
+/// With `scenario`, and `bytes` as the file `name`.
+fn desk_with(scenario: &str, name: &str, bytes: impl AsRef<[u8]>) -> Desk {
+    let desk = Desk::new(scenario);
+    std::fs::write(desk.path(name), bytes).unwrap();
+    desk
+}
+
+/// What each turn said in a run on this task file, or the message that refused it.
+fn replies(name: &str, bytes: impl AsRef<[u8]>, script: &str) -> Result<Vec<String>, String> {
+    let script = format!("roles.echo.script={}", Value::from(script));
+    let desk = desk_with(ECHO, name, bytes);
+    let mut command = desk.command(&["run", "scenario.toml", "--out", "run", "--set", &script]);
+    let output = command.args(["--set", &format!("tasks.file={name}")]);
+    let output = output.output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    match output.status.code() {
+        Some(0) => Ok((desk.open("run").turns.iter())
+            .map(|turn| turn["text"].as_str().unwrap().to_owned())
+            .collect()),
+        Some(2) if !message.contains("panicked") => Err(message),
+        status => panic!("{name} ended with {status:?}: {message}"),
+    }
+}
+
+/// The tasks that a run plays from this file, in their order.
+fn tasks(name: &str, bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
+    let replies = replies(name, bytes, "{{ task | tojson }}")?;
+    let parse = |reply: &String| serde_json::from_str(reply).unwrap();
+    Ok(replies.iter().map(parse).collect())
+}
+
+/// Each file gives the run that its rows give as JSON Lines. All that differ are shown at once.
+#[track_caller]
+fn assert_read_as<B: AsRef<[u8]>>(cases: impl IntoIterator<Item = (&'static str, B, Value)>) {
+    let (mut faults, mut known) = (Vec::new(), std::collections::HashMap::new());
+    for (name, bytes, rows) in cases {
+        let rows = rows.as_array().unwrap().iter();
+        let lines: String = rows.map(|row| format!("{row}\n")).collect();
+        let expected = known
+            .entry(lines)
+            .or_insert_with_key(|lines| tasks("rows.jsonl", lines).unwrap());
+        match tasks(name, bytes) {
+            Ok(found) if found == *expected => {}
+            Ok(found) => faults.push(format!("{name}: {}, not {}", found[0], expected[0])),
+            Err(message) => faults.push(format!("{name}: {message}")),
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[track_caller]
+fn assert_says(message: &str, words: &[&str]) {
+    for word in words {
+        assert!(message.contains(word), "no {word:?} in:\n{message}");
+    }
+}
+
+fn fixture(name: &str) -> Vec<u8> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
+    std::fs::read(folder.join(name)).unwrap()
+}
+
+/// As Notepad and Excel save "UTF-8".
+fn with_mark(text: &str) -> Vec<u8> {
+    format!("\u{feff}{}", text.replace('\n', "\r\n")).into()
+}
+
+/// As they, and PowerShell's `>`, save "Unicode".
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    let text = String::from_utf8(with_mark(text)).unwrap();
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+/// As they save "ANSI" in western Europe.
+fn ansi(text: &str) -> Vec<u8> {
+    text.chars().map(|c| c.try_into().unwrap()).collect()
+}

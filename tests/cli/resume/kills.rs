@@ -1,0 +1,188 @@
+//! `kill -9` at any moment loses nothing that `--resume` cannot make again.
+
+use std::process::Stdio;
+
+use super::*;
+
+/// What a kill waits to see.
+#[derive(Clone, Copy, Debug)]
+enum Moment {
+    /// The folder has been taken, and perhaps holds nothing yet.
+    Claimed,
+    /// The run has announced itself, and is about to warm up or to take up a checkpoint.
+    Started,
+    /// A step has been logged that no earlier try reached.
+    Stepped,
+    /// A checkpoint is being written.
+    Saving,
+    /// A snapshot is being written.
+    Snapshotting,
+}
+
+/// Knuth's linear congruential generator.
+struct Dice(u64);
+
+impl Dice {
+    fn roll(&mut self, sides: u64) -> u64 {
+        self.0 = (self.0.wrapping_mul(6364136223846793005)).wrapping_add(1442695040888963407);
+        (self.0 >> 33) % sides
+    }
+}
+
+/// The folders that are being written. Those being removed keep their step in their name.
+fn half_written(parent: &Path) -> BTreeSet<String> {
+    &names(parent, ".partial-") - &names(parent, ".partial-step-")
+}
+
+/// What the kills left behind proves where they fell.
+#[derive(Debug, Default)]
+struct Tally {
+    all: u32,
+    before_any_checkpoint: u32,
+    in_a_checkpoint: u32,
+    in_a_snapshot: u32,
+}
+
+impl Tally {
+    fn is_enough(&self) -> bool {
+        let rarest = (self.before_any_checkpoint)
+            .min(self.in_a_checkpoint)
+            .min(self.in_a_snapshot);
+        self.all >= 50 && rarest >= 3
+    }
+
+    /// Resumes the run in `out`, and kills it `delay` after the moment. False if it finished first.
+    fn kill(&mut self, desk: &Desk, out: &str, moment: Moment, delay: Duration) -> bool {
+        let (run, log) = (desk.path(out), desk.path("stderr"));
+        let parents = ["checkpoints", "checkpoints/snapshots"].map(|name| run.join(name));
+        let stale = parents.each_ref().map(|parent| half_written(parent));
+        let writing = |index: usize| !half_written(&parents[index]).is_subset(&stale[index]);
+        let lines = |file: &Path| fs::read(file).map_or(0, |b| b.split(|&c| c == b'\n').count());
+        let metrics = run.join("metrics.jsonl");
+        let logged = lines(&metrics).max(1);
+
+        let mut command = desk.command(&resuming(out, &[]));
+        command.stdout(Stdio::null());
+        command.stderr(fs::File::create(&log).unwrap());
+        let mut running = Running(command.spawn().unwrap());
+        running.reaches(|| match moment {
+            Moment::Claimed => metrics.exists(),
+            Moment::Started => lines(&log) > 1,
+            Moment::Stepped => lines(&metrics) > logged,
+            Moment::Saving => writing(0),
+            Moment::Snapshotting => writing(1),
+        });
+        std::thread::sleep(delay);
+        running.0.kill().unwrap();
+        if let Some(code) = running.0.wait().unwrap().code() {
+            assert_eq!(code, 0, "{out}: {}", fs::read_to_string(log).unwrap());
+            return false;
+        }
+        let message = fs::read_to_string(log).unwrap();
+        assert!(!message.contains("instead"), "a kill did damage: {message}");
+        self.all += 1;
+        self.before_any_checkpoint += u32::from(checkpoints(&run).is_empty());
+        self.in_a_checkpoint += u32::from(writing(0));
+        self.in_a_snapshot += u32::from(writing(1));
+        true
+    }
+}
+
+#[test]
+fn fifty_kills_change_no_byte() {
+    use Moment::*;
+    let desk = desk_with_everything();
+    let whole = desk.run("whole", &[]);
+    assert_uses_everything(&whole);
+
+    // A busy machine lets some moments slip by, so runs are killed until there have been enough.
+    let mut tally = Tally::default();
+    for seed in 0..100 {
+        let (out, mut dice) = (format!("seed-{seed}"), Dice(seed));
+        for number in 0..20 {
+            let moment = match number {
+                0 => Claimed,
+                1 => Started,
+                _ => [Started, Stepped, Stepped, Saving, Snapshotting][dice.roll(5) as usize],
+            };
+            let delay = Duration::from_micros(match moment {
+                Started | Stepped => dice.roll(5000),
+                Claimed | Saving | Snapshotting => dice.roll(2) * dice.roll(500),
+            });
+            if !tally.kill(&desk, &out, moment, delay) {
+                break;
+            }
+        }
+        desk.ok(&resuming(&out, &[]));
+        assert_same(&desk, &out, "whole");
+        assert_eq!(checkpoints(&desk.path(&out)), checkpoints(&whole.folder));
+        if tally.is_enough() {
+            println!("{tally:?}");
+            return;
+        }
+    }
+    panic!("too few kills fell where they should: {tally:?}");
+}
+
+/// Equal runs would prove little if these parts of the scenario lay idle.
+fn assert_uses_everything(run: &Run) {
+    let sides = run.series("league/learning_side");
+    assert!(sides.contains(&0.0) && sides.contains(&1.0));
+    assert_eq!(run.series("pools/said").last(), Some(&7.0));
+    for figure in [
+        "first/grad_norm",
+        "second/kl",
+        "hunter/grad_norm",
+        "writer/example_loss",
+        "eval/again/letters",
+    ] {
+        assert!(!run.series(figure).is_empty(), "{figure}");
+    }
+    let snapshot_of = |policy: &str| {
+        run.turns.iter().any(|turn| {
+            turn["policy"] == policy && turn["advantage"].is_null() && turn["version"] != 0
+        })
+    };
+    assert!(snapshot_of("hunter") && snapshot_of("second"));
+}
+
+/// Takes up each step's checkpoint in turn, which leaves nothing to the timing of a kill.
+fn assert_resumes_from_every_step(desk: &Desk, steps: u64) {
+    let settings = [
+        &format!("train.steps={steps}"),
+        "train.checkpoint_every=1",
+        "train.keep_checkpoints=100",
+    ];
+    let whole = desk.run("whole", &settings).folder;
+    for step in 0..=steps {
+        let out = format!("from-{step}");
+        copy(&whole, &desk.path(&out));
+        for later in step + 1..=steps {
+            fs::remove_dir_all(desk.path(&format!("{out}/checkpoints/step-{later:06}"))).unwrap();
+        }
+        let message = said(desk, &resuming(&out, &settings));
+        assert_says(&message, &[&format!("{RESUMING} {step}\n")]);
+        assert_same(desk, &out, "whole");
+    }
+}
+
+#[test]
+fn a_league_resumes_from_every_step() {
+    assert_resumes_from_every_step(&desk_with_everything(), 8);
+}
+
+#[test]
+fn a_solved_game_resumes_from_every_step() {
+    let desk = Desk::new(
+        r#"
+        models.tiny.init = { layers = 1, hidden = 16, heads = 2, context = 256 }
+        policies.first = { model = "tiny", lr = 0.05, epochs = 2 }
+        policies.second = { model = "tiny", lr = 0.05 }
+        roles = { a.policy = "first", b.policy = "second" }
+        game = { name = "kuhn-poker", seats = ["a", "b"], exploitability_every = 2 }
+        league = { sides = { a = ["a"], b = ["b"] }, snapshot_every = 2, cross_play = 2 }
+        train.exchange = { roles = ["a", "b"], every = 3 }
+        "#,
+    );
+    assert_resumes_from_every_step(&desk, 4);
+}
