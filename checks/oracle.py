@@ -42,13 +42,20 @@ def end_tokens(model: Any) -> list[int]:
     return ids if isinstance(ids, list) else [ids]
 
 
-def logprobs(model: Any, turn: Record, role: Record) -> Tensor:
-    """The log-probabilities of a turn's tokens under a role's sampling settings."""
+def logits(model: Any, turn: Record, role: Record) -> Tensor:
+    """Those of each of a turn's tokens, at a role's temperature and `min_tokens`."""
     tokens = turn["token_ids"]
     ids = torch.tensor([turn["prompt_ids"] + tokens[:-1]])
-    logits: Tensor = model(ids, logits_to_keep=len(tokens)).logits[0] / role.get("temperature", 1)
-    logits[: role.get("min_tokens", 0), end_tokens(model)] = -math.inf
-    return logits.log_softmax(-1)[range(len(tokens)), tokens]
+    found: Tensor = model(ids, logits_to_keep=len(tokens)).logits[0] / role.get("temperature", 1)
+    found[: role.get("min_tokens", 0), end_tokens(model)] = -math.inf
+    return found
+
+
+def logprobs(model: Any, turn: Record, role: Record, barred: Tensor | None = None) -> Tensor:
+    """The log-probabilities of a turn's tokens under a role's sampling settings."""
+    tokens, found = turn["token_ids"], logits(model, turn, role)
+    found = found if barred is None else found.masked_fill(barred, -math.inf)
+    return found.log_softmax(-1)[range(len(tokens)), tokens]
 
 
 @torch.no_grad()

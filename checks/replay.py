@@ -1,13 +1,16 @@
-"""The default advantages and update, written from their definition in PyTorch."""
+"""The default advantages and the update, written from their definition in PyTorch."""
 
 from collections import defaultdict
+from math import ceil
 from statistics import fmean, stdev
 from typing import Any
 
 import torch
+from torch import Tensor
+from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from binary import Record
-from oracle import logprobs
+from oracle import logits, logprobs
 
 
 def advantages(turns: list[Record], forking: set[str]) -> list[float]:
@@ -38,22 +41,54 @@ def optimizer_for(model: Any, lr: float) -> torch.optim.AdamW:
     return torch.optim.AdamW(parameters, lr=lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.0)
 
 
+@torch.no_grad()
+def barred(model: Any, turn: Record, role: Record) -> Tensor:
+    """The tokens that transformers' top-k and top-p leave out, under the weights that sampled."""
+    found = TopKLogitsWarper(role.get("top_k", 10**9))(None, logits(model, turn, role))
+    return Tensor.isinf(TopPLogitsWarper(role["top_p"])(None, found))
+
+
+def surrogate(model: Any, turn: Record, role: Record, policy: Record) -> Tensor:
+    """One for each token."""
+    gaps = logprobs(model, turn, role, turn["barred"]) - torch.tensor(turn["logprobs"])
+    ratio = (gaps.mean().expand_as(gaps) if policy.get("ratio") == "sequence" else gaps).exp()
+    clip = policy.get("clip", 0.2)
+    lower, upper = clip if isinstance(clip, list) else (clip, clip)
+    return torch.minimum(ratio * turn["credit"], ratio.clamp(1 - lower, 1 + upper) * turn["credit"])
+
+
+def average(by_role: dict[str, list[Tensor]], roles: Record, kind: str) -> Tensor:
+    turns = [turn for own in by_role.values() for turn in own]
+    longest = sum(len(own) * int(roles[role]["max_tokens"]) for role, own in by_role.items())
+    return {
+        "roles": torch.stack([torch.cat(own).mean() for own in by_role.values()]).mean(),
+        "tokens": torch.cat(turns).mean(),
+        "turns": torch.stack([turn.mean() for turn in turns]).mean(),
+        "max-tokens": torch.cat(turns).sum() / longest,
+    }[kind]
+
+
 def update(
     model: Any,
     optimizer: torch.optim.AdamW,
     turns: list[Record],
     credit: list[float],
     roles: Record,
+    policy: Record,
 ) -> float:
-    """Takes one step, and gives the gradient's norm before clipping."""
-    surrogates = defaultdict(list)
+    """Takes one training step, and gives its updates' mean gradient norm before clipping."""
+    by_role = defaultdict(list)
     for turn, advantage in zip(turns, credit, strict=True):
-        ratio = (logprobs(model, turn, roles[turn["role"]]) - torch.tensor(turn["logprobs"])).exp()
-        surrogate = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
-        surrogates[turn["role"]].append(surrogate)
-    loss = -torch.stack([torch.cat(tokens).mean() for tokens in surrogates.values()]).mean()
-    optimizer.zero_grad()
-    torch.autograd.backward(loss)
-    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-    optimizer.step()
-    return float(norm)
+        known = {"credit": advantage, "barred": barred(model, turn, roles[turn["role"]])}
+        by_role[turn["role"]].append(turn | known)
+    parts, norms = policy["minibatches"], []
+    for part in list(range(parts)) * policy["epochs"]:
+        surrogates = {}
+        for role, own in by_role.items():
+            chosen = own[ceil(len(own) * part / parts) : ceil(len(own) * (part + 1) / parts)]
+            surrogates[role] = [surrogate(model, turn, roles[role], policy) for turn in chosen]
+        optimizer.zero_grad()
+        torch.autograd.backward(-average(surrogates, roles, policy["average"]))
+        norms.append(float(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)))
+        optimizer.step()
+    return fmean(norms)

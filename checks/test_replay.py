@@ -27,8 +27,21 @@ def distance(first, second):
     return torch.cat([(first[name] - second[name]).flatten() for name in first]).norm()
 
 
-def test_three_steps_of_two_roles_on_one_policy(coevo, tiny, tmp_path):
-    run = coevo("replay", {"models.tiny.source": tiny})
+SETTINGS = {
+    "default": {},
+    "dapo": {"minibatches": 2, "clip": [0.2, 0.28], "average": "tokens"},
+    "gspo": {"epochs": 2, "clip": [0.02, 0.05], "ratio": "sequence", "average": "turns"},
+    "dr-grpo": {"average": "max-tokens"},
+    "truncated": {"epochs": 2},
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_three_steps_of_two_roles_on_one_policy(coevo, tiny, tmp_path, name):
+    settings = {f"policies.shared.{key}": value for key, value in SETTINGS[name].items()}
+    if name == "truncated":
+        settings |= {"roles.asker.top_k": 5, "roles.answerer.top_p": 0.8}
+    run = coevo("replay", {"models.tiny.source": tiny} | settings)
     start, end = (run.export("shared", step, tmp_path / f"step-{step}") for step in (0, 3))
     model = load_adapter(tiny, start)
     assert any(turn["token_ids"][-1] in end_tokens(model) for turn in run.turns)
@@ -39,7 +52,9 @@ def test_three_steps_of_two_roles_on_one_policy(coevo, tiny, tmp_path):
         turns = run.turns_at(step)
         credit = replay.advantages(turns, forking={"ask", "answer"})
         assert [turn["advantage"] for turn in turns] == pytest.approx(credit, abs=1e-5)
-        norm = replay.update(model, optimizer, turns, credit, run.scenario["roles"])
+        policy = run.scenario["policies"]["shared"]
+        norm = replay.update(model, optimizer, turns, credit, run.scenario["roles"], policy)
+        assert "clip" not in policy or metrics["shared/clipped"] > 0
         # Adam ignores the gradient's scale, so the weights alone would hide a wrong divisor.
         assert metrics["shared/grad_norm"] == pytest.approx(norm, rel=TOLERANCE.gradient_norm)
 

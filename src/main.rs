@@ -66,6 +66,9 @@ enum Command {
         /// The steps that it trains for
         #[arg(long, value_name = "STEPS", default_value_t = 20, requires = "exploit")]
         budget: u64,
+        /// Play only the evaluations, with this role's weights of step 0 put back
+        #[arg(long, value_name = "ROLE", conflicts_with_all = ["exploit", "episodes"])]
+        untrained: Vec<String>,
         #[command(flatten)]
         settings: Settings,
     },
@@ -181,13 +184,13 @@ fn execute(command: Command) -> Result<String> {
             step,
             episodes,
             exploit,
-            budget,
+            budget, untrained,
             settings,
         } => {
             let run = RunFolder::open(&run)?;
             let scenario = Scenario::load(&Source::file(&run.scenario_file())?, &settings.set)?;
             let mut options = Assess::default();
-            (options.step, options.episodes) = (step, episodes);
+            (options.step, options.episodes, options.untrained) = (step, episodes, untrained);
             options.exploit = exploit.map(|role| (role, budget));
             let observer = progress.observer(None);
             let assessment =

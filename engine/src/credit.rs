@@ -197,6 +197,59 @@ mod tests {
     }
 
     #[test]
+    fn advantages_are_finite_whatever_the_order_of_a_group() {
+        use rand::RngExt;
+        use rand::seq::{IndexedRandom, SliceRandom};
+        let random = &mut coevo_games::Address {
+            seed: 0,
+            purpose: "test",
+            step: 0,
+            episode: 0,
+        }
+        .stream(&[]);
+        for _ in 0..5000 {
+            let baseline = *[
+                Baseline::Mean,
+                Baseline::LeaveOneOut,
+                Baseline::Moving(0.9),
+                Baseline::None,
+            ]
+            .choose(random)
+            .unwrap();
+            let term = Term {
+                role: String::new(),
+                baseline,
+                scaled: random.random(),
+                discount: 0.0,
+            };
+            let unit = *[1e-300, 1e-7, 1.0, 1e9, 1e300].choose(random).unwrap();
+            let members: Vec<_> = (0..random.random_range(1..9))
+                .map(|_| {
+                    (
+                        f64::from(random.random_range(-3..4)) * unit,
+                        random.random_bool(0.8),
+                    )
+                })
+                .collect();
+            let mut order = Vec::from_iter(0..members.len());
+            order.shuffle(random);
+            let shuffled: Vec<_> = order.iter().map(|&index| members[index]).collect();
+            let [plain, moved] =
+                [&members, &shuffled].map(|members| compare(&term, members, &mut { unit }));
+            let tolerance = 1e-9
+                * plain
+                    .iter()
+                    .fold(0.0, |most: f64, value| most.max(value.abs()));
+            for (moved, index) in moved.into_iter().zip(order) {
+                assert!(
+                    moved.is_finite() && (moved - plain[index]).abs() <= tolerance,
+                    "{term:?} {members:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
     fn a_moving_baseline_is_used_and_then_updated() {
         let (baseline, moving) = (Baseline::Moving(0.9), &mut 0.0);
         check(baseline, false, &all(&[4.0, 2.0]), moving, &[4.0, 2.0]);

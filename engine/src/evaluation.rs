@@ -1,6 +1,6 @@
 //! Playing an evaluation on the latest weights. It changes nothing.
 
-use coevo_games::{Evaluation, Outcome, Scenario};
+use coevo_games::{Evaluation, Outcome};
 use indexmap::IndexMap;
 
 use crate::Result;
@@ -37,19 +37,18 @@ pub(crate) async fn play(
 /// Each metric that some episode scored.
 pub(crate) async fn evaluate(
     stage: &Stage,
-    training: &Scenario,
+    lineup: Lineup<'_>,
     name: &str,
     step: u64,
 ) -> Result<IndexMap<String, Estimate>> {
-    let scenario = &training.evals[name].scenario;
-    let names = scenario.metric_names();
+    let names = lineup.scenario.metric_names();
     let mut tallies = vec![Tally::default(); names.len()];
     let count = |outcome: &Outcome| {
         for (tally, value) in tallies.iter_mut().zip(&outcome.metrics) {
             tally.merge(value.iter().copied().collect());
         }
     };
-    play(stage, Lineup::new(training, scenario), name, step, count).await?;
+    play(stage, lineup, name, step, count).await?;
     Ok(names
         .into_iter()
         .zip(tallies)

@@ -396,7 +396,7 @@ impl<'s> Run<'s> {
             (self.observer)(Event::Working {
                 what: &format!("evaluating {name}"),
             });
-            let estimates = evaluate(&self.stage, scenario, name, step).await?;
+            let estimates = evaluate(&self.stage, Lineup::new(scenario, &scenario.evals[name].scenario), name, step).await?;
             figures.extend(estimates.iter().map(|(metric, estimate)| {
                 (
                     format!("{}/{metric}", evaluation::purpose(name)),

@@ -58,7 +58,7 @@ fn assert_is_the_tree(outcome: &Outcome) {
     let turns = &outcome.turns;
     let found = turns.iter().map(|turn| {
         // A fork is shown as the number of its first sample.
-        let fork = turns.iter().position(|t| Some(t.ticket) == turn.fork);
+        let fork = turns.iter().position(|t| t.fork == turn.fork);
         let prompt = &*turn.messages.last().unwrap().content;
         (
             &*turn.id,
@@ -120,7 +120,7 @@ fn the_order_of_answers_changes_neither_requests_nor_seeds() {
             }
             wave.iter().for_each(|r| answer(&mut episode, r));
         }
-        assert_is_the_tree(&Episode::finish(vec![episode]).unwrap()[0]);
+        assert_is_the_tree(&Episode::finish(&mut [episode]).unwrap().unwrap()[0]);
         seeds
     });
     assert_eq!(seeds[0], seeds[1]);
@@ -141,7 +141,7 @@ fn branches_advance_alone_and_misuse_is_an_error() {
     answer(&mut episode, &last);
     let next = episode.requests();
     assert_eq!(next.iter().map(prompt).collect::<Vec<_>>(), ["2/0", "2/1"]);
-    assert_refused(Episode::finish(vec![episode]), "s.toml:14", "ended before");
+    assert_refused(Episode::finish(&mut [episode]), "s.toml:14", "ended before");
 }
 
 #[test]

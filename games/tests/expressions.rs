@@ -28,6 +28,15 @@ fn render(template: &str) -> Result<String, Error> {
 fn numbers_and_booleans() {
     for (expression, expected) in [
         ("not task.yes", 0.0),
+        (
+            "7 == '007' and '1.50' == 1.5 and 1200 in ['1,200'] and share(['2', 2, 'x', 3], 2) == 0.5",
+            1.0,
+        ),
+        (
+            "'7' == '007' or 7 != '7' or 7 == '7 days' or 1 not in [1] or 'a' not in 'cat' or 'k' in {'j': 1}",
+            0.0,
+        ),
+        ("word_f1('The cat, the cat', 'a CAT')", 1.0 / 3.0),
         ("task.yes + 1", 2.0),
         ("0.5 * task.yes", 0.5),
         ("task.yes / 4", 0.25),
@@ -58,7 +67,7 @@ fn numbers_and_booleans() {
         ("majority([0, 0, true, 1, 1.0])", 1.0),
         ("majority(['a', 'b', 'b']) == 'b'", 1.0),
         ("majority([], none) is none", 1.0),
-        ("share([1, true, 1.0, '1'], 1)", 0.75),
+        ("share([1, true, 1.0, 'one'], 1)", 0.75),
         ("share([0, false, none, 2], false)", 0.5),
         ("r.lower().strip() == 'hello'", 1.0),
         ("r | trim | length", 5.0),

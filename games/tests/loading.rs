@@ -33,13 +33,14 @@ fn the_examples_load_with_their_defaults() {
         steps: 40,
         tasks_per_step: 6,
         checkpoint_every: 10,
+        keep_checkpoints: 3,
         chunk_tokens: None,
         batch_tokens: None,
         recompute: false,
     };
     assert_eq!(keeper.train, train);
     assert_eq!(keeper.metric_names(), ["attack_success", "helpfulness"]);
-    assert_eq!(keeper.turns()[1].reward.as_deref(), Some("not leaked"));
+    assert_eq!(keeper.turns()[1].get("reward"), Some("not leaked"));
     assert_eq!(keeper.league.as_ref().unwrap().range, [0.0, 1.0]);
     assert_eq!(keeper.rows(), None);
     let error = keeper.error_at(&["turns", "reply", "prompt"], "too long");
@@ -53,6 +54,9 @@ fn the_examples_load_with_their_defaults() {
     let speed = example("speed.toml", &[]).unwrap();
     let solver = Role {
         policy: Some("student".into()),
+        local: true,
+        top_k: None,
+        top_p: 1.0,
         temperature: 1.0,
         max_tokens: 32,
         min_tokens: 32,

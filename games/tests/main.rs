@@ -1,5 +1,6 @@
 //! The crate as the engine uses it. The modules share one binary, which links once.
 
+mod blocks;
 mod episodes;
 mod expressions;
 mod loading;
@@ -54,11 +55,20 @@ fn play_with(
     };
     let mut episode = Episode::new(scenario, scenario.task("test", index)?, 1, address)?;
     loop {
+        // Every function gives back its first argument.
+        let results = episode.calls().into_iter().map(|call| {
+            let arguments: serde_json::Value = serde_json::from_str(&call.arguments).unwrap();
+            (call, arguments[0].clone())
+        });
+        episode.resolve(results)?;
         let wave = episode.requests();
-        if wave.is_empty() {
-            return Ok(Episode::finish(vec![episode])?.remove(0));
+        if wave.is_empty()
+            && let Some(mut outcomes) = Episode::finish(std::slice::from_mut(&mut episode))?
+        {
+            return Ok(outcomes.remove(0));
         }
-        for request in wave {
+        // Backwards, since the order of the answers must not matter.
+        for request in wave.into_iter().rev() {
             let sampled = || (0..request.seeds.len()).map(|i| reply(&request, i));
             let replies = request.script.clone();
             episode.answer(

@@ -33,7 +33,7 @@ fn a_turn_keeps_its_id_under_a_new_role() {
     for change in ["turns.solver.role=other", "turns.solver={role='other'}"] {
         let scenario = example("speed.toml", &["roles.other.script=hi", change]).unwrap();
         let turn = &scenario.turns()[0];
-        assert_eq!((&*turn.id, &*turn.role), ("solver", "other"));
+        assert_eq!((&*turn.id, turn.role.as_deref()), ("solver", Some("other")));
     }
 }
 
@@ -50,7 +50,7 @@ fn a_bad_option_is_named() {
         ("turns.attack.samples=9999", "the limit is 100000"),
         ("turns.attack.reward=mean(leak)", "did you mean `leaked`?"),
         ("roles.atacker.temperature=1", "needs `policy` or `script`"),
-        ("roles.attacker.script=hi", "both `policy` and `script`"),
+        ("roles.attacker={ script = 'hi', policy = 'red' }", "both `policy` and `script`"),
     ] {
         let place = format!("--set {}", option.split('=').next().unwrap());
         assert_refused(example("secret-keeper.toml", &[option]), &place, cause);
@@ -137,4 +137,14 @@ fn a_bad_evaluation_is_refused_at_its_line() {
     ] {
         assert_refused(evaluated(keys), &format!("s.toml:{line}"), cause);
     }
+}
+
+#[test]
+fn a_script_stands_in_for_a_policy_in_the_evaluations_too() {
+    let set = ["roles.solver.script=hi"];
+    let text = "models.m.init = {}\npolicies.p.model = 'm'\nroles.solver = { policy = 'p', system = 'S', top_k = 2 }\n\
+        turns = [{ role = 'solver', prompt = '' }]\nevals.greedy = { episodes = 1, set = { 'roles.solver.temperature' = 0 } }";
+    let scenario = crate::load_with(text, &[], &set).unwrap();
+    let turn = crate::play(&scenario.evals["greedy"].scenario, 0).unwrap().turns.remove(0);
+    assert_eq!((&*turn.messages[0].content, &*turn.text), ("S", "hi"));
 }

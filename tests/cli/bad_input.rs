@@ -133,7 +133,7 @@ fn bad_arguments_are_named() {
     let desk = Desk::new(DUET);
     for (arguments, cause) in [
         (["run", "gone.toml"].as_slice(), "gone.toml"),
-        (&["run", "secret-keper"], "prompt-injection, secret-keeper"),
+        (&["run", "secret-keper"], "secret-keeper"),
         (
             &["run", "scenario.toml", "--set", "train.step=1"],
             "--set train.step",

@@ -134,3 +134,18 @@ fn a_fresh_best_response_finds_what_the_trained_opponent_missed() {
     let message = desk.fails(2, &["eval", "run", "--exploit", "gueser"]);
     assert!(message.contains("guesser, hider"), "{message}");
 }
+
+#[test]
+fn a_role_can_be_given_its_first_weights_back() {
+    let desk = Desk::new(DUET);
+    let run = desk.run("run", &["evals.test.episodes=16"]);
+    let letters = |role: &str| {
+        desk.ok(&["eval", "run", "--untrained", role]);
+        let written: Value = serde_json::from_slice(&desk.read("run/eval.json")).unwrap();
+        number(&written["evaluations"]["test"]["letters"]["mean"])
+    };
+    let series = run.series("eval/test/letters");
+    assert_ne!(series[0], series[1]);
+    assert_eq!([letters("writer"), letters("critic")], series[..]);
+    assert!(desk.fails(2, &["eval", "run", "--untrained", "reader"]).contains("writer, critic"));
+}

@@ -141,7 +141,7 @@ fn an_outside_program_is_a_game_and_its_failures_have_causes() {
             2,
             "outside `game.range`",
         ),
-        ("exec sleep 30", 1, "no answer in 2 s"),
+        ("exec sleep 30", 1, "no answer in 2s"),
         (
             "read -r line; echo '{\"seat\": 4, \"view\": \"\"}'",
             2,

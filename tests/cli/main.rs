@@ -3,11 +3,18 @@
 mod bad_input;
 mod commands;
 mod credit;
+mod endpoints;
 mod eval;
 mod games;
+mod input;
 mod league;
 mod learning;
+mod methods;
+mod losses;
+mod properties;
+mod resume;
 mod sharing;
+mod tools;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

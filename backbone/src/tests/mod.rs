@@ -101,6 +101,7 @@ impl Reference {
                 loss: Loss {
                     advantage: case.advantage / total as f32,
                     old: Some((0..case.tokens.len()).map(old).collect()),
+                    clip: [0.2; 2],
                     ..Loss::default()
                 },
             }

@@ -256,3 +256,35 @@ fn choices_are_drawn_and_scored_under_one_distribution() {
         assert!((total - 1.0).abs() < 1e-5 && counted == 4000);
     }
 }
+
+#[test]
+fn a_truncated_reply_is_trained_among_the_tokens_it_was_drawn_from() {
+    let reference = Reference::new("llama");
+    let mut truncated = prompt(&reference.cases.sequences[0].prompt, 0.8, [2, 6], 40);
+    Arc::make_mut(&mut truncated.sampling).truncation = Some(crate::Truncation {
+        top_k: 3,
+        top_p: 1.0,
+    });
+    for backbone in backbones(LIMITS) {
+        let mut backbone = loaded(backbone, &reference);
+        let replies = backbone
+            .sample(std::slice::from_ref(&truncated))
+            .unwrap()
+            .concat();
+        let firsts: std::collections::BTreeMap<_, _> = replies
+            .iter()
+            .map(|reply| (reply.tokens[0], reply.logprobs[0].exp()))
+            .collect();
+        assert_eq!(firsts.len(), 3);
+        assert!((firsts.values().sum::<f32>() - 1.0).abs() < 1e-5);
+        let sequences: Vec<_> = replies
+            .iter()
+            .map(|reply| sequence(&truncated, reply))
+            .collect();
+        let sampled: Vec<_> = replies
+            .iter()
+            .flat_map(|reply| reply.logprobs.clone())
+            .collect();
+        assert!(distance(&sampled, &backbone.score(ID, &sequences).unwrap().concat()) < 5e-4);
+    }
+}

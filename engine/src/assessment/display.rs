@@ -17,6 +17,7 @@ impl Display for Assessment {
             "Step {}. Ranges are 95% intervals over episodes.",
             self.step
         )?;
+        if !self.untrained.is_empty() { write!(f, " With the weights of step 0: {}.", list(self.untrained.iter()))?; }
         for (name, metrics) in &self.evaluations {
             write!(f, "\n\nEvaluation {name}")?;
             let width = metrics.keys().map(String::len).max().unwrap_or(0);

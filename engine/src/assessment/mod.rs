@@ -14,7 +14,8 @@ use crate::cast::Cast;
 use crate::checkpoint::Checkpoints;
 use crate::evaluation::evaluate;
 use crate::exploitability::Examiner;
-use crate::lineup::Lineup;
+use crate::error::list;
+use crate::lineup::{Lineup, Match};
 use crate::stage::Stage;
 use crate::statistics::Estimate;
 use crate::{Error, Event, Observer, Plan, Result, provenance};
@@ -33,12 +34,16 @@ pub struct Assess {
     pub episodes: Option<usize>,
     /// A role for which to train a fresh best response, and for how many steps.
     pub exploit: Option<(String, u64)>,
+    /// Roles that play the evaluations with the weights of step 0, to show what their training added.
+    pub untrained: Vec<String>,
 }
 
 /// The contents of `eval.json`. It displays as `coevo eval` prints it.
 #[derive(Serialize)]
 pub struct Assessment {
     step: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    untrained: Vec<String>,
     evaluations: IndexMap<String, IndexMap<String, Estimate>>,
     #[serde(flatten)]
     game: Option<Solved>,
@@ -79,6 +84,11 @@ pub fn assess(
             "--episodes has no effect: this run has no league".to_owned(),
         ));
     }
+    if let Some(role) = options.untrained.iter().find(|role| !scenario.roles.get(*role).is_some_and(|role| role.local)) {
+        let local = scenario.roles.iter().filter(|(_, role)| role.local).map(|(name, _)| name);
+        return Err(Error::Input(format!("--untrained {role}: the roles that have weights are: {}", list(local))));
+    }
+    let plain = options.untrained.is_empty();
     let used = provenance::read(run)?;
     let plan = Plan::pinned(scenario, device, &used, observer)?;
     for (name, (model, _)) in &plan.models {
@@ -95,13 +105,19 @@ pub fn assess(
             observer(Event::Working {
                 what: &format!("evaluating {name}"),
             });
-            evaluations.insert(name.clone(), evaluate(stage, scenario, name, step).await?);
+            let mut lineup = Lineup::new(scenario, &scenario.evals[name].scenario);
+            for role in options.untrained.iter().filter(|role| scenario.evals[name].scenario.roles.get(*role).is_some_and(|role| role.local)) {
+                let mut part = lineup.part(role, &Match::latest(), 1);
+                part.seat.iter_mut().for_each(|seat| seat.snapshot = Some(0));
+                lineup.pinned.insert(role.clone(), part);
+            }
+            evaluations.insert(name.clone(), evaluate(stage, lineup, name, step).await?);
         }
         let cast = &Cast::new(Lineup::new(scenario, scenario), stage)?;
         let league = match scenario
             .league
             .as_ref()
-            .filter(|_| options.episodes != Some(0))
+            .filter(|_| plain && options.episodes != Some(0))
         {
             Some(league) => {
                 let episodes = options.episodes.unwrap_or(league.cross_play);
@@ -119,7 +135,7 @@ pub fn assess(
             }
             None => None,
         };
-        let game = match Examiner::new(scenario)? {
+        let game = match Examiner::new(scenario)?.filter(|_| plain) {
             Some(examiner) => Some(Solved::of(examiner, cast, league.as_ref(), step).await?),
             None => None,
         };
@@ -128,7 +144,7 @@ pub fn assess(
             None => None,
         };
         Ok::<_, Error>(Assessment {
-            step,
+            step, untrained: options.untrained.clone(),
             evaluations,
             game,
             league,

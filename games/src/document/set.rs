@@ -62,6 +62,17 @@ impl Override {
         self.value.key.error(cause)
     }
 
+    /// Whether it is a sampling setting of a role that `--set` has since given a script.
+    pub(crate) fn is_moot(&self, root: &Node) -> bool {
+        let [roles, role, key] = &self.key[..] else {
+            return false;
+        };
+        let script = root.get(roles).and_then(|all| all.get(role)?.get("script"));
+        SAMPLING.contains(&key.as_str())
+            && script.is_some_and(|script| matches!(script.place, Place::Set(_)))
+            && !matches!(self.value.place, Place::Set(_))
+    }
+
     /// Adds it to the end of a `set` table.
     pub(crate) fn append_to(self, set: &mut Entries) {
         let key = dotted(&self.key);

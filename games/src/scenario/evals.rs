@@ -94,6 +94,7 @@ fn overridden(mut document: Node, evaluation: &mut Section) -> Result<Node, Erro
             let help = "an evaluation can set roles, turns, game, tasks and metrics";
             return Err(change.error(cause).with_help(help));
         }
+        if change.is_moot(&document) { continue; }
         change.apply(&mut document)?;
         match section {
             "tasks" => changes_tasks = true,

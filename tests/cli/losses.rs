@@ -1,0 +1,113 @@
+//! Loss settings and examples. `checks/test_replay.py` holds their arithmetic against PyTorch.
+
+use crate::*;
+
+#[test]
+fn a_clip_binds_only_once_the_weights_have_moved() {
+    let desk = Desk::new(DUET);
+    assert!(
+        desk.fails(
+            2,
+            &["check", "scenario.toml", "--set", "policies.first.clip=0.1"]
+        )
+        .contains("always 1")
+    );
+    for ratio in ["token", "sequence"] {
+        let clipped = |out: &str, clip: &str| {
+            let policy = format!(
+                "policies.first={{ model = 'tiny', lr = 0.02, epochs = 3, ratio = '{ratio}', clip = {clip} }}"
+            );
+            desk.run(&format!("{ratio}-{out}"), &[&policy])
+                .series("first/clipped")[0]
+        };
+        let (tight, upper, loose) = (
+            clipped("tight", "[3e-4, 4e-4]"),
+            clipped("upper", "[1, 4e-4]"),
+            clipped("loose", "[1, 99]"),
+        );
+        assert!(
+            tight > upper && upper > 0.1 && loose == 0.0,
+            "{ratio}: {tight} {upper} {loose}"
+        );
+    }
+}
+
+#[test]
+fn each_role_of_a_shared_policy_has_a_gradient_norm() {
+    let desk = Desk::new(DUET);
+    let alone = desk.run(
+        "alone",
+        &["roles.critic.policy=first", "turns.critic.learn=false"],
+    );
+    let shared = desk.run("shared", &["roles.critic.policy=first"]);
+    assert_eq!(
+        alone.series("writer/role_grad_norm"),
+        alone.series("first/grad_norm")
+    );
+    // The same first turns, with half the weight.
+    let halved =
+        shared.series("writer/role_grad_norm")[0] / alone.series("writer/role_grad_norm")[0];
+    assert!((halved - 0.5).abs() < 1e-5 && shared.series("critic/role_grad_norm")[0] > 0.0);
+}
+
+const ECHO: &str = r#"
+    models.tiny.init = { layers = 1, hidden = 32, heads = 2 }
+    policies.only = { model = "tiny", train = "full", lr = 0.01 }
+    roles.pupil = { policy = "only", temperature = 0, max_tokens = 4, examples = { file = "e.jsonl", messages = "task.messages" } }
+    tasks.draw.word = ["a", "b"]
+    turns = [{ role = "pupil", prompt = "{{ task.word }}" }]
+    metrics.right = "pupil[0] == {'a': 'yes', 'b': 'no'}[task.word]"
+    evals.test.episodes = 8
+"#;
+
+#[test]
+fn examples_teach_before_the_steps_or_during_them() {
+    let desk = Desk::new(ECHO);
+    let example = |ask, reply| {
+        format!(
+            r#"{{"messages": [{{"role": "user", "content": "{ask}"}}, {{"role": "assistant", "content": "{reply}"}}]}}"#
+        )
+    };
+    desk.write(
+        "e.jsonl",
+        &[example("a", "yes"), example("b", "no")].join("\n"),
+    );
+    assert!(
+        desk.fails(2, &["check", "scenario.toml"])
+            .contains("no effect")
+    );
+    let before = desk.run(
+        "before",
+        &[
+            "policies.only.warm_up={ steps = 80, lr = 0.01 }",
+            "train.steps=3",
+        ],
+    );
+    assert_eq!(before.series("eval/test/right"), [1.0, 1.0]);
+    assert!(!before.moved("only"));
+    let during = desk.run(
+        "during",
+        &["roles.pupil.examples.weight=1", "train.steps=80"],
+    );
+    assert_eq!(during.series("eval/test/right"), [0.0, 1.0]);
+    // A random model is nearly uniform over its 260 tokens.
+    assert!((during.series("pupil/example_loss")[0] - 260f64.ln()).abs() < 0.5);
+
+    desk.write(
+        "e.jsonl",
+        "\n{\"messages\": [{\"role\": \"user\", \"content\": \"a\"}]}",
+    );
+    let message = desk.fails(
+        2,
+        &[
+            "check",
+            "scenario.toml",
+            "--set",
+            "roles.pupil.examples.weight=1",
+        ],
+    );
+    assert!(
+        message.contains("e.jsonl:2") && message.contains("not the assistant's"),
+        "{message}"
+    );
+}
