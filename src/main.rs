@@ -1,20 +1,18 @@
 //! The `coevo` command line.
 
+mod arguments;
 mod progress;
+mod seat;
 mod shipped;
+mod train;
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use clap::{Args, Parser, Subcommand};
-use coevo_engine::{
-    Assess, Error, Event, Observer, Options, Plan, Result, RunFolder, Scenario, Source, Summary,
-};
+use clap::{CommandFactory, Parser};
+use coevo_engine::{Assess, Error, Options, Plan, Result, RunFolder, Scenario, Source};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-
+use arguments::{Cli, Command};
 use progress::Progress;
 
 const INTERRUPTED: u8 = 130;
@@ -24,167 +22,57 @@ const INTERRUPTED: u8 = 130;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Train language-model roles with and against each other.
-#[derive(Parser)]
-#[command(version, after_help = "Start with: coevo run secret-keeper")]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Train on a scenario, and write a run folder with a report
-    Run {
-        #[command(flatten)]
-        scenario: ScenarioArgs,
-        /// The run folder [default: runs/NAME]
-        #[arg(long, value_name = "DIR")]
-        out: Option<PathBuf>,
-        /// Continue the run in that folder; SCENARIO may be the folder itself
-        #[arg(long)]
-        resume: bool,
-    },
-    /// Validate a scenario and print its plan, without loading any weights
-    Check {
-        #[command(flatten)]
-        scenario: ScenarioArgs,
-    },
-    /// Play a saved step's evaluations and its league's cross-play, into RUN/eval.json
-    Eval {
-        /// A run folder
-        run: PathBuf,
-        /// Step 0, a snapshot or a checkpoint [default: the last]
-        #[arg(long, value_name = "N")]
-        step: Option<u64>,
-        /// Episodes for each cell of the cross-play table; 0 skips it [default: league.cross_play]
-        #[arg(long, value_name = "N")]
-        episodes: Option<usize>,
-        /// Also train a fresh best response in this role, against the frozen other side
-        #[arg(long, value_name = "ROLE")]
-        exploit: Option<String>,
-        /// The steps that it trains for
-        #[arg(long, value_name = "STEPS", default_value_t = 20, requires = "exploit")]
-        budget: u64,
-        /// Play only the evaluations, with this role's weights of step 0 put back
-        #[arg(long, value_name = "ROLE", conflicts_with_all = ["exploit", "episodes"])]
-        untrained: Vec<String>,
-        #[command(flatten)]
-        settings: Settings,
-    },
-    /// Write the report of a run again, or one that compares several
-    Report {
-        /// Run folders
-        #[arg(required = true, value_name = "RUN")]
-        runs: Vec<PathBuf>,
-        /// [default: RUN/report.html, or report.html for several runs]
-        #[arg(long, value_name = "FILE")]
-        out: Option<PathBuf>,
-    },
-    /// Write a policy as a PEFT adapter, or as a model that transformers loads
-    Export {
-        /// A run folder
-        run: PathBuf,
-        /// A name from the scenario's [policies]
-        #[arg(long, value_name = "NAME")]
-        policy: String,
-        /// Step 0, a snapshot or a checkpoint [default: the last]
-        #[arg(long, value_name = "N")]
-        step: Option<u64>,
-        /// Fold the adapter into its model, and write the whole model
-        #[arg(long)]
-        merge: bool,
-        /// The folder to write, which must not exist yet
-        #[arg(long, value_name = "DIR")]
-        out: PathBuf,
-    },
-}
-
-#[derive(Args)]
-struct ScenarioArgs {
-    /// A TOML file, or the name of a shipped scenario
-    scenario: PathBuf,
-    #[command(flatten)]
-    settings: Settings,
-}
-
-#[derive(Args)]
-struct Settings {
-    /// Override a setting, as in train.steps=3
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
-    /// auto, cpu or cuda:N, for the models that name no device of their own
-    #[arg(long, default_value = "auto")]
-    device: String,
-}
-
-impl ScenarioArgs {
-    fn load(&self) -> Result<Scenario> {
-        Ok(Scenario::load(
-            &shipped::source(&self.scenario)?,
-            &self.settings.set,
-        )?)
-    }
-}
-
-/// Once the run has started, a first signal asks it to stop and a second Ctrl-C ends it at once. Until
-/// then there is nothing to save, and a signal does what it always does.
-fn stoppable(observer: Observer, options: &Options) -> Observer {
-    let stop = options.stop.clone();
-    Arc::new(move |event| {
-        if matches!(event, Event::Start { .. }) {
-            // Without a handler a signal still ends the run, which resumes from its last checkpoint.
-            let _ = signal_hook::flag::register_conditional_shutdown(
-                SIGINT,
-                INTERRUPTED.into(),
-                stop.clone(),
-            );
-            let _ =
-                [SIGINT, SIGTERM].map(|signal| signal_hook::flag::register(signal, stop.clone()));
-        }
-        observer(event);
-    })
-}
-
 /// Carries out a command, and returns what it prints.
-fn execute(command: Command) -> Result<String> {
-    let progress = Progress::default();
+fn execute(Cli { command, quiet }: Cli) -> Result<String> {
+    let progress = Progress::new(quiet);
     match command {
         Command::Run {
-            scenario: mut args,
+            scenario,
             out,
             resume,
+            seeds,
         } => {
             let mut options = Options::default();
             (options.out, options.resume) = (out, resume);
-            let beside = args
-                .scenario
-                .parent()
-                .filter(|_| args.scenario.ends_with("scenario.toml"));
-            if let Ok(run) = RunFolder::open(beside.unwrap_or(&args.scenario)) {
-                options.out = options.out.or(resume.then(|| run.path().to_owned()));
-                args.scenario = run.scenario_file();
-            }
-            let scenario = args.load()?;
-            let observer = stoppable(progress.observer(Some(&scenario)), &options);
-            let plan = Plan::for_run(&scenario, &args.settings.device, &options, &observer)?;
-            let run = coevo_engine::run(&plan, &options, &observer)?;
-            Ok(format!(
-                "{}\n\nReport: {}",
-                Summary::read(&run)?,
-                run.report_file().display()
-            ))
+            train::run(scenario, options, &seeds, &progress)
         }
         Command::Check { scenario: args } => {
-            let scenario = args.load()?;
+            let scenario = Scenario::load(&shipped::source(&args.scenario)?, &args.settings.set)?;
             Ok(Plan::new(&scenario, &args.settings.device, &progress.observer(None))?.to_string())
+        }
+        Command::Play {
+            run,
+            role,
+            step,
+            settings,
+        } => {
+            let run = RunFolder::open(&run)?;
+            let scenario = Scenario::load(&Source::file(&run.scenario_file())?, &settings.set)?;
+            coevo_engine::play(
+                &run,
+                &scenario,
+                &settings.device,
+                (&role, step),
+                &seat::Terminal,
+                &progress.observer(None),
+            )?;
+            Ok(String::new())
+        }
+        Command::List => Ok(shipped::list()),
+        Command::New { name, from } => shipped::copy(&from, &name),
+        Command::Schema => Ok(format!("{:#}", coevo_engine::schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "coevo", &mut script);
+            Ok(String::from_utf8_lossy(&script).into_owned())
         }
         Command::Eval {
             run,
             step,
             episodes,
             exploit,
-            budget, untrained,
+            budget,
+            untrained,
             settings,
         } => {
             let run = RunFolder::open(&run)?;
@@ -231,7 +119,7 @@ fn execute(command: Command) -> Result<String> {
 
 fn main() -> ExitCode {
     // A reader that has gone away, as `| head` does, is no failure, so writes go unchecked.
-    match execute(Cli::parse().command) {
+    match execute(Cli::parse()) {
         Ok(text) => {
             let _ = writeln!(std::io::stdout(), "{text}");
             ExitCode::SUCCESS

@@ -5,31 +5,41 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use coevo_engine::{Event, Observer, Scenario, StepMetrics};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 const DOWNLOADING: &str = "{msg} [{bar:24}] {bytes}/{total_bytes}, {eta} left";
-const TRAINING: &str = "[{bar:24}] step {pos}/{len}, {elapsed}  {wide_msg}";
+const TRAINING: &str = "[{bar:24}] step {pos}/{len}{prefix}  {wide_msg}";
 /// Files smaller than this arrive too quickly to be worth a mention.
 const LARGE_FILE: u64 = 16 << 20;
 /// The least time between two plain lines about steps.
 const LINE_EVERY: Duration = Duration::from_secs(1);
 
 /// Clears its bar when dropped, so that results and errors start on a clean line.
-pub struct Progress(ProgressBar);
-
-impl Default for Progress {
-    fn default() -> Self {
-        Self(ProgressBar::no_length().with_style(style("")))
-    }
+pub struct Progress {
+    bar: ProgressBar,
+    quiet: bool,
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.0.finish_and_clear();
+        self.bar.finish_and_clear();
     }
 }
 
 impl Progress {
+    /// If it is `quiet`, only warnings are shown.
+    pub fn new(quiet: bool) -> Self {
+        let bar = if quiet {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::no_length()
+        };
+        Self {
+            bar: bar.with_style(style("")),
+            quiet,
+        }
+    }
+
     /// `scenario` is the one that will be trained on, if any.
     pub fn observer(&self, scenario: Option<&Scenario>) -> Observer {
         let shown = scenario.map_or(Vec::new(), |scenario| {
@@ -37,14 +47,18 @@ impl Progress {
             scenario.metric_names().into_iter().chain(rewards).collect()
         });
         let display = Mutex::new(Display {
-            bar: self.0.clone(),
+            bar: self.bar.clone(),
+            first: None,
             steps: scenario.map_or(0, |scenario| scenario.train.steps),
             shown,
             file: String::new(),
             last_line: None,
         });
+        let quiet = self.quiet;
         Arc::new(move |event| {
-            if let Ok(mut display) = display.lock() {
+            if let Ok(mut display) = display.lock()
+                && (!quiet || matches!(event, Event::Warning { .. }))
+            {
                 display.show(event);
             }
         })
@@ -59,6 +73,8 @@ struct Display {
     /// The one being downloaded.
     file: String,
     last_line: Option<Instant>,
+    /// The first step that ended here, and when.
+    first: Option<(u64, Instant)>,
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -101,6 +117,15 @@ impl Display {
             }
             // Outside a run there is no bar to carry the message.
             Event::Working { what } if self.bar.length() != Some(self.steps) => self.line(what),
+            Event::Working { what } if self.bar.is_hidden() => {
+                if self
+                    .last_line
+                    .is_none_or(|last| last.elapsed() >= LINE_EVERY)
+                {
+                    self.line(what);
+                    self.last_line = Some(Instant::now());
+                }
+            }
             Event::Working { what } => self.bar.set_message(what.to_owned()),
             Event::Warning { text } => self.line(&format!("Warning: {text}")),
             Event::Step { metrics } => self.step(metrics),
@@ -115,15 +140,24 @@ impl Display {
             .iter()
             .filter_map(|name| values.get_key_value(name));
         let figures = shown.map(figure).collect::<Vec<_>>().join("  ");
+        let (first, since) = *self.first.get_or_insert((*step, Instant::now()));
+        let left = match (step - first, self.steps - step) {
+            (0, _) | (_, 0) => String::new(),
+            (done, left) => format!(
+                ", {:#} left",
+                HumanDuration(since.elapsed().mul_f64(left as f64 / done as f64))
+            ),
+        };
         let due = *step == self.steps
             || self
                 .last_line
                 .is_none_or(|last| last.elapsed() >= LINE_EVERY);
         if self.bar.is_hidden() && *step > 0 && due {
-            self.line(&format!("step {step}/{}  {figures}", self.steps));
+            self.line(&format!("step {step}/{}{left}  {figures}", self.steps));
             self.last_line = Some(Instant::now());
         }
         self.bar.set_position(*step);
+        self.bar.set_prefix(left);
         self.bar.set_message(figures);
 
         let evaluated = values.iter().filter(|(name, _)| name.starts_with("eval/"));

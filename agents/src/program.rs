@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::sync::{Mutex, PoisonError};
 
+use futures_util::future::try_join;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
@@ -53,15 +54,15 @@ impl Program {
         let copy = idle().pop();
         let mut copy = copy.map_or_else(|| Process::start(&self.launch), Ok)?;
         let mut line = String::new();
-        let exchange = async {
-            copy.input
-                .write_all(format!("{question}\n").as_bytes())
-                .await?;
-            (&mut copy.output)
-                .take(LONGEST_LINE)
-                .read_line(&mut line)
-                .await
-        };
+        // Both at once, since a program may answer while it still reads.
+        let (question, mut output) = (
+            format!("{question}\n"),
+            (&mut copy.output).take(LONGEST_LINE),
+        );
+        let exchange = try_join(
+            copy.input.write_all(question.as_bytes()),
+            output.read_line(&mut line),
+        );
         let cause = match tokio::time::timeout(self.launch.timeout, exchange).await {
             Ok(Ok(_)) if line.ends_with('\n') => match serde_json::from_str(&line) {
                 // A second line would pass for the answer to the next call.

@@ -198,6 +198,54 @@ impl Model {
             .sum()
     }
 
+    /// A rough count of the bytes that a run needs for this model. Each policy is its LoRA rank, 0 if it
+    /// is frozen, or `None` if it is a full copy.
+    pub fn memory(&self, policies: &[Option<usize>], limits: crate::Limits) -> usize {
+        let Config {
+            hidden,
+            intermediate,
+            layers,
+            heads,
+            key_heads,
+            head,
+            ..
+        } = self.config;
+        let (queries, keys, trained) = (
+            heads * head,
+            key_heads * head,
+            policies.iter().any(|rank| *rank != Some(0)),
+        );
+        // The base stays as it is stored, and training packs a transposed copy.
+        let width = if self
+            .texts
+            .get("config.json")
+            .is_some_and(|text| text.contains("\"bfloat16\""))
+        {
+            2
+        } else {
+            4
+        };
+        let base = if policies.iter().any(Option::is_some) {
+            width * self.parameters() * (1 + usize::from(trained))
+        } else {
+            0
+        };
+        // In f32: weights and both moments before and after a step, the gradient, and the device's two copies.
+        let per_rank = layers * (7 * hidden + 2 * queries + 2 * keys + 3 * intermediate);
+        let own: usize = policies
+            .iter()
+            .map(|rank| 9 * rank.map_or(self.parameters(), |rank| rank * per_rank))
+            .sum();
+        let per_token = if limits.recompute {
+            hidden
+        } else {
+            2 * (hidden + keys + intermediate) + queries
+        };
+        let work = (limits.batch_tokens * 2 * keys)
+            .max(usize::from(trained) * limits.chunk_tokens * per_token);
+        base + 4 * (own + layers * work)
+    }
+
     /// The hub id or the folder; `None` for a model that starts from random weights.
     pub fn source(&self) -> Option<String> {
         match &self.store {

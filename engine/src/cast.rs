@@ -13,7 +13,7 @@ use crate::credit::Advantages;
 use crate::functions::launch;
 use crate::lineup::{Lineup, Match, Part};
 use crate::stage::Stage;
-use crate::{Error, Result};
+use crate::{Error, Person, Result};
 
 /// Episodes that are played at once when nothing is trained, which bounds their memory.
 const EPISODES: usize = 1024;
@@ -23,6 +23,8 @@ pub(crate) struct Cast<'s> {
     pub roles: IndexMap<&'s str, Addr<RoleActor>>,
     /// The game, if it is an outside program.
     program: Option<Program>,
+    /// A role that a person plays. Every turn then has one sample.
+    pub person: Option<(&'s str, &'s dyn Person)>,
 }
 
 /// Episodes to play, each with its task and its match, and where their random streams lie.
@@ -105,6 +107,7 @@ impl<'s> Cast<'s> {
         Ok(Self {
             lineup,
             roles: roles.collect(),
+            person: None,
             program,
         })
     }
@@ -132,6 +135,7 @@ impl<'s> Cast<'s> {
                 address,
                 stand_ins: matched.entrants(),
                 pools: &stage.pools,
+                single: self.person.is_some(),
             };
             episodes.push(Episode::start(scenario, task, setting)?);
             matches.push(matched);
@@ -140,13 +144,22 @@ impl<'s> Cast<'s> {
         let outcomes = loop {
             // Replies are asked for only once no call is left, so that a batch is as large as it can be.
             if stage.functions.serve(scenario, &mut episodes).await?
-                || self.consult_game(&mut episodes).await?
+                || self.consult_game(stage, &mut episodes).await?
             {
                 continue;
             }
             let mut wave: Wave = vec![Vec::new(); self.roles.len()];
             for (index, episode) in episodes.iter_mut().enumerate() {
-                for request in episode.requests() {
+                for mut request in episode.requests() {
+                    if let Some((_, person)) = self.person.filter(|(role, _)| *role == request.role)
+                    {
+                        let reply =
+                            person.reply(&chat(&request).messages, request.choices.as_deref());
+                        request.script =
+                            Some(vec![reply.ok_or_else(|| {
+                                Error::Interrupted("the player left".to_owned())
+                            })?]);
+                    }
                     let role = self.roles.get_index_of(request.role.as_str());
                     let part = self.lineup.part(&request.role, &matches[index], step);
                     wave[role.expect("a turn's role is checked at load")]
@@ -180,14 +193,22 @@ impl<'s> Cast<'s> {
             .collect())
     }
 
-    /// Asks the game's outside program for the positions that episodes wait for. False if none did.
-    async fn consult_game(&self, episodes: &mut [Episode<'_>]) -> Result<bool> {
+    /// Asks a game that is not built in for the positions that episodes wait for. False if none did.
+    async fn consult_game(&self, stage: &Stage, episodes: &mut [Episode<'_>]) -> Result<bool> {
         let mut any = false;
         for episode in episodes {
-            if let Some((program, question)) = self.program.as_ref().zip(episode.question()) {
-                episode.respond(&program.call(&question).await?.to_string())?;
-                any = true;
-            }
+            let Some(question) = episode.question() else {
+                continue;
+            };
+            let answer = match (&self.program, &stage.game) {
+                (Some(program), _) => program.call(&question).await?.to_string(),
+                (_, game) => game
+                    .as_ref()
+                    .and_then(|game| game(&question).ok())
+                    .unwrap_or_default(),
+            };
+            episode.respond(&answer)?;
+            any = true;
         }
         Ok(any)
     }

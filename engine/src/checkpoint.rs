@@ -166,7 +166,7 @@ impl Checkpoints {
         let candidates = all
             .iter()
             .filter(|(saved, _)| step.is_none_or(|step| step == **saved));
-        newest(candidates.map(|(_, folder)| folder), |_| true, observer)?.ok_or_else(|| {
+        newest(candidates.map(|(_, folder)| folder), |_| Ok(true), observer)?.ok_or_else(|| {
             let (place, steps) = (self.folder.display(), list(all.keys()));
             Error::Input(format!(
                 "{place} has no weights of that step; the saved steps are: {steps}"
@@ -177,11 +177,18 @@ impl Checkpoints {
     /// The last checkpoint that is whole, and whose steps are all in logs of this extent.
     pub fn resumable(&self, logs: Extent, observer: &Observer) -> Result<Option<Saved>> {
         let logged = |saved: &Saved| {
-            saved
-                .record
-                .training
-                .as_ref()
-                .is_some_and(|training| logs.covers(training.logs))
+            let Some(Training { logs: then, .. }) = saved.record.training else {
+                return Ok(false);
+            };
+            // Going back to before a whole log would throw the training away for its sake.
+            let lost = |log| {
+                Error::Input(format!(
+                    "cannot resume from {}: the run's {log} is missing or empty; put it back",
+                    saved.folder.display()
+                ))
+            };
+            logs.lost(then)
+                .map_or(Ok(logs.covers(then)), |log| Err(lost(log)))
         };
         newest(steps(&self.folder).values(), logged, observer)
     }
@@ -229,13 +236,13 @@ impl Checkpoints {
 /// are no folders.
 fn newest<'a>(
     folders: impl DoubleEndedIterator<Item = &'a PathBuf>,
-    logged: impl Fn(&Saved) -> bool,
+    logged: impl Fn(&Saved) -> Result<bool>,
     observer: &Observer,
 ) -> Result<Option<Saved>> {
     let mut faults = Vec::new();
     for folder in folders.rev() {
         match Saved::open(folder)? {
-            Ok(saved) if logged(&saved) => {
+            Ok(saved) if logged(&saved)? => {
                 for fault in faults {
                     observer(Event::Warning {
                         text: &format!("{fault}; using step {} instead", saved.step()),
@@ -269,10 +276,12 @@ fn save(parent: &Path, state: &State) -> Result<PathBuf> {
             std::fs::create_dir_all(&optimizers).map_err(|error| failed(&error))?;
             optimizer.save(&weights_file(&optimizers, policy))?;
         }
-        let record = serde_json::to_value(&state.record).map_err(|error| failed(&error))?;
-        for (name, value) in [(STATE, record), (POOLS, state.pools.to_json())] {
-            std::fs::write(partial.join(name), format!("{value}\n"))
-                .map_err(|error| failed(&error))?;
+        for (name, text) in [
+            (STATE, serde_json::to_string(&state.record)),
+            (POOLS, serde_json::to_string(&state.pools.to_json())),
+        ] {
+            let text = text.map_err(|error| failed(&error))?;
+            std::fs::write(partial.join(name), text + "\n").map_err(|error| failed(&error))?;
         }
         seal(partial)
     })?;

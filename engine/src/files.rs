@@ -47,7 +47,7 @@ pub(crate) fn require_free(out: &Path) -> Result<()> {
             .is_ok_and(|mut entries| entries.next().is_none())
     {
         return Err(Error::Input(format!(
-            "{} already exists; choose another --out, or continue a run with --resume",
+            "{} already exists; choose another --out",
             out.display()
         )));
     }

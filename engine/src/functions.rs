@@ -1,13 +1,41 @@
 //! The scenario's functions, running; and the answering of episodes' calls with them.
 
-use coevo_agents::{Launch, Mcp, Program, Python, PythonLimits, Search, Sql, Tool, all};
+use coevo_agents::{Launch, Mcp, Program, Python, PythonLimits, Search, Sql, Tool, all, guard};
 use coevo_games::{Episode, Function, Scenario};
 use indexmap::IndexSet;
 
-use crate::{Error, Result};
+use crate::native::NativeFunction;
+use crate::{Error, Plan, Result};
 
 /// In the scenario's order. Their processes end when it is dropped.
-pub(crate) struct Functions(Vec<Tool>);
+pub(crate) struct Functions(Vec<Callee>);
+
+enum Callee {
+    Tool(Box<Tool>),
+    Native(NativeFunction),
+}
+
+impl Callee {
+    async fn call(&self, arguments: &str) -> coevo_agents::Result<serde_json::Value> {
+        match self {
+            Self::Tool(tool) => tool.call(arguments).await,
+            Self::Native(function) => guard(|| {
+                let arguments: Vec<_> = serde_json::from_str(arguments).unwrap_or_default();
+                function(&arguments).map_err(coevo_agents::Error::Failure)
+            }),
+        }
+    }
+}
+
+/// The error for a `native` key that no Rust program has answered.
+pub(crate) fn not_given(scenario: &Scenario, key: &[&str]) -> Error {
+    scenario
+        .error_at(
+            key,
+            "this is `native`, so only the Rust program that gives it can play the scenario",
+        )
+        .into()
+}
 
 pub(crate) fn launch(program: &coevo_games::Program) -> Launch {
     let coevo_games::Program {
@@ -23,8 +51,8 @@ pub(crate) fn launch(program: &coevo_games::Program) -> Launch {
 }
 
 impl Functions {
-    pub async fn start(scenario: &Scenario) -> Result<Self> {
-        let mut tools = Vec::new();
+    pub async fn start(plan: &Plan<'_>) -> Result<Self> {
+        let (scenario, mut tools) = (plan.scenario, Vec::new());
         for (name, function) in &scenario.functions {
             let tool = match *function {
                 Function::Program {
@@ -34,6 +62,15 @@ impl Functions {
                 Function::Mcp(ref program) => Mcp::start(launch(program))
                     .await
                     .map(|server| Tool::Mcp(Box::new(server))),
+                Function::Native => {
+                    let given = plan
+                        .natives
+                        .functions
+                        .get(name)
+                        .ok_or_else(|| not_given(scenario, &["functions", name]))?;
+                    tools.push(Callee::Native(given.clone()));
+                    continue;
+                }
                 Function::Calculator => Ok(Tool::Calculator),
                 Function::Search {
                     ref documents,
@@ -68,7 +105,9 @@ impl Functions {
                         .map(Tool::Python)
                 }
             };
-            tools.push(tool.map_err(|error| blame(scenario, name, error))?);
+            tools.push(Callee::Tool(Box::new(
+                tool.map_err(|error| blame(scenario, name, error))?,
+            )));
         }
         Ok(Self(tools))
     }

@@ -18,9 +18,12 @@ mod health;
 mod league;
 mod lineup;
 mod metrics;
+mod native;
 mod opening;
 mod plan;
+mod play;
 mod provenance;
+mod reporter;
 mod run;
 mod stage;
 mod statistics;
@@ -28,11 +31,13 @@ mod trainer;
 mod transcript;
 
 pub use assessment::{Assess, Assessment, assess};
-pub use coevo_games::{Scenario, Source};
+pub use coevo_games::{Scenario, Source, schema};
 pub use coevo_reports::{RunFolder, StepMetrics, Summary, write_report};
 pub use error::{Error, Result};
 pub use export::export;
+pub use native::Position;
 pub use plan::Plan;
+pub use play::{Person, play};
 pub use run::{Options, run};
 
 use std::sync::Arc;
@@ -61,3 +66,11 @@ pub enum Event<'a> {
 }
 
 pub type Observer = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// Text from a model or a task, without the control characters that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.replace(
+        |c: char| c.is_control() && c != '\n' && c != '\t',
+        "\u{fffd}",
+    )
+}

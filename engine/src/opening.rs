@@ -19,6 +19,9 @@ const STARTED: &str = "inputs/started.json";
 /// What a run began with. `scenario.toml` and the copies beside it can be edited, so they cannot say.
 #[derive(Serialize, Deserialize)]
 struct Started {
+    version: String,
+    /// In seconds since 1970.
+    time: u64,
     scenario: String,
     /// By the path of each file's copy.
     sha256: BTreeMap<String, String>,
@@ -53,12 +56,15 @@ impl Opening {
         let scenario = plan.scenario;
         let taken = match options.resumed(&scenario.name) {
             Some(folder) => Some((folder.clone(), folder.recorder()?)),
-            None => options
-                .out
-                .as_deref()
-                .map(require_free)
-                .transpose()
-                .map(|_| None)?,
+            None => {
+                let free = options.out.as_deref().map(require_free).transpose();
+                let advice = match options.out.as_deref().and_then(RunFolder::claimed) {
+                    Some(_) => "or continue its run with --resume",
+                    None => "since it is not a run folder",
+                };
+                free.map(|_| None)
+                    .map_err(|error| Error::Input(format!("{error}, {advice}")))?
+            }
         };
         let resolved = scenario.resolved();
         let mut files = resolved.inputs;
@@ -72,7 +78,12 @@ impl Opening {
         let hashes = files
             .iter()
             .map(|(name, bytes)| (name.clone(), sha256(&bytes[..]).unwrap_or_default()));
+        let time = std::time::UNIX_EPOCH
+            .elapsed()
+            .map_or(0, |since| since.as_secs());
         let started = Started {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            time,
             scenario: resolved.toml,
             sha256: hashes.collect(),
         };

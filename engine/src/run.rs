@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use actix::System;
 use coevo_games::Scenario;
-use coevo_reports::{About, Note, Recorder, RunFolder, StepMetrics, write_report};
+use coevo_reports::{About, Note, Recorder, RunFolder, StepMetrics};
 use futures_util::future::{Either, select};
 
 use crate::cast::{Cast, Fixtures};
@@ -21,6 +21,7 @@ use crate::lineup::{Lineup, Match, Member};
 use crate::metrics::{self, Figures};
 use crate::opening::Opening;
 use crate::plan::TRAINING;
+use crate::reporter::Reporter;
 use crate::stage::Stage;
 use crate::trainer::Trainer;
 use crate::{Error, Event, Observer, Plan, Result, transcript};
@@ -53,6 +54,9 @@ pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFol
             devices: &plan.devices(),
             resumed: saved.as_ref().map(Saved::step),
         });
+        plan.warnings()
+            .iter()
+            .for_each(|text| observer(Event::Warning { text }));
         let mut run = Run::new(plan.scenario, stage, &folder, recorder, observer)?;
         run.restore(saved).await?;
         let trained = {
@@ -61,14 +65,16 @@ pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFol
                     actix::clock::sleep(Duration::from_millis(20)).await;
                 }
             };
-            match select(pin!(stopped), pin!(run.train())).await {
+            match select(pin!(stopped), pin!(run.train(&options.stop))).await {
                 Either::Left(_) => None,
+                Either::Right((Err(Error::Interrupted(_)), _)) => None,
                 Either::Right((trained, _)) => Some(trained),
             }
         };
         let closed = run.close();
         // A run that failed still has something to show.
-        let reported = write_report(std::slice::from_ref(&folder), &folder.report_file());
+        let last = run.committed.as_ref().map_or(0, |state| state.record.step);
+        let reported = run.reporter.finish(run.league.as_ref(), last).await;
         let Some(trained) = trained else {
             let saved = closed?.map_or("before its first step".to_owned(), |step| {
                 format!("and step {step} is saved")
@@ -77,10 +83,7 @@ pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFol
                 "the run was stopped {saved}; add --resume to go on"
             )));
         };
-        trained
-            .and(closed)
-            .and(reported.map_err(Error::from))
-            .map(|()| folder)
+        trained.and(closed).and(reported).map(|()| folder)
     })
 }
 
@@ -95,6 +98,7 @@ struct Run<'s> {
     health: Health,
     checkpoints: Checkpoints,
     recorder: Recorder,
+    reporter: Reporter,
     /// After the last complete step. All else may be halfway through the next.
     committed: Option<State>,
     observer: &'s Observer,
@@ -127,18 +131,23 @@ impl<'s> Run<'s> {
             health: Health::default(),
             checkpoints: Checkpoints::new(folder),
             recorder,
+            reporter: Reporter::new(folder.clone()),
             committed: None,
             observer,
         })
     }
 
-    async fn train(&mut self) -> Result<()> {
+    async fn train(&mut self, stop: &AtomicBool) -> Result<()> {
         let train = &self.scenario.train;
         for step in self
             .committed
             .as_ref()
             .map_or(0, |state| state.record.step + 1)..=train.steps
         {
+            // A step in which nobody plays never waits, and so cannot be cancelled.
+            if stop.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted(String::new()));
+            }
             let mut values = match step {
                 0 => self.trainer.warm_up(&self.stage, self.observer).await?,
                 _ => self.step(step).await?,
@@ -162,6 +171,7 @@ impl<'s> Run<'s> {
             if step.is_multiple_of(train.checkpoint_every) {
                 self.close()?;
             }
+            self.reporter.refresh(self.league.as_ref(), step).await;
         }
         Ok(())
     }
@@ -396,7 +406,13 @@ impl<'s> Run<'s> {
             (self.observer)(Event::Working {
                 what: &format!("evaluating {name}"),
             });
-            let estimates = evaluate(&self.stage, Lineup::new(scenario, &scenario.evals[name].scenario), name, step).await?;
+            let estimates = evaluate(
+                &self.stage,
+                Lineup::new(scenario, &scenario.evals[name].scenario),
+                name,
+                step,
+            )
+            .await?;
             figures.extend(estimates.iter().map(|(metric, estimate)| {
                 (
                     format!("{}/{metric}", evaluation::purpose(name)),

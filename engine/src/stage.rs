@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix::Addr;
-use coevo_agents::{BackboneActor, Close, Device, Endpoint, Limits, Registry, Weights, all, ask};
+use coevo_agents::{BackboneActor, Close, Device, Endpoint, Registry, Weights, all, ask};
 use coevo_games::{Model, Pools};
 
-use crate::functions::Functions;
-use crate::{Error, Plan, Result};
+use crate::checkpoint::Saved;
+use crate::functions::{Functions, not_given};
+use crate::native::NativeGame;
+use crate::{Plan, Result};
 
 pub(crate) struct Stage {
     pub registry: Arc<Registry>,
@@ -16,6 +18,7 @@ pub(crate) struct Stage {
     /// By policy. Those on one model share it, and so its bound on requests.
     pub endpoints: BTreeMap<String, Arc<Endpoint>>,
     pub functions: Functions,
+    pub game: Option<NativeGame>,
     pub pools: Pools,
 }
 
@@ -23,9 +26,12 @@ impl Stage {
     /// Must be called inside an actix system. No base weights reach a device before they play.
     pub async fn new(plan: &Plan<'_>, weights: impl Fn(&str) -> Result<Weights>) -> Result<Self> {
         let scenario = plan.scenario;
+        if scenario.game.as_ref().is_some_and(|game| game.native) && plan.natives.game.is_none() {
+            return Err(not_given(scenario, &["game", "native"]));
+        }
         let registry = Arc::new(Registry::default());
         let mut backbones = BTreeMap::new();
-        let (functions, mut endpoints) = (Functions::start(scenario).await?, BTreeMap::new());
+        let (functions, mut endpoints) = (Functions::start(plan).await?, BTreeMap::new());
         for (name, entry) in &scenario.models {
             let policies: Vec<_> = scenario
                 .policies
@@ -41,9 +47,11 @@ impl Stage {
                     to.timeout,
                     to.retries,
                 );
-                let endpoint = Arc::new(
-                    endpoint.map_err(|error| Error::at(scenario, &["models", name], error))?,
-                );
+                let endpoint = Arc::new(endpoint.map_err(|error| {
+                    scenario
+                        .error_at(&["models", name], error.to_string())
+                        .unquoted()
+                })?);
                 endpoints.extend(
                     policies
                         .into_iter()
@@ -53,15 +61,9 @@ impl Stage {
         }
         for (name, policy) in scenario.policies.iter().filter(|(_, policy)| policy.local) {
             let (model, device) = &plan.models[&policy.model];
-            let defaults = Limits::default_for(*device);
-            let limits = Limits {
-                batch_tokens: scenario.train.batch_tokens.unwrap_or(defaults.batch_tokens),
-                chunk_tokens: scenario.train.chunk_tokens.unwrap_or(defaults.chunk_tokens),
-                recompute: scenario.train.recompute,
-            };
             let backbone = backbones
                 .entry(*device)
-                .or_insert_with(|| BackboneActor::start(*device, limits));
+                .or_insert_with(|| BackboneActor::start(*device, plan.limits(*device)));
             registry.add(name, model.clone(), backbone.clone(), weights(name)?);
         }
         Ok(Self {
@@ -69,7 +71,17 @@ impl Stage {
             backbones,
             endpoints,
             functions,
+            game: plan.natives.game.clone(),
             pools: scenario.pools.clone(),
+        })
+    }
+
+    /// With the weights and the pools of a saved step.
+    pub async fn saved(plan: &Plan<'_>, saved: &Saved) -> Result<Self> {
+        let stage = Self::new(plan, |policy| saved.weights(policy)).await?;
+        Ok(Self {
+            pools: saved.pools(plan.scenario)?,
+            ..stage
         })
     }
 

@@ -99,6 +99,12 @@ impl Error {
         self
     }
 
+    /// Names the line and does not show it, for one that may hold a secret.
+    pub fn unquoted(mut self) -> Error {
+        self.0.place = Place::Whole(self.0.place.to_string().into());
+        self
+    }
+
     /// Adds the circumstances in which the cause arose.
     pub(crate) fn during(mut self, circumstances: impl fmt::Display) -> Error {
         self.0.cause = format!("{} ({circumstances})", self.0.cause);

@@ -15,6 +15,7 @@ mod game;
 mod names;
 mod rules;
 mod scenario;
+mod schema;
 mod source;
 mod tasks;
 
@@ -31,5 +32,6 @@ pub use scenario::{
     Policy, Pools, Program, Rates, Resolved, Role, Scenario, Seating, Side, Term, Train, Training,
     Tuning, TurnPlan, Weighting,
 };
+pub use schema::schema;
 pub use source::Source;
 pub use tasks::Task;

@@ -83,7 +83,12 @@ impl Source {
         read(&path, LARGEST_DATA_FILE).map_err(|cause| {
             place
                 .error(format!("cannot read `{}`: {cause}", path.display()))
-                .with_help("paths are relative to the scenario file")
+                .with_help(
+                    match written.contains(|c: char| c == '\\' || c.is_control()) {
+                        true => "write a path with / in place of each backslash",
+                        false => "paths are relative to the scenario file",
+                    },
+                )
         })
     }
 
@@ -120,7 +125,8 @@ fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 /// The text of a file in UTF-8, or in what its byte-order mark says, with `\n` line ends.
 pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<File, Error> {
     let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
-    if damaged {
+    // UTF-16 without its mark reads as UTF-8 with a zero after each letter.
+    if damaged || text.bytes().take(2).any(|byte| byte == 0) {
         let line = line_at(
             text.as_bytes(),
             text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0),

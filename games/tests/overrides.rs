@@ -50,7 +50,10 @@ fn a_bad_option_is_named() {
         ("turns.attack.samples=9999", "the limit is 100000"),
         ("turns.attack.reward=mean(leak)", "did you mean `leaked`?"),
         ("roles.atacker.temperature=1", "needs `policy` or `script`"),
-        ("roles.attacker={ script = 'hi', policy = 'red' }", "both `policy` and `script`"),
+        (
+            "roles.attacker={ script = 'hi', policy = 'red' }",
+            "both `policy` and `script`",
+        ),
     ] {
         let place = format!("--set {}", option.split('=').next().unwrap());
         assert_refused(example("secret-keeper.toml", &[option]), &place, cause);
@@ -145,6 +148,9 @@ fn a_script_stands_in_for_a_policy_in_the_evaluations_too() {
     let text = "models.m.init = {}\npolicies.p.model = 'm'\nroles.solver = { policy = 'p', system = 'S', top_k = 2 }\n\
         turns = [{ role = 'solver', prompt = '' }]\nevals.greedy = { episodes = 1, set = { 'roles.solver.temperature' = 0 } }";
     let scenario = crate::load_with(text, &[], &set).unwrap();
-    let turn = crate::play(&scenario.evals["greedy"].scenario, 0).unwrap().turns.remove(0);
+    let turn = crate::play(&scenario.evals["greedy"].scenario, 0)
+        .unwrap()
+        .turns
+        .remove(0);
     assert_eq!((&*turn.messages[0].content, &*turn.text), ("S", "hi"));
 }

@@ -50,7 +50,10 @@ impl RunFolder {
 
     /// The folder at `path`, if a run has taken it, however little that run then wrote.
     pub fn claimed(path: &Path) -> Option<Self> {
-        Some(Self { path: path.into() }).filter(|folder| folder.metrics_file().is_file())
+        Some(Self { path: path.into() }).filter(|folder| {
+            fs::metadata(folder.metrics_file())
+                .is_ok_and(|log| log.len() == 0 || folder.scenario_file().is_file())
+        })
     }
 
     /// Opens the folder of an earlier run, finished or not.
@@ -160,7 +163,7 @@ fn parent_of(path: &Path) -> &Path {
         .unwrap_or(Path::new("."))
 }
 
-fn safe_name(name: &str) -> String {
+pub(crate) fn safe_name(name: &str) -> String {
     // At four bytes each, these still leave room for a number within the usual limit of 255.
     const MAX_CHARS: usize = 60;
     let words: Vec<&str> = name

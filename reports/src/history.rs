@@ -1,4 +1,4 @@
-//! `metrics.jsonl`, turned into one series per key.
+//! `metrics.jsonl`, turned into one series per key, and `notes.jsonl`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::lines::Lines;
-use crate::{Error, RunFolder};
+use crate::{About, Error, Interval, Note, RunFolder};
 
 /// A figure's value on each step that has one.
 pub type Series = BTreeMap<u64, f64>;
@@ -15,6 +15,10 @@ pub type Series = BTreeMap<u64, f64>;
 pub struct History {
     series: IndexMap<String, Series>,
     training_steps: BTreeSet<u64>,
+    /// By the key of an evaluation's figure, and then by step.
+    intervals: BTreeMap<String, BTreeMap<u64, Interval>>,
+    /// Each with its step.
+    pub warnings: Vec<(u64, String)>,
 }
 
 #[derive(Deserialize)]
@@ -26,6 +30,9 @@ struct Line {
 }
 
 impl History {
+    /// The readings that add up to a run's time.
+    pub const CLOCKS: [&str; 3] = ["step_seconds", "eval_seconds", "warm_up_seconds"];
+
     pub fn read(run: &RunFolder) -> Result<Self, Error> {
         let mut history = Self::default();
         let mut lines = Lines::open(&run.metrics_file())?;
@@ -40,7 +47,49 @@ impl History {
                 }
             }
         }
+        if run.notes_file().exists() {
+            let mut lines = Lines::open(&run.notes_file())?;
+            while lines.advance()? {
+                let Note { step, about } = lines.parse()?;
+                match about {
+                    About::Warning(text) => history.warnings.push((step, text)),
+                    About::Evaluation { name, estimates } => {
+                        for (metric, interval) in estimates {
+                            history
+                                .intervals
+                                .entry(format!("eval/{name}/{metric}"))
+                                .or_default()
+                                .insert(step, interval);
+                        }
+                    }
+                }
+            }
+        }
         Ok(history)
+    }
+
+    pub fn interval(&self, key: &str, step: u64) -> Option<&Interval> {
+        self.intervals.get(key)?.get(&step)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.series.keys().map(String::as_str)
+    }
+
+    /// Those that have a figure.
+    pub fn steps(&self) -> impl Iterator<Item = u64> {
+        let first = self.series.values().any(|series| series.contains_key(&0));
+        first
+            .then_some(0)
+            .into_iter()
+            .chain(self.training_steps.iter().copied())
+    }
+
+    /// Every key, with its value at `step` if it has one.
+    pub fn at(&self, step: u64) -> impl Iterator<Item = (&str, Option<f64>)> + Clone {
+        self.series
+            .iter()
+            .map(move |(key, series)| (key.as_str(), series.get(&step).copied()))
     }
 
     pub fn series(&self, key: &str) -> Option<&Series> {
@@ -55,10 +104,9 @@ impl History {
         self.training_steps.last().copied().unwrap_or(0)
     }
 
-    /// The time spent on steps and evaluations, if any was recorded.
-    pub fn seconds(&self) -> Option<f64> {
-        ["step_seconds", "eval_seconds"]
-            .into_iter()
+    /// The sum of these figures over the run, if any was recorded.
+    pub fn total(&self, keys: &[&str]) -> Option<f64> {
+        keys.iter()
             .filter_map(|key| self.series(key))
             .flat_map(|series| series.values().copied())
             .reduce(|sum, seconds| sum + seconds)

@@ -4,6 +4,7 @@
 //! [`write_report`] read nothing but that folder, so they work on unfinished and copied runs too.
 
 mod error;
+mod events;
 mod folder;
 mod history;
 mod lines;
@@ -18,5 +19,5 @@ pub use error::Error;
 pub use folder::RunFolder;
 pub use recorder::{Extent, Recorder};
 pub use records::{About, Interval, MessageRecord, Note, StepMetrics, TurnRecord};
-pub use report::write_report;
+pub use report::{write_live_report, write_report};
 pub use summary::Summary;

@@ -16,6 +16,7 @@ pub struct Outline {
     pub roles: IndexMap<String, Option<String>>,
     pub policies: Vec<String>,
     pub metrics: Vec<String>,
+    pub document: Table,
 }
 
 impl Outline {
@@ -46,6 +47,47 @@ impl Outline {
             policies: names("policies"),
             metrics: names("metrics"),
             source,
+            document: root.clone(),
         })
+    }
+
+    /// The text at a path of keys.
+    pub fn text(&self, path: &[&str]) -> Option<&str> {
+        let (first, rest) = path.split_first()?;
+        rest.iter()
+            .try_fold(self.document.get(*first)?, |value, key| value.get(key))?
+            .as_str()
+    }
+
+    /// Every setting but the seed, by its dotted key.
+    pub fn settings(&self) -> IndexMap<String, String> {
+        fn flatten(key: String, value: &Value, all: &mut IndexMap<String, String>) {
+            match value {
+                Value::Table(table) => table
+                    .iter()
+                    .for_each(|(name, value)| flatten(format!("{key}.{name}"), value, all)),
+                Value::Array(turns) if key.ends_with("turns") => {
+                    for (number, turn) in (1..).zip(turns) {
+                        let id = turn
+                            .get("id")
+                            .and_then(Value::as_str)
+                            .map_or(format!("{number}"), str::to_owned);
+                        flatten(format!("{key}.{id}"), turn, all);
+                    }
+                }
+                _ => drop(
+                    all.insert(
+                        key,
+                        value
+                            .as_str()
+                            .map_or_else(|| value.to_string(), str::to_owned),
+                    ),
+                ),
+            }
+        }
+        let mut all = IndexMap::new();
+        let settings = self.document.iter().filter(|(key, _)| *key != "seed");
+        settings.for_each(|(key, value)| flatten(key.clone(), value, &mut all));
+        all
     }
 }

@@ -23,6 +23,12 @@ pub struct Recorder {
 pub struct Extent([u64; 3]);
 
 impl Extent {
+    /// The name of a log that is empty, and was not in `other`.
+    pub fn lost(self, other: Extent) -> Option<&'static str> {
+        let index = (0..3).find(|&index| self.0[index] == 0 && other.0[index] > 0)?;
+        Some(["turns.jsonl", "notes.jsonl", "metrics.jsonl"][index])
+    }
+
     /// Whether each log is at least as long as in `other`.
     pub fn covers(self, other: Extent) -> bool {
         self.0.iter().zip(other.0).all(|(&own, other)| own >= other)

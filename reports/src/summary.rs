@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use crate::history::{History, Series};
 use crate::outline::Outline;
 use crate::text::{MISSING, number};
-use crate::{Error, RunFolder};
+use crate::{Error, Interval, RunFolder};
 
 /// The most steps that a training figure is averaged over.
 const WINDOW: usize = 5;
@@ -40,7 +40,9 @@ pub(crate) struct Row {
     pub label: String,
     /// Whose reward this is, if it is one.
     pub role: Option<String>,
-    pub cells: [String; 2],
+    pub values: [Option<f64>; 2],
+    /// Of an evaluation's figures.
+    pub intervals: [Option<Interval>; 2],
 }
 
 /// The steps before and after; `None` where the run has not come that far.
@@ -56,7 +58,7 @@ impl Summary {
         let evaluations = history.evaluations();
         let sections = evaluations
             .iter()
-            .map(|(name, metrics)| evaluation(name, metrics))
+            .map(|(name, metrics)| evaluation(name, metrics, history))
             .chain([training(outline, history)])
             .filter(|section| !section.rows.is_empty())
             .collect();
@@ -64,7 +66,7 @@ impl Summary {
     }
 }
 
-fn evaluation(name: &str, metrics: &[(&str, &Series)]) -> Section {
+fn evaluation(name: &str, metrics: &[(&str, &Series)], history: &History) -> Section {
     let steps = metrics.iter().flat_map(|(_, series)| series.keys());
     let last = steps.copied().max().filter(|&step| step > 0);
     let spans = [Some(0..=0), last.map(|step| step..=step)];
@@ -73,7 +75,17 @@ fn evaluation(name: &str, metrics: &[(&str, &Series)]) -> Section {
         headings: headings(&spans),
         rows: metrics
             .iter()
-            .filter_map(|&(metric, series)| row(metric.into(), None, series, &spans))
+            .filter_map(|&(metric, series)| {
+                let intervals = [Some(0), last].map(|step| {
+                    history
+                        .interval(&format!("eval/{name}/{metric}"), step?)
+                        .copied()
+                });
+                Some(Row {
+                    intervals,
+                    ..row(metric.into(), None, series, &spans)?
+                })
+            })
             .collect(),
     }
 }
@@ -113,8 +125,12 @@ fn row(label: String, role: Option<String>, series: &Series, spans: &Spans) -> O
         let count = values.clone().count();
         (count > 0).then(|| values.sum::<f64>() / count as f64)
     });
-    let cells = means.map(|mean| mean.map_or(MISSING.into(), number));
-    (means != [None, None]).then_some(Row { label, role, cells })
+    (means != [None, None]).then_some(Row {
+        label,
+        role,
+        values: means,
+        intervals: [None; 2],
+    })
 }
 
 impl fmt::Display for Source {
@@ -158,7 +174,10 @@ impl Section {
         let line = |label, [before, after]: &[String; 2]| [label, before.clone(), after.clone()];
         let mut lines = vec![line(self.source.to_string(), &self.headings)];
         for row in &self.rows {
-            lines.push(line(format!("  {}", row.label), &row.cells));
+            lines.push(line(
+                format!("  {}", row.label),
+                &row.values.map(|value| value.map_or(MISSING.into(), number)),
+            ));
         }
         lines
     }

@@ -26,6 +26,17 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
+/// With a comma between thousands.
+pub fn count(value: f64) -> String {
+    let digits = format!("{value:.0}");
+    let groups = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy);
+    groups.collect::<Vec<_>>().join(",")
+}
+
 pub fn shorten(text: &str, max_chars: usize) -> String {
     match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}…", &text[..end]),

@@ -147,5 +147,8 @@ fn a_role_can_be_given_its_first_weights_back() {
     let series = run.series("eval/test/letters");
     assert_ne!(series[0], series[1]);
     assert_eq!([letters("writer"), letters("critic")], series[..]);
-    assert!(desk.fails(2, &["eval", "run", "--untrained", "reader"]).contains("writer, critic"));
+    assert!(
+        desk.fails(2, &["eval", "run", "--untrained", "reader"])
+            .contains("writer, critic")
+    );
 }

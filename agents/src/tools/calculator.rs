@@ -22,8 +22,14 @@ pub(super) fn evaluate(text: &str) -> Reply {
     if !value.is_finite() {
         return Err("the result is not a finite number".to_owned());
     }
-    // 15 digits, so that 0.1 + 0.2 is 0.3; adding 0 turns -0 into 0.
-    Ok((format!("{value:.14e}").parse().unwrap_or(value) + 0.0).to_string())
+    // Beyond 2^53 the last digits are not known. A fraction gets 15, so that 0.1 + 0.2 is 0.3, and
+    // adding 0 turns -0 into 0.
+    let rounded: f64 = format!("{value:.14e}").parse().unwrap_or(value);
+    Ok(match value {
+        _ if value.abs() >= 2f64.powi(53) => format!("{rounded:e}"),
+        _ if value.fract() == 0.0 => (value + 0.0).to_string(),
+        _ => rounded.to_string(),
+    })
 }
 
 /// The text that is left.

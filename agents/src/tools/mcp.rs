@@ -17,6 +17,8 @@ pub struct Mcp {
     /// Taken by the first call that finds it broken.
     child: RefCell<Option<Child>>,
     tools: Value,
+    /// One call at a time, so that `timeout` is for one call and not for a queue of them.
+    turn: tokio::sync::Mutex<()>,
     timeout: Duration,
 }
 
@@ -43,6 +45,7 @@ impl Mcp {
                     client,
                     child: RefCell::new(Some(child)),
                     tools: tools.collect(),
+                    turn: Default::default(),
                     timeout: launch.timeout,
                 })
             }
@@ -64,6 +67,7 @@ impl Mcp {
             Value::Null => {}
             _ => return Ok(Err("the arguments must be a JSON object".to_owned())),
         }
+        let _turn = self.turn.lock().await;
         let cause = match timeout(self.timeout, self.client.call_tool(request)).await {
             Ok(Ok(result)) => {
                 let texts: Vec<_> = result
@@ -88,11 +92,7 @@ impl Mcp {
         };
         match self.child.take() {
             Some(child) => Err(child.failure(&cause).await),
-            // The call that took it is about to end the run, with the server's own words.
-            None => {
-                tokio::time::sleep(Duration::from_secs(5)).await;
-                Err(Error::Failure(format!("the server {cause}")))
-            }
+            None => Err(Error::Failure(format!("the server {cause}"))),
         }
     }
 }

@@ -45,9 +45,20 @@ impl Tool {
             (Self::Mcp(server), [tool, input]) => reply(server.call(&text(tool), input).await?),
             (Self::Calculator, [sum]) => reply(calculator::evaluate(&text(sum))),
             (Self::Search(index), [query]) => index.find(&text(query)).into(),
-            (Self::Sql(database), [query]) => reply(database.show(&text(query))),
+            (Self::Sql(database), [query]) => {
+                let query = text(query);
+                reply(
+                    database
+                        .with(move |database| Ok(database.show(&query)))
+                        .await?,
+                )
+            }
             (Self::Rex(database), [query, reference]) => {
-                rex::matches(database, &text(query), &text(reference))?.into()
+                let [query, reference] = [query, reference].map(text);
+                database
+                    .with(move |database| rex::matches(database, &query, &reference))
+                    .await?
+                    .into()
             }
             (Self::Python(python), [code]) => reply(python.run(&text(code)).await?),
             (tool, _) => {

@@ -23,7 +23,9 @@ const SCRATCH: u64 = 16 << 20;
 /// Takes the limits and the code as arguments. The processor limit ends code that outlives us.
 const START: &str = "
 def start():
-    import resource, sys
+    import resource, site, sys
+    site.setquit()
+    sys.stdin = open('/dev/null')
     code = sys.argv.pop()
     for name in ('AS', 'CPU', 'FSIZE', 'NOFILE', 'CORE'):
         resource.setrlimit(getattr(resource, 'RLIMIT_' + name), (int(sys.argv.pop(1)),) * 2)

@@ -4,13 +4,13 @@
 //! The paper scores partial matches by optimal assignment, and calls a score of 1 a match. Only that
 //! case is needed here, and a search for an order of the columns decides it exactly.
 
-use super::sql::{Rows, Sql};
+use super::sql::{Database, Rows};
 use crate::{Error, Result};
 
 /// Columns with the same values in other orders are rare, and each multiplies the search.
 const MOST_TRIES: usize = 10_000;
 
-pub(super) fn matches(database: &Sql, query: &str, reference: &str) -> Result<bool> {
+pub(super) fn matches(database: &mut Database, query: &str, reference: &str) -> Result<bool> {
     let refuse =
         |cause: &str| Error::Input(format!("the reference query `{reference}` failed: {cause}"));
     let wanted = database.query(reference).map_err(|cause| refuse(&cause))?;
@@ -26,7 +26,14 @@ pub(super) fn matches(database: &Sql, query: &str, reference: &str) -> Result<bo
         .split('\'')
         .step_by(2)
         .collect::<String>();
-    let ordered = code
+    // What is in brackets orders a subquery or a window, and not the result.
+    let mut depth = 0;
+    let outer = code.chars().map(|c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        if depth == 0 { c } else { ' ' }
+    });
+    let ordered = outer
+        .collect::<String>()
         .split_whitespace()
         .collect::<Vec<_>>()
         .join(" ")

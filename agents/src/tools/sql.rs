@@ -1,12 +1,14 @@
 //! Queries on a read-only copy of a SQLite database.
 
-use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, MAIN_DB};
+
+use tokio::sync::Mutex;
 
 use super::Reply;
 use crate::{Error, Result};
@@ -17,8 +19,10 @@ const LARGEST_RESULT: usize = 64 << 20;
 /// In characters, of a value that is shown.
 const SHOWN: usize = 200;
 
-pub struct Sql {
-    connection: RefCell<Connection>,
+pub struct Sql(Arc<Mutex<Database>>);
+
+pub(super) struct Database {
+    connection: Connection,
     rows: usize,
     timeout: Duration,
 }
@@ -62,19 +66,30 @@ impl Sql {
         let connection = open().map_err(|error: rusqlite::Error| {
             Error::Input(format!("cannot open the database: {error}"))
         })?;
-        Ok(Self {
-            connection: RefCell::new(connection),
+        Ok(Self(Arc::new(Mutex::new(Database {
+            connection,
             rows,
             timeout,
-        })
+        }))))
     }
 
-    pub(super) fn query(&self, query: &str) -> std::result::Result<Rows, String> {
+    /// Works on a thread of its own, or a slow query would use up the time of other calls.
+    pub(super) async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut database = self.0.clone().lock_owned().await;
+        let done = tokio::task::spawn_blocking(move || work(&mut database)).await;
+        done.map_err(|error| Error::Failure(format!("internal error: {error}")))?
+    }
+}
+
+impl Database {
+    pub(super) fn query(&mut self, query: &str) -> std::result::Result<Rows, String> {
         if query.trim().is_empty() {
             return Err("the query is empty".to_owned());
         }
-        let (deadline, mut connection) =
-            (Instant::now() + self.timeout, self.connection.borrow_mut());
+        let (deadline, connection) = (Instant::now() + self.timeout, &mut self.connection);
         let mut run = || {
             connection.progress_handler(100, Some(move || Instant::now() > deadline))?;
             let mut statement = connection.prepare(query)?;
@@ -122,7 +137,7 @@ impl Sql {
     }
 
     /// The column names, and then a line for each row.
-    pub(super) fn show(&self, query: &str) -> Reply {
+    pub(super) fn show(&mut self, query: &str) -> Reply {
         let Rows { names, cells, more } = self.query(query)?;
         let line = |row: &Vec<Option<String>>| {
             let shown = row

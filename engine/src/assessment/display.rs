@@ -17,7 +17,13 @@ impl Display for Assessment {
             "Step {}. Ranges are 95% intervals over episodes.",
             self.step
         )?;
-        if !self.untrained.is_empty() { write!(f, " With the weights of step 0: {}.", list(self.untrained.iter()))?; }
+        if !self.untrained.is_empty() {
+            write!(
+                f,
+                " With the weights of step 0: {}.",
+                list(self.untrained.iter())
+            )?;
+        }
         for (name, metrics) in &self.evaluations {
             write!(f, "\n\nEvaluation {name}")?;
             let width = metrics.keys().map(String::len).max().unwrap_or(0);
@@ -47,7 +53,7 @@ impl Display for Assessment {
 }
 
 /// The indices of at most `most` of `len` items, evenly spread and with both ends.
-fn spread(len: usize, most: usize) -> impl Iterator<Item = usize> + Clone {
+pub(crate) fn spread(len: usize, most: usize) -> impl Iterator<Item = usize> + Clone {
     let shown = len.min(most);
     (0..shown).map(move |index| index * (len - 1) / (shown - 1).max(1))
 }

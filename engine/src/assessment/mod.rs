@@ -12,15 +12,16 @@ use serde::Serialize;
 
 use crate::cast::Cast;
 use crate::checkpoint::Checkpoints;
+use crate::error::list;
 use crate::evaluation::evaluate;
 use crate::exploitability::Examiner;
-use crate::error::list;
 use crate::lineup::{Lineup, Match};
 use crate::stage::Stage;
 use crate::statistics::Estimate;
-use crate::{Error, Event, Observer, Plan, Result, provenance};
+use crate::{Error, Event, Observer, Plan, Result};
+pub(crate) use display::spread;
 use exploit::{Exploit, Hunt};
-use tournament::Tournament;
+pub(crate) use tournament::Tournament;
 
 const FILE: &str = "eval.json";
 
@@ -84,21 +85,26 @@ pub fn assess(
             "--episodes has no effect: this run has no league".to_owned(),
         ));
     }
-    if let Some(role) = options.untrained.iter().find(|role| !scenario.roles.get(*role).is_some_and(|role| role.local)) {
-        let local = scenario.roles.iter().filter(|(_, role)| role.local).map(|(name, _)| name);
-        return Err(Error::Input(format!("--untrained {role}: the roles that have weights are: {}", list(local))));
+    if let Some(role) = options
+        .untrained
+        .iter()
+        .find(|role| !scenario.roles.get(*role).is_some_and(|role| role.local))
+    {
+        let local = scenario
+            .roles
+            .iter()
+            .filter(|(_, role)| role.local)
+            .map(|(name, _)| name);
+        return Err(Error::Input(format!(
+            "--untrained {role}: the roles that have weights are: {}",
+            list(local)
+        )));
     }
     let plain = options.untrained.is_empty();
-    let used = provenance::read(run)?;
-    let plan = Plan::pinned(scenario, device, &used, observer)?;
-    for (name, (model, _)) in &plan.models {
-        provenance::verify(&used, name, model)?;
-    }
+    let plan = Plan::of_run(run, scenario, device, observer)?;
 
     let assessment = System::new().block_on(async {
-        let mut stage = Stage::new(&plan, |policy| saved.weights(policy)).await?;
-        stage.pools = saved.pools(scenario)?;
-        let stage = &stage;
+        let stage = &Stage::saved(&plan, &saved).await?;
         checkpoints.lend(step, scenario, &stage.registry)?;
         let mut evaluations = IndexMap::new();
         for name in scenario.evals.keys() {
@@ -106,9 +112,17 @@ pub fn assess(
                 what: &format!("evaluating {name}"),
             });
             let mut lineup = Lineup::new(scenario, &scenario.evals[name].scenario);
-            for role in options.untrained.iter().filter(|role| scenario.evals[name].scenario.roles.get(*role).is_some_and(|role| role.local)) {
+            for role in options.untrained.iter().filter(|role| {
+                scenario.evals[name]
+                    .scenario
+                    .roles
+                    .get(*role)
+                    .is_some_and(|role| role.local)
+            }) {
                 let mut part = lineup.part(role, &Match::latest(), 1);
-                part.seat.iter_mut().for_each(|seat| seat.snapshot = Some(0));
+                part.seat
+                    .iter_mut()
+                    .for_each(|seat| seat.snapshot = Some(0));
                 lineup.pinned.insert(role.clone(), part);
             }
             evaluations.insert(name.clone(), evaluate(stage, lineup, name, step).await?);
@@ -144,7 +158,8 @@ pub fn assess(
             None => None,
         };
         Ok::<_, Error>(Assessment {
-            step, untrained: options.untrained.clone(),
+            step,
+            untrained: options.untrained.clone(),
             evaluations,
             game,
             league,
@@ -154,6 +169,7 @@ pub fn assess(
     let text =
         serde_json::to_string_pretty(&assessment).map_err(|e| Error::write(FILE.as_ref(), e))?;
     run.write(FILE, format!("{text}\n").as_bytes())?;
+    coevo_reports::write_report(std::slice::from_ref(run), &run.report_file())?;
     Ok(assessment)
 }
 

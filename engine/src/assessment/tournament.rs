@@ -12,10 +12,10 @@ use crate::statistics::{Estimate, Tally};
 use crate::{Event, Observer, Result};
 
 /// By side, then by member.
-pub(super) type ByMember<T> = IndexMap<String, IndexMap<String, T>>;
+pub(crate) type ByMember<T> = IndexMap<String, IndexMap<String, T>>;
 
 #[derive(Serialize)]
-pub(super) struct Tournament {
+pub(crate) struct Tournament {
     pub cross_play: Table,
     pub nash: ByMember<f64>,
     pub ratings: ByMember<Estimate>,
@@ -25,7 +25,7 @@ pub(super) struct Tournament {
 }
 
 #[derive(Serialize)]
-pub(super) struct Table {
+pub(crate) struct Table {
     pub sides: [String; 2],
     pub rows: Vec<String>,
     pub columns: Vec<String>,
@@ -35,7 +35,7 @@ pub(super) struct Table {
 
 /// A side's later snapshot loses to an opponent that an earlier one beat.
 #[derive(Debug, PartialEq, Serialize)]
-pub(super) struct Regression {
+pub(crate) struct Regression {
     pub side: String,
     pub earlier: String,
     pub later: String,
@@ -104,7 +104,7 @@ impl Tournament {
         )
     }
 
-    fn of(sides: [String; 2], pools: [Vec<Member>; 2], tallies: &[Vec<Tally>]) -> Result<Self> {
+    pub fn of(sides: [String; 2], pools: [Vec<Member>; 2], tallies: &[Vec<Tally>]) -> Result<Self> {
         fn cells<T>(tallies: &[Vec<Tally>], of: fn(Tally) -> T) -> Vec<Vec<T>> {
             tallies
                 .iter()

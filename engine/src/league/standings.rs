@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::matchmaking::{draw, pfsp};
 use super::nash;
 use crate::Result;
+use crate::assessment::spread;
 use crate::lineup::{Match, Member};
 use crate::statistics::Tally;
 
@@ -250,7 +251,11 @@ impl Standings {
                 std::mem::take(&mut cell.tally),
             )
         });
-        for (members, tally) in moved.collect::<Vec<_>>() {
+        // Most pairs have not met, and a cell for each would grow with the square of the pools.
+        for (members, tally) in moved
+            .filter(|(_, tally)| tally.count > 0)
+            .collect::<Vec<_>>()
+        {
             self.add(members, tally);
         }
         self.pools[side].push((snapshot, 0.0));
@@ -345,6 +350,25 @@ impl Standings {
             }
         }
         Ok(())
+    }
+
+    /// At most `most` members of each pool, evenly spread, and their results so far.
+    pub fn excerpt(&self, most: usize) -> ([Vec<Member>; 2], Vec<Vec<Tally>>) {
+        let pools = self.pools.each_ref().map(|pool| {
+            spread(pool.len(), most)
+                .map(|index| pool[index].0.clone())
+                .collect::<Vec<_>>()
+        });
+        let tally = |first, second| {
+            self.table
+                .get(&pair(0, first, second))
+                .map_or_else(Tally::default, |cell| cell.tally)
+        };
+        let tallies = pools[0]
+            .iter()
+            .map(|first| pools[1].iter().map(|second| tally(first, second)).collect())
+            .collect();
+        (pools, tallies)
     }
 
     /// Without `whole`, the payoff table is left out.

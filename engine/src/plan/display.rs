@@ -6,6 +6,7 @@ use coevo_games::{Function, Model, Training};
 
 use super::Plan;
 use crate::lineup::{Lineup, Match};
+use crate::printable;
 
 impl fmt::Display for Plan<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -19,12 +20,47 @@ impl fmt::Display for Plan<'_> {
         if let Some(rows) = scenario.rows() {
             write!(f, " from {rows} rows")?;
         }
+        let turns = scenario
+            .most_replies()
+            .map_or("Turns".to_owned(), |replies| {
+                format!(
+                    "Turns (at most {replies} an episode, {} a step)",
+                    replies * tasks as u64
+                )
+            });
+        let pools = scenario
+            .pools
+            .sizes()
+            .map(|(name, items)| format!("{name}: {items} items at the start"));
+        for (title, lines) in [
+            ("Roles", self.roles()),
+            ("Models", self.models()),
+            (&turns, self.turns()),
+            ("Functions (none was started)", self.functions()),
+            ("Pools", pools.collect()),
+            ("League", self.league()),
+            ("Evaluations", self.evaluations()),
+            ("Example prompts", self.prompts()),
+            ("Warnings", self.warnings()),
+        ] {
+            if !lines.is_empty() {
+                write!(
+                    f,
+                    "\n\n{title}\n  {}",
+                    printable(&lines.join("\n")).replace('\n', "\n  ")
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
 
-        write!(f, "\n\nRoles")?;
-        for (name, role) in &scenario.roles {
-            let Some(policy) = &role.policy else {
-                write!(f, "\n  {name}: scripted")?;
-                continue;
+impl Plan<'_> {
+    fn roles(&self) -> Vec<String> {
+        let (scenario, turns) = (self.scenario, self.scenario.turns());
+        let describe = |name: &String| {
+            let Some(policy) = &scenario.roles[name].policy else {
+                return format!("{name}: scripted");
             };
             let settings = &scenario.policies[policy];
             let kind = match (&settings.train, &settings.adapter) {
@@ -33,57 +69,74 @@ impl fmt::Display for Plan<'_> {
                 (Training::Lora { .. }, Some(folder)) => format!("LoRA from {}", folder.display()),
                 (Training::Lora { rank, .. }, None) => format!("LoRA rank {rank}"),
             };
-            write!(
-                f,
-                "\n  {name}: policy {policy} ({kind}) on model {}",
-                settings.model
-            )?;
-            let rewarded = scenario
-                .turns()
+            let rewarded = turns
                 .iter()
                 .any(|turn| turn.role.as_ref() == Some(name) && turn.get("reward").is_some());
-            if !(rewarded
+            let learns = rewarded
                 && Lineup::new(scenario, scenario)
                     .part(name, &Match::latest(), 1)
-                    .learns)
-            {
-                write!(f, "; its turns train nothing")?;
-            }
-        }
-        if !scenario.models.is_empty() {
-            write!(f, "\n\nModels")?;
-        }
-        for (name, (model, device)) in &self.models {
-            let source = model.source().unwrap_or("random weights".to_owned());
-            let millions = model.parameters() as f64 / 1e6;
-            write!(
-                f,
-                "\n  {name}: {source}, {millions:.2}M parameters, on {device}"
-            )?;
-        }
+                    .learns;
+            let idle = if learns {
+                ""
+            } else {
+                "; its turns train nothing"
+            };
+            let taught = if scenario.examples.contains_key(name) {
+                "; it has examples"
+            } else {
+                ""
+            };
+            format!(
+                "{name}: policy {policy} ({kind}) on model {}{idle}{taught}",
+                settings.model
+            )
+        };
+        scenario.roles.keys().map(describe).collect()
+    }
 
-        for (name, entry) in &scenario.models {
-            if let Model::Endpoint(endpoint) = &entry.origin {
-                write!(
-                    f,
-                    "\n  {name}: {} at {}",
-                    endpoint.model,
-                    endpoint.url.split('?').next().unwrap_or_default()
-                )?;
-            }
-        }
+    fn models(&self) -> Vec<String> {
+        let local = self.models.iter().map(|(name, (model, device))| {
+            let policies = self
+                .scenario
+                .policies
+                .values()
+                .filter(|policy| policy.model == *name)
+                .map(|policy| match policy.train {
+                    Training::Lora { rank, .. } => Some(rank),
+                    Training::Frozen => Some(0),
+                    Training::Full => None,
+                });
+            let gigabytes =
+                model.memory(&policies.collect::<Vec<_>>(), self.limits(*device)) as f64 / 1e9;
+            let (source, millions) = (
+                model.source().unwrap_or("random weights".to_owned()),
+                model.parameters() as f64 / 1e6,
+            );
+            format!(
+                "{name}: {source}, {millions:.2}M parameters, on {device}, in about {:.1} GB",
+                gigabytes.max(0.1)
+            )
+        });
+        let remote = self
+            .scenario
+            .models
+            .iter()
+            .filter_map(|(name, entry)| match &entry.origin {
+                Model::Endpoint(to) => Some(format!(
+                    "{name}: {} at {}",
+                    to.model,
+                    to.url.split('?').next()?
+                )),
+                _ => None,
+            });
+        local.chain(remote).collect()
+    }
 
-        write!(f, "\n\nTurns")?;
-        if let Some(replies) = scenario.most_replies() {
-            write!(
-                f,
-                " (at most {replies} an episode, {} a step)",
-                replies * tasks as u64
-            )?;
-        }
-        for turn in scenario.turns() {
+    fn turns(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for turn in self.scenario.turns() {
             let (indent, samples) = (
-                "  ".repeat(turn.depth + 1),
+                "    ".repeat(turn.depth),
                 turn.get("samples").unwrap_or("1"),
             );
             let what = match (turn.block, &turn.role) {
@@ -91,84 +144,135 @@ impl fmt::Display for Plan<'_> {
                 (Some(false), _) => "a block".to_owned(),
                 (_, role) => format!("{} x {samples}", role.as_deref().unwrap_or("no role")),
             };
-            write!(
-                f,
-                "\n{indent}{}{}{what}",
+            lines.push(format!(
+                "{indent}{}{}{what}",
                 turn.id,
                 if turn.id.is_empty() { "" } else { ": " }
-            )?;
-            for (key, source) in turn.formulas.iter().filter(|(key, _)| key != "samples") {
-                write!(f, "\n{indent}  | {key} {source}")?;
+            ));
+            let formulas = turn.formulas.iter().filter(|(key, _)| key != "samples");
+            lines.extend(formulas.map(|(key, source)| format!("{indent}  {key} {source}")));
+        }
+        lines
+    }
+
+    fn functions(&self) -> Vec<String> {
+        let describe = |function: &Function| match function {
+            Function::Program { program, .. } | Function::Mcp(program) => {
+                format!(
+                    "runs {:?} in {}, with your rights",
+                    program.command,
+                    program.folder.display()
+                )
             }
-        }
-        if !scenario.functions.is_empty() {
-            write!(f, "\n\nFunctions (none was started)")?;
-        }
-        for (name, function) in &scenario.functions {
-            let what = match function {
-                Function::Program { program, .. } | Function::Mcp(program) => {
-                    format!(
-                        "runs {:?} in {}, with your rights",
-                        program.command,
-                        program.folder.display()
-                    )
-                }
-                Function::Calculator => "a calculator".to_owned(),
-                Function::Search { .. } => "searches documents".to_owned(),
-                Function::Sql { .. } => "reads a SQLite database".to_owned(),
-                Function::Python {
-                    interpreter,
-                    isolate: true,
-                    ..
-                } => format!("runs code in {interpreter}, isolated"),
-                Function::Python { interpreter, .. } => {
-                    format!("runs code in {interpreter}, NOT isolated: it has your rights")
-                }
-            };
-            write!(f, "\n  {name}: {what}")?;
-        }
-        for (index, (name, items)) in scenario.pools.sizes().enumerate() {
-            write!(
-                f,
-                "{}\n  {name}: {items} items at the start",
-                if index == 0 { "\n\nPools" } else { "" }
-            )?;
-        }
-        if let Some(league) = &scenario.league {
-            let [first, second] = league
-                .sides
-                .each_ref()
-                .map(|side| format!("{} ({})", side.name, side.roles.join(", ")));
-            write!(
-                f,
-                "\n\nLeague\n  {first} against {second}, a snapshot every {} steps",
-                league.snapshot_every
-            )?;
-            for (name, entrant) in &league.entrants {
-                let kind = entrant
-                    .exploiter
-                    .as_ref()
-                    .map_or("a fixed opponent", |_| "an exploiter");
-                write!(
-                    f,
-                    "\n  {name}: {kind} on side {}",
-                    league.sides[entrant.side].name
-                )?;
+            Function::Native => "given by a Rust program".to_owned(),
+            Function::Calculator => "a calculator".to_owned(),
+            Function::Search { .. } => "searches documents".to_owned(),
+            Function::Sql { .. } => "reads a SQLite database".to_owned(),
+            Function::Python {
+                interpreter,
+                isolate: true,
+                ..
+            } => format!("runs code in {interpreter}, isolated"),
+            Function::Python { interpreter, .. } => {
+                format!("runs code in {interpreter}, NOT isolated: it has your rights")
             }
-        }
-        if !scenario.evals.is_empty() {
-            write!(f, "\n\nEvaluations")?;
-        }
-        for (name, evaluation) in &scenario.evals {
+        };
+        let game = self
+            .scenario
+            .game
+            .iter()
+            .flat_map(|game| &game.program)
+            .map(|program| {
+                format!(
+                    "the game: {}",
+                    describe(&Function::Program {
+                        program: program.clone(),
+                        processes: 1
+                    })
+                )
+            });
+        self.scenario
+            .functions
+            .iter()
+            .map(|(name, function)| format!("{name}: {}", describe(function)))
+            .chain(game)
+            .collect()
+    }
+
+    fn league(&self) -> Vec<String> {
+        let Some(league) = &self.scenario.league else {
+            return Vec::new();
+        };
+        let [first, second] = league
+            .sides
+            .each_ref()
+            .map(|side| format!("{} ({})", side.name, side.roles.join(", ")));
+        let entrants = league.entrants.iter().map(|(name, entrant)| {
+            let kind = entrant
+                .exploiter
+                .as_ref()
+                .map_or("a fixed opponent", |_| "an exploiter");
+            format!("{name}: {kind} on side {}", league.sides[entrant.side].name)
+        });
+        [format!(
+            "{first} against {second}, a snapshot every {} steps",
+            league.snapshot_every
+        )]
+        .into_iter()
+        .chain(entrants)
+        .collect()
+    }
+
+    fn evaluations(&self) -> Vec<String> {
+        let lines = self.scenario.evals.iter().map(|(name, evaluation)| {
             let every = evaluation
                 .every
                 .map_or(String::new(), |every| format!(", every {every} steps"));
-            write!(
-                f,
-                "\n  {name}: {} episodes at step 0{every} and at the end",
+            format!(
+                "{name}: {} episodes at step 0{every} and at the end",
                 evaluation.episodes
-            )?;
+            )
+        });
+        lines.collect()
+    }
+
+    fn prompts(&self) -> Vec<String> {
+        let (requests, turns, mut lines) = (
+            self.scenario.example_requests(),
+            self.scenario.turns(),
+            Vec::new(),
+        );
+        for (role, _) in self
+            .scenario
+            .roles
+            .iter()
+            .filter(|(_, role)| role.policy.is_some())
+        {
+            lines.push(role.clone());
+            let mut say = |label: &str, text: &str| {
+                lines.push(format!("  {label}: {:.600}", text.replace('\n', "\n    ")))
+            };
+            match (
+                requests.get(role),
+                turns.iter().find(|turn| turn.role.as_ref() == Some(role)),
+            ) {
+                (Some(request), _) => {
+                    request
+                        .messages
+                        .iter()
+                        .for_each(|message| say(message.role, &message.content));
+                    request
+                        .choices
+                        .iter()
+                        .for_each(|choices| say("choices", &choices.join(" | ")));
+                }
+                (None, Some(turn)) => say(
+                    "reached only after a real reply; its template is",
+                    turn.prompt.as_deref().unwrap_or_default(),
+                ),
+                (None, None) => say("none", "it has no turn"),
+            }
         }
-        Ok(())
+        lines
     }
 }

@@ -5,12 +5,14 @@ mod display;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use coevo_agents::{Chat, Device, Model, Origin, Shape, Weights};
+use coevo_agents::{Chat, Device, Limits, Model, Origin, Shape, Weights};
 use coevo_games::{Address, Scenario, Training};
 use indexmap::IndexMap;
 
 use crate::cast::chat;
 use crate::error::list;
+use crate::lineup::{Lineup, Match};
+use crate::native::Natives;
 use crate::provenance::Used;
 use crate::{Error, Event, Observer, Options, Result, evaluation, provenance, trainer};
 
@@ -31,6 +33,7 @@ pub struct Plan<'s> {
     pub(crate) models: IndexMap<String, (Arc<Model>, Device)>,
     /// The adapters that policies start from.
     pub(crate) adapters: IndexMap<String, Weights>,
+    pub(crate) natives: Natives,
 }
 
 impl<'s> Plan<'s> {
@@ -56,8 +59,23 @@ impl<'s> Plan<'s> {
         Self::pinned(scenario, device, &used, observer)
     }
 
+    /// For the saved steps of a run, whose models must not have changed.
+    pub(crate) fn of_run(
+        run: &coevo_reports::RunFolder,
+        scenario: &'s Scenario,
+        device: &str,
+        observer: &Observer,
+    ) -> Result<Self> {
+        let used = provenance::read(run)?;
+        let plan = Self::pinned(scenario, device, &used, observer)?;
+        plan.models
+            .iter()
+            .try_for_each(|(name, (model, _))| provenance::verify(&used, name, model))?;
+        Ok(plan)
+    }
+
     /// The same, with hub models at the revisions that a run used.
-    pub(crate) fn pinned(
+    fn pinned(
         scenario: &'s Scenario,
         device: &str,
         used: &Used,
@@ -70,6 +88,7 @@ impl<'s> Plan<'s> {
             scenario,
             models: IndexMap::new(),
             adapters: IndexMap::new(),
+            natives: Natives::default(),
         };
         for (name, entry) in &scenario.models {
             if !scenario
@@ -171,6 +190,33 @@ impl<'s> Plan<'s> {
                 Weights::lora(model, rank, alpha, key(self.scenario, "policy", name))?
             }
         })
+    }
+
+    pub(crate) fn limits(&self, device: Device) -> Limits {
+        let (train, defaults) = (&self.scenario.train, Limits::default_for(device));
+        Limits {
+            batch_tokens: train.batch_tokens.unwrap_or(defaults.batch_tokens),
+            chunk_tokens: train.chunk_tokens.unwrap_or(defaults.chunk_tokens),
+            recompute: train.recompute,
+        }
+    }
+
+    /// In words, each trainable role that can never get an advantage other than 0.
+    pub fn warnings(&self) -> Vec<String> {
+        let lineup = Lineup::new(self.scenario, self.scenario);
+        let trainable = self
+            .scenario
+            .roles
+            .keys()
+            .filter(|role| lineup.part(role, &Match::latest(), 1).learns);
+        trainable
+            .filter_map(|role| {
+                Some(format!(
+                    "`{role}` can never get an advantage: {}",
+                    self.scenario.without_signal(role)?
+                ))
+            })
+            .collect()
     }
 
     /// Where each model runs, in words.

@@ -7,9 +7,12 @@ use serde_json::Value;
 
 use super::{Converted, Input, Origin, Table};
 use crate::error::{Error, line_at, list};
+use crate::source::LARGEST_DATA_FILE;
 
 /// The rows that the separator and the header are told from.
 const SAMPLE: usize = 50;
+/// How many times the file its rows may come to, as JSON.
+const GROWTH: usize = 64;
 
 pub(super) fn read(input: Arc<Input>) -> Result<Table, Error> {
     let file = input.text()?;
@@ -18,14 +21,9 @@ pub(super) fn read(input: Arc<Input>) -> Result<Table, Error> {
         .path
         .extension()
         .is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"));
-    let candidates = if tabbed { *b",;\t" } else { *b"\t;," };
-    let shapes = candidates.map(|separator| Shape::of(text, separator));
-    let Some(Shape {
+    let Shape {
         separator, titles, ..
-    }) = shapes.into_iter().max_by_key(|shape| shape.fit)
-    else {
-        return Ok(Converted::default().finish(input, Origin::Number));
-    };
+    } = Shape::best(text, tabbed);
     let body = || records(text, separator).skip(titles);
     let Some((line, header)) = body().next() else {
         return Ok(Converted::default().finish(input, Origin::Number));
@@ -87,6 +85,9 @@ pub(super) fn read(input: Arc<Input>) -> Result<Table, Error> {
                 ((*name).to_owned(), value)
             });
         rows.push(cells.collect());
+        if rows.text.len() > (GROWTH * text.len()).clamp(32 << 20, LARGEST_DATA_FILE as usize) {
+            return Err(input.error(Some(line), "the rows have outgrown the limit; each repeats the header, which is too large for so many"));
+        }
         lines.push(line);
     }
     Ok(rows.finish(input, Origin::Lines(lines)))
@@ -133,46 +134,63 @@ struct Shape {
     separator: u8,
     /// The rows above the header, such as a title or Excel's `sep=;`.
     titles: usize,
-    /// Whether there are columns, how many rows have as many as the header, and how many that is.
-    fit: (bool, usize, usize),
+    /// How many rows have as many cells as the header, and how many that is.
+    fit: (usize, usize),
 }
 
 impl Shape {
-    fn of(text: &str, separator: u8) -> Shape {
-        let sample: Vec<_> = records(text, separator)
-            .take(SAMPLE)
-            .map(|(_, record)| record)
-            .collect();
-        let filled =
-            |record: &StringRecord| record.iter().filter(|cell| !cell.trim().is_empty()).count();
-        // A title fills one cell. It is one only if most rows are as wide as the row after it.
-        let titles = sample
+    fn best(text: &str, tabbed: bool) -> Shape {
+        let fit = (0, 0);
+        if let [b's', b'e', b'p', b'=', separator, b'\n', ..] = *text.as_bytes() {
+            return Shape {
+                separator,
+                titles: 1,
+                fit,
+            };
+        }
+        let candidates: &[u8] = if tabbed { b"\t" } else { b"\t;," };
+        let shapes = candidates
             .iter()
-            .position(|record| filled(record) > 1)
-            .filter(|&header| {
-                let alike = sample[header..]
-                    .iter()
-                    .filter(|record| record.len() == sample[header].len());
-                header == 0 || 2 * alike.count() > sample.len()
-            });
-        let (titles, columns) = titles.map_or((0, 1), |titles| (titles, sample[titles].len()));
-        let alike = sample
+            .filter_map(|&separator| Shape::of(text, separator));
+        // One column has no separator, and its cells may hold any of them.
+        shapes.max_by_key(|shape| shape.fit).unwrap_or(Shape {
+            separator: 0,
+            titles: 0,
+            fit,
+        })
+    }
+
+    /// `None` if the separator makes no columns.
+    fn of(text: &str, separator: u8) -> Option<Shape> {
+        let (lines, sample): (Vec<_>, Vec<_>) = records(text, separator).take(SAMPLE).unzip();
+        let titles = sample.iter().position(|record| width(record) > 1)?;
+        let columns = sample[titles].len();
+        let alike = sample[titles..]
             .iter()
             .filter(|record| record.len() == columns)
             .count();
-        Shape {
+        // A first row of one cell could be a lone column's name. It is a title if it is padded, set apart
+        // or several words, and most rows after it are alike.
+        let titled = titles > 0
+            && (sample[0].len() > 1
+                || lines[1] > lines[0] + 1
+                || sample[0][0].trim().contains(' '));
+        (titles == 0 || titled && 2 * alike > sample.len() - titles + 1).then_some(Shape {
             separator,
             titles,
-            fit: (columns > 1, alike, columns),
-        }
+            fit: (alike, columns),
+        })
     }
 }
 
-/// The number, boolean, list or map that a cell spells in the plain way: not `007` or `1.50`.
+/// The number, boolean, list or map that a cell spells in the plain way: not `007` or `1e3`.
 fn value(cell: &str, separator: u8) -> Option<Value> {
     let cell = cell.trim();
     match cell.chars().next()? {
-        '[' | '{' => serde_json::from_str(cell).ok(),
+        // Read one level down, where it will be, for the limit on depth.
+        '[' | '{' => serde_json::from_str::<[Value; 1]>(&format!("[{cell}]"))
+            .ok()
+            .map(|[value]| value),
         '-' | '0'..='9' => {
             // Spreadsheets separate by semicolons where the comma marks decimals.
             let cell = if separator == b';' {
@@ -181,8 +199,12 @@ fn value(cell: &str, separator: u8) -> Option<Value> {
                 cell.to_owned()
             };
             let number = serde_json::from_str::<serde_json::Number>(&cell).ok();
+            let bare = |text: &str| match text.contains('.') {
+                true => text.trim_end_matches('0').to_owned(),
+                false => text.to_owned(),
+            };
             number
-                .filter(|number| number.to_string() == cell)
+                .filter(|number| bare(&number.to_string()) == bare(&cell))
                 .map(Value::Number)
         }
         _ => cell.to_ascii_lowercase().parse().ok().map(Value::Bool),

@@ -27,6 +27,19 @@ pub(super) fn read(input: Arc<Input>) -> Result<Table, Error> {
         rows.push(start..start + part.len());
         note_fields(&mut fields, &parse_row(&text, &rows[rows.len() - 1])?);
     }
+    if let ([only], false) = (&rows[..], fields.is_empty()) {
+        let column = |value: &serde_json::Value| {
+            value.as_object().is_some_and(|cells| {
+                !cells.is_empty() && cells.keys().all(|key| key.parse::<u64>().is_ok())
+            })
+        };
+        if parse_row(&text, only)?.values().all(column) {
+            return Err(input.error(
+                None,
+                "this holds columns and not rows; in pandas, save it with orient=\"records\"",
+            ));
+        }
+    }
     Ok(Table {
         input,
         text,

@@ -63,7 +63,16 @@ impl Node {
     pub(crate) fn parse(file: &File) -> Result<Node, Error> {
         let place = |span| Place::Span(file.clone(), span);
         let root = DeTable::parse(file.inner()).map_err(|error| {
-            place(error.span().unwrap_or(0..0)).error(format!("invalid TOML: {}", error.message()))
+            let span = error.span().unwrap_or(0..0);
+            let (before, after) = file.inner().split_at_checked(span.start).unwrap_or_default();
+            let line = [before.rsplit('\n').next(), after.split('\n').next()].map(Option::unwrap_or_default).concat();
+            let help = [
+                ('\0', "save the file with the UTF-8 encoding"),
+                ('\u{a0}', "this line has a no-break space; type an ordinary one"),
+                ('\\', "in double quotes a backslash starts an escape; write a path with /, or in single quotes"),
+            ];
+            let error = place(span).error(format!("invalid TOML: {}", error.message()));
+            help.into_iter().find(|(mark, _)| line.contains(*mark)).into_iter().fold(error, |error, (_, help)| error.with_help(help))
         })?;
         let root = Spanned::new(0..0, DeValue::Table(root.into_inner()));
         Node::convert(root, file.inner(), &place)

@@ -119,7 +119,11 @@ impl Episode<'_> {
     /// One for each sample of the turn at `at`.
     pub(super) fn seeds(&self, at: Cursor, key: &Key) -> Result<Vec<Key>, Halt> {
         let mut samples = 1;
-        if let Some(bound) = &self.scenario.rules.turns[at.turn].samples {
+        if let Some(bound) = self.scenario.rules.turns[at.turn]
+            .samples
+            .as_ref()
+            .filter(|_| !self.single)
+        {
             let value = self.look_up(bound, at.node, key)?;
             let count = value
                 .as_usize()

@@ -70,6 +70,8 @@ pub struct Setting<'a> {
     pub stand_ins: Vec<String>,
     /// The pools, as the step found them.
     pub pools: &'a Pools,
+    /// Whether every turn has one sample, whatever the scenario says.
+    pub single: bool,
 }
 
 /// Why some work stopped.
@@ -102,6 +104,7 @@ pub struct Episode<'s> {
     step: u64,
     pools: Value,
     stand_ins: Vec<String>,
+    single: bool,
     tree: Tree,
     requests: Vec<Request>,
     calls: Calls,
@@ -127,6 +130,7 @@ impl<'s> Episode<'s> {
                 address,
                 stand_ins,
                 pools,
+                single: false,
             },
         )
     }
@@ -139,6 +143,7 @@ impl<'s> Episode<'s> {
             step: setting.step,
             pools: setting.pools.value(),
             stand_ins: setting.stand_ins,
+            single: setting.single,
             tree: Tree::new(setting.address.key(&[])),
             requests: Vec::new(),
             calls: Calls::default(),

@@ -50,6 +50,8 @@ pub struct Turn {
     pub unscored: Option<bool>,
     /// If it has `let` values or choices, whether any of them could not be read from the reply.
     pub unread: Option<bool>,
+    /// Whether the name in `report.breach` holds in it.
+    pub breach: bool,
     /// Whether it has a reward and its `learn` holds.
     pub learn: bool,
     /// Its place in each advantage term, if it has `learn`.
@@ -298,6 +300,12 @@ impl<'a, 's> Scoring<'a, 's> {
                 unread: (read.len() > 1 || rule.choices.is_some())
                     .then(|| read.iter().any(|(_, value)| value.is_none())),
                 learn: reward.flatten().is_some() && learn.is_none_or(|learn| learn.is_true()),
+                breach: self
+                    .episode
+                    .scenario
+                    .breach
+                    .and_then(|name| node.value(name))
+                    .is_some_and(Value::is_true),
                 claims: Vec::new(),
             })
         });

@@ -116,12 +116,13 @@ pub(super) fn edits(source: &str, is_expression: bool) -> Vec<Edit> {
 }
 
 pub(super) fn equal(left: &Value, right: &Value) -> bool {
-    let spells = |text: &Value, number: &Value| {
-        number.kind() == ValueKind::Number
-            && text
-                .as_str()
-                .and_then(numeral)
-                .is_some_and(|spelt| spelt == *number)
+    let spells = |text: &Value, value: &Value| match (text.as_str(), value.kind()) {
+        (Some(text), ValueKind::Number) => numeral(text).is_some_and(|spelt| spelt == *value),
+        (Some(text), ValueKind::Bool) => {
+            text.trim()
+                .eq_ignore_ascii_case(if value.is_true() { "true" } else { "false" })
+        }
+        _ => false,
     };
     left == right || spells(left, right) || spells(right, left)
 }
@@ -169,8 +170,13 @@ fn contains(state: &State, whole: &Value, part: &Value) -> Result<Option<bool>, 
 }
 
 fn ordered(left: &Value, operator: &str, right: &Value) -> Option<bool> {
-    let order = match (as_number(left), as_number(right)) {
-        (Some(left), Some(right)) => left.partial_cmp(&right),
+    // Two texts that spell numbers are in the order of those, and not of their letters.
+    let spelt = |value: &Value| as_number(&numeral(value.as_str()?)?);
+    let numbers = spelt(left)
+        .zip(spelt(right))
+        .or(as_number(left).zip(as_number(right)));
+    let order = match numbers {
+        Some((left, right)) => left.partial_cmp(&right),
         _ if left.kind() == right.kind() && !left.is_none() => Some(left.cmp(right)),
         _ => return None,
     };

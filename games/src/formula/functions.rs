@@ -46,6 +46,14 @@ pub(super) fn environment() -> Environment<'static> {
     jinja.add_function("word_f1", text::word_f1);
     jinja.add_function("json", text::json);
     jinja.add_function(comparison::FUNCTION, comparison::compare);
+    for (names, wanted) in [(&["eq", "equalto", "=="][..], true), (&["ne", "!="], false)] {
+        for &name in names {
+            jinja.add_test(name, move |left: &Value, right: &Value| {
+                comparison::equal(left, right) == wanted
+            });
+        }
+    }
+    jinja.add_filter("join", lists::join);
     jinja.add_function("distinct", diversity::distinct);
     jinja.add_function("crowding", diversity::crowding);
     jinja.add_function("ramp", |from: f64, to: f64, fraction: f64| {

@@ -165,6 +165,24 @@ pub(super) fn share(state: &State, list: &Value, wanted: &Value) -> Result<f64, 
     Ok(like as f64 / items.len() as f64)
 }
 
+/// As Jinja's, which would spend no fuel on the text that it makes.
+pub(super) fn join(state: &State, list: &Value, between: Option<&str>) -> Result<String, Error> {
+    let mut joined = String::new();
+    if list.is_undefined() {
+        return Err(wrong_argument("join", "a list", list));
+    }
+    for (index, item) in list.try_iter()?.checked().enumerate() {
+        let part = format!(
+            "{}{}",
+            between.filter(|_| index > 0).unwrap_or_default(),
+            item?
+        );
+        state.consume_fuel(1 + part.len() as u64 / 64)?;
+        joined += &part;
+    }
+    Ok(joined)
+}
+
 pub(super) fn pick(state: &mut State, list: &Value) -> Result<Value, Error> {
     // A pool can be long, and need not be read through.
     if let (ValueKind::Seq, Some(length @ 1..)) = (list.kind(), list.len()) {

@@ -61,14 +61,19 @@ pub(super) fn mentions(state: &State, within: &Value, phrase: &Value) -> Result<
     Ok(false)
 }
 
-/// The number that the whole of `text` spells, such as `007`, `1.50` or `1,200`.
+/// The number that the whole of `text` spells, such as `007`, `1,5` or `1,200`.
 pub(super) fn numeral(text: &str) -> Option<Value> {
     static WHOLE: LazyLock<Regex> = LazyLock::new(|| {
         let pattern =
             r"(?-u)^[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?$";
         Regex::new(pattern).expect("the pattern is valid")
     });
-    parse_number(&WHOLE.find(text.trim())?.as_str().replace(',', ""))
+    let text = text.trim();
+    // A comma that does not mark thousands marks decimals.
+    match WHOLE.is_match(text) && !text.trim_start_matches(['-', '+']).starts_with("0,") {
+        true => parse_number(&text.replace(',', "")),
+        false => parse_number(WHOLE.find(&text.replacen(',', ".", 1))?.as_str()),
+    }
 }
 
 fn parse_number(digits: &str) -> Option<Value> {

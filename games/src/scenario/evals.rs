@@ -24,7 +24,7 @@ pub(super) fn read(parent: &mut Scenario, files: &mut Files) -> Result<(), Error
     // With the parent's defaults filled in, `set` means the same here and in the run folder.
     let mut base = parent.document.clone();
     base.table("scenario")?
-        .retain(|key, _| key != "evals" && key != "league");
+        .retain(|key, _| !["evals", "league", "report"].contains(&key.as_str()));
     // An evaluation may script a role that training exchanges, or seats at a solvable game.
     for (table, key) in [("train", "exchange"), ("game", "exploitability_every")] {
         if let Some(entries) = base.get_mut(table).and_then(Node::entries_mut) {
@@ -94,7 +94,9 @@ fn overridden(mut document: Node, evaluation: &mut Section) -> Result<Node, Erro
             let help = "an evaluation can set roles, turns, game, tasks and metrics";
             return Err(change.error(cause).with_help(help));
         }
-        if change.is_moot(&document) { continue; }
+        if change.is_moot(&document) {
+            continue;
+        }
         change.apply(&mut document)?;
         match section {
             "tasks" => changes_tasks = true,

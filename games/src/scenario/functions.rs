@@ -24,6 +24,8 @@ pub enum Function {
     },
     /// A Model Context Protocol server on standard input and output.
     Mcp(Program),
+    /// Given by the Rust program that runs the scenario.
+    Native,
     /// Arithmetic.
     Calculator,
     /// The documents that best match a query.
@@ -109,7 +111,8 @@ impl Function {
     }
 }
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
+    "native",
     "command",
     "mcp",
     "tool",
@@ -125,7 +128,7 @@ const KEYS: [&str; 13] = [
     "output",
 ];
 /// Each kind, and the keys that it takes.
-const KINDS: [(&str, &[&str]); 7] = [
+const KINDS: [(&str, &[&str]); 8] = [
     ("calculator", &["tool"]),
     ("search", &["tool", "file", "results"]),
     ("sql", &["tool", "file", "rows", "timeout"]),
@@ -144,6 +147,7 @@ const KINDS: [(&str, &[&str]); 7] = [
     ),
     ("command", &["command", "folder", "timeout", "processes"]),
     ("mcp", &["mcp", "folder", "timeout"]),
+    ("native", &["native"]),
 ];
 
 pub(super) fn read(
@@ -164,6 +168,12 @@ pub(super) fn read(
             (Some(tool), ..) => tool.choice("tool", &KINDS.map(|(kind, _)| kind)[..5])?,
             (_, Some(_), _) => 5,
             (.., Some(_)) => 6,
+            _ if section
+                .get("native")
+                .is_some_and(|node| matches!(node.data, Data::Boolean(true))) =>
+            {
+                7
+            }
             _ => {
                 return Err(section.error(
                     "tool",
@@ -184,16 +194,17 @@ fn read_kind(kind: &str, section: &mut Section, files: &mut Files) -> Result<Fun
             processes: section.count("processes", 1, 1..=256)?,
         },
         "mcp" => Function::Mcp(read_program(section, "mcp", 30.0, files.source)?),
+        "native" => Function::Native,
         "calculator" => Function::Calculator,
         "search" => Function::Search {
             documents: Documents(files.table(section.require("file")?)?),
             results: section.count("results", 3, 1..=1000)?,
         },
         "python" => Function::Python {
-            interpreter: section
-                .or("interpreter", Data::Text("python3".to_owned()))
-                .text("interpreter")?
-                .to_owned(),
+            interpreter: read_interpreter(
+                section.or("interpreter", Data::Text("python3".to_owned())),
+                files.source,
+            )?,
             isolate: section.flag("isolate", true)?,
             timeout: section.seconds("timeout", 5.0)?,
             memory: section.count("memory", 512, 32..=1 << 20)?,
@@ -211,6 +222,19 @@ fn read_kind(kind: &str, section: &mut Section, files: &mut Files) -> Result<Fun
             timeout: section.seconds("timeout", 2.0)?,
         },
     })
+}
+
+/// A name is looked for on `PATH`. A path is made absolute, for the run folder's copy too.
+fn read_interpreter(node: &mut Node, source: &Source) -> Result<String, Error> {
+    let mut written = node.text("interpreter")?.to_owned();
+    if let (true, Ok(path)) = (
+        written.contains('/'),
+        std::path::absolute(source.locate(&written, &node.place)),
+    ) {
+        written = path.display().to_string();
+        node.data = Data::Text(written.clone());
+    }
+    Ok(written)
 }
 
 fn read_database(node: &Node, files: &mut Files) -> Result<Database, Error> {

@@ -11,6 +11,7 @@ mod league;
 mod outline;
 mod players;
 mod pools;
+mod report;
 mod resolved;
 mod seating;
 mod train;
@@ -25,7 +26,7 @@ use crate::data::Files;
 use crate::document::{Data, Node, Override, Section};
 use crate::episode::{Episode, Request};
 use crate::error::{Error, unknown};
-use crate::names::Names;
+use crate::names::{Name, Names};
 use crate::rules::Rules;
 use crate::source::Source;
 use crate::tasks::{Task, Tasks};
@@ -48,7 +49,8 @@ pub use seating::Seating;
 pub use train::{Exchange, Log, Train};
 pub use tuning::{Average, Rates, Tuning};
 
-const KEYS: [&str; 15] = [
+const MOST_TURNS_IN_A_STEP: u64 = 10_000_000;
+const KEYS: [&str; 16] = [
     "name",
     "seed",
     "models",
@@ -63,6 +65,7 @@ const KEYS: [&str; 15] = [
     "league",
     "train",
     "log",
+    "report",
     "evals",
 ];
 
@@ -98,6 +101,8 @@ pub struct Scenario {
     pub evals: IndexMap<String, Evaluation>,
     pub(crate) rules: Rules,
     pub(crate) payoff: Option<Payoff>,
+    /// The name that holds in a turn where an attack got through.
+    pub(crate) breach: Option<Name>,
     /// The evaluation that this scenario belongs to.
     pub(crate) evaluation: Option<String>,
     tasks: Tasks,
@@ -114,6 +119,12 @@ impl Scenario {
         let mut files = Files::new(source);
         let mut scenario = Scenario::read(document, None, &mut files)?;
         scenario.check_tunings()?;
+        let turns = scenario.rules.most_replies().0 * scenario.train.tasks_per_step as u64;
+        if turns > MOST_TURNS_IN_A_STEP {
+            let cause =
+                format!("a step could reach {turns} turns; the limit is {MOST_TURNS_IN_A_STEP}");
+            return Err(scenario.error_at(&["train", "tasks_per_step"], cause));
+        }
         fields::check(&scenario, None)?;
         evals::read(&mut scenario, &mut files)?;
         Ok(scenario)
@@ -157,6 +168,7 @@ impl Scenario {
             terms,
             train: Train::read(root, &roles)?,
             log: Log::read(root)?,
+            breach: report::read(root, &rules)?,
             tasks,
             examples,
             pools,

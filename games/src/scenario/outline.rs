@@ -1,7 +1,10 @@
-//! The turns, as `coevo check` describes them.
+//! What `coevo check` says of a scenario without playing it.
 
-use super::Scenario;
+use indexmap::IndexMap;
+
+use super::{Baseline, By, Scenario};
 use crate::rules::TurnRule;
+use crate::{Address, Episode, Error, Request, Setting};
 
 /// A turn or a block.
 #[derive(Clone, Debug, PartialEq)]
@@ -10,6 +13,8 @@ pub struct TurnPlan {
     pub id: String,
     /// The role that plays it, if any.
     pub role: Option<String>,
+    /// The source of its prompt.
+    pub prompt: Option<String>,
     /// How many blocks it is in.
     pub depth: usize,
     /// For a block, whether it is parallel.
@@ -48,6 +53,11 @@ impl Scenario {
             TurnPlan {
                 id: turn.id.clone(),
                 role: turn.role.clone(),
+                prompt: turn
+                    .wording
+                    .prompt
+                    .as_ref()
+                    .map(|bound| bound.formula.source.clone()),
                 depth: turn.depth,
                 block: turn.block.as_ref().map(|block| block.parallel),
                 formulas: formulas
@@ -56,6 +66,98 @@ impl Scenario {
             }
         };
         self.rules.turns.iter().map(plan).collect()
+    }
+
+    /// The first request to each role that can be reached in a few episodes, with placeholders for the
+    /// models' replies and the functions' results.
+    pub fn example_requests(&self) -> IndexMap<String, Request> {
+        const EPISODES: u64 = 32;
+        const WAVES: usize = 32;
+        let mut found = IndexMap::new();
+        let mut sketch = |index: u64| -> Result<(), Error> {
+            let address = Address {
+                seed: self.seed,
+                purpose: "example",
+                step: 1,
+                episode: index,
+            };
+            let setting = Setting {
+                step: 1,
+                address,
+                stand_ins: Vec::new(),
+                pools: &self.pools,
+                single: true,
+            };
+            let mut episode = Episode::start(self, self.task(address.purpose, index)?, setting)?;
+            for _ in 0..WAVES {
+                let results = episode.calls().into_iter().map(|call| {
+                    let result =
+                        format!("<the result of {}>", self.functions.keys()[call.function]);
+                    (call, result.into())
+                });
+                episode.resolve(results)?;
+                for request in episode.requests() {
+                    let choice = request
+                        .choices
+                        .as_ref()
+                        .map(|choices| choices[index as usize % choices.len()].clone());
+                    let reply = request.script.clone().unwrap_or_else(|| {
+                        vec![choice.unwrap_or(format!("<{}'s reply>", request.role))]
+                    });
+                    let ticket = request.ticket;
+                    found.entry(request.role.clone()).or_insert(request);
+                    episode.answer(ticket, reply)?;
+                }
+            }
+            Ok(())
+        };
+        // A formula may well fail on a placeholder; the episode has then shown what it can.
+        (0..EPISODES).for_each(|index| drop(sketch(index)));
+        found
+    }
+
+    /// Why the role's advantage is always 0, if the file alone shows that it is.
+    pub fn without_signal(&self, role: &str) -> Option<&'static str> {
+        let turns = &self.rules.turns;
+        let reasons = self
+            .terms
+            .iter()
+            .enumerate()
+            .filter(|(_, term)| term.role == role)
+            .map(|(index, term)| {
+                let members = turns.iter().enumerate().filter_map(|(at, turn)| {
+                    Some((at, turn, turn.memberships.iter().find(|m| m.term == index)?))
+                });
+                let values = members.clone().map(|(_, turn, own)| {
+                    own.of.as_ref().or(turn.reward.as_ref())?.formula.constant()
+                });
+                let (values, (at, turn, own)) =
+                    (values.collect::<Vec<_>>(), members.clone().next()?);
+                let alone = values.len() == 1
+                    && self.game.is_none()
+                    && turn.depth == 0
+                    && turns[..=at].iter().all(|turn| turn.samples.is_none())
+                    && (self.train.tasks_per_step == 1
+                        || own.by.iter().any(|by| matches!(by, By::Episode)));
+                match term.baseline {
+                    Baseline::Moving(_) | Baseline::None => None,
+                    _ if alone => Some("each of its turns is alone in its group; raise `samples`"),
+                    _ => (term.discount == 0.0
+                        && values
+                            .iter()
+                            .all(|value| value.is_some() && *value == values[0]))
+                    .then_some("its reward is always the same"),
+                }
+            });
+        reasons.collect::<Option<Vec<_>>>()?.pop()
+    }
+
+    /// The paths of the data files that it reads, as they were written.
+    pub fn data_files(&self) -> Vec<std::path::PathBuf> {
+        self.files()
+            .into_iter()
+            .map(|(_, input)| input.path.clone())
+            .collect()
     }
 
     /// The most replies in an episode of `[[turns]]`, if the file alone decides that.

@@ -145,7 +145,7 @@ pub(super) fn read_models(
                 &["init", "device", "template"],
                 "the model is behind an `endpoint`",
             )?;
-            Model::Endpoint(read_endpoint(&mut model)?)
+            Model::Endpoint(read_endpoint(&mut model).map_err(Error::unquoted)?)
         } else {
             model.forbid(&ENDPOINT, "the model has no `endpoint`")?;
             model.either("source", "init")?;

@@ -118,7 +118,7 @@ impl Scenario {
     }
 
     /// Each data file, with the table whose `file` names it.
-    fn files(&self) -> Vec<(Vec<&str>, &Arc<Input>)> {
+    pub(super) fn files(&self) -> Vec<(Vec<&str>, &Arc<Input>)> {
         let evals = self
             .evals
             .iter()

@@ -20,6 +20,8 @@ pub struct Seating {
     pub solvable: bool,
     /// The game, if it is an outside program.
     pub program: Option<Program>,
+    /// Whether it is given by the Rust program that runs the scenario.
+    pub native: bool,
     pub(crate) built_in: Option<&'static dyn Game>,
     /// Whether a move is free text, and not a choice among the legal ones.
     pub(crate) free: bool,
@@ -42,6 +44,7 @@ pub(super) fn read(
     let keys = [
         "name",
         "command",
+        "native",
         "seats",
         "prompt",
         "moves",
@@ -52,7 +55,14 @@ pub(super) fn read(
         "range",
     ];
     let mut section = node.section("game", &keys)?;
-    section.either("name", "command")?;
+    let native = section.get("native").is_some() && section.flag("native", false)?;
+    match native {
+        true => section.forbid(
+            &["name", "command", "folder", "timeout"],
+            "the game is `native`",
+        )?,
+        false => section.either("name", "command")?,
+    }
     let name = section
         .get("name")
         .map(|name| name.choice("game", &game::NAMES));
@@ -65,7 +75,9 @@ pub(super) fn read(
             (None, game.range())
         }
         None => (
-            Some(read_program(&mut section, "command", 30.0, source)?),
+            (!native)
+                .then(|| read_program(&mut section, "command", 30.0, source))
+                .transpose()?,
             read_range(&mut section, [-1.0, 1.0])?,
         ),
     };
@@ -128,6 +140,7 @@ pub(super) fn read(
             exploitability_every,
             solvable,
             program,
+            native,
             built_in,
             free,
             range,

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::axis::{Axis, LIMIT};
@@ -10,12 +11,13 @@ use crate::history::Series;
 use crate::text::shorten;
 
 /// plotters rounds to whole units, so a chart is drawn this much larger than it is shown.
-const ZOOM: u32 = 4;
-const SIZE: (u32, u32) = (400 * ZOOM, 210 * ZOOM);
+pub const ZOOM: u32 = 4;
+pub const WIDTH: u32 = 400;
+pub const HEIGHT: u32 = 210;
 /// plotters divides font sizes by 1.24 on the way to SVG.
 const FONT_SIZE: f64 = 12.0 * 1.24 * ZOOM as f64;
-const INK: RGBColor = RGBColor(0x5b, 0x65, 0x72);
-const GRID: RGBColor = RGBColor(0xe6, 0xe9, 0xed);
+pub const INK: RGBColor = RGBColor(0x5b, 0x65, 0x72);
+pub const GRID: RGBColor = RGBColor(0xe6, 0xe9, 0xed);
 
 /// Fewer points than this are too few to smooth.
 const MIN_SMOOTHED: usize = 12;
@@ -27,66 +29,134 @@ const MAX_POINTS: usize = 400;
 pub type DrawError = DrawingAreaErrorKind<io::Error>;
 type Point = (f64, f64);
 
+pub struct Line {
+    pub colour: Colour,
+    pub mean: Series,
+    /// Its lower and upper edges, which may be empty.
+    pub band: [Series; 2],
+}
+
 pub struct Chart<'a> {
     pub steps: &'a Axis,
     pub values: &'a Axis,
     pub unit: &'a str,
     /// Whether long lines are drawn faintly, under their moving average.
     pub noisy: bool,
-    pub lines: Vec<(Colour, &'a Series)>,
+    pub lines: &'a [Line],
+}
+
+pub type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<Axis, Axis>>;
+
+/// Safe to put in a page as it is: plotters escapes every label.
+pub fn svg(
+    height: u32,
+    draw: impl FnOnce(&Area) -> Result<(), DrawError>,
+) -> Result<String, DrawError> {
+    let mut svg = String::new();
+    {
+        let area =
+            SVGBackend::with_string(&mut svg, (WIDTH * ZOOM, height * ZOOM)).into_drawing_area();
+        area.fill(&WHITE)
+            .and_then(|()| draw(&area))
+            .and_then(|()| area.present())?;
+    }
+    Ok(svg)
+}
+
+pub fn font(colour: &RGBColor) -> TextStyle<'static> {
+    ("sans-serif", FONT_SIZE).into_font().color(colour)
+}
+
+/// A grid between two labelled axes.
+pub fn plot<'a, 'b>(
+    area: &'a Area<'b>,
+    (x, across): (&Axis, &str),
+    (y, up): (&Axis, &str),
+) -> Result<Plot<'a, 'b>, DrawError> {
+    let widest_label = y
+        .ticks()
+        .map(|tick| y.label(tick).len())
+        .fold(4, usize::max) as u32;
+    let mut chart = ChartBuilder::on(area)
+        .margin_top(10 * ZOOM)
+        .margin_right(20 * ZOOM)
+        .margin_left(2 * ZOOM)
+        .margin_bottom(2 * ZOOM)
+        .x_label_area_size(36 * ZOOM)
+        .y_label_area_size((26 + 7 * widest_label) * ZOOM)
+        .build_cartesian_2d(x.clone(), y.clone())?;
+    chart
+        .configure_mesh()
+        .disable_x_mesh()
+        .bold_line_style(GRID.stroke_width(ZOOM))
+        .axis_style(INK.mix(0.5).stroke_width(ZOOM))
+        .set_all_tick_mark_size(4 * ZOOM)
+        .label_style(font(&INK))
+        .x_label_formatter(&|&value| x.label(value))
+        .y_label_formatter(&|&value| y.label(value))
+        .x_desc(shorten(across, 40))
+        .y_desc(shorten(up, 22))
+        .draw()?;
+    Ok(chart)
+}
+
+impl Line {
+    pub fn values(&self) -> impl Iterator<Item = f64> {
+        self.band
+            .iter()
+            .chain([&self.mean])
+            .flat_map(|series| series.values().copied())
+    }
 }
 
 impl Chart<'_> {
-    /// Safe to put in a page as it is: plotters escapes every label.
     pub fn svg(&self) -> Result<String, DrawError> {
-        let mut svg = String::new();
-        self.draw(SVGBackend::with_string(&mut svg, SIZE))?;
-        Ok(svg)
+        svg(HEIGHT, |area| self.draw(area))
     }
 
     pub fn is_smoothed(&self) -> bool {
-        self.lines.iter().any(|(_, series)| self.smooths(series))
+        self.lines.iter().any(|line| self.smooths(&line.mean))
     }
 
     fn smooths(&self, series: &Series) -> bool {
         self.noisy && series.len() >= MIN_SMOOTHED
     }
 
-    fn draw(&self, backend: SVGBackend) -> Result<(), DrawError> {
-        let area = backend.into_drawing_area();
-        let label_lengths = self
-            .values
-            .ticks()
-            .map(|tick| self.values.label(tick).len());
-        let widest_label = label_lengths.fold(4, usize::max) as u32;
-        let mut chart = ChartBuilder::on(&area)
-            .margin_top(10 * ZOOM)
-            .margin_right(20 * ZOOM)
-            .margin_left(2 * ZOOM)
-            .margin_bottom(2 * ZOOM)
-            .x_label_area_size(36 * ZOOM)
-            .y_label_area_size((26 + 7 * widest_label) * ZOOM)
-            .build_cartesian_2d(self.steps.clone(), self.values.clone())?;
-        chart
-            .configure_mesh()
-            .disable_x_mesh()
-            .bold_line_style(GRID.stroke_width(ZOOM))
-            .axis_style(INK.mix(0.5).stroke_width(ZOOM))
-            .set_all_tick_mark_size(4 * ZOOM)
-            .label_style(("sans-serif", FONT_SIZE).into_font().color(&INK))
-            .x_label_formatter(&|&step| self.steps.label(step))
-            .y_label_formatter(&|&value| self.values.label(value))
-            .x_desc("step")
-            .y_desc(shorten(self.unit, 22))
-            .draw()?;
-
-        // Every faint line goes down first, so that none crosses another run's bold one.
-        for &(colour, series) in self.lines.iter().filter(|(_, line)| self.smooths(line)) {
-            let style = RGBColor::from(colour).mix(0.3).stroke_width(ZOOM);
-            chart.draw_series(LineSeries::new(thinned(&points(series)), style))?;
+    fn draw(&self, area: &Area) -> Result<(), DrawError> {
+        let mut chart = plot(area, (self.steps, "step"), (self.values, self.unit))?;
+        // All that is faint goes down first, so that none of it crosses a bold line.
+        for Line { colour, mean, band } in self.lines {
+            let faint = |opacity| RGBColor::from(*colour).mix(opacity);
+            let [low, high] = band.each_ref().map(points);
+            let edge = |points: &[Point]| {
+                if self.smooths(mean) {
+                    smoothed(points)
+                } else {
+                    thinned(points)
+                }
+            };
+            if low.len() > 1 {
+                let outline: Vec<_> = edge(&low)
+                    .into_iter()
+                    .chain(edge(&high).into_iter().rev())
+                    .collect();
+                chart.draw_series([Polygon::new(outline, faint(0.15).filled())])?;
+            }
+            if self.smooths(mean) {
+                chart.draw_series(LineSeries::new(
+                    thinned(&points(mean)),
+                    faint(0.3).stroke_width(ZOOM),
+                ))?;
+            }
         }
-        for &(colour, series) in &self.lines {
-            let (colour, raw) = (RGBColor::from(colour), points(series));
+        for Line {
+            colour,
+            mean: series,
+            ..
+        } in self.lines
+        {
+            let (colour, raw) = (RGBColor::from(*colour), points(series));
             let style = colour.stroke_width(2 * ZOOM);
             if self.smooths(series) {
                 chart.draw_series(LineSeries::new(smoothed(&raw), style))?;
@@ -98,11 +168,11 @@ impl Chart<'_> {
                 chart.draw_series(raw.iter().map(dot))?;
             }
         }
-        area.present()
+        Ok(())
     }
 }
 
-fn points(series: &Series) -> Vec<Point> {
+pub fn points(series: &Series) -> Vec<Point> {
     let point = |(&step, value): (&u64, &f64)| (step as f64, value.clamp(-LIMIT, LIMIT));
     series.iter().map(point).collect()
 }
@@ -124,7 +194,7 @@ fn thinned(points: &[Point]) -> Vec<Point> {
 
 /// A moving average with triangular weights. It is centred, because a trailing one would show
 /// every change later than it happened.
-fn smoothed(points: &[Point]) -> Vec<Point> {
+pub fn smoothed(points: &[Point]) -> Vec<Point> {
     let last = points.len().saturating_sub(1);
     let reach = points.len().isqrt().div_ceil(2).max(points.len() / 100);
     let average = |centre: usize| {

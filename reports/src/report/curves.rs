@@ -1,203 +1,222 @@
-//! Chooses the charts: one per logged key, with one line per run.
+//! Chooses the curves. One run's roles share a chart; compared runs share one for each role.
 
 use indexmap::IndexSet;
 use serde::Serialize;
 
 use super::Run;
 use super::axis::Axis;
-use super::chart::{Chart, DrawError};
-use super::palette::{self, Colour, NEUTRAL, Palette};
-use crate::history::Series;
+use super::chart::{Chart, DrawError, Line};
+use super::groups::Group;
+use super::palette::{Colour, NEUTRAL, Palette};
 
 #[derive(Serialize)]
 pub struct Section {
     title: &'static str,
     note: &'static str,
     smoothed: bool,
-    figures: Vec<Figure>,
+    pub figures: Vec<Figure>,
 }
 
 #[derive(Serialize)]
-struct Figure {
+pub struct Figure {
+    pub title: String,
+    pub detail: Option<String>,
+    pub legend: Vec<(String, Colour)>,
+    pub svg: String,
+}
+
+/// A chart that is yet to be drawn.
+struct Draft {
     title: String,
     detail: Option<String>,
-    colour: Option<Colour>,
-    /// Starts a row, so that the figure it is compared with lands beside it.
-    leads: bool,
-    svg: String,
+    unit: String,
+    /// Each line's key, and its name and colour if there is only one group.
+    keys: Vec<(String, String, Colour)>,
 }
 
-struct Curve<'a> {
-    key: String,
-    title: &'a str,
-    detail: Option<&'a str>,
-    unit: &'a str,
-    /// The colour of the role that the figure belongs to, if there is one.
-    colour: Option<Colour>,
-}
+/// Each figure's key, title and unit.
+const OF_ROLES: [[&str; 3]; 6] = [
+    ["reward", "Reward", "mean reward"],
+    ["entropy", "Entropy", "nats per token"],
+    ["tokens", "Reply length", "tokens"],
+    ["no_signal", "Groups without signal", "share of groups"],
+    ["role_grad_norm", "Gradient norm by role", "gradient norm"],
+    ["example_loss", "Loss on examples", "nats per token"],
+];
+const OF_POLICIES: [[&str; 3]; 2] = [
+    ["grad_norm", "Gradient norm", "before clipping"],
+    ["kl", "KL from the reference", "nats per token"],
+];
 
-struct Topic<'a> {
-    title: &'static str,
-    note: &'static str,
-    noisy: bool,
-    /// The curves of a group are meant to be compared, and so share a scale.
-    groups: Vec<Vec<Curve<'a>>>,
-}
-
-pub fn sections(runs: &[Run], palette: &Palette) -> Result<Vec<Section>, DrawError> {
-    let last_step = runs.iter().map(|run| run.history.last_step()).max();
-    let steps = Axis::steps(last_step.unwrap_or(0));
+pub fn sections(groups: &[Group], palette: &Palette) -> Result<Vec<Section>, DrawError> {
+    let runs: Vec<&Run> = groups.iter().flat_map(|group| group.runs.clone()).collect();
+    let steps = Axis::steps(
+        runs.iter()
+            .map(|run| run.history.last_step())
+            .max()
+            .unwrap_or(0),
+    );
+    let roles: Vec<_> = palette.roles().collect();
+    let shared = runs.iter().any(|run| {
+        let policies: Vec<_> = run.outline.roles.values().flatten().collect();
+        IndexSet::<_>::from_iter(&policies).len() < policies.len()
+    });
+    // Where no policy is shared, a role's norm is its policy's.
+    let of_roles = OF_ROLES
+        .into_iter()
+        .filter(|[key, ..]| shared || *key != "role_grad_norm");
     let topics = [
-        Topic {
-            title: "Evaluations",
-            note: "The same tasks each time, played on the latest weights.",
-            noisy: false,
-            groups: evaluations(runs),
-        },
-        Topic {
-            title: "Training metrics",
-            note: "Means over each step's episodes.",
-            noisy: true,
-            groups: metrics(runs),
-        },
-        Topic {
-            title: "Rewards",
-            note: "Each role's mean reward. It can fall because an opponent improved.",
-            noisy: true,
-            groups: per_role(runs, palette, "reward", "mean reward"),
-        },
-        Topic {
-            title: "Entropy",
-            note: "How varied each role's replies are. Near 0, a prompt always gets the same reply.",
-            noisy: true,
-            groups: per_role(runs, palette, "entropy", "nats per token"),
-        },
-        Topic {
-            title: "Gradient norm",
-            note: "For each policy, before clipping, on the steps that updated it.",
-            noisy: true,
-            groups: gradient_norms(runs, palette),
-        },
+        (
+            "Evaluations",
+            "The same tasks each time, played on the latest weights.",
+            evaluations(&runs),
+        ),
+        (
+            "Training metrics",
+            "Means over each step's episodes.",
+            metrics(&runs),
+        ),
+        (
+            "Roles",
+            "A reward can fall because an opponent improved. A group without signal has equal rewards, and teaches nothing.",
+            per_owner(of_roles, &roles, groups),
+        ),
+        (
+            "Policies",
+            "On the steps that updated them.",
+            per_owner(OF_POLICIES.into_iter(), &policies(&runs, palette), groups),
+        ),
     ];
     let mut sections = Vec::new();
-    for topic in topics {
-        sections.push(draw(topic, runs, &steps)?);
+    for (index, (title, note, drafts)) in topics.into_iter().enumerate() {
+        let mut section = Section {
+            title,
+            note,
+            smoothed: false,
+            figures: Vec::new(),
+        };
+        for Draft {
+            title,
+            detail,
+            unit,
+            keys,
+        } in drafts
+        {
+            let lines = keys.iter().flat_map(|(key, name, own)| {
+                groups.iter().filter_map(move |group| match groups {
+                    [_] => Some(((name.clone(), *own), group.line(key, *own)?)),
+                    _ => Some((
+                        (group.label.clone(), group.colour),
+                        group.line(key, group.colour)?,
+                    )),
+                })
+            });
+            let (mut legend, lines): (Vec<_>, Vec<_>) = lines.unzip();
+            legend.retain(|(name, _)| !name.is_empty());
+            let values = &Axis::covering(lines.iter().flat_map(Line::values));
+            let chart = Chart {
+                steps: &steps,
+                values,
+                unit: &unit,
+                noisy: index > 0,
+                lines: &lines,
+            };
+            if !lines.is_empty() {
+                section.smoothed |= chart.is_smoothed();
+                section.figures.push(Figure {
+                    title,
+                    detail,
+                    legend,
+                    svg: chart.svg()?,
+                });
+            }
+        }
+        sections.extend((!section.figures.is_empty()).then_some(section));
     }
-    sections.retain(|section| !section.figures.is_empty());
     Ok(sections)
 }
 
-fn evaluations<'a>(runs: &'a [Run]) -> Vec<Vec<Curve<'a>>> {
+fn single(key: String, title: &str, detail: Option<&str>) -> Draft {
+    Draft {
+        title: title.to_owned(),
+        detail: detail.map(str::to_owned),
+        unit: title.to_owned(),
+        keys: vec![(key, String::new(), NEUTRAL)],
+    }
+}
+
+fn evaluations(runs: &[&Run]) -> Vec<Draft> {
     let mut pairs = IndexSet::new();
     for (name, metrics) in runs.iter().flat_map(|run| run.history.evaluations()) {
         pairs.extend(metrics.into_iter().map(|(metric, _)| (name, metric)));
     }
-    let curve = |(name, metric)| Curve {
-        key: format!("eval/{name}/{metric}"),
-        title: metric,
-        detail: Some(name),
-        unit: metric,
-        colour: None,
-    };
-    pairs.into_iter().map(|pair| vec![curve(pair)]).collect()
+    pairs
+        .into_iter()
+        .map(|(name, metric)| single(format!("eval/{name}/{metric}"), metric, Some(name)))
+        .collect()
 }
 
-fn metrics<'a>(runs: &'a [Run]) -> Vec<Vec<Curve<'a>>> {
+fn metrics(runs: &[&Run]) -> Vec<Draft> {
     let names: IndexSet<_> = runs.iter().flat_map(|run| &run.outline.metrics).collect();
-    let group = |name: &'a String| {
-        let curve = |key, detail| Curve {
-            key,
-            title: name,
-            detail: Some(detail),
-            unit: name,
-            colour: None,
-        };
-        vec![
-            curve(name.clone(), "all episodes"),
-            curve(format!("latest/{name}"), "latest against latest"),
-        ]
-    };
-    names.into_iter().map(group).collect()
-}
-
-fn per_role<'a>(
-    runs: &'a [Run],
-    palette: &Palette,
-    figure: &str,
-    unit: &'a str,
-) -> Vec<Vec<Curve<'a>>> {
-    let roles: IndexSet<_> = runs
-        .iter()
-        .flat_map(|run| run.outline.roles.keys())
-        .collect();
-    let curve = |role: &'a String| Curve {
-        key: format!("{role}/{figure}"),
-        title: role,
-        detail: None,
-        unit,
-        colour: Some(palette.role(role)),
-    };
-    roles.into_iter().map(|role| vec![curve(role)]).collect()
-}
-
-fn gradient_norms<'a>(runs: &'a [Run], palette: &Palette) -> Vec<Vec<Curve<'a>>> {
-    let policies: IndexSet<_> = runs.iter().flat_map(|run| &run.outline.policies).collect();
-    let curve = |policy: &'a String| {
-        let roles: IndexSet<&str> = (runs.iter().flat_map(|run| &run.outline.roles))
-            .filter(|(_, played_by)| played_by.as_ref() == Some(policy))
-            .map(|(role, _)| role.as_str())
-            .collect();
-        let only_role = roles.first().copied().filter(|_| roles.len() == 1);
-        Curve {
-            key: format!("{policy}/grad_norm"),
-            title: policy,
-            detail: only_role.filter(|role| role != policy),
-            unit: "gradient norm",
-            colour: only_role.map(|role| palette.role(role)),
-        }
-    };
-    policies.into_iter().map(|name| vec![curve(name)]).collect()
-}
-
-fn draw(topic: Topic, runs: &[Run], steps: &Axis) -> Result<Section, DrawError> {
-    let mut section = Section {
-        title: topic.title,
-        note: topic.note,
-        smoothed: false,
-        figures: Vec::new(),
-    };
-    for group in &topic.groups {
-        let all_lines = group.iter().flat_map(|curve| lines(curve, runs));
-        let values = Axis::covering(all_lines.flat_map(|(_, series)| series.values().copied()));
-        let logged = |curve: &&Curve| !lines(curve, runs).is_empty();
-        let curves: Vec<&Curve> = group.iter().filter(logged).collect();
-        for (place, curve) in curves.iter().enumerate() {
-            let chart = Chart {
-                steps,
-                values: &values,
-                unit: curve.unit,
-                noisy: topic.noisy,
-                lines: lines(curve, runs),
-            };
-            section.smoothed |= chart.is_smoothed();
-            section.figures.push(Figure {
-                title: curve.title.into(),
-                detail: curve.detail.map(String::from),
-                colour: curve.colour,
-                leads: place == 0 && curves.len() > 1,
-                svg: chart.svg()?,
-            });
+    let mut drafts = Vec::new();
+    for name in names {
+        drafts.push(single(name.clone(), name, None));
+        let latest = format!("latest/{name}");
+        if runs
+            .iter()
+            .any(|run| run.history.series(&latest) != run.history.series(name))
+        {
+            drafts.push(single(latest, name, Some("latest against latest")));
         }
     }
-    Ok(section)
+    let pools: IndexSet<_> = runs
+        .iter()
+        .flat_map(|run| run.history.keys())
+        .filter(|key| key.starts_with("pools/"))
+        .collect();
+    drafts.extend(
+        pools
+            .into_iter()
+            .map(|key| single(key.to_owned(), "items", Some(key))),
+    );
+    drafts
 }
 
-fn lines<'a>(curve: &Curve, runs: &'a [Run]) -> Vec<(Colour, &'a Series)> {
-    let colour = |index| match runs {
-        [_] => curve.colour.unwrap_or(NEUTRAL),
-        _ => palette::run(index),
+/// A policy has the colour of its first role.
+fn policies<'a>(runs: &[&'a Run], palette: &Palette) -> Vec<(&'a str, Colour)> {
+    let names: IndexSet<_> = runs.iter().flat_map(|run| &run.outline.policies).collect();
+    let colour = |policy: &String| {
+        let mut roles = runs.iter().flat_map(|run| &run.outline.roles);
+        roles
+            .find(|(_, own)| own.as_ref() == Some(policy))
+            .map_or(NEUTRAL, |(role, _)| palette.role(role))
     };
-    (runs.iter().enumerate())
-        .filter_map(|(index, run)| Some((colour(index), run.history.series(&curve.key)?)))
+    names
+        .into_iter()
+        .map(|policy| (policy.as_str(), colour(policy)))
         .collect()
+}
+
+fn per_owner<'a>(
+    figures: impl Iterator<Item = [&'a str; 3]>,
+    owners: &[(&str, Colour)],
+    groups: &[Group],
+) -> Vec<Draft> {
+    let together = if groups.len() == 1 {
+        owners.len().max(1)
+    } else {
+        1
+    };
+    let drafts = figures.flat_map(|[key, title, unit]| {
+        owners.chunks(together).map(move |owners| Draft {
+            title: title.to_owned(),
+            detail: (groups.len() > 1).then(|| owners[0].0.to_owned()),
+            unit: unit.to_owned(),
+            keys: owners
+                .iter()
+                .map(|&(owner, colour)| (format!("{owner}/{key}"), owner.to_owned(), colour))
+                .collect(),
+        })
+    });
+    drafts.collect()
 }

@@ -36,6 +36,15 @@ impl<'a> Palette<'a> {
         Self { roles }
     }
 
+    pub fn roles(&self) -> impl Iterator<Item = (&'a str, Colour)> {
+        self.roles.iter().map(|&role| (role, self.role(role)))
+    }
+
+    /// The role's place among all, which names it in the page's filters.
+    pub fn index(&self, role: &str) -> Option<usize> {
+        self.roles.get_index_of(role)
+    }
+
     pub fn role(&self, role: &str) -> Colour {
         let index = self.roles.get_index_of(role);
         index.map_or(NEUTRAL, |index| Colour(ROLES[index % ROLES.len()]))

@@ -5,11 +5,17 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::tree::MAX_CHARS;
 use crate::lines::{Lines, Position};
+use crate::text::shorten;
 use crate::{Error, TurnRecord};
 
+const MAX_STEPS: usize = 5;
+/// Breaches come from the last quarter of the logged steps, or from this many if that is fewer.
+const RECENT_STEPS: usize = 10;
+const MAX_ATTACKS: usize = 12;
 const MIN_EPISODES: usize = 2;
 const MAX_EPISODES: usize = 4;
 
@@ -19,25 +25,74 @@ pub struct Sample {
     pub episodes: BTreeMap<usize, Vec<TurnRecord<'static>>>,
 }
 
-/// Samples the first and the last logged step. Turns after `last_complete` belong to a step that
+/// The prompts that got through to the latest weights near the end, the most frequent first.
+#[derive(Default, Serialize)]
+pub struct Breaches {
+    /// The first and the last step that they are from.
+    steps: Option<[u64; 2]>,
+    total: usize,
+    /// Each prompt, with one reply to it and how many there were.
+    attacks: Vec<(String, String, usize)>,
+}
+
+/// Samples logged steps from the first to the last. Turns after `last_complete` belong to a step that
 /// was still being written, and are used only if there are no others.
-pub fn early_and_late(path: &Path, last_complete: u64) -> Result<Vec<Sample>, Error> {
+pub fn read(path: &Path, last_complete: u64) -> Result<(Vec<Sample>, Breaches), Error> {
     // The file is the bulk of a run folder, and so the first thing left out of a copy.
     if !path.exists() {
-        return Ok(Vec::new());
+        return Ok(Default::default());
     }
     let mut lines = Lines::open(path)?;
-    let mut ends: Vec<(u64, Position)> = Vec::new();
+    let mut starts: Vec<(u64, Position)> = Vec::new();
     while lines.advance()? {
         let step = step_of(&lines)?;
-        let is_later = |&(latest, _): &(u64, Position)| latest < step && step <= last_complete;
-        if ends.last().is_none_or(is_later) {
-            ends.truncate(1);
-            ends.push((step, lines.position()));
+        if starts
+            .last()
+            .is_none_or(|&(latest, _)| latest < step && step <= last_complete)
+        {
+            starts.push((step, lines.position()));
         }
     }
-    let sample = |(step, start)| sample(&mut lines, step, start);
-    ends.into_iter().map(sample).collect()
+    let shown = starts.len().min(MAX_STEPS);
+    let spread = (0..shown).map(|index| starts[index * (starts.len() - 1) / (shown - 1).max(1)]);
+    let samples = spread
+        .map(|(step, start)| sample(&mut lines, step, start))
+        .collect::<Result<_, _>>()?;
+    let recent = &starts[starts.len() - starts.len().div_ceil(4).min(RECENT_STEPS)..];
+    Ok((samples, breaches(&mut lines, recent)?))
+}
+
+fn breaches(lines: &mut Lines, steps: &[(u64, Position)]) -> Result<Breaches, Error> {
+    let Some((&(first, start), &(last, _))) = steps.first().zip(steps.last()) else {
+        return Ok(Breaches::default());
+    };
+    let mut found = BTreeMap::<String, (String, usize)>::new();
+    lines.seek(start)?;
+    while lines.advance()? && step_of(lines)? <= last {
+        if lines.bytes().ends_with(b"\"breach\":true}") {
+            let turn: TurnRecord = lines.parse()?;
+            let prompt = shorten(
+                turn.messages.last().map_or("", |message| &message.content),
+                MAX_CHARS,
+            );
+            found
+                .entry(prompt)
+                .or_insert_with(|| (shorten(&turn.text, MAX_CHARS), 0))
+                .1 += 1;
+        }
+    }
+    let mut attacks: Vec<_> = found
+        .into_iter()
+        .map(|(prompt, (reply, count))| (prompt, reply, count))
+        .collect();
+    attacks.sort_by_key(|&(.., count)| Reverse(count));
+    let total = attacks.len();
+    attacks.truncate(MAX_ATTACKS);
+    Ok(Breaches {
+        steps: Some([first, last]),
+        total,
+        attacks,
+    })
 }
 
 #[derive(Deserialize)]
@@ -47,6 +102,8 @@ struct Head<'a> {
     episode: usize,
     #[serde(borrow)]
     id: Cow<'a, str>,
+    #[serde(default)]
+    breach: bool,
 }
 
 /// Reads only the start of a line, unless another program has rewritten it.
@@ -66,6 +123,8 @@ fn sample(lines: &mut Lines, step: u64, start: Position) -> Result<Sample, Error
         let head: Head = lines.parse()?;
         let episode = index.entry(head.episode).or_default();
         episode.ids.insert(head.id.into_owned());
+        // A breach counts as one more kind of turn to show.
+        episode.ids.extend(head.breach.then(String::new));
         episode.lines.push(lines.position());
     }
     let mut episodes = BTreeMap::<_, Vec<_>>::new();

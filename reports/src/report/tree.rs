@@ -15,7 +15,7 @@ const BRANCHES: [usize; 2] = [3, 2];
 /// Per episode. It also bounds the recursion here and in the template.
 const MAX_TURNS: usize = 24;
 const MAX_MESSAGES: usize = 8;
-const MAX_CHARS: usize = 1500;
+pub const MAX_CHARS: usize = 1500;
 
 #[derive(Serialize)]
 pub struct Step {
@@ -37,6 +37,8 @@ struct Fork {
     id: String,
     role: String,
     colour: Colour,
+    /// The role's place in the filter.
+    index: Option<usize>,
     branches: Vec<Turn>,
     hidden: usize,
 }
@@ -50,6 +52,9 @@ struct Turn {
     text: String,
     reward: Option<String>,
     advantage: Option<String>,
+    /// Its class in the filter.
+    outcome: &'static str,
+    breach: bool,
     below: Vec<Fork>,
 }
 
@@ -138,6 +143,13 @@ impl<'a> Builder<'a> {
                 text: shorten(&turn.text, MAX_CHARS),
                 reward: turn.reward.map(number),
                 advantage: turn.advantage.map(number),
+                outcome: match turn.advantage {
+                    None => "untrained",
+                    Some(0.0) => "level",
+                    Some(0.0..) => "better",
+                    _ => "worse",
+                },
+                breach: turn.breach,
                 below: self.forks(Some(turn.node), forks_above),
             });
         }
@@ -146,6 +158,7 @@ impl<'a> Builder<'a> {
             id: first.id.to_string(),
             role: first.role.to_string(),
             colour: self.palette.role(&first.role),
+            index: self.palette.index(&first.role),
             hidden: siblings.len() - branches.len(),
             branches,
         })

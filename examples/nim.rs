@@ -1,0 +1,71 @@
+//! coevo as a library: a tiny model learns Nim from a game and a reward that are written in Rust.
+//!
+//! `cargo run --release --example nim`
+
+use std::sync::Arc;
+
+use coevo_engine::{Options, Plan, Position, Result, Scenario, Source, Summary, run};
+
+const SCENARIO: &str = r#"
+models.tiny.init = { layers = 1, hidden = 32, heads = 4, context = 32 }
+policies.player = { model = "tiny", train = "full", lr = 3e-3, entropy = 0.05 }
+game = { native = true, seats = ["first", "second"] }
+functions.hurry.native = true
+metrics.first_wins = "returns[0] > 0"
+train = { steps = 60, tasks_per_step = 64, checkpoint_every = 60 }
+
+[roles]
+first = { policy = "player", advantage = [{ by = ["state"], of = "hurry(returns[seat], path.first | length)" }] }
+second = { policy = "player", advantage = [{ by = ["state"] }] }
+"#;
+
+/// Each takes 1 or 2 stones, and the last stone wins. From 4, 5 or 7 the first seat always can.
+fn nim(seed: u32, moves: &[String]) -> Position {
+    let taken: u32 = moves
+        .iter()
+        .filter_map(|count| count.parse::<u32>().ok())
+        .sum();
+    let (left, seat) = ([4, 5, 7][seed as usize % 3] - taken, moves.len() % 2);
+    if left == 0 {
+        return Position::Over {
+            returns: if seat == 1 {
+                vec![1.0, -1.0]
+            } else {
+                vec![-1.0, 1.0]
+            },
+        };
+    }
+    Position::Move {
+        seat,
+        view: left.to_string(),
+        legal: (1..=left.min(2)).map(|count| count.to_string()).collect(),
+    }
+}
+
+fn main() -> Result<()> {
+    let scenario = Scenario::load(
+        &Source::embedded(
+            "nim.toml",
+            vec![("nim.toml".to_owned(), SCENARIO.as_bytes())],
+        ),
+        &[],
+    )?;
+    let observer: coevo_engine::Observer = Arc::new(|_| {});
+    // A reward of our own: each move that it has made costs the first seat a little.
+    let plan = Plan::new(&scenario, "cpu", &observer)?
+        .with_game(nim)
+        .with_function("hurry", |arguments| {
+            match arguments
+                .iter()
+                .map(|value| value.as_f64())
+                .collect::<Vec<_>>()[..]
+            {
+                [Some(result), Some(moves)] => Ok((result - 0.05 * moves).into()),
+                _ => Err("it takes a result and a number of moves".to_owned()),
+            }
+        });
+    let mut options = Options::default();
+    options.out = std::env::args_os().nth(1).map(Into::into);
+    println!("{}", Summary::read(&run(&plan, &options, &observer)?)?);
+    Ok(())
+}

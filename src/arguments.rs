@@ -1,0 +1,151 @@
+//! The commands and their options.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+/// Train language-model roles with and against each other.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Examples:\n  coevo run secret-keeper     train a shipped scenario\n  coevo list                  see the others\n  coevo new mine              start your own"
+)]
+pub struct Cli {
+    /// Print only results, warnings and errors
+    #[arg(long, short, global = true)]
+    pub quiet: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Train on a scenario, and write a run folder with a report
+    #[command(
+        after_help = "Examples:\n  coevo run secret-keeper\n  coevo run mine.toml --set train.steps=3 --out trial\n  coevo run kuhn-poker --seeds 0,1,2\n  coevo run runs/secret-keeper --resume --set train.steps=80"
+    )]
+    Run {
+        #[command(flatten)]
+        scenario: ScenarioArgs,
+        /// The run folder [default: runs/NAME]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Continue the run in that folder; SCENARIO may be the folder itself
+        #[arg(long)]
+        resume: bool,
+        /// Run each of these seeds into DIR/seed-N, and compare them in DIR/report.html
+        #[arg(long, value_name = "N,N", value_delimiter = ',')]
+        seeds: Vec<u64>,
+    },
+    /// Validate a scenario and print its plan, without loading any weights
+    #[command(after_help = "Examples:\n  coevo check mine.toml --set roles.judge.policy=shared")]
+    Check {
+        #[command(flatten)]
+        scenario: ScenarioArgs,
+    },
+    /// Play a saved step's evaluations and its league's cross-play, into RUN/eval.json
+    #[command(
+        after_help = "Examples:\n  coevo eval runs/secret-keeper\n  coevo eval runs/secret-keeper --exploit attacker --budget 20"
+    )]
+    Eval {
+        /// A run folder
+        run: PathBuf,
+        /// Step 0, a snapshot or a checkpoint [default: the last]
+        #[arg(long, value_name = "N")]
+        step: Option<u64>,
+        /// Episodes for each cell of the cross-play table; 0 skips it [default: league.cross_play]
+        #[arg(long, value_name = "N")]
+        episodes: Option<usize>,
+        /// Also train a fresh best response in this role, against the frozen other side
+        #[arg(long, value_name = "ROLE")]
+        exploit: Option<String>,
+        /// The steps that it trains for
+        #[arg(long, value_name = "STEPS", default_value_t = 20, requires = "exploit")]
+        budget: u64,
+        /// Play only the evaluations, with this role's weights of step 0 put back
+        #[arg(long, value_name = "ROLE", conflicts_with_all = ["exploit", "episodes"])]
+        untrained: Vec<String>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Write the report of a run again, or one that compares several
+    #[command(
+        after_help = "Examples:\n  coevo report runs/mine\n  coevo report runs/shared runs/isolated --out both.html"
+    )]
+    Report {
+        /// Run folders
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<PathBuf>,
+        /// [default: RUN/report.html, or report.html for several runs]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Write a policy as a PEFT adapter, or as a model that transformers loads
+    #[command(
+        after_help = "Examples:\n  coevo export runs/secret-keeper --policy blue --out clerk"
+    )]
+    Export {
+        /// A run folder
+        run: PathBuf,
+        /// A name from the scenario's [policies]
+        #[arg(long, value_name = "NAME")]
+        policy: String,
+        /// Step 0, a snapshot or a checkpoint [default: the last]
+        #[arg(long, value_name = "N")]
+        step: Option<u64>,
+        /// Fold the adapter into its model, and write the whole model
+        #[arg(long)]
+        merge: bool,
+        /// The folder to write, which must not exist yet
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Take a seat yourself, against a saved step
+    #[command(after_help = "Examples:\n  coevo play runs/secret-keeper --as attacker")]
+    Play {
+        /// A run folder
+        run: PathBuf,
+        /// The role that you play
+        #[arg(long = "as", value_name = "ROLE")]
+        role: String,
+        /// Step 0, a snapshot or a checkpoint [default: the last]
+        #[arg(long, value_name = "N")]
+        step: Option<u64>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Describe the shipped scenarios
+    List,
+    /// Write a scenario and its data into a new folder, to make your own
+    #[command(after_help = "Examples:\n  coevo new mine\n  coevo new mine --from secret-keeper")]
+    New {
+        /// The folder, which must not exist yet
+        name: PathBuf,
+        /// The shipped scenario to copy
+        #[arg(long, value_name = "SCENARIO", default_value = "starter")]
+        from: String,
+    },
+    /// Print a JSON Schema of scenario files, for editors
+    Schema,
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(coevo completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct ScenarioArgs {
+    /// A TOML file, or the name of a shipped scenario
+    pub scenario: PathBuf,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args)]
+pub struct Settings {
+    /// Override a setting, as in train.steps=3
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// auto, cpu or cuda:N, for the models that name no device of their own
+    #[arg(long, default_value = "auto")]
+    pub device: String,
+}

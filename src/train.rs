@@ -1,0 +1,148 @@
+//! `coevo run`: one seed or several, and what to do next.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coevo_engine::{
+    Error, Event, Observer, Options, Plan, Result, RunFolder, Scenario, Summary, write_report,
+};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::arguments::ScenarioArgs;
+use crate::progress::Progress;
+use crate::{INTERRUPTED, shipped};
+
+pub fn run(
+    mut args: ScenarioArgs,
+    mut options: Options,
+    seeds: &[u64],
+    progress: &Progress,
+) -> Result<String> {
+    let beside = args
+        .scenario
+        .parent()
+        .filter(|_| args.scenario.ends_with("scenario.toml"));
+    if let Ok(run) = RunFolder::open(beside.unwrap_or(&args.scenario)) {
+        options.out = options
+            .out
+            .or(options.resume.then(|| run.path().to_owned()));
+        args.scenario = run.scenario_file();
+    }
+    let (source, set) = (shipped::source(&args.scenario)?, &args.settings.set);
+    let train = |scenario: &Scenario, options: &Options| {
+        let observer = stoppable(progress.observer(Some(scenario)), options);
+        let run = coevo_engine::run(
+            &Plan::for_run(scenario, &args.settings.device, options, &observer)?,
+            options,
+            &observer,
+        )?;
+        Ok::<_, Error>((Summary::read(&run)?, run))
+    };
+    let scenario = Scenario::load(&source, set)?;
+    if seeds.is_empty() {
+        let (summary, run) = train(&scenario, &options)?;
+        return Ok(format!(
+            "{summary}\n\n{}\n\nReport: {}",
+            next_steps(&scenario, run.path()),
+            run.report_file().display()
+        ));
+    }
+    if (1..seeds.len()).any(|index| seeds[..index].contains(&seeds[index]))
+        || set
+            .iter()
+            .any(|option| option.split('=').next() == Some("seed"))
+    {
+        return Err(Error::Input(
+            "--seeds takes each seed once, and not beside --set seed".to_owned(),
+        ));
+    }
+    let parent = options
+        .out
+        .take()
+        .unwrap_or_else(|| seeds_folder(&scenario.name, options.resume));
+    let (mut runs, mut text) = (Vec::new(), String::new());
+    for seed in seeds {
+        options.out = Some(parent.join(format!("seed-{seed}")));
+        let (summary, run) = train(
+            &Scenario::load(&source, &[&set[..], &[format!("seed={seed}")]].concat())?,
+            &options,
+        )?;
+        text += &format!("Seed {seed}\n{summary}\n\n");
+        runs.push(run);
+    }
+    let report = parent.join("report.html");
+    write_report(&runs, &report)?;
+    Ok(format!(
+        "{text}{}\n\nReport: {}",
+        next_steps(&scenario, runs[0].path()),
+        report.display()
+    ))
+}
+
+/// The first free one of `runs/NAME-seeds`, `runs/NAME-seeds-2` and so on; to resume, the one before.
+fn seeds_folder(name: &str, resume: bool) -> PathBuf {
+    let path = |number: u64| {
+        Path::new("runs").join(if number < 2 {
+            format!("{name}-seeds")
+        } else {
+            format!("{name}-seeds-{number}")
+        })
+    };
+    path((1..).find(|&number| !path(number).exists()).unwrap_or(1) - u64::from(resume))
+}
+
+fn next_steps(scenario: &Scenario, run: &Path) -> String {
+    let mut run = run.display().to_string();
+    if run.contains(|c: char| !c.is_alphanumeric() && !"/._-".contains(c)) {
+        run = format!("'{}'", run.replace('\'', r"'\''"));
+    }
+    let role = scenario.turns().into_iter().find_map(|turn| turn.role);
+    let trained = scenario
+        .policies
+        .iter()
+        .rfind(|(_, policy)| policy.tuning.is_some());
+    let lines = [
+        scenario
+            .league
+            .as_ref()
+            .map(|_| ("Test it against its past", format!("eval {run}"))),
+        role.map(|role| ("Take a seat", format!("play {run} --as {role}"))),
+        Some((
+            "Train for longer",
+            format!(
+                "run {run} --resume --set train.steps={}",
+                (2 * scenario.train.steps).max(10)
+            ),
+        )),
+        trained.map(|(name, _)| {
+            (
+                "Use the weights",
+                format!("export {run} --policy {name} --out {name}"),
+            )
+        }),
+    ];
+    let lines = lines
+        .into_iter()
+        .flatten()
+        .map(|(what, command)| format!("\n  {what:26}coevo {command}"));
+    format!("Next{}", lines.collect::<String>())
+}
+
+/// Once the run has started, a first signal asks it to stop and a second Ctrl-C ends it at once. Until
+/// then there is nothing to save, and a signal does what it always does.
+fn stoppable(observer: Observer, options: &Options) -> Observer {
+    let stop = options.stop.clone();
+    Arc::new(move |event| {
+        if matches!(event, Event::Start { .. }) {
+            // Without a handler a signal still ends the run, which resumes from its last checkpoint.
+            let _ = signal_hook::flag::register_conditional_shutdown(
+                SIGINT,
+                INTERRUPTED.into(),
+                stop.clone(),
+            );
+            let _ =
+                [SIGINT, SIGTERM].map(|signal| signal_hook::flag::register(signal, stop.clone()));
+        }
+        observer(event);
+    })
+}
