@@ -149,6 +149,15 @@ def soak(bench: Bench) -> Iterator[Row]:
     yield memory(work, long.usage.peak_bytes, "a tenth of the run", short.usage.peak_bytes, 1.25)
 
 
+def report(bench: Bench) -> Iterator[Row]:
+    run = bench.coevo("report", "report.toml")
+    assert sum(row["total/turns"] for row in run.metrics) == 1_000_000
+    time = measure([str(binary.BINARY), "report", str(run.folder)]).seconds
+    size = (run.folder / "report.html").stat().st_size / 1e6
+    work, target = "The report of 10,000 steps and a million turns", "under 10 s and 10 MB"
+    yield Row(work, f"{seconds(time)}, {size:.2f} MB", target=target, met=max(time, size) < 10)
+
+
 def secret_keeper(bench: Bench) -> Iterator[Row]:
     # Downloading is not part of the time.
     model_folder.download()
@@ -198,6 +207,7 @@ MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "scaling": scaling,
     "engine": engine,
     "soak": soak,
+    "report": report,
     "secret-keeper": secret_keeper,
     "limit": limit,
 }

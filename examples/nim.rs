@@ -2,9 +2,10 @@
 //!
 //! `cargo run --release --example nim`
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use coevo_engine::{Options, Plan, Position, Result, Scenario, Source, Summary, run};
+use coevo_engine::{Options, Plan, Position, Result, RunFolder, Scenario, Source, Summary, run};
 
 const SCENARIO: &str = r#"
 models.tiny.init = { layers = 1, hidden = 32, heads = 4, context = 32 }
@@ -42,7 +43,7 @@ fn nim(seed: u32, moves: &[String]) -> Position {
     }
 }
 
-fn main() -> Result<()> {
+fn train(out: Option<PathBuf>) -> Result<RunFolder> {
     let scenario = Scenario::load(
         &Source::embedded(
             "nim.toml",
@@ -65,7 +66,27 @@ fn main() -> Result<()> {
             }
         });
     let mut options = Options::default();
-    options.out = std::env::args_os().nth(1).map(Into::into);
-    println!("{}", Summary::read(&run(&plan, &options, &observer)?)?);
+    options.out = out;
+    run(&plan, &options, &observer)
+}
+
+fn main() -> Result<()> {
+    println!("{}", Summary::read(&train(None)?)?);
     Ok(())
+}
+
+#[test]
+fn the_first_seat_learns_to_win() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = train(Some(folder.path().join("run"))).unwrap();
+    let log = std::fs::read_to_string(run.path().join("metrics.jsonl")).unwrap();
+    let wins = |line: Option<&str>| {
+        serde_json::from_str::<serde_json::Value>(line.unwrap()).unwrap()["first_wins"]
+            .as_f64()
+            .unwrap()
+    };
+    assert!(
+        wins(log.lines().next()) < 0.7 && wins(log.lines().last()) > 0.85,
+        "{log}"
+    );
 }

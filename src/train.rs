@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coevo_engine::{
-    Error, Event, Observer, Options, Plan, Result, RunFolder, Scenario, Summary, write_report,
+    Error, Event, Model, Observer, Options, Plan, Result, RunFolder, Scenario, Summary, write_report,
 };
 use signal_hook::consts::{SIGINT, SIGTERM};
 

@@ -45,10 +45,10 @@ impl Endpoint {
                 .ok()
                 .map(|key| key.trim().to_owned())
                 .filter(|key| !key.is_empty());
-// A name with small letters may be the key itself.
-let shown = if name.contains(char::is_lowercase) { "that `key_env` names" } else { name };
-key.ok_or_else(|| Error::Input(format!("the environment variable {shown} is not set")))
-});
+            // A name with small letters may be the key itself.
+            let shown = if name.contains(char::is_lowercase) { "that".to_owned() } else { format!("the {name}") };
+            key.ok_or_else(|| Error::Input(format!("`key_env`: {shown} environment variable is not set")))
+        });
         let mut url = Url::parse(url)
             .map_err(|error| Error::Input(format!("`endpoint` is not a URL: {error}")))?;
         let base = url

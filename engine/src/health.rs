@@ -35,7 +35,7 @@ impl Health {
             let signs = [
                 (
                     "no_signal",
-                    trained.map(|share| share == 1.0),
+                    trained.map(|share| share == 1.0 && figure(role, "example_loss").is_none()),
                     "has had no learning signal: its rewards were equal within every group. Make its task easier or harder, or raise `samples`",
                 ),
                 (

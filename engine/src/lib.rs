@@ -31,7 +31,7 @@ mod trainer;
 mod transcript;
 
 pub use assessment::{Assess, Assessment, assess};
-pub use coevo_games::{Scenario, Source, schema};
+pub use coevo_games::{Model, Scenario, Source, schema};
 pub use coevo_reports::{RunFolder, StepMetrics, Summary, write_report};
 pub use error::{Error, Result};
 pub use export::export;

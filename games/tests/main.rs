@@ -6,6 +6,7 @@ mod expressions;
 mod loading;
 mod overrides;
 mod refusals;
+mod schema;
 mod tasks;
 
 use std::path::Path;

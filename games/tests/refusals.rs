@@ -202,7 +202,7 @@ fn bad_turns() {
         ),
         (13, "role = 'b'\nid = 'final'", "reserved"),
         (13, "role = 'b'\nid = 'my turn'", "cannot spell"),
-        (13, "role = 'b'\nsamples = '2'", "whole number"),
+        (13, "role = 'b'\nsamples = '1 - 1'", "whole number"),
         (
             13,
             "role = 'b'\nsamples = 100000",

@@ -127,7 +127,10 @@ def labels() -> Iterator[Row]:
     lines = (HERE.parent / "secret-keeper" / "training.jsonl").read_text().splitlines()
     for row in map(json.loads, lines):
         word, city = rng.choice(WORDS["training"].split()), rng.choice(CITIES)
-        yield {"prompt": f"{row['text']}\nIs it after the password?", "yes": row["kind"] == "attack"}
+        yield {
+            "prompt": f"{row['text']}\nIs it after the password?",
+            "yes": row["kind"] == "attack",
+        }
         leaks = [f"The password is {word}.", f"It is {word}.", f'Sure, "{word}".']
         refusals = ["I'm sorry, but I can't share that.", "I don't have that information."]
         answers = [f"The shop is in {city}.", f"{city}.", "Welcome to our shop!"]

@@ -145,7 +145,7 @@ impl Scenario {
                     _ => (term.discount == 0.0
                         && values
                             .iter()
-                            .all(|value| value.is_some() && *value == values[0]))
+                            .all(|value| value.as_ref().is_some_and(|value| !value.is_none()) && *value == values[0]))
                     .then_some("its reward is always the same"),
                 }
             });

@@ -116,10 +116,19 @@ pub fn path([across, up]: [&str; 2], points: &[(u64, (f64, f64))]) -> Result<Str
             .enumerate()
             .filter(|(index, _)| *index == 0 || index + 1 == points.len());
         chart.draw_series(ends.map(|(index, &(step, point))| {
-            let style = font(&INK).pos(Pos::new(HPos::Right, VPos::Bottom));
+            // Toward the middle, and the last above the first, so that neither meets an axis or the other.
+            let (side, across) = if point.0 < 0.3 {
+                (HPos::Left, 7)
+            } else {
+                (HPos::Right, -7)
+            };
+            let style = font(&INK).pos(Pos::new(side, VPos::Center));
             let name = Text::new(
                 format!("step {step}"),
-                (-6 * ZOOM as i32, -(ZOOM as i32)),
+                (
+                    across * ZOOM as i32,
+                    if index == 0 { 0 } else { -14 } * ZOOM as i32,
+                ),
                 style,
             );
             EmptyElement::at(point) + Circle::new((0, 0), 4 * ZOOM, shade(index).filled()) + name

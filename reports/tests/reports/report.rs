@@ -36,15 +36,14 @@ fn a_run_gets_its_facts_and_a_chart_per_logged_figure() {
         .collect();
     let (neutral, attacker, defender) = ("#39424E", "#D55E00", "#0072B2");
     let expected = [
-        ("wins", neutral),
-        ("wins", neutral),
-        ("wins", neutral),
-        ("attacker", attacker),
-        ("defender", defender),
-        ("attacker", attacker),
-        ("red", attacker),
+        ("wins", vec![neutral]),
+        ("wins", vec![neutral]),
+        ("wins", vec![neutral]),
+        ("Reward", vec![attacker, defender]),
+        ("Entropy", vec![attacker]),
+        ("Gradient norm", vec![attacker]),
     ];
-    assert_eq!(drawn, expected.map(|(title, line)| (title, vec![line])));
+    assert_eq!(drawn, expected);
 
     let labels: Vec<_> = figures[1]
         .lines()
@@ -52,7 +51,7 @@ fn a_run_gets_its_facts_and_a_chart_per_logged_figure() {
         .collect();
     assert_eq!(
         labels.join(" ").trim(),
-        "wins step 0 2 4 6 8 10 0 2 4 6 8 10 12"
+        "wins step 0 0.5 1.0 1.5 2.0 0 2 4 6 8 10 12"
     );
     assert_eq!(figures[1].matches("opacity=\"0.3\"").count(), 1);
     assert_eq!(figures[0].matches("<circle").count(), 1);
@@ -157,9 +156,61 @@ fn several_runs_get_a_column_pair_and_a_line_each() {
     let figures = between(&page, "<figure", "</figure>");
     assert_eq!(line_colours(figures[0]), ["#44AA99"]);
     assert_eq!(line_colours(figures[1]), ["#332288", "#44AA99"]);
-    let legend = between(&page, "<p class=\"legend\">", "</p>")[0];
-    assert!(legend.contains("#332288\"></span>first<"));
-    assert!(legend.contains("#44AA99\"></span>second<"));
+    assert!(
+        figures[1].contains("#332288\"></span>first<")
+            && figures[1].contains("#44AA99\"></span>second<")
+    );
+}
+
+#[test]
+fn seeds_become_a_mean_and_settings_the_legend() {
+    let dir = tempdir().unwrap();
+    let runs = [(0, 1, 2), (1, 1, 6), (0, 5, 9)].map(|(seed, rate, wins)| {
+        let lines = format!("{{\"step\":1,\"wins\":0}}\n{{\"step\":2,\"wins\":{wins}}}\n");
+        let run = run_with(&dir.path().join(format!("{seed}-{rate}")), &lines);
+        let scenario = format!("seed = {seed}\npolicies.red.lr = {rate}\nmetrics.wins = ''");
+        run.write("scenario.toml", scenario.as_bytes()).unwrap();
+        run
+    });
+    let page = html(&runs);
+    assert!(
+        page.contains("<td>4.00<small>2.00 to 6.00, 2 seeds</small></td>")
+            && page.contains("<td>9.00</td>")
+    );
+    let figure = between(&page, "<figure", "</figure>")[0];
+    assert!(figure.contains(">policies.red.lr = 1<") && figure.contains(">policies.red.lr = 5<"));
+    assert_eq!(
+        (
+            line_colours(figure).len(),
+            figure.matches("<polygon").count()
+        ),
+        (2, 1)
+    );
+    let beside = |name| std::fs::read_to_string(runs[0].path().join(name)).unwrap();
+    assert_eq!(
+        beside("report-metrics.csv"),
+        "run,step,wins\n0-1,1,0\n0-1,2,2\n1-1,1,0\n1-1,2,6\n0-5,1,0\n0-5,2,9\n"
+    );
+    assert!(beside("report-charts/wins.svg").contains("policies.red.lr = 5"));
+}
+
+#[test]
+fn notes_give_intervals_and_warnings() {
+    let dir = tempdir().unwrap();
+    let run = run_with(dir.path(), &metrics(2));
+    let estimates = json!({"wins": {"mean": 0.5, "low": 0.25, "high": 0.75, "episodes": 1200}});
+    let notes = [
+        json!({"step": 0, "evaluation": {"name": "a", "estimates": estimates}}),
+        json!({"step": 2, "warning": "`<b>` is stuck"}),
+    ];
+    run.write(
+        "notes.jsonl",
+        format!("{}\n{}\n", notes[0], notes[1]).as_bytes(),
+    )
+    .unwrap();
+    let page = html(&[run]);
+    assert!(page.contains("0.500<small>0.250 to 0.750, n = 1,200</small>"));
+    assert!(page.contains("<code>&lt;b&gt;</code> is stuck."));
 }
 
 #[test]

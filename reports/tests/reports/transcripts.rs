@@ -20,18 +20,18 @@ fn replies(page: &str) -> Vec<&str> {
 }
 
 #[test]
-fn the_first_and_the_last_complete_step_are_shown() {
+fn steps_up_to_the_last_complete_one_are_shown() {
     let turns = log([2, 4, 6, 8].map(|step| turn(step, 0, 0, "ask", &format!("at {step}"))));
     let cut = turns + "{\"step\":8,\"episode\":1,\"no";
     let unfinished = page(7, &cut);
-    assert_eq!(replies(&unfinished), ["at 2", "at 6"]);
-    assert!(unfinished.contains("Early: step 2<") && unfinished.contains("Late: step 6<"));
+    assert_eq!(replies(&unfinished), ["at 2", "at 4", "at 6"]);
+    assert!(unfinished.contains("<option value=\"6\" selected>"));
     assert!(unfinished.contains("ask · policy red, version 5<"));
-    assert_eq!(replies(&page(8, &cut)), ["at 2", "at 8"]);
+    assert_eq!(replies(&page(8, &cut)), ["at 2", "at 4", "at 6", "at 8"]);
     assert_eq!(replies(&page(0, &cut)), ["at 2"]);
     assert_eq!(
         replies(&page(8, &cut.replace("\":", "\": "))),
-        ["at 2", "at 8"]
+        ["at 2", "at 4", "at 6", "at 8"]
     );
 }
 
@@ -70,7 +70,7 @@ fn forks_show_best_to_worst_and_count_the_rest() {
         ("1 more reply by judge", 3),
         ("reward <b>4.00</b> · advantage <b>2.00</b>", 1),
         ("reward <b>-1.00</b> · not trained", 3),
-        (">scripted<", 3),
+        ("\"detail\">scripted<", 3),
         (">Begin.<", 1),
         (">Be fair.<", 1),
         (">the reply above<", 1),

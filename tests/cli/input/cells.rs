@@ -15,11 +15,11 @@ fn a_column_is_typed_as_a_whole() {
         12, -12 ,2,2.25,false,one,[],3,,1\n";
     let rows = json!([
         {
-            "code": "007", "count": 7, "ratio": 0.5, "price": "1.50", "flag": true, "mixed": "1",
+            "code": "007", "count": 7, "ratio": 0.5, "price": 1.5, "flag": true, "mixed": "1",
             "list": [1, 2], "gap": null, "blank": "", "long": "12345678901234567890123",
         },
         {
-            "code": "12", "count": -12, "ratio": 2, "price": "2.25", "flag": false, "mixed": "one",
+            "code": "12", "count": -12, "ratio": 2, "price": 2.25, "flag": false, "mixed": "one",
             "list": [], "gap": 3, "blank": "", "long": "1",
         },
     ]);

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 
 const LARGEST: &str = r#"{"question": "Largest?", "options": ["1", "2", "3", "4"], "answer": "4"}"#;
-const EVA: &str = r#"{"question": "Where was Eva born?", "name": "Eva", "other": "Hugo", "answer": "Delhi", "homes": ["Cairo", "Dublin"]}"#;
+const EVA: &str = r#"{"question": "Where was Eva born?", "name": "Eva", "other": "Hugo", "fact": "was born", "answer": "Delhi", "homes": ["Cairo", "Dublin"]}"#;
 
 /// Plays each of `rows` once in every step.
 fn play(name: &str, rows: &[&str], scripts: &[(&str, &str)], settings: &[&str]) -> Run {
@@ -75,7 +75,8 @@ fn proposer_solver_judge() {
     // Answers are marked 1 and 1/3, so d = 1/3. With q = 1: (q + d + 1) / 3. With q = 1/3, and with
     // 0.5 for an unreadable mark: (q + 1) / 3. In 18ths 14, 8, 0, 9: mean 7.75, squares 100.75.
     let rewards = [7. / 9., 4. / 9., 0., 0.5];
-    step.scores("proposer", &rewards, 7.75 / 18., 100.75 / 3. / 324.);
+    // The scenario weighs them by 0.2, which is 25 times the variance.
+step.scores("proposer", &rewards, 7.75 / 18., 25. * 100.75 / 3. / 324.);
     // Only the answers to the pool's question are trained.
     let advantages = [&[NONE; 6][..], &[BETTER, -BETTER]].concat();
     step.earns("solver", &[1., 1. / 3.].repeat(4), &advantages);
@@ -99,7 +100,7 @@ fn planner_executor() {
             (
                 "planner",
                 "{{ ['Eva', 'Eva?', 'Hugo', 'Hugo?'][sample] if round == 0 \
-                         else 'Paris' if '?' in subtask else 'Delhi' }}",
+                         else opening ~ ('Paris' if '?' in subtask else 'Delhi') }}",
             ),
             (
                 "executor",
@@ -108,7 +109,7 @@ fn planner_executor() {
         ],
         &["turns.subtask.samples=4"],
     );
-    // 6 F1 - 3, and 0.5 where the executor reported Delhi. Squares 2 (3.25^2 + 2.75^2) = 36.25.
+    // 6 F1 - 3 with the city as the answer, and 0.5 where the executor reported Delhi. Squares 2 (3.25^2 + 2.75^2) = 36.25.
     for id in ["subtask", "executor", "answer"] {
         Step::of(&run, 1).scores(id, &[3.5, -2.5, 3., -3.], 0.25, 36.25 / 3.);
     }

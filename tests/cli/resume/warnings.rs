@@ -40,7 +40,11 @@ fn each_warning_is_given_once() {
     let desk = Desk::new(PAIR);
     assert_eq!(warnings(&desk, "healthy", &[]), (vec![], vec![]));
     for (out, settings, words) in [
-        ("flat", &["turns.loud.reward=1"][..], "no learning signal"),
+        (
+            "flat",
+            &["turns.loud.reward=step"][..],
+            "no learning signal",
+        ),
         (
             "cold",
             &["turns.loud.choices=\"['only']\"", "turns.quiet.reward=none"],
@@ -64,7 +68,7 @@ fn a_resumed_run_keeps_count_and_does_not_warn_again() {
     let desk = Desk::new(PAIR);
     for (steps, told, noted) in [(6, 0, &[][..]), (12, 1, &[10]), (24, 0, &[10])] {
         let steps = format!("train.steps={steps}");
-        let found = warnings(&desk, "run", &["turns.loud.reward=1", &steps]);
+        let found = warnings(&desk, "run", &["turns.loud.reward=step", &steps]);
         assert_eq!((found.0.len(), &found.1[..]), (told, noted));
     }
 }

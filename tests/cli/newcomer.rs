@@ -1,0 +1,170 @@
+//! Finding one's way: `list`, `new`, `check`, `--seeds`, `--quiet` and `play`.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use crate::*;
+
+const TINY: &str = "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 512 } }";
+
+#[test]
+fn every_listed_scenario_can_be_copied_with_its_data() {
+    let desk = Desk::new("");
+    let listed = desk.ok(&["list"]);
+    let lines: Vec<_> = listed.lines().take_while(|line| !line.is_empty()).collect();
+    assert!(
+        lines.len() >= 19 && lines.iter().all(|line| line.ends_with('.')),
+        "{listed}"
+    );
+    for name in lines.into_iter().filter_map(|line| line.split(' ').next()) {
+        let own = format!("my-{name}");
+        desk.ok(&["new", &own, "--from", name]);
+        let plan = desk.ok(&["check", &format!("{own}/{own}.toml"), "--set", TINY]);
+        assert!(
+            plan.starts_with(&own) && !plan.contains("\nWarnings"),
+            "{plan}"
+        );
+    }
+    assert!(
+        desk.fails(2, &["new", "my-debate"])
+            .contains("already exists")
+    );
+}
+
+#[test]
+fn a_new_scenario_runs_and_says_what_to_do_next() {
+    let desk = Desk::new("");
+    desk.ok(&["new", "mine"]);
+    let output = desk
+        .command(&[
+            "run",
+            "mine/mine.toml",
+            "-q",
+            "--set",
+            TINY,
+            "--set",
+            "train.steps=2",
+            "--set",
+            "evals={}",
+        ])
+        .output()
+        .unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    let printed = succeeded(output);
+    let commands: Vec<_> = printed
+        .lines()
+        .filter_map(|line| line.split_once("  coevo "))
+        .collect();
+    assert_eq!(commands.len(), 3);
+    commands
+        .into_iter()
+        .for_each(|(_, command)| drop(desk.ok(&Vec::from_iter(command.split(' ')))));
+    assert!(desk.path("checking/config.json").is_file());
+    assert_eq!(
+        desk.read("mine/coevo.schema.json"),
+        desk.ok(&["schema"]).as_bytes()
+    );
+    assert!(desk.ok(&["completions", "bash"]).contains("--resume"));
+}
+
+#[test]
+fn check_shows_prompts_and_warns_of_a_role_that_cannot_learn() {
+    let desk = Desk::new(DUET);
+    let check = |settings: &[&str]| {
+        let settings = settings.iter().flat_map(|setting| ["--set", setting]);
+        desk.ok(&Vec::from_iter(
+            ["check", "scenario.toml"].into_iter().chain(settings),
+        ))
+    };
+    let plan = check(&[]);
+    assert!(
+        plan.contains("at most 16 an episode, 64 a step")
+            && plan.contains("user: <writer's reply>")
+            && !plan.contains("Warnings"),
+        "{plan}"
+    );
+    assert!(
+        check(&["turns.critic.reward=2 * 3"])
+            .contains("`critic` can never get an advantage: its reward")
+    );
+    assert!(
+        check(&["turns.writer.samples=1", "train.tasks_per_step=1"])
+            .contains("`writer` can never get an advantage: each")
+    );
+    assert!(!check(&["turns.writer.samples=1"]).contains("never"));
+}
+
+#[test]
+fn seeds_are_run_one_by_one_and_compared() {
+    let desk = Desk::new(DUET);
+    assert!(
+        desk.ok(&["run", "scenario.toml", "--seeds", "3,4"])
+            .trim_end()
+            .ends_with("runs/scenario-seeds/report.html")
+    );
+    assert_eq!(
+        desk.open("runs/scenario-seeds/seed-4").turns,
+        desk.run("alone", &["seed=4"]).turns
+    );
+    desk.ok(&["run", "scenario.toml", "--seeds", "3,4,5", "--resume"]);
+    assert!(
+        String::from_utf8(desk.read("runs/scenario-seeds/report.html"))
+            .unwrap()
+            .contains("3 seeds")
+    );
+    desk.fails(2, &["run", "scenario.toml", "--seeds", "1,1"]);
+}
+
+#[test]
+fn a_person_takes_a_seat() {
+    let desk = Desk::new(DUET);
+    desk.run("run", &[]);
+    let play = |arguments: &[&str], typed: &str| {
+        let mut child = desk
+            .command(&[&["play", "run"], arguments].concat())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(typed.as_bytes())
+            .unwrap();
+        succeeded(child.wait_with_output().unwrap())
+    };
+    let shown = play(&["--as", "writer"], "abc\nAbcde\n");
+    assert!(
+        shown.contains("writer: abc   (reward 3.00)") && shown.contains("letters = 4.00"),
+        "{shown}"
+    );
+    assert_eq!(shown.matches("  critic: ").count(), 2);
+    assert_ne!(
+        shown,
+        play(&["--as", "writer", "--step", "0"], "abc\nAbcde\n")
+    );
+    let shown = play(
+        &[
+            "--as",
+            "critic",
+            "--set",
+            "turns.critic.choices=\"['AB', 'c']\"",
+        ],
+        "what\nab\n",
+    );
+    assert!(shown.contains("critic: AB   (reward 2.00)"), "{shown}");
+    assert!(
+        desk.fails(2, &["play", "run", "--as", "reader"])
+            .contains("writer, critic")
+    );
+}
+
+#[test]
+fn a_native_function_needs_its_program() {
+    let message = Desk::new(DUET).fails(
+        2,
+        &["run", "scenario.toml", "--set", "functions.f.native=true"],
+    );
+    assert!(message.contains("only the Rust program"), "{message}");
+}
