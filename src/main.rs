@@ -79,6 +79,7 @@ fn execute(Cli { command, quiet }: Cli) -> Result<String> {
             let scenario = Scenario::load(&Source::file(&run.scenario_file())?, &settings.set)?;
             let mut options = Assess::default();
             (options.step, options.episodes, options.untrained) = (step, episodes, untrained);
+            options.set = settings.set.clone();
             options.exploit = exploit.map(|role| (role, budget));
             let observer = progress.observer(None);
             let assessment =

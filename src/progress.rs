@@ -117,14 +117,9 @@ impl Display {
             }
             // Outside a run there is no bar to carry the message.
             Event::Working { what } if self.bar.length() != Some(self.steps) => self.line(what),
-            Event::Working { what } if self.bar.is_hidden() => {
-                if self
-                    .last_line
-                    .is_none_or(|last| last.elapsed() >= LINE_EVERY)
-                {
-                    self.line(what);
-                    self.last_line = Some(Instant::now());
-                }
+            Event::Working { what } if self.bar.is_hidden() && self.line_is_due() => {
+                self.line(what);
+                self.last_line = Some(Instant::now());
             }
             Event::Working { what } => self.bar.set_message(what.to_owned()),
             Event::Warning { text } => self.line(&format!("Warning: {text}")),
@@ -148,10 +143,7 @@ impl Display {
                 HumanDuration(since.elapsed().mul_f64(left as f64 / done as f64))
             ),
         };
-        let due = *step == self.steps
-            || self
-                .last_line
-                .is_none_or(|last| last.elapsed() >= LINE_EVERY);
+        let due = *step == self.steps || self.line_is_due();
         if self.bar.is_hidden() && *step > 0 && due {
             self.line(&format!("step {step}/{}{left}  {figures}", self.steps));
             self.last_line = Some(Instant::now());
@@ -164,6 +156,11 @@ impl Display {
         for figure in evaluated.map(figure) {
             self.line(&format!("step {step}/{}  {figure}", self.steps));
         }
+    }
+
+    fn line_is_due(&self) -> bool {
+        self.last_line
+            .is_none_or(|last| last.elapsed() >= LINE_EVERY)
     }
 
     fn restart(&self, template: &str, length: u64, message: &str) {

@@ -1,10 +1,11 @@
 //! `coevo run`: one seed or several, and what to do next.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use coevo_engine::{
-    Error, Event, Model, Observer, Options, Plan, Result, RunFolder, Scenario, Summary, write_report,
+    Error, Event, Model, Observer, Options, Plan, Result, RunFolder, Scenario, Summary,
+    write_report,
 };
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -18,10 +19,10 @@ pub fn run(
     seeds: &[u64],
     progress: &Progress,
 ) -> Result<String> {
-    let beside = args
-        .scenario
+    let within = Path::new(".").join(&args.scenario);
+    let beside = within
         .parent()
-        .filter(|_| args.scenario.ends_with("scenario.toml"));
+        .filter(|_| within.ends_with("scenario.toml"));
     if let Ok(run) = RunFolder::open(beside.unwrap_or(&args.scenario)) {
         options.out = options
             .out
@@ -60,6 +61,12 @@ pub fn run(
         .out
         .take()
         .unwrap_or_else(|| seeds_folder(&scenario.name, options.resume));
+    if RunFolder::claimed(&parent).is_some() {
+        return Err(Error::Input(format!(
+            "{} is one run; --seeds needs a folder for several",
+            parent.display()
+        )));
+    }
     let (mut runs, mut text) = (Vec::new(), String::new());
     for seed in seeds {
         options.out = Some(parent.join(format!("seed-{seed}")));
@@ -114,10 +121,16 @@ fn next_steps(scenario: &Scenario, run: &Path) -> String {
                 (2 * scenario.train.steps).max(10)
             ),
         )),
-        trained.map(|(name, _)| {
+        trained.map(|(name, policy)| {
+            // An adapter is no use without a base that can be loaded.
+            let merge = if matches!(scenario.models[&policy.model].origin, Model::Init { .. }) {
+                " --merge"
+            } else {
+                ""
+            };
             (
                 "Use the weights",
-                format!("export {run} --policy {name} --out {name}"),
+                format!("export {run} --policy {name}{merge} --out {name}"),
             )
         }),
     ];
@@ -133,15 +146,18 @@ fn next_steps(scenario: &Scenario, run: &Path) -> String {
 fn stoppable(observer: Observer, options: &Options) -> Observer {
     let stop = options.stop.clone();
     Arc::new(move |event| {
+        static HANDLED: Once = Once::new();
         if matches!(event, Event::Start { .. }) {
-            // Without a handler a signal still ends the run, which resumes from its last checkpoint.
-            let _ = signal_hook::flag::register_conditional_shutdown(
-                SIGINT,
-                INTERRUPTED.into(),
-                stop.clone(),
-            );
-            let _ =
-                [SIGINT, SIGTERM].map(|signal| signal_hook::flag::register(signal, stop.clone()));
+            HANDLED.call_once(|| {
+                // Without a handler a signal still ends the run, which resumes from its last checkpoint.
+                let _ = signal_hook::flag::register_conditional_shutdown(
+                    SIGINT,
+                    INTERRUPTED.into(),
+                    stop.clone(),
+                );
+                let _ = [SIGINT, SIGTERM]
+                    .map(|signal| signal_hook::flag::register(signal, stop.clone()));
+            });
         }
         observer(event);
     })

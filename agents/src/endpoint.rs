@@ -46,8 +46,16 @@ impl Endpoint {
                 .map(|key| key.trim().to_owned())
                 .filter(|key| !key.is_empty());
             // A name with small letters may be the key itself.
-            let shown = if name.contains(char::is_lowercase) { "that".to_owned() } else { format!("the {name}") };
-            key.ok_or_else(|| Error::Input(format!("`key_env`: {shown} environment variable is not set")))
+            let shown = if name.contains(char::is_lowercase) {
+                "that".to_owned()
+            } else {
+                format!("the {name}")
+            };
+            key.ok_or_else(|| {
+                Error::Input(format!(
+                    "`key_env`: {shown} environment variable is not set"
+                ))
+            })
         });
         let mut url = Url::parse(url)
             .map_err(|error| Error::Input(format!("`endpoint` is not a URL: {error}")))?;

@@ -1,6 +1,8 @@
 //! Which groups have something to teach, and which a policy trains on.
 
-use coevo_games::Tuning;
+use std::collections::HashMap;
+
+use coevo_games::{Claim, Term, Tuning};
 use indexmap::IndexMap;
 
 use crate::cast::Played;
@@ -8,18 +10,20 @@ use crate::credit::Advantages;
 use crate::metrics::Figures;
 use crate::statistics::Tally;
 
-/// A trainable turn's episode, its node, and its value.
-type Member = (usize, usize, f64);
+/// A trainable turn's episode and node.
+type Member = (usize, usize);
 
 /// Takes the advantages from the groups that a policy's tuning leaves out, and returns each role's
 /// share of groups without signal. The groups are those of the role's first term.
-pub(crate) fn select<'t>(
-    terms: &[coevo_games::Term],
+pub(crate) fn select<'t, 'p>(
+    terms: &[Term],
     tuning: impl Fn(&str) -> Option<&'t Tuning>,
-    played: &[Played],
+    played: &'p [Played],
     advantages: &mut Advantages,
 ) -> Figures {
-    let mut all: IndexMap<_, IndexMap<&str, Vec<Member>>> = IndexMap::new();
+    let mut all: IndexMap<_, IndexMap<_, Vec<Member>>> = IndexMap::new();
+    // A group varies by all of its turns, whatever their roles.
+    let mut values: HashMap<_, Vec<f64>> = HashMap::new();
     for (episode, played) in played.iter().enumerate() {
         for (node, turn) in played
             .outcome
@@ -32,6 +36,10 @@ pub(crate) fn select<'t>(
                 played.part(turn),
                 terms.iter().position(|term| term.role == turn.role),
             );
+            let key = |claim: &'p Claim| (claim.term, part.member.entrant.as_deref(), &claim.group);
+            turn.claims
+                .iter()
+                .for_each(|claim| values.entry(key(claim)).or_default().push(claim.value));
             if let Some((claim, seat)) = turn
                 .claims
                 .iter()
@@ -41,10 +49,7 @@ pub(crate) fn select<'t>(
                 let groups = all
                     .entry((&turn.role, &seat.policy, part.member.entrant.is_some()))
                     .or_default();
-                groups
-                    .entry(&claim.group)
-                    .or_default()
-                    .push((episode, node, claim.value));
+                groups.entry(key(claim)).or_default().push((episode, node));
             }
         }
     }
@@ -54,7 +59,7 @@ pub(crate) fn select<'t>(
             f64::from(
                 group
                     .iter()
-                    .all(|&(episode, node, _)| advantages[episode][node] == Some(0.0)),
+                    .all(|&(episode, node)| advantages[episode][node] == Some(0.0)),
             )
         };
         let silent = groups
@@ -70,8 +75,8 @@ pub(crate) fn select<'t>(
             continue;
         };
         let mut groups: Vec<_> = groups
-            .into_values()
-            .map(|group| (variance(&group), group))
+            .into_iter()
+            .map(|(key, group)| (variance(&values[&key]), group))
             .collect();
         groups.sort_by(|a, b| b.0.total_cmp(&a.0));
         // The 1e-9 keeps 0.1 of 30 from rounding up to 4.
@@ -80,7 +85,7 @@ pub(crate) fn select<'t>(
             if rank >= kept || (tuning.drop_equal_groups && variance == 0.0) {
                 group
                     .into_iter()
-                    .for_each(|(episode, node, _)| advantages[episode][node] = None);
+                    .for_each(|(episode, node)| advantages[episode][node] = None);
             }
         }
     }
@@ -88,8 +93,8 @@ pub(crate) fn select<'t>(
 }
 
 /// Measured from the first value, so that equal values give exactly 0.
-fn variance(group: &[Member]) -> f64 {
-    let gaps = || group.iter().map(|member| member.2 - group[0].2);
+fn variance(group: &[f64]) -> f64 {
+    let gaps = || group.iter().map(|value| value - group[0]);
     let mean = gaps().sum::<f64>() / group.len() as f64;
     gaps().map(|gap| (gap - mean).powi(2)).sum::<f64>() / (group.len() - 1).max(1) as f64
 }

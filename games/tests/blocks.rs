@@ -250,3 +250,24 @@ fn what_cannot_work_is_refused() {
         );
     }
 }
+
+#[test]
+fn final_has_an_item_for_each_branch_of_a_join() {
+    let turns = "turns = [{ add.seen = 'final.n' }, { id = 'i', each = '[10, 20]', parallel = true, turns = [
+        { parallel = true, turns = [{ role = 'x', prompt = '', samples = 2, let.n = 'i + number(x)' }] }] }]";
+    assert_eq!(
+        seen(&play(&scenario(turns), 0).unwrap()),
+        json!([[10, 11, 20, 21]])
+    );
+}
+
+#[test]
+fn turns_of_one_id_draw_their_conditions_apart() {
+    let turn =
+        |prompt| format!("{{ role = 'y', when = 'pick([true, false])', prompt = '{prompt}' }}");
+    let scenario = scenario(&format!("turns = [{}, {}]", turn("a"), turn("b")));
+    let seen: std::collections::BTreeSet<_> = (0..64)
+        .map(|index| chats(&play(&scenario, index).unwrap()))
+        .collect();
+    assert_eq!(seen.len(), 4);
+}

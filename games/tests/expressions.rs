@@ -36,6 +36,10 @@ fn numbers_and_booleans() {
             "'7' == '007' or 7 != '7' or 7 == '7 days' or 1 not in [1] or 'a' not in 'cat' or 'k' in {'j': 1}",
             0.0,
         ),
+        (
+            "7 in {'7': 1} and ['07', 8] | select('eq', 7) | list == ['07'] and '9' is lt('10')",
+            1.0,
+        ),
         ("word_f1('The cat, the cat', 'a CAT')", 1.0 / 3.0),
         ("task.yes + 1", 2.0),
         ("0.5 * task.yes", 0.5),

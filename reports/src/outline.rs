@@ -72,7 +72,17 @@ impl Outline {
                             .get("id")
                             .and_then(Value::as_str)
                             .map_or(format!("{number}"), str::to_owned);
-                        flatten(format!("{key}.{id}"), turn, all);
+                        // Several turns may have one id.
+                        let again = all.contains_key(&format!("{key}.{id}.id"));
+                        flatten(
+                            if again {
+                                format!("{key}.{id}#{number}")
+                            } else {
+                                format!("{key}.{id}")
+                            },
+                            turn,
+                            all,
+                        );
                     }
                 }
                 _ => drop(

@@ -17,7 +17,9 @@ fn a_folder_of_format_1_resumes_evaluates_and_exports() {
     );
     let before = desk.open("old");
     desk.ok(&["eval", "old", "--step", "2"]);
-    desk.ok(&["export", "old", "--policy", "red", "--merge", "--out", "model"]);
+    desk.ok(&[
+        "export", "old", "--policy", "red", "--merge", "--out", "model",
+    ]);
     desk.ok(&["run", "old", "--resume", "--set", "train.steps=5"]);
     let after = desk.open("old");
     assert!(after.turns.starts_with(&before.turns) && after.metrics.starts_with(&before.metrics));

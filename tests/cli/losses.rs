@@ -111,3 +111,22 @@ fn examples_teach_before_the_steps_or_during_them() {
         "{message}"
     );
 }
+
+#[test]
+fn a_group_that_spans_roles_is_equal_only_if_all_its_turns_are() {
+    let desk = Desk::new(DUET);
+    let trained = |out: &str, reward: &str| {
+        let settings = [
+            "turns.writer.samples=1",
+            "turns.critic.samples=1",
+            "turns.critic.reward=0",
+            reward,
+            "roles.writer.advantage=[{ by = ['episode'] }]",
+            "policies.first.drop_equal_groups=true",
+        ];
+        desk.run(out, &settings).turns[0]["advantage"].is_number()
+    };
+    assert!(
+        trained("apart", "turns.writer.reward=1") && !trained("equal", "turns.writer.reward=0")
+    );
+}

@@ -91,6 +91,11 @@ fn check_shows_prompts_and_warns_of_a_role_that_cannot_learn() {
         check(&["turns.writer.samples=1", "train.tasks_per_step=1"])
             .contains("`writer` can never get an advantage: each")
     );
+    assert!(
+        check(&["turns.writer.keep=letters", "turns.critic.samples=1"])
+            .contains("`critic` can never")
+    );
+    assert!(check(&["turns.writer.learn=false"]).contains("always false"));
     assert!(!check(&["turns.writer.samples=1"]).contains("never"));
 }
 
@@ -113,6 +118,10 @@ fn seeds_are_run_one_by_one_and_compared() {
             .contains("3 seeds")
     );
     desk.fails(2, &["run", "scenario.toml", "--seeds", "1,1"]);
+    desk.fails(2, &["run", "alone", "--resume", "--seeds", "1"]);
+    let mut inside = desk.command(&["run", "scenario.toml", "--resume", "--set", "train.steps=4"]);
+    succeeded(inside.current_dir(desk.path("alone")).output().unwrap());
+    assert_eq!(desk.open("alone").metrics.len(), 4);
 }
 
 #[test]

@@ -93,11 +93,7 @@ impl Database {
         let mut run = || {
             connection.progress_handler(100, Some(move || Instant::now() > deadline))?;
             let mut statement = connection.prepare(query)?;
-            let names: Vec<_> = statement
-                .column_names()
-                .into_iter()
-                .map(str::to_owned)
-                .collect();
+            let names: Vec<_> = statement.column_names().map(str::to_owned).collect();
             let (mut found, mut cells, mut bytes) = (statement.query([])?, Vec::new(), 0);
             while let Some(row) = found.next()? {
                 if cells.len() == self.rows || bytes > LARGEST_RESULT {

@@ -37,6 +37,8 @@ pub struct Assess {
     pub exploit: Option<(String, u64)>,
     /// Roles that play the evaluations with the weights of step 0, to show what their training added.
     pub untrained: Vec<String>,
+    /// The overrides that the scenario was loaded with, for the record.
+    pub set: Vec<String>,
 }
 
 /// The contents of `eval.json`. It displays as `coevo eval` prints it.
@@ -45,6 +47,7 @@ pub struct Assessment {
     step: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     untrained: Vec<String>,
+    set: Vec<String>,
     evaluations: IndexMap<String, IndexMap<String, Estimate>>,
     #[serde(flatten)]
     game: Option<Solved>,
@@ -160,6 +163,7 @@ pub fn assess(
         Ok::<_, Error>(Assessment {
             step,
             untrained: options.untrained.clone(),
+            set: options.set.clone(),
             evaluations,
             game,
             league,

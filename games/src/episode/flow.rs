@@ -62,9 +62,7 @@ impl Episode<'_> {
                     pass: pass.outer,
                     ..at
                 };
-                if next < items.len()
-                    && !self.holds(&block.until, at.node, &above)?.unwrap_or(false)
-                {
+                if next < items.len() && !self.holds(&block.until, start)?.unwrap_or(false) {
                     return Ok(vec![self.open_pass(
                         start,
                         items,
@@ -80,7 +78,7 @@ impl Episode<'_> {
                 return Ok(Vec::new());
             };
             let key = descend(&above, &rule.id, 0);
-            if !self.holds(&rule.when, at.node, &key)?.unwrap_or(true) {
+            if !self.holds(&rule.when, at)?.unwrap_or(true) {
                 at.turn = rule.end;
                 continue;
             }
@@ -104,15 +102,12 @@ impl Episode<'_> {
         }
     }
 
-    fn holds(
-        &self,
-        condition: &Option<Bound>,
-        node: usize,
-        key: &Key,
-    ) -> Result<Option<bool>, Halt> {
+    /// Several conditions can be tested at one node, even of turns with one id, so each draws by its turn.
+    fn holds(&self, condition: &Option<Bound>, at: Cursor) -> Result<Option<bool>, Halt> {
+        let key = || descend(&self.tree.nodes[at.node].key, "$condition", at.turn as u64);
         let value = condition
             .as_ref()
-            .map(|bound| self.look_up(bound, node, key));
+            .map(|bound| self.look_up(bound, at.node, &key()));
         Ok(value.transpose()?.map(|value| value.is_true()))
     }
 

@@ -73,7 +73,7 @@ impl Layout {
             .onwards(tree, node)
             .flat_map(|range| &self.leaves[from(range.start)..from(range.end)]);
         leaves
-            .map(|&leaf| tree.nearest(self.order[leaf], name))
+            .flat_map(|&leaf| tree.last_values(self.order[leaf], 0, name))
             .collect()
     }
 }

@@ -190,6 +190,28 @@ impl Tree {
         arrivals.iter().map(last).collect()
     }
 
+    /// The nearest value of `name` below `depth`; where that is a join's list, each branch's own.
+    pub(super) fn last_values(&self, node: usize, depth: usize, name: Name) -> Vec<Value> {
+        let found = self
+            .upwards(node)
+            .take_while(|node| node.depth > depth)
+            .find(|node| node.value(name).is_some());
+        match found.map(|node| (&node.kind, &self.nodes[node.at.node])) {
+            Some((
+                Kind::Join,
+                Node {
+                    kind: Kind::Gate { arrivals, .. },
+                    depth,
+                    ..
+                },
+            )) => arrivals
+                .iter()
+                .flat_map(|&last| self.last_values(last, *depth, name))
+                .collect(),
+            _ => vec![found.and_then(|node| node.value(name)).cloned().into()],
+        }
+    }
+
     /// The pass that a cursor is in, and those around it.
     pub(super) fn passes(&self, at: Cursor) -> impl Iterator<Item = &Pass> {
         std::iter::successors(at.pass.map(|pass| &self.passes[pass]), |pass| {

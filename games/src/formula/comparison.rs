@@ -159,7 +159,7 @@ fn contains(state: &State, whole: &Value, part: &Value) -> Result<Option<bool>, 
             state.consume_fuel(text.len() as u64 / 64)?;
             Some(!part.is_none() && text.contains(&part.to_string()))
         }
-        (ValueKind::Map, _) => Some(!whole.get_item(part)?.is_undefined()),
+        (ValueKind::Map, _) => Some(whole.try_iter()?.any(|key| equal(&key, part))),
         (ValueKind::Seq | ValueKind::Iterable, _) => Some(
             items(state, "in", whole)?
                 .iter()

@@ -1,7 +1,7 @@
 //! The Jinja environment, and what its functions share.
 
-use minijinja::value::ValueKind;
-use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use minijinja::value::{Rest, ValueKind};
+use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
 use super::{JINJA, comparison, diversity, lists, text};
 use crate::error::excerpt;
@@ -46,10 +46,20 @@ pub(super) fn environment() -> Environment<'static> {
     jinja.add_function("word_f1", text::word_f1);
     jinja.add_function("json", text::json);
     jinja.add_function(comparison::FUNCTION, comparison::compare);
-    for (names, wanted) in [(&["eq", "equalto", "=="][..], true), (&["ne", "!="], false)] {
-        for &name in names {
-            jinja.add_test(name, move |left: &Value, right: &Value| {
-                comparison::equal(left, right) == wanted
+    // Each operator, and the tests that mean it.
+    for tests in [
+        "== eq equalto",
+        "!= ne",
+        "< lt lessthan",
+        "<= le",
+        "> gt greaterthan",
+        ">= ge",
+        "in",
+    ] {
+        let operator = tests.split(' ').next().unwrap_or(tests);
+        for name in tests.split(' ') {
+            jinja.add_test(name, move |state: &State, left: Value, right: Value| {
+                comparison::compare(state, Rest(vec![left, operator.into(), right]))
             });
         }
     }

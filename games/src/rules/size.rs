@@ -19,8 +19,13 @@ pub(super) fn worst_case(turns: &[TurnRule]) -> Result<(u64, bool), Error> {
             let value = bound.formula.constant()?;
             each.map_or(value.as_usize(), |_| value.len())
         };
-        if let Some(bound) = &turn.samples && bound.formula.constant().is_some() && constant(bound).is_none_or(|samples| samples == 0) {
-            return Err(bound.formula.error("it must be a whole number, 1 or more".to_owned().into()));
+        if let Some(bound) = &turn.samples
+            && bound.formula.constant().is_some()
+            && constant(bound).is_none_or(|samples| samples == 0)
+        {
+            return Err(bound
+                .formula
+                .error("it must be a whole number, 1 or more".to_owned().into()));
         }
         counts.push(each.or(turn.samples.as_ref()).map_or(Some(1), constant));
     }

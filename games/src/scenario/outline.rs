@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{Baseline, By, Scenario};
+use crate::names::Bound;
 use crate::rules::TurnRule;
 use crate::{Address, Episode, Error, Request, Setting};
 
@@ -119,6 +120,19 @@ impl Scenario {
     /// Why the role's advantage is always 0, if the file alone shows that it is.
     pub fn without_signal(&self, role: &str) -> Option<&'static str> {
         let turns = &self.rules.turns;
+        let mut scored = turns
+            .iter()
+            .filter(|turn| turn.is_played_by(role) && turn.reward.is_some())
+            .peekable();
+        let off = |learn: &Bound| {
+            learn
+                .formula
+                .constant()
+                .is_some_and(|learn| !learn.is_true())
+        };
+        if scored.peek().is_some() && scored.all(|turn| turn.learn.as_ref().is_some_and(off)) {
+            return Some("its `learn` is always false");
+        }
         let reasons = self
             .terms
             .iter()
@@ -136,16 +150,26 @@ impl Scenario {
                 let alone = values.len() == 1
                     && self.game.is_none()
                     && turn.depth == 0
-                    && turns[..=at].iter().all(|turn| turn.samples.is_none())
+                    && turn.samples.is_none()
+                    && turns[..at]
+                        .iter()
+                        .all(|turn| turn.samples.is_none() || turn.keep.is_some())
                     && (self.train.tasks_per_step == 1
-                        || own.by.iter().any(|by| matches!(by, By::Episode)));
+                        || own.by.iter().any(|by| {
+                            matches!(by, By::Episode)
+                                || matches!(by, By::Fork)
+                                    && turns[..at]
+                                        .iter()
+                                        .any(|turn| turn.samples.is_some() && turn.when.is_none())
+                        }));
                 match term.baseline {
                     Baseline::Moving(_) | Baseline::None => None,
                     _ if alone => Some("each of its turns is alone in its group; raise `samples`"),
                     _ => (term.discount == 0.0
-                        && values
-                            .iter()
-                            .all(|value| value.as_ref().is_some_and(|value| !value.is_none()) && *value == values[0]))
+                        && values.iter().all(|value| {
+                            value.as_ref().is_some_and(|value| !value.is_none())
+                                && *value == values[0]
+                        }))
                     .then_some("its reward is always the same"),
                 }
             });

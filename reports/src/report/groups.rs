@@ -21,7 +21,16 @@ pub struct Group<'a> {
 pub fn of<'a>(runs: &'a [Run<'a>]) -> Vec<Group<'a>> {
     let mut groups: Vec<(IndexMap<String, String>, Vec<&Run>)> = Vec::new();
     for run in runs {
-        let settings = run.outline.settings();
+        let mut settings = run.outline.settings();
+        let files = run.json("inputs/started.json")["sha256"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        settings.extend(
+            files
+                .into_iter()
+                .map(|(file, hash)| (file, format!("{:.8}", hash.as_str().unwrap_or_default()))),
+        );
         // Two runs of one seed are not two samples.
         let fits = |(theirs, members): &&mut (_, Vec<&Run>)| {
             *theirs == settings

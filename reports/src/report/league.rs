@@ -15,17 +15,25 @@ use crate::history::Series;
 #[derive(Default, Serialize)]
 pub struct League {
     pub figures: Vec<Figure>,
-    /// Each side, its colour, and its members' weights in percent.
-    nash: Vec<(String, Colour, Vec<(String, f64)>)>,
+    nash: Vec<Mixture>,
     regressions: Vec<Regression>,
     /// Whether some pairs have not met.
     incomplete: bool,
+    /// What `coevo eval --exploit` found, in words.
+    exploit: Option<String>,
+    /// The overrides that `coevo eval` was given, if any of its results are shown.
+    set: Vec<String>,
 }
+
+/// A side, its colour, and its members' weights in percent.
+type Mixture = (String, Colour, Vec<(String, f64)>);
 
 /// As `league.json` and `eval.json` hold it.
 #[derive(Deserialize)]
 struct Tournament {
     step: u64,
+    #[serde(default)]
+    set: Vec<String>,
     cross_play: CrossPlay,
     nash: IndexMap<String, IndexMap<String, f64>>,
     ratings: IndexMap<String, IndexMap<String, Interval>>,
@@ -55,7 +63,13 @@ impl League {
             .into_iter()
             .filter_map(|name| serde_json::from_value::<Tournament>(run.json(name)).ok());
         if let Some(tournament) = read.max_by_key(|tournament| tournament.step) {
+            league.set = tournament.set.clone();
             league.tournament(run, palette, tournament)?;
+        }
+        let assessment = run.json("eval.json");
+        league.exploit = exploit(&assessment);
+        if league.exploit.is_some() {
+            league.set = serde_json::from_value(assessment["set"].clone()).unwrap_or_default();
         }
         if let [Some(attack), Some(useful)] =
             ["attack_success", "usefulness"].map(|key| run.outline.text(&["report", key]))
@@ -120,6 +134,7 @@ impl League {
             nash,
             ratings,
             regressions,
+            ..
         } = tournament;
         // A side has the colour of its first role.
         let colour = |side: &str| {
@@ -200,4 +215,31 @@ impl League {
         self.regressions = regressions;
         Ok(())
     }
+}
+
+fn exploit(assessment: &serde_json::Value) -> Option<String> {
+    let found = &assessment["exploit"];
+    let rate = |against: &str| {
+        let [mean, low, high] = ["mean", "low", "high"].map(|key| {
+            found[against]["after"][key]
+                .as_f64()
+                .map(|rate| 100.0 * rate)
+        });
+        Some(format!("{:.1}% ({:.1} to {:.1})", mean?, low?, high?))
+    };
+    let doubt = if found["conclusive"] == true {
+        ""
+    } else {
+        " It gained nothing clear even there, so this is inconclusive."
+    };
+    let (role, budget, step) = (
+        found["role"].as_str()?,
+        &found["budget"],
+        &assessment["step"],
+    );
+    Some(format!(
+        "A fresh {role}, trained for {budget} steps, wins {} against step {step}, and {} against step 0.{doubt}",
+        rate("against_step")?,
+        rate("against_step_0")?
+    ))
 }

@@ -208,7 +208,20 @@ fn notes_give_intervals_and_warnings() {
         format!("{}\n{}\n", notes[0], notes[1]).as_bytes(),
     )
     .unwrap();
+    let rate = |mean| json!({"after": {"mean": mean, "low": 0, "high": 1}});
+    let exploit = json!({"role": "thief", "budget": 9, "against_step": rate(0.1), "against_step_0": rate(0.4), "conclusive": true});
+    run.write(
+        "eval.json",
+        json!({"step": 2, "set": ["a=1"], "exploit": exploit})
+            .to_string()
+            .as_bytes(),
+    )
+    .unwrap();
     let page = html(&[run]);
+    assert!(
+        page.contains("wins 10.0% (0.0 to 100.0) against step 2, and 40.0%")
+            && page.contains("--set a=1")
+    );
     assert!(page.contains("0.500<small>0.250 to 0.750, n = 1,200</small>"));
     assert!(page.contains("<code>&lt;b&gt;</code> is stuck."));
 }

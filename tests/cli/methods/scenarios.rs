@@ -76,7 +76,7 @@ fn proposer_solver_judge() {
     // 0.5 for an unreadable mark: (q + 1) / 3. In 18ths 14, 8, 0, 9: mean 7.75, squares 100.75.
     let rewards = [7. / 9., 4. / 9., 0., 0.5];
     // The scenario weighs them by 0.2, which is 25 times the variance.
-step.scores("proposer", &rewards, 7.75 / 18., 25. * 100.75 / 3. / 324.);
+    step.scores("proposer", &rewards, 7.75 / 18., 25. * 100.75 / 3. / 324.);
     // Only the answers to the pool's question are trained.
     let advantages = [&[NONE; 6][..], &[BETTER, -BETTER]].concat();
     step.earns("solver", &[1., 1. / 3.].repeat(4), &advantages);
