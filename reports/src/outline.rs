@@ -85,6 +85,8 @@ impl Outline {
                         );
                     }
                 }
+                // So that 1.0 and 1 are one setting.
+                Value::Float(number) => drop(all.insert(key, number.to_string())),
                 _ => drop(
                     all.insert(
                         key,

@@ -38,7 +38,7 @@ impl Serialize for Cell {
         };
         let detail = match (values.len(), interval) {
             (1, Some(own)) => format!(
-                "{}n = {}",
+                "{}n={}",
                 range([own.low, own.high]).unwrap_or_default(),
                 count(own.episodes as f64)
             ),

@@ -222,7 +222,7 @@ fn notes_give_intervals_and_warnings() {
         page.contains("wins 10.0% (0.0 to 100.0) against step 2, and 40.0%")
             && page.contains("--set a=1")
     );
-    assert!(page.contains("0.500<small>0.250 to 0.750, n = 1,200</small>"));
+    assert!(page.contains("0.500<small>0.250 to 0.750, n=1,200</small>"));
     assert!(page.contains("<code>&lt;b&gt;</code> is stuck."));
 }
 
