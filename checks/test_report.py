@@ -67,6 +67,7 @@ def test_filters(page):
 def test_nothing_is_wider_than_the_window(page, width):
     page.set_viewport_size({"width": width, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".summary").evaluate("table => table.scrollWidth <= table.clientWidth")
 
 
 def test_tensorboard_reads_every_metric(run):

@@ -78,7 +78,7 @@ impl League {
             let prefixes = evaluations
                 .keys()
                 .map(|name| (format!("eval/{name}/"), *name))
-                .chain([(String::new(), "training, smoothed")]);
+                .chain([(String::new(), "training, past opponents too")]);
             for (prefix, detail) in prefixes {
                 let [Some(x), Some(y)] =
                     [useful, attack].map(|name| run.history.series(&format!("{prefix}{name}")))

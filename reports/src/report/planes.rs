@@ -116,7 +116,7 @@ pub fn path([across, up]: [&str; 2], points: &[(u64, (f64, f64))]) -> Result<Str
             .enumerate()
             .filter(|(index, _)| *index == 0 || index + 1 == points.len());
         chart.draw_series(ends.map(|(index, &(step, point))| {
-            // Toward the middle, and the last above the first, so that neither meets an axis or the other.
+            // Toward the middle, so that it meets no axis.
             let (side, across) = if point.0 < 0.3 {
                 (HPos::Left, 7)
             } else {
@@ -125,10 +125,7 @@ pub fn path([across, up]: [&str; 2], points: &[(u64, (f64, f64))]) -> Result<Str
             let style = font(&INK).pos(Pos::new(side, VPos::Center));
             let name = Text::new(
                 format!("step {step}"),
-                (
-                    across * ZOOM as i32,
-                    if index == 0 { 0 } else { -14 } * ZOOM as i32,
-                ),
+                (across * ZOOM as i32, -4 * ZOOM as i32),
                 style,
             );
             EmptyElement::at(point) + Circle::new((0, 0), 4 * ZOOM, shade(index).filled()) + name
