@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use coevo_engine::Ray;
 
 /// Train language-model roles with and against each other.
 #[derive(Parser)]
@@ -22,7 +23,7 @@ pub struct Cli {
 pub enum Command {
     /// Train on a scenario, and write a run folder with a report
     #[command(
-        after_help = "Examples:\n  coevo run secret-keeper\n  coevo run mine.toml --set train.steps=3 --out trial\n  coevo run kuhn-poker --seeds 0,1,2\n  coevo run runs/secret-keeper --resume --set train.steps=80"
+        after_help = "Examples:\n  coevo run secret-keeper\n  coevo run mine.toml --set train.steps=3 --out trial\n  coevo run kuhn-poker --seeds 0,1,2\n  coevo run secret-keeper --ray auto --workers 8\n  coevo run runs/secret-keeper --resume --set train.steps=80"
     )]
     Run {
         #[command(flatten)]
@@ -36,6 +37,8 @@ pub enum Command {
         /// Run each of these seeds into DIR/seed-N, and compare them in DIR/report.html
         #[arg(long, value_name = "N,N", value_delimiter = ',')]
         seeds: Vec<u64>,
+        #[command(flatten)]
+        cluster: ClusterArgs,
     },
     /// Validate a scenario and print its plan, without loading any weights
     #[command(after_help = "Examples:\n  coevo check mine.toml --set roles.judge.policy=shared")]
@@ -130,6 +133,34 @@ pub enum Command {
     /// Print a shell's completion script
     #[command(after_help = "Examples:\n  source <(coevo completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Compute for a run on Ray, which starts this itself
+    #[command(hide = true)]
+    Worker,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Ray")]
+pub struct ClusterArgs {
+    /// Train on a Ray cluster: HOST:PORT, auto for the one this machine is in, or local for a private one
+    #[arg(long, value_name = "ADDRESS", requires = "workers")]
+    ray: Option<String>,
+    /// How many workers share the sampling and the gradients
+    #[arg(long, value_name = "N", requires = "ray", value_parser = clap::value_parser!(u16).range(1..))]
+    workers: Option<u16>,
+    /// CPUs for each worker [default: an equal share of the cluster's, or 1 beside a GPU]
+    #[arg(long, value_name = "N", requires = "ray", value_parser = clap::value_parser!(u16).range(1..))]
+    worker_cpus: Option<u16>,
+    /// A coevo that every node has [default: this one, shipped to the nodes that lack it]
+    #[arg(long, value_name = "PATH", requires = "ray", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    worker_program: Option<String>,
+}
+
+impl ClusterArgs {
+    pub fn ray(self) -> Option<Ray> {
+        let mut ray = Ray::new(&self.ray?, self.workers?.into());
+        (ray.cpus, ray.program) = (self.worker_cpus.map(usize::from), self.worker_program);
+        Some(ray)
+    }
 }
 
 #[derive(Args)]
@@ -145,7 +176,7 @@ pub struct Settings {
     /// Override a setting, as in train.steps=3
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
-    /// auto, cpu or cuda:N, for the models that name no device of their own
+    /// auto, cpu, cuda:N or several as in cuda:0,cuda:1, for the models that name no device of their own
     #[arg(long, default_value = "auto")]
     pub device: String,
 }

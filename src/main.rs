@@ -7,6 +7,7 @@ mod shipped;
 mod train;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -31,9 +32,10 @@ fn execute(Cli { command, quiet }: Cli) -> Result<String> {
             out,
             resume,
             seeds,
+            cluster,
         } => {
             let mut options = Options::default();
-            (options.out, options.resume) = (out, resume);
+            (options.out, options.resume, options.ray) = (out, resume, cluster.ray());
             train::run(scenario, options, &seeds, &progress)
         }
         Command::Check { scenario: args } => {
@@ -46,8 +48,7 @@ fn execute(Cli { command, quiet }: Cli) -> Result<String> {
             step,
             settings,
         } => {
-            let run = RunFolder::open(&run)?;
-            let scenario = Scenario::load(&Source::file(&run.scenario_file())?, &settings.set)?;
+            let (run, scenario) = open(&run, &settings.set)?;
             coevo_engine::play(
                 &run,
                 &scenario,
@@ -58,6 +59,7 @@ fn execute(Cli { command, quiet }: Cli) -> Result<String> {
             )?;
             Ok(String::new())
         }
+        Command::Worker => coevo_engine::serve_worker().map(|()| String::new()),
         Command::List => Ok(shipped::list()),
         Command::New { name, from } => shipped::copy(&from, &name),
         Command::Schema => Ok(format!("{:#}", coevo_engine::schema())),
@@ -75,8 +77,7 @@ fn execute(Cli { command, quiet }: Cli) -> Result<String> {
             untrained,
             settings,
         } => {
-            let run = RunFolder::open(&run)?;
-            let scenario = Scenario::load(&Source::file(&run.scenario_file())?, &settings.set)?;
+            let (run, scenario) = open(&run, &settings.set)?;
             let mut options = Assess::default();
             (options.step, options.episodes, options.untrained) = (step, episodes, untrained);
             options.set = settings.set.clone();
@@ -116,6 +117,13 @@ fn execute(Cli { command, quiet }: Cli) -> Result<String> {
             ))
         }
     }
+}
+
+/// A run folder, and its scenario with these overrides.
+fn open(path: &Path, set: &[String]) -> Result<(RunFolder, Scenario)> {
+    let run = RunFolder::open(path)?;
+    let scenario = Scenario::load(&Source::file(&run.scenario_file())?, set)?;
+    Ok((run, scenario))
 }
 
 fn main() -> ExitCode {

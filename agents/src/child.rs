@@ -88,6 +88,11 @@ impl Child {
             .map(|group| kill_process_group(group, Signal::KILL));
     }
 
+    /// Gives it so long to end by itself.
+    pub async fn wait(mut self, patience: Duration) {
+        let _ = tokio::time::timeout(patience, self.process.wait()).await;
+    }
+
     /// Ends it, and returns the end of its standard error.
     pub async fn last_words(mut self) -> String {
         let mut words = tokio::time::timeout(LAST_WORDS, &mut self.errors).await;

@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use actix::Addr;
 use coevo_backbone::{Gradient, Optimizer, Sequence};
 
-use crate::backbone::{Differentiate, Score};
 use crate::objective::Share;
 use crate::registry::Version;
-use crate::{BackboneActor, Error, Lesson, Objective, Registry, Result, Seat, Weights, ask, guard};
+use crate::{Error, Lesson, Objective, Registry, Result, Seat, Weights, Workers, guard};
 
 pub struct Learner {
     seat: Seat,
@@ -45,26 +43,38 @@ impl Learner {
         lessons: &[Lesson],
         objective: Objective,
     ) -> Result<Option<Update>> {
-        let (backbone, first) = (
-            registry.backbone(self.policy())?,
+        let (workers, first) = (
+            registry.workers(self.policy())?,
             registry.resolve(&self.seat)?,
         );
         let mut minibatches: Vec<_> = (0..objective.minibatches)
             .map(|index| objective.minibatch(lessons, index))
             .collect();
         minibatches.retain(|shares| !shares.is_empty());
+        let updates = objective.epochs * minibatches.len();
         for share in minibatches
             .iter_mut()
             .flatten()
-            .filter(|share| share.turns > 0 && objective.kl > 0.0)
+            .filter(|share| share.turns > 0)
         {
             let turns = &mut share.sequences[..share.turns];
-            let score = Score {
-                version: registry.resolve(&self.reference)?,
-                sequences: turns.to_vec(),
-            };
-            for (turn, logprobs) in turns.iter_mut().zip(ask(&backbone, score).await?) {
-                turn.loss.reference = Some(logprobs);
+            if objective.kl > 0.0 {
+                let scores = workers
+                    .score(&registry.resolve(&self.reference)?, turns)
+                    .await?;
+                turns
+                    .iter_mut()
+                    .zip(scores)
+                    .for_each(|(turn, logprobs)| turn.loss.reference = Some(logprobs));
+            }
+            // Later updates are clipped against the weights before the first, and those did not draw a stale turn.
+            if updates > 1 && turns.iter().any(|turn| turn.loss.stale.is_some()) {
+                let scores = workers.score(&first, turns).await?;
+                for (Sequence { loss, .. }, logprobs) in turns.iter_mut().zip(scores) {
+                    if let Some(stale) = &mut loss.stale {
+                        (stale.start, loss.old) = (Some(logprobs.clone()), Some(logprobs));
+                    }
+                }
             }
         }
         let (mut version, mut figures) = (first.clone(), Vec::new());
@@ -79,21 +89,17 @@ impl Learner {
                         .for_each(|sequence| sequence.loss.old = None);
                 } else if objective.sequence_ratio && share.turns > 0 {
                     let clipped =
-                        fold_ratios(&backbone, &version, &mut sequences[..share.turns]).await?;
+                        fold_ratios(&workers, &version, &mut sequences[..share.turns]).await?;
                     figures.extend(
                         clipped
                             .into_iter()
                             .map(|clipped| (format!("{}/clipped", self.policy()), clipped.into())),
                     );
                 }
-                let own = ask(
-                    &backbone,
-                    Differentiate {
-                        version: version.clone(),
-                        sequences,
-                    },
-                )
-                .await?;
+                let own = workers.gradient(&version, &sequences).await?;
+                if Arc::ptr_eq(&version, &first) {
+                    self.compare_with_sampler(&share.sequences[..share.turns], &own, &mut figures);
+                }
                 let token_ratios = !objective.sequence_ratio && !Arc::ptr_eq(&version, &first);
                 self.describe(
                     &lessons[share.lesson].role,
@@ -116,6 +122,36 @@ impl Learner {
             weights: version.weights.clone(),
             figures,
         }))
+    }
+
+    /// How far the weights before the step's first update are from those that drew each token.
+    fn compare_with_sampler(
+        &self,
+        turns: &[Sequence],
+        gradient: &Gradient,
+        figures: &mut Vec<(String, f64)>,
+    ) {
+        let (mut tokens, mut gap, mut truncated) = (0.0, 0.0, None);
+        for (Sequence { loss, .. }, ours) in turns.iter().zip(&gradient.logprobs) {
+            let sampled = loss
+                .stale
+                .as_ref()
+                .map(|stale| &stale.sampled)
+                .or(loss.old.as_ref());
+            for (sampled, ours) in sampled.into_iter().flatten().zip(ours) {
+                (tokens, gap) = (tokens + 1.0, gap + f64::from((ours - sampled).abs()));
+                if let Some(stale) = &loss.stale {
+                    *truncated.get_or_insert(0.0) += f64::from((ours - sampled).exp() > stale.cap);
+                }
+            }
+        }
+        for (name, total) in [
+            ("logprob_gap", (tokens > 0.0).then_some(gap)),
+            ("truncated", truncated),
+        ] {
+            figures
+                .extend(total.map(|total| (format!("{}/{name}", self.policy()), total / tokens)));
+        }
     }
 
     fn describe(
@@ -185,18 +221,11 @@ impl Learner {
 /// Moves each turn's one ratio, the geometric mean of its tokens', into its advantage, and says which
 /// were clipped. The ratio is needed before any token's slope, which costs a forward pass.
 async fn fold_ratios(
-    backbone: &Addr<BackboneActor>,
+    workers: &Workers,
     version: &Arc<Version>,
     turns: &mut [Sequence],
 ) -> Result<Vec<bool>> {
-    let now = ask(
-        backbone,
-        Score {
-            version: version.clone(),
-            sequences: turns.to_vec(),
-        },
-    )
-    .await?;
+    let now = workers.score(version, turns).await?;
     let fold = |(turn, now): (&mut Sequence, Vec<f32>)| {
         let old = turn.loss.old.take().unwrap_or_default();
         let ratio = ((now.iter().sum::<f32>() - old.iter().sum::<f32>()) / now.len() as f32).exp();

@@ -1,7 +1,7 @@
-//! Who plays: role actors, backbone actors and the registry.
+//! Who plays: role actors, the workers and their backbone actors, and the registry.
 //!
-//! A wave goes: each role is sent one [`Ask`], and queues its prompts with a backbone actor; each
-//! backbone is sent [`Close`], and samples all it has in one batch; each role is sent [`Collect`].
+//! A wave goes: each role is sent one [`Ask`], and encodes its prompts; [`sample`] has the workers sample
+//! them all in one batch; each role is sent [`Collect`], and keeps its turns until [`Settle`].
 
 mod backbone;
 mod chat;
@@ -11,24 +11,28 @@ mod guard;
 mod learner;
 mod objective;
 mod program;
+mod ray;
 mod registry;
 mod role;
 mod tools;
+mod workers;
 
-pub use backbone::{BackboneActor, Close};
 pub use chat::{Chat, Encoded, Example};
 pub use child::Launch;
 pub use coevo_backbone::{
     ADAPTER_FILES, Device, Error, Limits, Message, Model, Optimizer, Origin, Progress, Provenance,
-    Result, Sampling, Shape, Truncation, Weights, export_adapter, export_model,
+    Result, Sampling, Shape, Truncation, Weights, export_adapter, export_model, serve,
 };
 pub use endpoint::Endpoint;
 pub use guard::{all, ask, guard};
 pub use learner::{Learner, Update};
 pub use objective::{Divisor, Lesson, Objective};
 pub use program::Program;
-pub use registry::{Registry, Seat};
+pub use ray::{Cluster, Group, Placement, Traffic};
+pub use registry::{Latest, Registry, Seat};
 pub use role::{
-    Answer, Ask, Batch, Collect, Question, Refusal, RoleActor, Sampled, Settle, Settlement, Weigh,
+    Answer, Ask, Asked, Batch, Collect, Question, Queued, Refusal, RoleActor, Sampled, Settle,
+    Settlement, Weigh, sample,
 };
 pub use tools::{Mcp, Python, PythonLimits, Search, Sql, Tool};
+pub use workers::{Worker, Workers};

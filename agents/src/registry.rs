@@ -1,16 +1,15 @@
 //! The one place that maps a policy and a seat to a version, and a version to its weights.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use actix::Addr;
 use coevo_backbone::VersionId;
 use dashmap::DashMap;
 use dashmap::mapref::one::RefMut;
 
-use crate::{BackboneActor, Error, Model, Result, Weights};
+use crate::{Error, Model, Result, Weights, Workers};
 
 /// The weights that play a role in an episode.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,10 +53,14 @@ struct Snapshot {
 }
 
 struct Policy {
-    backbone: Addr<BackboneActor>,
+    workers: Workers,
     latest: Arc<Version>,
     snapshots: BTreeMap<u64, Snapshot>,
 }
+
+/// Every policy's latest version at one time, which later updates leave as it is.
+#[derive(Clone)]
+pub struct Latest(pub(crate) HashMap<Seat, Arc<Version>>);
 
 #[derive(Default)]
 pub struct Registry {
@@ -68,19 +71,13 @@ pub struct Registry {
 impl Registry {
     /// Adds a policy, with `weights` as its version 0. Policies that are given the same `model`
     /// share its base weights.
-    pub fn add(
-        &self,
-        policy: &str,
-        model: Arc<Model>,
-        backbone: Addr<BackboneActor>,
-        weights: Weights,
-    ) {
+    pub fn add(&self, policy: &str, model: Arc<Model>, workers: Workers, weights: Weights) {
         let latest = self.version(0, model, weights);
         let snapshots = BTreeMap::new();
         self.policies.insert(
             policy.to_owned(),
             Policy {
-                backbone,
+                workers,
                 latest,
                 snapshots,
             },
@@ -98,6 +95,15 @@ impl Registry {
     pub fn latest(&self, policy: &str) -> Result<(u64, Weights)> {
         let version = self.resolve(&Seat::latest(policy))?;
         Ok((version.step, version.weights.clone()))
+    }
+
+    pub fn hold(&self) -> Latest {
+        Latest(
+            self.policies
+                .iter()
+                .map(|policy| (Seat::latest(policy.key()), policy.latest.clone()))
+                .collect(),
+        )
     }
 
     pub fn model(&self, policy: &str) -> Result<Arc<Model>> {
@@ -136,7 +142,7 @@ impl Registry {
         self.add(
             policy,
             version.model.clone(),
-            self.backbone(&seat.policy)?,
+            self.workers(&seat.policy)?,
             version.weights.clone(),
         );
         Ok(())
@@ -169,8 +175,8 @@ impl Registry {
         Ok(version)
     }
 
-    pub(crate) fn backbone(&self, policy: &str) -> Result<Addr<BackboneActor>> {
-        Ok(self.policy(policy)?.backbone.clone())
+    pub(crate) fn workers(&self, policy: &str) -> Result<Workers> {
+        Ok(self.policy(policy)?.workers.clone())
     }
 
     fn policy(&self, name: &str) -> Result<RefMut<'_, String, Policy>> {

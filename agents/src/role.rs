@@ -4,21 +4,17 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use actix::{
-    Actor, ActorFutureExt, Context, Handler, ResponseActFuture, ResponseFuture, WrapFuture,
-};
-use coevo_backbone::{Loss, Prompt, Reply, Sequence};
-use crossbeam::channel::{Receiver, bounded};
-use tokio::task::JoinHandle;
+use actix::{Actor, Context, Handler, ResponseFuture};
+use coevo_backbone::{Loss, Prompt, Reply, Sequence, Stale};
+use futures_util::future::BoxFuture;
 
-use crate::backbone::{Enqueue, Score};
 use crate::registry::Version;
-use crate::{Chat, Encoded, Endpoint, Error, Registry, Result, Sampling, Seat, all, ask, guard};
+use crate::{
+    Chat, Encoded, Endpoint, Latest, Registry, Result, Sampling, Seat, Workers, all, guard,
+};
 
 /// A request for replies.
 pub enum Question {
-    /// A script's replies, which the episode renders because it holds their values.
-    Scripted(Vec<String>),
     /// One reply for each seed, from the weights in `seat`.
     Sampled {
         chat: Chat,
@@ -33,9 +29,63 @@ pub enum Question {
     },
 }
 
+/// A question that its role has taken.
+pub enum Asked {
+    /// It waits for a batch.
+    Queued(Queued),
+    /// The server is asked when this is awaited.
+    Remote(BoxFuture<'static, Result<Vec<String>>>),
+}
+
+pub struct Queued {
+    prompt: Prompt,
+    encoded: Encoded,
+    seat: Seat,
+    version: Arc<Version>,
+    workers: Workers,
+}
+
+/// The replies to each question, in one batch for each set of workers.
+pub async fn sample(queued: &[&Queued]) -> Result<Vec<Vec<Reply>>> {
+    let mut batches: Vec<(&Workers, Vec<usize>, Vec<_>)> = Vec::new();
+    for (
+        index,
+        Queued {
+            prompt,
+            version,
+            workers,
+            ..
+        },
+    ) in queued.iter().enumerate()
+    {
+        let place = batches
+            .iter()
+            .position(|(own, ..)| *own == workers)
+            .unwrap_or_else(|| {
+                batches.push((workers, Vec::new(), Vec::new()));
+                batches.len() - 1
+            });
+        batches[place].1.push(index);
+        batches[place].2.push((prompt.clone(), version.clone()));
+    }
+    let sampled = all(batches
+        .iter()
+        .map(|(workers, _, prompts)| workers.sample(prompts)))
+    .await?;
+    let mut replies = vec![Vec::new(); queued.len()];
+    for (&index, own) in batches
+        .iter()
+        .flat_map(|(_, indices, _)| indices)
+        .zip(sampled.into_iter().flatten())
+    {
+        replies[index] = own;
+    }
+    Ok(replies)
+}
+
 /// The replies to one question.
 pub struct Answer {
-    /// The number of the first; the role numbers its sampled turns from 0 in each step.
+    /// The number of the first, if they were sampled; the role numbers its turns from 0.
     pub first_turn: Option<usize>,
     pub texts: Vec<String>,
 }
@@ -56,29 +106,41 @@ pub struct Sampled {
 }
 
 /// A role's trainable turns on one policy, each with its advantage as yet unscaled.
+#[derive(Clone)]
 pub struct Batch {
     pub(crate) sequences: Vec<Sequence>,
     /// The role's.
     pub(crate) max_tokens: usize,
 }
 
-enum Asked {
-    Scripted(Vec<String>),
-    Sampled(Encoded, Seat, Arc<Version>),
-    /// Its number of replies.
-    Remote(usize),
+impl Batch {
+    /// Marks the turns as drawn by older weights than those that will be trained on them.
+    pub fn age(&mut self, cap: f64) {
+        for Sequence { loss, .. } in &mut self.sequences {
+            let sampled = loss.old.take().map(|sampled| Stale {
+                sampled,
+                start: None,
+                cap: cap as f32,
+            });
+            loss.stale = loss.stale.take().or(sampled);
+        }
+    }
+
+    pub fn append(&mut self, other: Batch) {
+        self.sequences.extend(other.sequences);
+    }
+
+    pub fn turns(&self) -> usize {
+        self.sequences.len()
+    }
 }
 
+/// It lives for one step's episodes, so that steps can overlap.
 pub struct RoleActor {
     sampling: Arc<Sampling>,
     registry: Arc<Registry>,
-    asked: Vec<Asked>,
-    /// By policy, where the replies to its part of `asked` arrive.
-    replies: BTreeMap<Arc<str>, Receiver<Vec<Vec<Reply>>>>,
-    /// The replies to the remote part of `asked`, which are fetched while the backbones sample.
-    fetching: Option<JoinHandle<Result<Vec<String>>>>,
     turns: Vec<Sampled>,
-    /// The versions met in this step, which stay loaded from one wave to the next.
+    /// The latest when the episodes began, and the snapshots met since. They stay loaded between waves.
     versions: HashMap<Seat, Arc<Version>>,
     /// The chats met in this step, by policy. In a small game nearly all are repeats.
     encoded: HashMap<(Arc<str>, Chat), Encoded>,
@@ -89,136 +151,83 @@ impl Actor for RoleActor {
 }
 
 impl RoleActor {
-    pub fn new(sampling: Sampling, registry: Arc<Registry>) -> Self {
+    pub fn new(sampling: Sampling, registry: Arc<Registry>, latest: Latest) -> Self {
         Self {
             sampling: Arc::new(sampling),
             registry,
-            asked: Vec::new(),
-            replies: BTreeMap::new(),
-            fetching: None,
             turns: Vec::new(),
-            versions: HashMap::new(),
+            versions: latest.0,
             encoded: HashMap::new(),
         }
     }
 
-    fn ask(&mut self, questions: Vec<Question>) -> Result<Option<Refusal>> {
-        let mut queues: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
-        let mut remote = Vec::new();
-        for (index, question) in questions.into_iter().enumerate() {
-            let (chat, seat, seeds) = match question {
-                Question::Sampled { chat, seat, seeds } => (chat, seat, seeds),
-                Question::Remote {
-                    chat,
-                    endpoint,
-                    seeds,
-                } => {
-                    self.asked.push(Asked::Remote(seeds.len()));
-                    remote.extend(seeds.into_iter().map(|seed| {
-                        let (chat, endpoint, sampling) =
-                            (chat.clone(), endpoint.clone(), self.sampling.clone());
-                        async move { endpoint.complete(&chat, &sampling, seed).await }
-                    }));
-                    continue;
-                }
-                Question::Scripted(texts) => {
-                    self.asked.push(Asked::Scripted(texts));
-                    continue;
-                }
-            };
-            let version = match self.versions.entry(seat.clone()) {
-                Entry::Occupied(held) => held.get().clone(),
-                Entry::Vacant(place) => place.insert(self.registry.resolve(&seat)?).clone(),
-            };
-            let encoded = match self.encoded.entry((seat.policy.clone(), chat)) {
-                Entry::Occupied(held) => held.get().clone(),
-                Entry::Vacant(place) => match place
-                    .key()
-                    .1
-                    .encode(&version.model, self.sampling.max_tokens)
-                {
-                    Ok(encoded) => place.insert(encoded).clone(),
-                    Err(error) => {
-                        return Ok(Some(Refusal {
-                            question: index,
-                            cause: error.to_string(),
-                        }));
-                    }
-                },
-            };
-            let Encoded { ids, choices } = encoded.clone();
-            let (prompts, versions) = queues.entry(seat.policy.clone()).or_default();
-            prompts.push(Prompt {
-                version: version.id,
-                ids,
-                sampling: self.sampling.clone(),
-                choices,
+    fn ask(&mut self, question: Question) -> Result<std::result::Result<Asked, Refusal>> {
+        let (chat, seat, seeds) = match question {
+            Question::Sampled { chat, seat, seeds } => (chat, seat, seeds),
+            Question::Remote {
+                chat,
+                endpoint,
                 seeds,
-            });
-            versions.push(version.clone());
-            self.asked.push(Asked::Sampled(encoded, seat, version));
-        }
-        self.fetching = (!remote.is_empty()).then(|| actix::spawn(all(remote)));
-        for (policy, (prompts, versions)) in queues {
-            let (replies, receiver) = bounded(1);
-            self.registry.backbone(&policy)?.do_send(Enqueue {
-                prompts,
-                versions,
-                replies,
-            });
-            self.replies.insert(policy, receiver);
-        }
-        Ok(None)
+            } => {
+                let sampling = self.sampling.clone();
+                return Ok(Ok(Asked::Remote(Box::pin(async move {
+                    let calls: Vec<_> = seeds
+                        .into_iter()
+                        .map(|seed| endpoint.complete(&chat, &sampling, seed))
+                        .collect();
+                    all(calls).await
+                }))));
+            }
+        };
+        let version = match self.versions.entry(seat.clone()) {
+            Entry::Occupied(held) => held.get().clone(),
+            Entry::Vacant(place) => place.insert(self.registry.resolve(&seat)?).clone(),
+        };
+        let encoded = match self.encoded.entry((seat.policy.clone(), chat)) {
+            Entry::Occupied(held) => held.get().clone(),
+            Entry::Vacant(place) => match place
+                .key()
+                .1
+                .encode(&version.model, self.sampling.max_tokens)
+            {
+                Ok(encoded) => place.insert(encoded).clone(),
+                Err(error) => return Ok(Err(Refusal(error.to_string()))),
+            },
+        };
+        let Encoded { ids, choices } = encoded.clone();
+        let prompt = Prompt {
+            version: version.id,
+            ids,
+            sampling: self.sampling.clone(),
+            choices,
+            seeds,
+        };
+        let workers = self.registry.workers(&seat.policy)?;
+        Ok(Ok(Asked::Queued(Queued {
+            prompt,
+            encoded,
+            seat,
+            version,
+            workers,
+        })))
     }
 
-    fn collect(&mut self, fetched: Vec<String>) -> Result<Vec<Answer>> {
-        let mut fetched = fetched.into_iter();
-        let arrived = std::mem::take(&mut self.replies).into_iter();
-        let mut arrived: BTreeMap<_, _> = arrived
-            .map(|(policy, replies)| (policy, replies.try_recv().unwrap_or_default().into_iter()))
-            .collect();
-        let mut answers = Vec::new();
-        for asked in self.asked.drain(..) {
-            let (prompt, seat, version) = match asked {
-                Asked::Sampled(prompt, seat, version) => (prompt, seat, version.step),
-                Asked::Remote(count) => {
-                    answers.push(Answer {
-                        first_turn: None,
-                        texts: fetched.by_ref().take(count).collect(),
-                    });
-                    continue;
-                }
-                Asked::Scripted(texts) => {
-                    answers.push(Answer {
-                        first_turn: None,
-                        texts,
-                    });
-                    continue;
-                }
-            };
-            let early = || {
-                Error::Failure(
-                    "internal error: replies were collected before their batch closed".to_owned(),
-                )
-            };
-            let mut answer = Answer {
-                first_turn: Some(self.turns.len()),
-                texts: Vec::new(),
-            };
-            for reply in arrived
-                .get_mut(&seat.policy)
-                .and_then(Iterator::next)
-                .ok_or_else(early)?
-            {
-                let Reply {
-                    tokens,
-                    logprobs,
-                    entropy,
-                    kept,
-                    cut_off,
-                    text,
-                } = reply;
-                let (seat, prompt) = (seat.clone(), prompt.clone());
+    fn collect(&mut self, queued: Queued, replies: Vec<Reply>) -> Answer {
+        let first_turn = Some(self.turns.len());
+        let texts = replies.into_iter().map(
+            |Reply {
+                 tokens,
+                 logprobs,
+                 entropy,
+                 kept,
+                 cut_off,
+                 text,
+             }| {
+                let (seat, version, prompt) = (
+                    queued.seat.clone(),
+                    queued.version.step,
+                    queued.encoded.clone(),
+                );
                 self.turns.push(Sampled {
                     seat,
                     version,
@@ -229,11 +238,13 @@ impl RoleActor {
                     cut_off,
                     kept,
                 });
-                answer.texts.push(text);
-            }
-            answers.push(answer);
+                text
+            },
+        );
+        Answer {
+            texts: texts.collect(),
+            first_turn,
         }
-        Ok(answers)
     }
 
     fn sequence(&self, prompt: &Encoded, tokens: &[u32]) -> Sequence {
@@ -250,7 +261,6 @@ impl RoleActor {
 
     fn settle(&mut self, advantages: &[(usize, f64)]) -> Settlement {
         self.versions.clear();
-        self.encoded.clear();
         let turns = std::mem::take(&mut self.turns);
         let mut batches = BTreeMap::new();
         for &(turn, advantage) in advantages {
@@ -284,7 +294,7 @@ impl RoleActor {
     }
 
     /// A sequence for each choice of each chat.
-    fn every_choice(&self, Weigh { seat, chats }: &Weigh) -> Result<Score> {
+    fn every_choice(&self, Weigh { seat, chats }: &Weigh) -> Result<(Arc<Version>, Vec<Sequence>)> {
         let version = self.registry.resolve(seat)?;
         let mut sequences = Vec::new();
         for chat in chats {
@@ -292,56 +302,50 @@ impl RoleActor {
             let choices = prompt.choices.iter().flat_map(|choices| choices.tokens());
             sequences.extend(choices.map(|tokens| self.sequence(&prompt, tokens)));
         }
-        Ok(Score { version, sequences })
+        Ok((version, sequences))
     }
 }
 
 /// All that one wave wants of the role.
 pub struct Ask(pub Vec<Question>);
 
-/// A question that the role's model cannot take, such as one longer than its context.
-pub struct Refusal {
-    pub question: usize,
-    pub cause: String,
-}
+/// Why the role's model cannot take a question, such as one longer than its context.
+pub struct Refusal(pub String);
 
 impl actix::Message for Ask {
-    type Result = Result<Option<Refusal>>;
+    type Result = Result<Vec<std::result::Result<Asked, Refusal>>>;
 }
 
 impl Handler<Ask> for RoleActor {
-    type Result = Result<Option<Refusal>>;
+    type Result = <Ask as actix::Message>::Result;
 
     fn handle(&mut self, Ask(questions): Ask, _: &mut Context<Self>) -> Self::Result {
-        guard(|| self.ask(questions))
+        guard(|| {
+            questions
+                .into_iter()
+                .map(|question| self.ask(question))
+                .collect()
+        })
     }
 }
 
-/// The answers to the last [`Ask`], once the backbones have closed their batches.
-pub struct Collect;
+/// Questions of the role's, with what [`sample`] gave for each.
+pub struct Collect(pub Vec<(Queued, Vec<Reply>)>);
 
 impl actix::Message for Collect {
     type Result = Result<Vec<Answer>>;
 }
 
 impl Handler<Collect> for RoleActor {
-    type Result = ResponseActFuture<Self, Result<Vec<Answer>>>;
+    type Result = Result<Vec<Answer>>;
 
-    fn handle(&mut self, _: Collect, _: &mut Context<Self>) -> Self::Result {
-        let fetching = self.fetching.take();
-        let fetched = async {
-            match fetching {
-                Some(task) => task
-                    .await
-                    .map_err(|error| Error::Failure(format!("internal error: {error}")))?,
-                None => Ok(Vec::new()),
-            }
-        };
-        Box::pin(
-            fetched
-                .into_actor(self)
-                .map(|fetched, role, _| guard(|| role.collect(fetched?))),
-        )
+    fn handle(&mut self, Collect(sampled): Collect, _: &mut Context<Self>) -> Self::Result {
+        guard(|| {
+            Ok(sampled
+                .into_iter()
+                .map(|(queued, replies)| self.collect(queued, replies))
+                .collect())
+        })
     }
 }
 
@@ -381,11 +385,13 @@ impl Handler<Weigh> for RoleActor {
     type Result = ResponseFuture<Result<Vec<f64>>>;
 
     fn handle(&mut self, message: Weigh, _: &mut Context<Self>) -> Self::Result {
-        let backbone = self.registry.backbone(&message.seat.policy);
+        let workers = self.registry.workers(&message.seat.policy);
         let score = guard(|| self.every_choice(&message));
         Box::pin(async move {
             let probability = |logprobs: Vec<f32>| f64::from(logprobs.iter().sum::<f32>()).exp();
-            Ok(ask(&backbone?, score?)
+            let (version, sequences) = score?;
+            Ok(workers?
+                .score(&version, &sequences)
                 .await?
                 .into_iter()
                 .map(probability)

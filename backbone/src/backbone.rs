@@ -17,7 +17,7 @@ use crate::{Error, Gradient, Model, Prompt, Reply, Result, Sequence, Weights, gr
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct VersionId(pub u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Device {
     Cpu,
     Cuda(usize),
@@ -65,7 +65,7 @@ impl fmt::Display for Device {
 
 /// Bounds on working memory. They are fixed numbers, never read off free memory, because the
 /// chunks decide the order in which a gradient is summed.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {
     /// KV cache slots in one sampling batch, beyond its first sequence.
     pub batch_tokens: usize,

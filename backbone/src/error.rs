@@ -5,7 +5,7 @@ use std::path::Path;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// A model, an adapter or a prompt that cannot be used as given.
     #[error("{0}")]

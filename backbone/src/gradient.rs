@@ -40,6 +40,17 @@ pub struct Loss {
     /// How far the ratio may fall below 1, and rise above it, before it stops earning anything.
     pub clip: [f32; 2],
     pub reference: Option<Vec<f32>>,
+    pub stale: Option<Stale>,
+}
+
+/// Corrects for tokens that older weights drew. All of a token's loss but its entropy, which does not
+/// depend on the draw, is multiplied by a constant: its probability now over that then, up to `cap`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stale {
+    pub sampled: Vec<f32>,
+    /// The log-probabilities before the step's first update; `None` if it has only one.
+    pub start: Option<Vec<f32>>,
+    pub cap: f32,
 }
 
 impl Loss {
@@ -62,19 +73,33 @@ impl Loss {
             .reference
             .as_ref()
             .map_or(0.0, |reference| 1.0 - (reference[place] - logprob).exp());
-        self.kl * pull
-            - if self.clips(ratio) {
-                0.0
-            } else {
-                self.advantage * ratio
-            }
+        let weight = self.stale.as_ref().map_or(
+            1.0,
+            |Stale {
+                 sampled,
+                 start,
+                 cap,
+             }| {
+                (start.as_ref().map_or(logprob, |start| start[place]) - sampled[place])
+                    .exp()
+                    .min(*cap)
+            },
+        );
+        weight
+            * (self.kl * pull
+                - if self.clips(ratio) {
+                    0.0
+                } else {
+                    self.advantage * ratio
+                })
     }
 }
 
 /// The gradient of a batch's loss.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Gradient {
     /// On the host, named and shaped as the weights are.
+    #[serde(with = "crate::wire::tensors")]
     pub(crate) tensors: Tensors,
     /// Each sequence's log-probabilities under the weights that the gradient was taken at.
     pub logprobs: Vec<Vec<f32>>,
@@ -103,6 +128,11 @@ pub(crate) fn evaluate<K: Kernels>(
         let mismatched = [&loss.old, &loss.reference]
             .into_iter()
             .flatten()
+            .chain(
+                loss.stale
+                    .iter()
+                    .flat_map(|stale| stale.start.iter().chain([&stale.sampled])),
+            )
             .any(|l| l.len() != tokens.len());
         if prompt.is_empty() || tokens.is_empty() || mismatched || *temperature <= 0.0 {
             return Err(Error::Failure(format!(

@@ -17,7 +17,7 @@ use crate::init::{self, Shape};
 use crate::{Choices, Error, Result};
 
 /// Where a model comes from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Origin {
     /// Without a `revision`, the newest.
     Hub {
@@ -43,7 +43,7 @@ pub struct Provenance {
 
 enum Store {
     Files(Files),
-    Seeded([u8; 32]),
+    Seeded(Shape, [u8; 32]),
 }
 
 /// Everything about a model but its weights, which [`Model::open`] neither reads nor downloads.
@@ -70,7 +70,7 @@ impl Model {
             Origin::Hub { id, revision } => Files::hub(id, revision.as_deref(), progress)?,
             Origin::Folder(folder) => Files::Folder(folder.clone()),
             Origin::Init { shape, seed } => {
-                return Self::parse(init::texts(shape)?, Store::Seeded(*seed))
+                return Self::parse(init::texts(shape)?, Store::Seeded(*shape, *seed))
                     .map_err(Error::Input);
             }
         };
@@ -250,7 +250,19 @@ impl Model {
     pub fn source(&self) -> Option<String> {
         match &self.store {
             Store::Files(files) => Some(files.name()),
-            Store::Seeded(_) => None,
+            Store::Seeded(..) => None,
+        }
+    }
+
+    /// Where another machine finds this very model.
+    pub(crate) fn origin(&self) -> Origin {
+        match &self.store {
+            Store::Files(Files::Hub { id, .. }) => Origin::Hub {
+                id: id.clone(),
+                revision: self.revision(),
+            },
+            Store::Files(Files::Folder(folder)) => Origin::Folder(folder.clone()),
+            &Store::Seeded(shape, seed) => Origin::Init { shape, seed },
         }
     }
 
@@ -267,7 +279,7 @@ impl Model {
         for (name, text) in &self.texts {
             sha256.insert((*name).to_owned(), hex(&Sha256::digest(text)));
         }
-        if let Store::Seeded(seed) = &self.store {
+        if let Store::Seeded(_, seed) = &self.store {
             sha256.insert("the seed".to_owned(), hex(seed));
         }
         if let Store::Files(files) = &self.store {
@@ -286,7 +298,7 @@ impl Model {
     /// The base weights, to be read one tensor at a time.
     pub(crate) fn checkpoint(&self) -> Result<Checkpoint> {
         let files = match &self.store {
-            Store::Seeded(seed) => {
+            Store::Seeded(_, seed) => {
                 return Ok(Checkpoint::Held(init::weights(&self.config, *seed)?));
             }
             Store::Files(files) => files,

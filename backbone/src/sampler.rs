@@ -43,7 +43,7 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    fn max_tokens(&self) -> usize {
+    pub fn max_tokens(&self) -> usize {
         self.choices
             .as_ref()
             .map_or(self.sampling.max_tokens, |choices| choices.longest())

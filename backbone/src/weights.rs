@@ -6,13 +6,14 @@ use std::path::Path;
 use candle_core::{DType, Device, Tensor};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
 
 use crate::config::Projection;
 use crate::{Error, Model, Result, init};
 
 pub(crate) type Tensors = BTreeMap<String, Tensor>;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// No parameters of its own: the model as it was published.
     Base,
@@ -23,9 +24,10 @@ pub(crate) enum Kind {
 }
 
 /// What a policy adds to its model, or puts in its place. Clones share their memory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Weights {
     pub(crate) kind: Kind,
+    #[serde(with = "crate::wire::tensors")]
     pub(crate) tensors: Tensors,
 }
 

@@ -30,7 +30,7 @@ pub(crate) async fn play(
     ) = (&lineup.training.evals[name], &purpose(name));
     let tasks = (0..*episodes as u64).map(|index| Ok(scenario.task(purpose, index)?));
     Cast::new(lineup, stage)?
-        .watch(stage, (purpose, step), &Match::latest(), tasks, each)
+        .watch((purpose, step), &Match::latest(), tasks, each)
         .await
 }
 

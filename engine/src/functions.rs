@@ -1,8 +1,7 @@
-//! The scenario's functions, running; and the answering of episodes' calls with them.
+//! The scenario's functions, running.
 
-use coevo_agents::{Launch, Mcp, Program, Python, PythonLimits, Search, Sql, Tool, all, guard};
-use coevo_games::{Episode, Function, Scenario};
-use indexmap::IndexSet;
+use coevo_agents::{Launch, Mcp, Program, Python, PythonLimits, Search, Sql, Tool, guard};
+use coevo_games::{Call, Function, Scenario};
 
 use crate::native::NativeFunction;
 use crate::{Error, Plan, Result};
@@ -112,30 +111,12 @@ impl Functions {
         Ok(Self(tools))
     }
 
-    /// Makes all the calls that the episodes wait for, at once and each only once. False if there were none.
-    pub async fn serve(&self, scenario: &Scenario, episodes: &mut [Episode<'_>]) -> Result<bool> {
-        let calls: Vec<_> = episodes.iter_mut().map(Episode::calls).collect();
-        let distinct: IndexSet<_> = calls.iter().flatten().collect();
-        let results = all(distinct.iter().map(|call| async {
-            let result = self.0[call.function].call(&call.arguments).await;
-            result
-                .map_err(|error| blame(scenario, &scenario.functions.keys()[call.function], error))
-        }))
-        .await?;
-        for (episode, calls) in episodes
-            .iter_mut()
-            .zip(&calls)
-            .filter(|(_, calls)| !calls.is_empty())
-        {
-            episode.resolve(calls.iter().filter_map(|call| {
-                Some((call.clone(), results[distinct.get_index_of(call)?].clone()))
-            }))?;
-        }
-        Ok(!results.is_empty())
+    pub async fn call(&self, call: Call) -> coevo_agents::Result<serde_json::Value> {
+        self.0[call.function].call(&call.arguments).await
     }
 }
 
-fn blame(scenario: &Scenario, name: &str, error: coevo_agents::Error) -> Error {
+pub(crate) fn blame(scenario: &Scenario, name: &str, error: coevo_agents::Error) -> Error {
     let cause = format!("function `{name}`: {error}");
     match error {
         coevo_agents::Error::Input(_) => scenario.error_at(&["functions", name], cause).into(),

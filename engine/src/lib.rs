@@ -3,6 +3,7 @@
 //! [`Plan::new`] checks all that can be checked without weights, and [`run`] trains. `Trainer::step`
 //! in `trainer.rs` shows one training step from top to bottom.
 
+mod ahead;
 mod assessment;
 mod cast;
 mod checkpoint;
@@ -20,6 +21,7 @@ mod lineup;
 mod metrics;
 mod native;
 mod opening;
+mod placement;
 mod plan;
 mod play;
 mod provenance;
@@ -29,6 +31,7 @@ mod stage;
 mod statistics;
 mod trainer;
 mod transcript;
+mod waves;
 
 pub use assessment::{Assess, Assessment, assess};
 pub use coevo_games::{Model, Scenario, Source, schema};
@@ -36,6 +39,7 @@ pub use coevo_reports::{RunFolder, StepMetrics, Summary, write_report};
 pub use error::{Error, Result};
 pub use export::export;
 pub use native::Position;
+pub use placement::{Ray, serve_worker};
 pub use plan::Plan;
 pub use play::{Person, play};
 pub use run::{Options, run};

@@ -144,3 +144,19 @@ pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
     figures.extend(stepped.figures.clone());
     figures
 }
+
+pub(crate) fn of_traffic(traffic: &coevo_agents::Traffic) -> Figures {
+    let figures = [
+        ("sent_bytes", traffic.sent_bytes as f64),
+        ("received_bytes", traffic.received_bytes as f64),
+        ("redone", traffic.losses.len() as f64),
+        (
+            "busy_seconds",
+            traffic.busy_seconds.values().copied().fold(0.0, f64::max),
+        ),
+    ];
+    figures
+        .into_iter()
+        .map(|(name, value)| (format!("total/worker_{name}"), value))
+        .collect()
+}

@@ -96,7 +96,7 @@ impl Opening {
             started,
             used: Used::new(),
         };
-        for (name, (model, _)) in &plan.models {
+        for (name, model) in &plan.models {
             let at = |error| Error::at(scenario, &["models", name, "source"], error);
             opening
                 .used

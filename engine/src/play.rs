@@ -70,22 +70,19 @@ pub fn play(
             }
             let episodes = vec![(task, Match::latest())];
             let played = match cast
-                .play(
-                    stage,
-                    Fixtures {
-                        purpose: PURPOSE,
-                        stream: 0,
-                        step,
-                        first,
-                        episodes,
-                    },
-                )
+                .play(Fixtures {
+                    purpose: PURPOSE,
+                    stream: 0,
+                    step,
+                    first,
+                    episodes,
+                })
                 .await
             {
                 Err(Error::Interrupted(_)) => return Ok(()),
-                played => played?,
+                round => round?.played,
             };
-            cast.settle(&[], &Vec::new()).await?;
+
             let outcome = &played[0].outcome;
             if outcome.turns.iter().any(|turn| turn.role == role) {
                 let turns: Vec<_> = outcome

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use actix::System;
 use coevo_games::Scenario;
 use coevo_reports::{About, Note, Recorder, RunFolder, StepMetrics};
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, LocalBoxFuture, select};
 
-use crate::cast::{Cast, Fixtures};
+use crate::ahead::Ahead;
+use crate::cast::{Cast, Fixtures, Round};
 use crate::checkpoint::{Checkpoints, FORMAT, Record, Saved, State, Training};
 use crate::evaluation::{self, evaluate};
 use crate::exploitability::Examiner;
@@ -20,11 +21,12 @@ use crate::league::{LeagueHandle, Spell, cross_play, first_sides_result};
 use crate::lineup::{Lineup, Match, Member};
 use crate::metrics::{self, Figures};
 use crate::opening::Opening;
+use crate::placement::Layout;
 use crate::plan::TRAINING;
 use crate::reporter::Reporter;
 use crate::stage::Stage;
 use crate::trainer::Trainer;
-use crate::{Error, Event, Observer, Plan, Result, transcript};
+use crate::{Error, Event, Observer, Plan, Ray, Result, transcript};
 
 /// Where a run goes, and how it starts and stops.
 #[derive(Default)]
@@ -34,6 +36,9 @@ pub struct Options {
     pub out: Option<PathBuf>,
     /// Whether to continue the run in that folder, if there is one.
     pub resume: bool,
+    /// A cluster whose workers take the place of this machine's devices. The plan must be from
+    /// [`Plan::for_run`].
+    pub ray: Option<Ray>,
     /// Setting this saves the last complete step, and ends the run with [`Error::Interrupted`].
     pub stop: Arc<AtomicBool>,
 }
@@ -42,54 +47,87 @@ pub struct Options {
 pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFolder> {
     let opening = Opening::new(plan, options, observer)?;
     System::new().block_on(async {
+        if options.ray.is_some() != matches!(plan.layout, Layout::Ray(..)) {
+            return Err(Error::Input(
+                "the plan was not made for these options: use `Plan::for_run`".to_owned(),
+            ));
+        }
+        if options.ray.is_some() {
+            observer(Event::Working {
+                what: "starting Ray's workers",
+            });
+        }
         let stage = Stage::new(plan, |policy| match &opening.saved {
             Some(saved) => saved.weights(policy),
             None => plan.first_weights(policy),
         });
         let stage = stage.await?;
-        // The folder is made last, so that a model or a tool that cannot be had leaves nothing behind.
-        let (folder, recorder, saved) = opening.commit(plan)?;
-        observer(Event::Start {
-            folder: &folder,
-            devices: &plan.devices(),
-            resumed: saved.as_ref().map(Saved::step),
-        });
-        plan.warnings()
-            .iter()
-            .for_each(|text| observer(Event::Warning { text }));
-        let mut run = Run::new(plan.scenario, stage, &folder, recorder, observer)?;
-        run.restore(saved).await?;
-        let trained = {
-            let stopped = async {
-                while !options.stop.load(Ordering::Relaxed) {
-                    actix::clock::sleep(Duration::from_millis(20)).await;
-                }
-            };
-            match select(pin!(stopped), pin!(run.train(&options.stop))).await {
-                Either::Left(_) => None,
-                Either::Right((Err(Error::Interrupted(_)), _)) => None,
-                Either::Right((trained, _)) => Some(trained),
-            }
-        };
-        let closed = run.close();
-        // A run that failed still has something to show.
-        let last = run.committed.as_ref().map_or(0, |state| state.record.step);
-        let reported = run.reporter.finish(run.league.as_ref(), last).await;
-        let Some(trained) = trained else {
-            let saved = closed?.map_or("before its first step".to_owned(), |step| {
-                format!("and step {step} is saved")
-            });
-            return Err(Error::Interrupted(format!(
-                "the run was stopped {saved}; add --resume to go on"
-            )));
-        };
-        trained.and(closed).and(reported).map(|()| folder)
+        let result = run_on(&stage, plan, opening, &options.stop, observer).await;
+        if let Some(cluster) = &stage.cluster {
+            cluster.close().await;
+        }
+        result
     })
 }
 
+async fn run_on(
+    stage: &Stage,
+    plan: &Plan<'_>,
+    opening: Opening,
+    stop: &AtomicBool,
+    observer: &Observer,
+) -> Result<RunFolder> {
+    // The folder is made last, so that a model or a tool that cannot be had leaves nothing behind.
+    let (folder, recorder, saved) = opening.commit(plan)?;
+    observer(Event::Start {
+        folder: &folder,
+        devices: &plan.devices(),
+        resumed: saved.as_ref().map(Saved::step),
+    });
+    plan.warnings()
+        .iter()
+        .for_each(|text| observer(Event::Warning { text }));
+    let cast = Cast::new(Lineup::new(plan.scenario, plan.scenario), stage)?;
+    let mut run = Run::new(&cast, &folder, recorder, observer)?;
+    run.restore(saved).await?;
+    let stopped = async {
+        while !stop.load(Ordering::Relaxed) {
+            actix::clock::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let trained = match select(pin!(stopped), pin!(run.train(stop))).await {
+        Either::Left(_) | Either::Right((Err(Error::Interrupted(_)), _)) => None,
+        Either::Right((trained, _)) => Some(trained),
+    };
+    let saved = run.save();
+    // A run that failed still has something to show.
+    let last = run.committed.as_ref().map_or(0, |state| state.record.step);
+    let reported = run.reporter.finish(run.league.as_ref(), last).await;
+    let Some(trained) = trained else {
+        let saved = saved?.map_or("before its first step".to_owned(), |step| {
+            format!("and step {step} is saved")
+        });
+        return Err(Error::Interrupted(format!(
+            "the run was stopped {saved}; add --resume to go on"
+        )));
+    };
+    trained.and(saved).and(reported).map(|()| folder)
+}
+
+/// How a step's episodes were scheduled.
+#[derive(Clone, Copy)]
+struct Launch {
+    /// The step after which they began.
+    begun: u64,
+    /// The side that learns from them, if the sides take turns.
+    side: Option<usize>,
+}
+
+type Playing<'s> = (Launch, LocalBoxFuture<'s, Result<Round<'s>>>);
+
 struct Run<'s> {
     scenario: &'s Scenario,
-    stage: Stage,
+    stage: &'s Stage,
     trainer: Trainer<'s>,
     league: Option<LeagueHandle<'s>>,
     /// `None` unless the sides take turns to learn.
@@ -106,13 +144,12 @@ struct Run<'s> {
 
 impl<'s> Run<'s> {
     fn new(
-        scenario: &'s Scenario,
-        stage: Stage,
+        cast: &'s Cast<'s>,
         folder: &RunFolder,
         recorder: Recorder,
         observer: &'s Observer,
     ) -> Result<Self> {
-        let cast = Cast::new(Lineup::new(scenario, scenario), &stage)?;
+        let (scenario, stage) = (cast.lineup.training, cast.stage);
         let policies = scenario.policies.iter();
         let trained = policies.filter_map(|(name, policy)| {
             Some((name.as_str(), name.as_str(), policy.tuning.as_ref()?))
@@ -138,7 +175,9 @@ impl<'s> Run<'s> {
     }
 
     async fn train(&mut self, stop: &AtomicBool) -> Result<()> {
-        let train = &self.scenario.train;
+        let (train, cast, mut ahead) = (&self.scenario.train, self.trainer.cast, Ahead::new());
+        // A replayed turn grows staler by a step each time, which leaves less for running ahead.
+        let lead = train.max_staleness - train.replay;
         for step in self
             .committed
             .as_ref()
@@ -148,31 +187,50 @@ impl<'s> Run<'s> {
             if stop.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted(String::new()));
             }
-            let mut values = match step {
-                0 => self.trainer.warm_up(&self.stage, self.observer).await?,
-                _ => self.step(step).await?,
-            };
-            self.snapshot(step).await?;
-            values.extend(self.evaluate(step).await?);
-            let warnings = self.health.check(self.scenario, step, &values);
-            for text in &warnings {
-                self.recorder.note(&Note {
-                    step,
-                    about: About::Warning(text.clone()),
-                })?;
+            // Episodes begin only here, between two steps, so what they meet does not depend on timing.
+            for next in (step + ahead.len()..=train.steps.min(step + lead)).filter(|_| step > 0) {
+                let launch = Launch {
+                    begun: step - 1,
+                    side: self.spell.as_ref().map(|spell| spell.side),
+                };
+                ahead.push(launch, cast.play(self.schedule(next, launch.side).await?));
             }
-            let metrics = StepMetrics { step, values };
-            self.recorder.step(&metrics)?;
-            self.committed = Some(self.state(step, true).await?);
-            (self.observer)(Event::Step { metrics: &metrics });
-            warnings
-                .iter()
-                .for_each(|text| (self.observer)(Event::Warning { text }));
-            if step.is_multiple_of(train.checkpoint_every) {
-                self.close()?;
-            }
-            self.reporter.refresh(self.league.as_ref(), step).await;
+            let playing = ahead.pop();
+            ahead.beside(self.complete(step, playing)).await?;
         }
+        Ok(())
+    }
+
+    /// Trains, evaluates, records and commits a step. Step 0 has no episodes, and warms up.
+    async fn complete(&mut self, step: u64, playing: Option<Playing<'s>>) -> Result<()> {
+        let mut values = match playing {
+            None => self.trainer.warm_up(self.observer).await?,
+            Some(playing) => self.step(step, playing).await?,
+        };
+        self.snapshot(step).await?;
+        values.extend(self.evaluate(step).await?);
+        let mut warnings = self.health.check(self.scenario, step, &values);
+        if let Some(traffic) = self.stage.cluster.as_ref().map(|cluster| cluster.traffic()) {
+            values.extend(metrics::of_traffic(&traffic));
+            warnings.extend(traffic.losses);
+        }
+        for text in &warnings {
+            self.recorder.note(&Note {
+                step,
+                about: About::Warning(text.clone()),
+            })?;
+        }
+        let metrics = StepMetrics { step, values };
+        self.recorder.step(&metrics)?;
+        self.committed = Some(self.state(step, true).await?);
+        (self.observer)(Event::Step { metrics: &metrics });
+        warnings
+            .iter()
+            .for_each(|text| (self.observer)(Event::Warning { text }));
+        if step.is_multiple_of(self.scenario.train.checkpoint_every) {
+            self.save()?;
+        }
+        self.reporter.refresh(self.league.as_ref(), step).await;
         Ok(())
     }
 
@@ -209,7 +267,7 @@ impl<'s> Run<'s> {
             optimizers: learners
                 .map(|(learner, _)| (learner.policy().to_owned(), learner.optimizer.clone()))
                 .collect(),
-            pools: self.stage.pools.clone(),
+            pools: self.stage.pools.borrow().clone(),
             weights,
         })
     }
@@ -235,7 +293,7 @@ impl<'s> Run<'s> {
         if let Some((league, table)) = self.league.as_ref().zip(saved.record.league.clone()) {
             league.visit(|standings| standings.restore(table)).await?;
         }
-        self.stage.pools = saved.pools(self.scenario)?;
+        self.stage.pools.replace(saved.pools(self.scenario)?);
         (self.spell, self.trainer.baselines, self.health) =
             (training.spell, training.baselines, training.health);
         self.checkpoints.rewind(Some(saved.step()))?;
@@ -245,7 +303,7 @@ impl<'s> Run<'s> {
     }
 
     /// Leaves the folder at the last complete step, with a checkpoint of it, and returns that step.
-    fn close(&mut self) -> Result<Option<u64>> {
+    fn save(&mut self) -> Result<Option<u64>> {
         let Some((state, training)) = self
             .committed
             .as_ref()
@@ -261,16 +319,14 @@ impl<'s> Run<'s> {
         Ok(Some(state.record.step))
     }
 
-    /// The league schedules, the trainer plays and updates, and the league records.
-    async fn step(&mut self, step: u64) -> Result<Figures> {
-        let fixtures = self.schedule(step).await?;
-        let stepped = self.trainer.step(&self.stage, fixtures).await?;
+    /// The trainer waits for the episodes and updates, and the league records.
+    async fn step(&mut self, step: u64, (launch, playing): Playing<'s>) -> Result<Figures> {
+        let stepped = self.trainer.step(step, launch.begun, playing).await?;
         if step.is_multiple_of(self.scenario.log.every) {
             transcript::record(&mut self.recorder, self.scenario, step, &stepped)?;
         }
         let mut figures = metrics::of_step(self.scenario, &stepped);
-        let pools = &mut self.stage.pools;
-        *pools = pools.grown(
+        let pools = self.stage.pools.borrow().grown(
             stepped
                 .played
                 .iter()
@@ -281,6 +337,7 @@ impl<'s> Run<'s> {
                 .sizes()
                 .map(|(name, size)| (format!("pools/{name}"), size as f64)),
         );
+        self.stage.pools.replace(pools);
         if let Some(league) = &self.league {
             let results = stepped.played.iter().filter_map(|played| {
                 Some((
@@ -298,14 +355,17 @@ impl<'s> Run<'s> {
                 .await?;
             if let Some((spell, rule)) = self.spell.as_mut().zip(league.settings.alternate.as_ref())
             {
-                figures.insert("league/learning_side".to_owned(), spell.side as f64);
+                figures.insert(
+                    "league/learning_side".to_owned(),
+                    launch.side.unwrap_or(0) as f64,
+                );
                 spell.advance(rule, &figures)?;
             }
         }
         Ok(figures)
     }
 
-    async fn schedule(&self, step: u64) -> Result<Fixtures<'static>> {
+    async fn schedule(&self, step: u64, learner: Option<usize>) -> Result<Fixtures<'static>> {
         let scenario = self.scenario;
         let count = scenario.train.tasks_per_step as u64;
         let tasks =
@@ -316,10 +376,7 @@ impl<'s> Run<'s> {
                 let contested = tasks
                     .iter()
                     .map(|task| cross_play::contested(scenario, league.settings, task, step));
-                let (contested, learner) = (
-                    contested.collect::<Vec<_>>(),
-                    self.spell.as_ref().map(|spell| spell.side),
-                );
+                let contested: Vec<_> = contested.collect();
                 league
                     .visit(move |standings| standings.schedule(step, learner, &contested))
                     .await?
@@ -370,10 +427,8 @@ impl<'s> Run<'s> {
         }
         if league.solves {
             for (members, lacking) in league.visit(|standings| standings.missing()).await? {
-                let cast = &self.trainer.cast;
                 let tally = cross_play::meet(
-                    &self.stage,
-                    cast,
+                    self.trainer.cast,
                     league.settings,
                     members.clone(),
                     lacking,
@@ -407,7 +462,7 @@ impl<'s> Run<'s> {
                 what: &format!("evaluating {name}"),
             });
             let estimates = evaluate(
-                &self.stage,
+                self.stage,
                 Lineup::new(scenario, &scenario.evals[name].scenario),
                 name,
                 step,
@@ -436,7 +491,7 @@ impl<'s> Run<'s> {
             .as_ref()
             .and_then(|game| game.exploitability_every);
         if let Some(examiner) = self.examiner.as_mut().filter(|_| due(every)) {
-            let cast = &self.trainer.cast;
+            let cast = self.trainer.cast;
             figures.insert(
                 "eval/exact/exploitability".to_owned(),
                 examiner.latest(cast, step).await?.0,

@@ -1,25 +1,26 @@
-//! What a run stands on: a backbone actor for each device, every policy, the functions and the pools.
+//! What a run stands on: every policy with its workers, the functions and the pools.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use actix::Addr;
-use coevo_agents::{BackboneActor, Close, Device, Endpoint, Registry, Weights, all, ask};
+use coevo_agents::{Cluster, Endpoint, Registry, Weights};
 use coevo_games::{Model, Pools};
 
 use crate::checkpoint::Saved;
 use crate::functions::{Functions, not_given};
 use crate::native::NativeGame;
+use crate::placement::Layout;
 use crate::{Plan, Result};
 
 pub(crate) struct Stage {
     pub registry: Arc<Registry>,
-    backbones: BTreeMap<Device, Addr<BackboneActor>>,
+    pub cluster: Option<Arc<Cluster>>,
     /// By policy. Those on one model share it, and so its bound on requests.
     pub endpoints: BTreeMap<String, Arc<Endpoint>>,
     pub functions: Functions,
     pub game: Option<NativeGame>,
-    pub pools: Pools,
+    pub pools: RefCell<Pools>,
 }
 
 impl Stage {
@@ -30,7 +31,6 @@ impl Stage {
             return Err(not_given(scenario, &["game", "native"]));
         }
         let registry = Arc::new(Registry::default());
-        let mut backbones = BTreeMap::new();
         let (functions, mut endpoints) = (Functions::start(plan).await?, BTreeMap::new());
         for (name, entry) in &scenario.models {
             let policies: Vec<_> = scenario
@@ -59,20 +59,22 @@ impl Stage {
                 );
             }
         }
+        let (workers, cluster) = Layout::start(plan).await?;
         for (name, policy) in scenario.policies.iter().filter(|(_, policy)| policy.local) {
-            let (model, device) = &plan.models[&policy.model];
-            let backbone = backbones
-                .entry(*device)
-                .or_insert_with(|| BackboneActor::start(*device, plan.limits(*device)));
-            registry.add(name, model.clone(), backbone.clone(), weights(name)?);
+            registry.add(
+                name,
+                plan.models[&policy.model].clone(),
+                workers[&policy.model].clone(),
+                weights(name)?,
+            );
         }
         Ok(Self {
             registry,
-            backbones,
+            cluster,
             endpoints,
             functions,
             game: plan.natives.game.clone(),
-            pools: scenario.pools.clone(),
+            pools: scenario.pools.clone().into(),
         })
     }
 
@@ -80,14 +82,8 @@ impl Stage {
     pub async fn saved(plan: &Plan<'_>, saved: &Saved) -> Result<Self> {
         let stage = Self::new(plan, |policy| saved.weights(policy)).await?;
         Ok(Self {
-            pools: saved.pools(plan.scenario)?,
+            pools: saved.pools(plan.scenario)?.into(),
             ..stage
         })
-    }
-
-    /// Has every backbone sample what the roles have queued with it.
-    pub async fn close_batches(&self) -> Result<()> {
-        all(self.backbones.values().map(|backbone| ask(backbone, Close))).await?;
-        Ok(())
     }
 }

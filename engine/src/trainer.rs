@@ -1,24 +1,32 @@
 //! One training step: play, assign credit, update, publish.
 
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
-use coevo_agents::{Chat, Divisor, Example, Learner, Lesson, Objective, Seat};
+use coevo_agents::{Batch, Chat, Divisor, Example, Learner, Lesson, Objective, Seat};
 use coevo_games::{Average, Examples, Rates, Scenario, Tuning};
 
-use crate::cast::{Cast, Fixtures, Played, Settlements};
+use crate::cast::{Cast, Played, Round, Settlements};
 use crate::credit::{self, Advantages, Baselines};
 use crate::metrics::{Figures, averaged};
 use crate::stage::Stage;
 use crate::{Event, Observer, Result, groups};
 
 pub(crate) struct Trainer<'s> {
-    pub cast: Cast<'s>,
+    pub cast: &'s Cast<'s>,
     pub learners: Vec<(Learner, &'s Tuning)>,
     /// Those of training, and those of `log.dry_advantages`.
     pub baselines: [Baselines; 2],
     /// The length of the training, which schedules can refer to.
     steps: u64,
+    /// The trainable turns of this step and of those that are replayed, oldest first, each with the step
+    /// after which its episodes began.
+    recent: VecDeque<(u64, Batches<'s>)>,
 }
+
+/// By role, and then by policy.
+type Batches<'s> = BTreeMap<&'s str, BTreeMap<Arc<str>, Batch>>;
 
 /// All that happened in a step.
 pub(crate) struct Stepped<'s> {
@@ -33,7 +41,7 @@ pub(crate) struct Stepped<'s> {
 impl<'s> Trainer<'s> {
     /// Each policy comes with the one whose step 0 it started from, and with its tuning.
     pub fn new(
-        cast: Cast<'s>,
+        cast: &'s Cast<'s>,
         policies: impl Iterator<Item = (&'s str, &'s str, &'s Tuning)>,
         steps: u64,
     ) -> Self {
@@ -48,31 +56,46 @@ impl<'s> Trainer<'s> {
             cast,
             learners: learners.collect(),
             baselines: Default::default(),
+            recent: VecDeque::new(),
             steps,
         }
     }
 
-    pub async fn step(&mut self, stage: &Stage, fixtures: Fixtures<'_>) -> Result<Stepped<'s>> {
-        let (start, step) = (Instant::now(), fixtures.stream);
-        let played = self.cast.play(stage, fixtures).await?;
+    /// `playing` began after step `begun`, which is the one before unless sampling runs ahead.
+    pub async fn step(
+        &mut self,
+        step: u64,
+        begun: u64,
+        playing: impl Future<Output = Result<Round<'s>>>,
+    ) -> Result<Stepped<'s>> {
+        let (start, stage) = (Instant::now(), self.cast.stage);
+        let round = playing.await?;
+        let played = &round.played;
         let sampled = start.elapsed();
 
         let (scenario, [baselines, dry]) = (self.cast.lineup.training, &mut self.baselines);
-        let mut advantages = credit::advantages(&scenario.terms, &played, baselines, false);
+        let mut advantages = credit::advantages(&scenario.terms, played, baselines, false);
         let dry_advantages = (scenario.log.dry_advantages)
-            .then(|| credit::advantages(&scenario.terms, &played, dry, true));
+            .then(|| credit::advantages(&scenario.terms, played, dry, true));
         let tuning = |policy: &str| {
             self.learners
                 .iter()
                 .find(|(learner, _)| learner.policy() == policy)
                 .map(|(_, tuning)| *tuning)
         };
-        let mut figures = groups::select(&scenario.terms, tuning, &played, &mut advantages);
-        let mut settlements = self.cast.settle(&played, &advantages).await?;
+        let mut figures = groups::select(&scenario.terms, tuning, played, &mut advantages);
+        let mut settlements = round.settle(&advantages).await?;
+        let batches = settlements
+            .iter_mut()
+            .map(|(&role, own)| (role, std::mem::take(&mut own.batches)));
+        self.recent.push_back((begun, batches.collect()));
 
         for (learner, tuning) in &mut self.learners {
             let (policy, mut lessons) = (learner.policy().to_owned(), Vec::new());
-            for (&role, settlement) in &mut settlements {
+            let (mut turns, staleness) =
+                gather(&self.recent, &policy, step, scenario.train.importance_cap);
+            figures.extend(staleness.map(|staleness| (format!("{policy}/staleness"), staleness)));
+            for &role in settlements.keys() {
                 let own = scenario
                     .examples
                     .get(role)
@@ -82,7 +105,7 @@ impl<'s> Trainer<'s> {
                     .filter(|_| weight > 0.0)
                     .map(|own| batch(scenario, stage, &policy, own, "examples", step));
                 let (turns, examples) = (
-                    settlement.batches.remove(policy.as_str()),
+                    turns.remove(role),
                     examples.transpose()?.unwrap_or_default(),
                 );
                 lessons.push(Lesson {
@@ -104,6 +127,12 @@ impl<'s> Trainer<'s> {
                 figures.extend(averaged(update.figures));
             }
         }
+        self.recent.drain(
+            ..self
+                .recent
+                .len()
+                .saturating_sub(scenario.train.replay as usize),
+        );
         let whole = start.elapsed();
         for (name, time) in [
             ("step", whole),
@@ -113,7 +142,7 @@ impl<'s> Trainer<'s> {
             figures.insert(format!("{name}_seconds"), time.as_secs_f64());
         }
         Ok(Stepped {
-            played,
+            played: round.played,
             advantages,
             dry_advantages,
             settlements,
@@ -123,7 +152,8 @@ impl<'s> Trainer<'s> {
 
     /// Trains on examples alone. The result is step 0, and training starts with a new optimizer.
     /// Returns each role's last loss.
-    pub async fn warm_up(&mut self, stage: &Stage, observer: &Observer) -> Result<Figures> {
+    pub async fn warm_up(&mut self, observer: &Observer) -> Result<Figures> {
+        let stage = self.cast.stage;
         let (start, scenario, mut figures) =
             (Instant::now(), self.cast.lineup.training, Figures::new());
         for (learner, tuning) in &mut self.learners {
@@ -170,6 +200,36 @@ impl<'s> Trainer<'s> {
         }
         Ok(figures)
     }
+}
+
+/// By role, the turns that a policy trains on in `step`; and their mean staleness, if there are any.
+fn gather<'s>(
+    recent: &VecDeque<(u64, Batches<'s>)>,
+    policy: &str,
+    step: u64,
+    cap: f64,
+) -> (BTreeMap<&'s str, Batch>, Option<f64>) {
+    let (mut all, mut turns, mut total) = (BTreeMap::<_, Batch>::new(), 0, 0);
+    for (begun, batches) in recent {
+        let staleness = step - 1 - begun;
+        for (&role, mut batch) in batches
+            .iter()
+            .filter_map(|(role, own)| Some((role, own.get(policy)?.clone())))
+        {
+            (turns, total) = (
+                turns + batch.turns(),
+                total + staleness as usize * batch.turns(),
+            );
+            if staleness > 0 {
+                batch.age(cap);
+            }
+            match all.get_mut(role) {
+                Some(older) => older.append(batch),
+                None => drop(all.insert(role, batch)),
+            }
+        }
+    }
+    (all, (turns > 0).then(|| total as f64 / turns as f64))
 }
 
 fn objective(tuning: &Tuning, Rates { lr, entropy, kl }: Rates) -> Objective {

@@ -139,15 +139,8 @@ pub fn assess(
             Some(league) => {
                 let episodes = options.episodes.unwrap_or(league.cross_play);
                 Some(
-                    Tournament::play(
-                        stage,
-                        cast,
-                        league,
-                        saved.members(),
-                        (step, episodes),
-                        observer,
-                    )
-                    .await?,
+                    Tournament::play(cast, league, saved.members(), (step, episodes), observer)
+                        .await?,
                 )
             }
             None => None,

@@ -7,7 +7,6 @@ use serde::Serialize;
 use crate::cast::Cast;
 use crate::league::{Mixtures, cross_play, nash, ratings};
 use crate::lineup::Member;
-use crate::stage::Stage;
 use crate::statistics::{Estimate, Tally};
 use crate::{Event, Observer, Result};
 
@@ -45,7 +44,6 @@ pub(crate) struct Regression {
 impl Tournament {
     /// Of `pools` as they stood up to `step`, with the weights of that step.
     pub async fn play(
-        stage: &Stage,
         cast: &Cast<'_>,
         league: &League,
         mut pools: [Vec<Member>; 2],
@@ -85,7 +83,6 @@ impl Tournament {
             for second in &pools[1] {
                 row.push(
                     cross_play::meet(
-                        stage,
                         cast,
                         league,
                         [first.clone(), second.clone()],

@@ -6,7 +6,6 @@ use super::first_sides_result;
 use crate::Result;
 use crate::cast::Cast;
 use crate::lineup::{Match, Member};
-use crate::stage::Stage;
 use crate::statistics::Tally;
 
 /// After this many tasks in a row without a contest, there is taken to be none.
@@ -39,7 +38,6 @@ pub(crate) fn contests<'a>(
 
 /// The first side's win rate in each of `episodes`.
 pub(crate) async fn meet(
-    stage: &Stage,
     cast: &Cast<'_>,
     league: &League,
     members: [Member; 2],
@@ -53,13 +51,7 @@ pub(crate) async fn meet(
     let tasks = contests(cast.lineup.training, league, purpose, step).take(episodes);
     let count =
         |outcome: &Outcome| tally.merge(first_sides_result(league, outcome).into_iter().collect());
-    cast.watch(
-        stage,
-        (purpose, step),
-        &Match::between(members),
-        tasks,
-        count,
-    )
-    .await?;
+    cast.watch((purpose, step), &Match::between(members), tasks, count)
+        .await?;
     Ok(tally)
 }

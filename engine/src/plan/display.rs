@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use coevo_agents::Device;
 use coevo_games::{Function, Model, Training};
 
 use super::Plan;
 use crate::lineup::{Lineup, Match};
+use crate::placement::Layout;
 use crate::printable;
 
 impl fmt::Display for Plan<'_> {
@@ -95,7 +97,11 @@ impl Plan<'_> {
     }
 
     fn models(&self) -> Vec<String> {
-        let local = self.models.iter().map(|(name, (model, device))| {
+        let local = self.models.iter().map(|(name, model)| {
+            let device = match &self.layout {
+                Layout::Here(models) => models[name][0],
+                Layout::Ray(..) => Device::Cpu,
+            };
             let policies = self
                 .scenario
                 .policies
@@ -107,13 +113,14 @@ impl Plan<'_> {
                     Training::Full => None,
                 });
             let gigabytes =
-                model.memory(&policies.collect::<Vec<_>>(), self.limits(*device)) as f64 / 1e9;
+                model.memory(&policies.collect::<Vec<_>>(), self.limits(device)) as f64 / 1e9;
             let (source, millions) = (
                 model.source().unwrap_or("random weights".to_owned()),
                 model.parameters() as f64 / 1e6,
             );
             format!(
-                "{name}: {source}, {millions:.2}M parameters, on {device}, in about {:.1} GB",
+                "{name}: {source}, {millions:.2}M parameters, on {}, in about {:.1} GB",
+                self.layout.describe(name),
                 gigabytes.max(0.1)
             )
         });

@@ -13,6 +13,7 @@ use crate::cast::chat;
 use crate::error::list;
 use crate::lineup::{Lineup, Match};
 use crate::native::Natives;
+use crate::placement::Layout;
 use crate::provenance::Used;
 use crate::{Error, Event, Observer, Options, Result, evaluation, provenance, trainer};
 
@@ -30,16 +31,23 @@ fn rehearsed(rows: Option<usize>) -> usize {
 pub struct Plan<'s> {
     pub(crate) scenario: &'s Scenario,
     /// The models that some policy uses.
-    pub(crate) models: IndexMap<String, (Arc<Model>, Device)>,
+    pub(crate) models: IndexMap<String, Arc<Model>>,
+    pub(crate) layout: Layout,
     /// The adapters that policies start from.
     pub(crate) adapters: IndexMap<String, Weights>,
     pub(crate) natives: Natives,
 }
 
 impl<'s> Plan<'s> {
-    /// `device` is `auto`, `cpu` or `cuda:N`, for the models that name none of their own.
+    /// `device` is for the models that name none of their own: `auto`, `cpu` or `cuda:N`, or several
+    /// with commas between them.
     pub fn new(scenario: &'s Scenario, device: &str, observer: &Observer) -> Result<Self> {
-        Self::pinned(scenario, device, &Used::new(), observer)
+        Self::pinned(
+            scenario,
+            Layout::new(scenario, device, None)?,
+            &Used::new(),
+            observer,
+        )
     }
 
     /// The same for a run with these options: if it is resumed, hub models keep their revisions.
@@ -56,7 +64,12 @@ impl<'s> Plan<'s> {
         used.retain(|name, used| {
             matches!(scenario.models.get(name).map(|model| &model.origin), Some(coevo_games::Model::Hub(id)) if used.source.as_ref() == Some(id))
         });
-        Self::pinned(scenario, device, &used, observer)
+        Self::pinned(
+            scenario,
+            Layout::new(scenario, device, options.ray.as_ref())?,
+            &used,
+            observer,
+        )
     }
 
     /// For the saved steps of a run, whose models must not have changed.
@@ -67,47 +80,41 @@ impl<'s> Plan<'s> {
         observer: &Observer,
     ) -> Result<Self> {
         let used = provenance::read(run)?;
-        let plan = Self::pinned(scenario, device, &used, observer)?;
+        let plan = Self::pinned(
+            scenario,
+            Layout::new(scenario, device, None)?,
+            &used,
+            observer,
+        )?;
         plan.models
             .iter()
-            .try_for_each(|(name, (model, _))| provenance::verify(&used, name, model))?;
+            .try_for_each(|(name, model)| provenance::verify(&used, name, model))?;
         Ok(plan)
     }
 
     /// The same, with hub models at the revisions that a run used.
     fn pinned(
         scenario: &'s Scenario,
-        device: &str,
+        layout: Layout,
         used: &Used,
         observer: &Observer,
     ) -> Result<Self> {
-        let device: Device = device
-            .parse()
-            .map_err(|error| Error::Input(format!("--device: {error}")))?;
+        let models = layout.models().into_iter().map(|name| {
+            Ok((
+                name.clone(),
+                Arc::new(open_model(scenario, name, used, observer)?),
+            ))
+        });
         let mut plan = Self {
             scenario,
-            models: IndexMap::new(),
+            models: models.collect::<Result<_>>()?,
+            layout,
             adapters: IndexMap::new(),
             natives: Natives::default(),
         };
-        for (name, entry) in &scenario.models {
-            if !scenario
-                .policies
-                .values()
-                .any(|policy| policy.local && policy.model == *name)
-            {
-                continue;
-            }
-            let own = entry.device.as_deref().map(str::parse).transpose();
-            let own =
-                own.map_err(|error| Error::at(scenario, &["models", name, "device"], error))?;
-            let model = open_model(scenario, name, used, observer)?;
-            plan.models
-                .insert(name.clone(), (Arc::new(model), own.unwrap_or(device)));
-        }
         for (name, policy) in &scenario.policies {
             if let Some(folder) = &policy.adapter {
-                let adapter = Weights::from_peft(&plan.models[&policy.model].0, folder)
+                let adapter = Weights::from_peft(&plan.models[&policy.model], folder)
                     .map_err(|error| Error::at(scenario, &["policies", name, "adapter"], error))?;
                 plan.adapters.insert(name.clone(), adapter);
             }
@@ -131,7 +138,7 @@ impl<'s> Plan<'s> {
             let Some(policy) = role.policy.as_ref().filter(|_| role.local) else {
                 return Ok(());
             };
-            let (model, _) = &self.models[&scenario.policies[policy].model];
+            let model = &self.models[&scenario.policies[policy].model];
             chat.encode(model, role.max_tokens).map(drop)
         };
         let shortest = Chat {
@@ -158,7 +165,7 @@ impl<'s> Plan<'s> {
                 .zip(0..rehearsed(examples.rows()))
             {
                 examples.get(scenario.seed, "warm-up", index as u64, |example| {
-                    trainer::encode(&self.models[&policy.model].0, example)
+                    trainer::encode(&self.models[&policy.model], example)
                 })?;
             }
         }
@@ -181,7 +188,7 @@ impl<'s> Plan<'s> {
     /// The weights that a policy starts a run with.
     pub(crate) fn first_weights(&self, name: &str) -> Result<Weights> {
         let policy = &self.scenario.policies[name];
-        let (model, _) = &self.models[&policy.model];
+        let model = &self.models[&policy.model];
         Ok(match (self.adapters.get(name), policy.train) {
             (Some(adapter), _) => adapter.clone(),
             (None, Training::Frozen) => Weights::base(),
@@ -201,7 +208,8 @@ impl<'s> Plan<'s> {
         }
     }
 
-    /// In words, each trainable role that can never get an advantage other than 0.
+    /// In words, each trainable role that can never get an advantage other than 0, and each setting
+    /// that is for a cluster alone.
     pub fn warnings(&self) -> Vec<String> {
         let lineup = Lineup::new(self.scenario, self.scenario);
         let trainable = self
@@ -216,6 +224,15 @@ impl<'s> Plan<'s> {
                     self.scenario.without_signal(role)?
                 ))
             })
+            .chain(
+                self.models
+                    .keys()
+                    .filter(|name| {
+                        matches!(self.layout, Layout::Here(_))
+                            && self.scenario.models[*name].workers.is_some()
+                    })
+                    .map(|name| format!("`models.{name}.workers` counts only with --ray")),
+            )
             .collect()
     }
 
@@ -223,8 +240,8 @@ impl<'s> Plan<'s> {
     pub(crate) fn devices(&self) -> String {
         list(
             self.models
-                .iter()
-                .map(|(name, (_, device))| format!("{name} on {device}")),
+                .keys()
+                .map(|name| format!("{name} on {}", self.layout.describe(name))),
         )
     }
 }

@@ -11,7 +11,7 @@ use minijinja::value::Rest;
 use minijinja::{Error, Value};
 
 use super::functions::invalid;
-use super::{from_json, require_defined};
+use super::{from_json, require_usable};
 
 /// Far more than any scenario needs; a formula that makes this many is evaluated this many times.
 const MOST_CALLS: usize = 100_000;
@@ -60,7 +60,14 @@ impl Calls {
         let calls = self.clone();
         Value::from_function(move |arguments: Rest<Value>| {
             let arguments = Value::from(arguments.0);
-            require_defined(&arguments).map_err(|_| invalid("an argument is undefined"))?;
+            require_usable(&arguments).map_err(|error| {
+                invalid(
+                    error
+                        .detail()
+                        .unwrap_or_default()
+                        .replace("the result", "an argument"),
+                )
+            })?;
             let arguments =
                 serde_json::to_string(&arguments).map_err(|e| invalid(e.to_string()))?;
             let (call, mut ledger) = (

@@ -4,116 +4,15 @@
 //! reward should depend on neither: ordering unlike things is an error, and a number equals a text
 //! that spells it. The operators cannot be replaced, so each is rewritten as a call.
 
-use std::ops::Range;
-
-use minijinja::machinery::{Token, tokenize};
 use minijinja::value::{Rest, ValueKind};
 use minijinja::{Error, State, Value};
 
-use super::JINJA;
 use super::functions::{describe, invalid};
 use super::lists::{as_number, items};
+use super::size::charge;
 use super::text::numeral;
 
 pub(super) const FUNCTION: &str = "compare_";
-
-/// Replaces this many bytes at this place with this text.
-pub(super) type Edit = (usize, usize, String);
-
-/// A run of tokens that binds at least as tightly as a comparison.
-#[derive(Default)]
-struct Run {
-    span: Option<Range<usize>>,
-    operators: Vec<Range<usize>>,
-    /// It uses an operator as the name of a test, as in `x is < 3`, and is left as it is.
-    mixed: bool,
-}
-
-impl Run {
-    fn end(self, source: &str, edits: &mut Vec<Edit>) {
-        if let Some(span) = self
-            .span
-            .filter(|_| !self.mixed && !self.operators.is_empty())
-        {
-            edits.extend([
-                (span.start, 0, format!(" {FUNCTION}(")),
-                (span.end, 0, ")".to_owned()),
-            ]);
-            let operators = self.operators.into_iter();
-            edits.extend(operators.map(|at| {
-                (
-                    at.start,
-                    at.len(),
-                    format!(",'{}',", source[at].split_whitespace().collect::<String>()),
-                )
-            }));
-        }
-    }
-}
-
-/// The edits that turn each `a < b == c` into `compare_(a, '<', b, '==', c)`.
-pub(super) fn edits(source: &str, is_expression: bool) -> Vec<Edit> {
-    let (mut edits, mut outer, mut run) = (Vec::new(), Vec::new(), Run::default());
-    let mut tokens = tokenize(source, is_expression, JINJA.syntax().clone())
-        .flatten()
-        .peekable();
-    let (mut previous, mut in_for) = (Token::Comma, false);
-    while let Some((mut token, span)) = tokens.next() {
-        let mut span = span.start_offset as usize..span.end_offset as usize;
-        if matches!(token, Token::Ident("not"))
-            && let Some((next, end)) =
-                tokens.next_if(|(next, _)| matches!(next, Token::Ident("in")))
-        {
-            (token, span.end) = (next, end.end_offset as usize);
-        }
-        let separates = match (&previous, &token) {
-            (Token::Dot | Token::Ident("is"), _) => false,
-            (Token::BlockStart, first) => {
-                in_for = matches!(first, Token::Ident("for"));
-                true
-            }
-            (_, Token::Ident("in")) => std::mem::take(&mut in_for),
-            (_, Token::Ident("and" | "or" | "not" | "if" | "else")) => true,
-            (_, Token::Comma | Token::Colon | Token::Assign | Token::TemplateData(_)) => true,
-            (
-                _,
-                Token::VariableStart | Token::VariableEnd | Token::BlockStart | Token::BlockEnd,
-            ) => true,
-            _ => false,
-        };
-        if matches!(
-            token,
-            Token::ParenClose | Token::BracketClose | Token::BraceClose
-        ) {
-            std::mem::replace(&mut run, outer.pop().unwrap_or_default()).end(source, &mut edits);
-        }
-        if separates {
-            std::mem::take(&mut run).end(source, &mut edits);
-        } else {
-            run.span.get_or_insert(span.clone()).end = span.end;
-        }
-        match token {
-            _ if matches!(previous, Token::Ident("is")) => {
-                run.mixed |= !matches!(token, Token::Ident(_))
-            }
-            _ if separates || matches!(previous, Token::Dot) => {}
-            Token::Lt
-            | Token::Lte
-            | Token::Gt
-            | Token::Gte
-            | Token::Eq
-            | Token::Ne
-            | Token::Ident("in") => run.operators.push(span),
-            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => {
-                outer.push(std::mem::take(&mut run))
-            }
-            _ => {}
-        }
-        previous = token;
-    }
-    run.end(source, &mut edits);
-    edits
-}
 
 pub(super) fn equal(left: &Value, right: &Value) -> bool {
     let spells = |text: &Value, value: &Value| match (text.as_str(), value.kind()) {
@@ -157,6 +56,7 @@ fn contains(state: &State, whole: &Value, part: &Value) -> Result<Option<bool>, 
     Ok(match (whole.kind(), whole.as_str()) {
         (_, Some(text)) => {
             state.consume_fuel(text.len() as u64 / 64)?;
+            charge(state, [part])?;
             Some(!part.is_none() && text.contains(&part.to_string()))
         }
         (ValueKind::Map, _) => Some(whole.try_iter()?.any(|key| equal(&key, part))),

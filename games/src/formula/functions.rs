@@ -3,11 +3,11 @@
 use minijinja::value::{Rest, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
-use super::{JINJA, comparison, diversity, lists, text};
+use super::{JINJA, comparison, diversity, lists, size, text};
 use crate::error::excerpt;
 
 /// One unit buys an instruction, a list item or 64 bytes.
-const FUEL: u64 = 1_000_000;
+pub(super) const FUEL: u64 = 1_000_000;
 
 pub(super) fn environment() -> Environment<'static> {
     let mut jinja = Environment::new();
@@ -16,7 +16,7 @@ pub(super) fn environment() -> Environment<'static> {
     jinja.set_fuel(Some(FUEL));
     jinja.set_recursion_limit(100);
     jinja.set_undefined_behavior(UndefinedBehavior::Strict);
-    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    size::install(&mut jinja);
     jinja.set_formatter(|out, state, value| {
         if value.is_none() {
             return Err(invalid(
@@ -27,7 +27,8 @@ pub(super) fn environment() -> Environment<'static> {
         if value.kind() == ValueKind::Seq && value.get_item_by_index(0).is_ok_and(message) {
             return Err(invalid("this is a list of chat messages; give it to the turn's `messages`, or print it with `| tojson`"));
         }
-        minijinja::escape_formatter(out, state, value)
+        size::charge(state, [value])?;
+minijinja::escape_formatter(out, state, value)
     });
     jinja.remove_global("debug");
 
@@ -76,7 +77,7 @@ pub(crate) fn function_names() -> impl Iterator<Item = &'static str> {
     JINJA
         .globals()
         .map(|(name, _)| name)
-        .filter(|&name| name != comparison::FUNCTION)
+        .filter(|&name| name != comparison::FUNCTION && name != size::CONCAT)
 }
 
 pub(super) fn invalid(cause: impl Into<String>) -> Error {

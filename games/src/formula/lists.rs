@@ -13,6 +13,7 @@ use rand_chacha::ChaCha8Rng;
 use super::STREAM;
 use super::comparison::equal;
 use super::functions::{invalid, wrong_argument};
+use super::size::charge;
 
 /// Travels as an error, since that alone can leave the whole expression at once.
 #[derive(Debug)]
@@ -168,6 +169,7 @@ pub(super) fn share(state: &State, list: &Value, wanted: &Value) -> Result<f64, 
 /// As Jinja's, which would spend no fuel on the text that it makes.
 pub(super) fn join(state: &State, list: &Value, between: Option<&str>) -> Result<String, Error> {
     let mut joined = String::new();
+    charge(state, [list])?;
     if list.is_undefined() {
         return Err(wrong_argument("join", "a list", list));
     }

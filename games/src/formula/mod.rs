@@ -6,6 +6,8 @@ mod depth;
 mod diversity;
 mod functions;
 mod lists;
+mod operators;
+mod size;
 mod text;
 mod usage;
 
@@ -27,7 +29,9 @@ pub(crate) use text::from_json;
 pub(crate) use usage::{Field, Usage};
 
 const LONGEST_TEXT: usize = 4 << 20;
+/// Of an expression's result, or a call's arguments.
 const MOST_ITEMS: usize = 1_000_000;
+const MOST_BYTES: usize = 64 << 20;
 
 /// What `pick` and `shuffle` look up to find their stream. No expression can spell it.
 const STREAM: &str = "$stream";
@@ -156,7 +160,7 @@ impl Formula {
     ) -> Result<Value, Failure> {
         match &self.code {
             Code::Expression(code) => match code.eval(self.scope(values, stream)) {
-                Ok(value) => require_defined(&value).map(|()| value),
+                Ok(value) => Ok(require_usable(&value).map(|()| value)?),
                 Err(error) if lists::is_nothing_left(&error) => Ok(Value::from(())),
                 Err(error) => Err(error.into()),
             },
@@ -213,34 +217,21 @@ fn report(key: &str, source: &str, place: &Place, failure: Failure) -> Error {
         .error(cause)
 }
 
-/// Jinja lets a list or a map hold undefined values, which would surface far from their cause.
-fn require_defined(value: &Value) -> Result<(), Failure> {
-    let mut waiting = Vec::new();
-    let mut seen = 0;
-    let mut next = Some(value.clone());
-    while let Some(value) = next {
-        match value.kind() {
-            ValueKind::Undefined => {
-                let cause = "the result is undefined";
-                return Err(functions::invalid(cause).into());
+/// Jinja lets a list or a map hold undefined values, which would surface far from their cause, and any
+/// amount of text, which would fill the memory when it is written out.
+fn require_usable(value: &Value) -> Result<(), minijinja::Error> {
+    let (mut parts, mut bytes) = (0, 0);
+    size::walk(value, |part| {
+        (parts, bytes) = (parts + 1, bytes + part.as_str().map_or(0, str::len));
+        Err(functions::invalid(match part.kind() {
+            ValueKind::Undefined => "the result is undefined".to_owned(),
+            _ if parts - 1 > MOST_ITEMS => format!("the result has over {MOST_ITEMS} items"),
+            _ if bytes > MOST_BYTES => {
+                format!("the result has over {} MiB of text", MOST_BYTES >> 20)
             }
-            kind @ (ValueKind::Seq | ValueKind::Iterable | ValueKind::Map) => {
-                for item in value.try_iter()?.checked() {
-                    seen += 1;
-                    if seen > MOST_ITEMS {
-                        return Err(format!("the result has over {MOST_ITEMS} items").into());
-                    }
-                    waiting.push(match kind {
-                        ValueKind::Map => value.get_item(&item?)?,
-                        _ => item?,
-                    });
-                }
-            }
-            _ => {}
-        }
-        next = waiting.pop();
-    }
-    Ok(())
+            _ => return Ok(()),
+        }))
+    })
 }
 
 /// A reward, metric or payoff: a finite number, a boolean as 0 or 1, or `none`.

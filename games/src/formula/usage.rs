@@ -8,7 +8,7 @@ use minijinja::machinery::ast::{self, BinOpKind, CallArg, Expr, Stmt, UnaryOpKin
 use minijinja::machinery::{Span, parse, parse_expr};
 use minijinja::{Error, Value};
 
-use super::{JINJA, comparison, depth, function_names, text};
+use super::{JINJA, depth, function_names, operators, text};
 use crate::error::{nearest, unknown};
 
 /// minijinja cannot list its filters or tests; these serve only to suggest a spelling.
@@ -46,7 +46,7 @@ pub(crate) struct Usage {
     /// Variables used where a list makes no sense: alone under `not`, or compared with a number.
     pub(crate) singles: Vec<(String, Range<usize>)>,
     /// Changes to the source, where minijinja and the scenario language disagree.
-    edits: Vec<comparison::Edit>,
+    edits: Vec<operators::Edit>,
     /// How many conditions enclose the part being read.
     conditions: usize,
 }
@@ -68,7 +68,7 @@ impl Usage {
             usage.single(&whole.expr);
         }
         usage.expression(&expression);
-        usage.edits.extend(comparison::edits(source, true));
+        usage.edits.extend(operators::edits(source, true));
         Ok(usage)
     }
 
@@ -76,7 +76,7 @@ impl Usage {
         depth::limit(source, false)?;
         let mut usage = Usage::default();
         usage.statement(&parse(source, "template", JINJA.syntax().clone())?);
-        usage.edits.extend(comparison::edits(source, false));
+        usage.edits.extend(operators::edits(source, false));
         Ok(usage)
     }
 

@@ -30,8 +30,10 @@ const MOST_TOKENS: u64 = 1 << 20;
 pub struct ModelEntry {
     /// Where its weights come from.
     pub origin: Model,
-    /// `auto`, `cpu` or `cuda:N`, if the scenario says.
+    /// `auto`, `cpu` or `cuda:N`, or several with commas between them, if the scenario says.
     pub device: Option<String>,
+    /// How many of a Ray run's workers serve this model alone.
+    pub workers: Option<usize>,
     /// More variables for its chat template.
     pub template: serde_json::Map<String, serde_json::Value>,
 }
@@ -135,14 +137,16 @@ pub(super) fn read_models(
     root.each("models", |name, node| {
         check_label("a model", name, node)?;
         let keys = [
-            &["source", "init", "device", "template", "endpoint"][..],
+            &[
+                "source", "init", "device", "workers", "template", "endpoint",
+            ][..],
             &ENDPOINT,
         ]
         .concat();
         let mut model = node.section(&format!("models.{name}"), &keys)?;
         let origin = if model.get("endpoint").is_some() {
             model.forbid(
-                &["init", "device", "template"],
+                &["init", "device", "workers", "template"],
                 "the model is behind an `endpoint`",
             )?;
             Model::Endpoint(read_endpoint(&mut model).map_err(Error::unquoted)?)
@@ -164,6 +168,7 @@ pub(super) fn read_models(
         Ok(ModelEntry {
             origin,
             device,
+            workers: model.optional_count("workers", 1..=1 << 16)?,
             template,
         })
     })
@@ -267,11 +272,18 @@ fn read_init(model: &mut Section) -> Result<Model, Error> {
 
 fn read_device(node: &Node) -> Result<String, Error> {
     let device = node.text("device")?;
-    let ordinal = device.strip_prefix("cuda:");
-    if matches!(device, "auto" | "cpu") || ordinal.is_some_and(|n| n.parse::<u16>().is_ok()) {
+    let known = |device: &str| {
+        let ordinal = device.strip_prefix("cuda:");
+        matches!(device, "auto" | "cpu" | "cuda")
+            || ordinal.is_some_and(|n| n.parse::<u16>().is_ok())
+    };
+    if device.split(',').map(str::trim).all(known) {
         return Ok(device.to_owned());
     }
-    Err(node.expected("device", r#""auto", "cpu" or "cuda:N""#))
+    Err(node.expected(
+        "device",
+        r#""auto", "cpu" or "cuda:N", or several as in "cuda:0,cuda:1""#,
+    ))
 }
 
 pub(super) fn read_policies(

@@ -23,14 +23,18 @@ pub struct Resolved {
 }
 
 /// Settings that a resumed run may change. `*` stands for any name.
-const SAFE: [&str; 18] = [
+const SAFE: [&str; 22] = [
     "train.steps",
     "train.checkpoint_every",
     "train.keep_checkpoints",
     "train.batch_tokens",
     "train.chunk_tokens",
     "train.recompute",
+    "train.max_staleness",
+    "train.replay",
+    "train.importance_cap",
     "log.every",
+    "models.*.workers",
     "models.*.device",
     "models.*.endpoint",
     "models.*.key_env",

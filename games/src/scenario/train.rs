@@ -9,6 +9,9 @@ use crate::error::Error;
 /// The most episodes in a step or an evaluation.
 pub(super) const MOST_EPISODES: u64 = 1_000_000;
 
+/// Each step of it holds a version of every policy, and a step's episodes.
+const MOST_STALENESS: u64 = 64;
+
 /// The length and size of training.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Train {
@@ -26,6 +29,12 @@ pub struct Train {
     pub batch_tokens: Option<usize>,
     /// Whether the backward pass computes each block's activations again, to save memory.
     pub recompute: bool,
+    /// The most steps that may end between the start of a turn's episode and an update on it.
+    pub max_staleness: u64,
+    /// In how many later steps a turn is trained on again; at most `max_staleness`.
+    pub replay: u64,
+    /// The most that a stale token's importance weight can be.
+    pub importance_cap: f64,
     /// Roles that pass their policies round.
     pub exchange: Option<Exchange>,
 }
@@ -90,10 +99,36 @@ impl Train {
             "chunk_tokens",
             "batch_tokens",
             "recompute",
+            "max_staleness",
+            "replay",
+            "importance_cap",
             "exchange",
         ];
         let mut train = root.section("train", &keys)?;
+        let max_staleness = train.count("max_staleness", 0, 0..=MOST_STALENESS)?;
+        if max_staleness == 0 {
+            train.forbid(&["importance_cap"], "`max_staleness` is 0")?;
+        }
+        let replay = train
+            .optional_count("replay", 0..=MOST_STALENESS)?
+            .unwrap_or(0);
+        if replay > max_staleness {
+            return Err(train.error(
+                "replay",
+                format!("a replayed turn is stale, so `max_staleness` must be at least {replay}"),
+            ));
+        }
+        // Not filled in, so that a resumed run can go back to a staleness of 0.
+        let importance_cap = train
+            .get("importance_cap")
+            .map_or(Ok(2.0), |node| node.number("importance_cap"))?;
+        if importance_cap < 1.0 {
+            return Err(train.error("importance_cap", "`importance_cap` must be 1 or more"));
+        }
         Ok(Train {
+            max_staleness,
+            replay,
+            importance_cap,
             steps: train.count("steps", 40, 0..=1_000_000_000)?,
             tasks_per_step: train.count("tasks_per_step", 4, 1..=MOST_EPISODES)?,
             checkpoint_every: train.count("checkpoint_every", 10, 1..=u64::MAX)?,

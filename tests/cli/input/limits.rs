@@ -114,6 +114,36 @@ fn small_input_does_not_fill_the_memory() {
 }
 
 #[test]
+fn a_list_that_repeats_a_long_text_is_refused_before_it_becomes_text() {
+    let uses = [
+        "big",
+        "big | join",
+        "[big] | join",
+        "big | string",
+        "big | tojson",
+        "big | pprint",
+        "big | upper",
+        "big ~ ''",
+        "'' ~ big == ''",
+        "''.join(big)",
+        "'%s' | format(big)",
+        "[big] | map('string') | list",
+        "'a' | replace('a', big)",
+        "big in 'a'",
+        "'a' is startingwith(big)",
+        "{'key': big}",
+    ];
+    for used in uses {
+        let desk = scripted(&format!(
+            "{{% set big = ['x' * 4000000] * 1000 %}}{{{{ {used} }}}}"
+        ));
+        let (status, text) = check_capped(&desk);
+        assert_eq!(status, Some(2), "{used}: {text}");
+        assert_says(&text, &["too much work"]);
+    }
+}
+
+#[test]
 fn a_long_task_file_is_counted() {
     let rows: String = (0..50_000).map(|n| format!("{n},row {n}\n")).collect();
     let desk = desk_with(ECHO, "a.csv", format!("id,q\n{rows}"));

@@ -1,0 +1,216 @@
+//! Which workers serve each model: devices of this machine, or actors on a Ray cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use coevo_agents::{Cluster, Device, Group, Placement, Worker, Workers};
+use coevo_games::Scenario;
+use indexmap::IndexMap;
+
+use crate::error::list;
+use crate::{Error, Plan, Result};
+
+/// A Ray cluster to train on.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Ray {
+    /// `HOST:PORT`, `auto` for the cluster that this machine is in, or `local` for a private one.
+    pub address: String,
+    pub workers: usize,
+    /// For each worker; by default an equal share of the cluster's.
+    pub cpus: Option<usize>,
+    /// A `coevo` that every node has. By default this program is shipped, and must call
+    /// [`serve_worker`] when its one argument is `worker`.
+    pub program: Option<String>,
+}
+
+impl Ray {
+    pub fn new(address: &str, workers: usize) -> Self {
+        Self {
+            address: address.to_owned(),
+            workers,
+            cpus: None,
+            program: None,
+        }
+    }
+}
+
+/// Computes for a driver at the other end of standard input and output, until that ends.
+pub fn serve_worker() -> Result<()> {
+    Ok(coevo_agents::serve()?)
+}
+
+/// Where the models that some policy uses will run.
+pub(crate) enum Layout {
+    /// By model, one worker for each device.
+    Here(IndexMap<String, Vec<Device>>),
+    /// By model, the index of its group.
+    Ray(Placement, IndexMap<String, usize>),
+}
+
+/// The model's own `device` or else `--device`, read by `parse`.
+fn setting<T>(
+    scenario: &Scenario,
+    model: &str,
+    device: &str,
+    parse: impl Fn(&str) -> coevo_agents::Result<T>,
+) -> Result<T> {
+    match &scenario.models[model].device {
+        Some(own) => {
+            parse(own).map_err(|error| Error::at(scenario, &["models", model, "device"], error))
+        }
+        None => parse(device).map_err(|error| Error::Input(format!("--device: {error}"))),
+    }
+}
+
+fn devices(text: &str) -> coevo_agents::Result<Vec<Device>> {
+    text.split(',')
+        .map(|device| device.trim().parse())
+        .collect()
+}
+
+/// Ray chooses among the GPUs, so only the kind counts.
+fn wants_gpu(text: &str) -> coevo_agents::Result<Option<bool>> {
+    let kinds = text
+        .split(',')
+        .map(|device| match device.trim().to_lowercase().as_str() {
+            "auto" => Some(None),
+            "cpu" => Some(Some(false)),
+            device => (device == "cuda"
+                || device
+                    .strip_prefix("cuda:")
+                    .is_some_and(|index| index.parse::<u16>().is_ok()))
+            .then_some(Some(true)),
+        });
+    let kind = kinds
+        .reduce(|first, other| first.filter(|_| first == other))
+        .flatten();
+    kind.ok_or_else(|| {
+        coevo_agents::Error::Input(format!(
+            "`{text}` is not a kind of Ray worker: use auto, cpu or cuda"
+        ))
+    })
+}
+
+impl Layout {
+    pub fn new(scenario: &Scenario, device: &str, ray: Option<&Ray>) -> Result<Self> {
+        let used = |name: &&String| {
+            scenario
+                .policies
+                .values()
+                .any(|policy| policy.local && policy.model == **name)
+        };
+        let models = scenario.models.keys().filter(used);
+        let Some(ray) = ray else {
+            devices(device).map_err(|error| Error::Input(format!("--device: {error}")))?;
+            let models =
+                models.map(|name| Ok((name.clone(), setting(scenario, name, device, devices)?)));
+            return Ok(Self::Here(models.collect::<Result<_>>()?));
+        };
+        wants_gpu(device).map_err(|error| Error::Input(format!("--device: {error}")))?;
+        let pinned: usize = models
+            .clone()
+            .filter_map(|name| scenario.models[name].workers)
+            .sum();
+        let (mut groups, mut shared, mut places) = (Vec::<Group>::new(), None, IndexMap::new());
+        for name in models {
+            let gpu = setting(scenario, name, device, wants_gpu)?;
+            let own = scenario.models[name].workers;
+            let place = match own {
+                Some(_) => groups.len(),
+                None => *shared.get_or_insert(groups.len()),
+            };
+            match groups.get(place) {
+                None => groups.push(Group { workers: own.unwrap_or(ray.workers.saturating_sub(pinned).max(1)), gpu }),
+                Some(group) if group.gpu == gpu => {}
+                Some(_) => return Err(scenario.error_at(&["models", name], format!("`{name}` would share Ray workers with a model on another kind of device; give one of them `workers`")).into()),
+            }
+            places.insert(name.clone(), place);
+        }
+        let (needed, given) = (
+            groups.iter().map(|group| group.workers).sum::<usize>(),
+            ray.workers,
+        );
+        let fault = match () {
+            _ if groups.is_empty() => "--ray: the scenario has no model for workers to run".to_owned(),
+            _ if needed != given && shared.is_some() => format!("--workers {given}: the models' `workers` take {pinned}, and the other models need one more"),
+            _ if needed != given => format!("--workers {given}: the models' `workers` add up to {pinned}"),
+            _ if ray.program.is_none() && !cfg!(feature = "cuda") && groups.iter().any(|group| group.gpu == Some(true)) => {
+                "this build cannot use a GPU; build it with `--features cuda`, or name such a build in --worker-program".to_owned()
+            }
+            _ => return Ok(Self::Ray(Placement { address: ray.address.clone(), groups, cpus: ray.cpus, program: ray.program.clone() }, places)),
+        };
+        Err(Error::Input(fault))
+    }
+
+    pub fn models(&self) -> Vec<&String> {
+        match self {
+            Self::Here(models) => models.keys().collect(),
+            Self::Ray(_, models) => models.keys().collect(),
+        }
+    }
+
+    /// Where the model runs, in words.
+    pub fn describe(&self, model: &str) -> String {
+        match self {
+            Self::Here(models) => list(models[model].iter()).replace(", ", " + "),
+            Self::Ray(placement, models) => match placement.groups[models[model]].workers {
+                1 => "1 Ray worker".to_owned(),
+                count => format!("{count} Ray workers"),
+            },
+        }
+    }
+
+    /// Each model's workers, and the cluster that they are on.
+    pub async fn start(
+        plan: &Plan<'_>,
+    ) -> Result<(BTreeMap<String, Workers>, Option<Arc<Cluster>>)> {
+        match &plan.layout {
+            Self::Here(models) => {
+                let (mut workers, mut sets) = (BTreeMap::new(), BTreeMap::new());
+                let models = models.iter().map(|(name, devices)| {
+                    // A device that is named twice has two workers.
+                    let own = devices.iter().enumerate().map(|(index, &device)| {
+                        let earlier = devices[..index]
+                            .iter()
+                            .filter(|other| **other == device)
+                            .count();
+                        workers
+                            .entry((device, earlier))
+                            .or_insert_with(|| Worker::start(device, plan.limits(device)))
+                            .clone()
+                    });
+                    (
+                        name.clone(),
+                        sets.entry(devices)
+                            .or_insert_with(|| own.collect::<Workers>())
+                            .clone(),
+                    )
+                });
+                Ok((models.collect(), None))
+            }
+            Self::Ray(placement, models) => {
+                let ((cluster, gpus), mut numbers) = (Cluster::start(placement).await?, 0..);
+                let groups = placement.groups.iter().zip(gpus).map(|(group, gpu)| {
+                    // Ray shows each worker its own GPU alone.
+                    let device = if gpu { Device::Cuda(0) } else { Device::Cpu };
+                    numbers
+                        .by_ref()
+                        .take(group.workers)
+                        .map(|number| {
+                            Worker::on(cluster.clone(), number, device, plan.limits(device))
+                        })
+                        .collect()
+                });
+                let groups: Vec<Workers> = groups.collect();
+                Ok((
+                    models
+                        .iter()
+                        .map(|(name, &group)| (name.clone(), groups[group].clone()))
+                        .collect(),
+                    Some(cluster),
+                ))
+            }
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! Getting episodes what they wait for: calls and servers' replies at once, and samples in batches.
+
+use std::collections::HashMap;
+
+use coevo_agents::{Answer, Ask, Asked, Collect, Question, Queued, Refusal, all, ask, sample};
+use coevo_games::{Call, Episode, Request, Ticket};
+use futures_util::future::{LocalBoxFuture, Shared};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use serde_json::Value;
+
+use crate::cast::{Cast, Played, Roles, chat};
+use crate::functions::blame;
+use crate::lineup::{Match, Part};
+use crate::{Error, Result};
+
+/// A request: its episode's index, its ticket, and who answers it.
+type Wanted = (usize, Ticket, Part);
+
+/// Each has its episode's index.
+enum Arrival {
+    Results(usize, Vec<(Call, Value)>),
+    Position(usize, String),
+    Fetched(Wanted, Vec<String>),
+    Batch(Vec<(Wanted, Answer)>),
+}
+
+pub(crate) struct Waves<'a, 's> {
+    cast: &'a Cast<'s>,
+    roles: &'a Roles<'s>,
+    step: u64,
+    episodes: Vec<Episode<'s>>,
+    matches: Vec<Match>,
+    answers: Vec<HashMap<Ticket, (Part, Option<usize>)>>,
+    /// The episodes that may wait for something new.
+    moved: Vec<usize>,
+    /// Each call is made once, for all the episodes that make it.
+    calls: HashMap<Call, Shared<LocalBoxFuture<'a, coevo_agents::Result<Value>>>>,
+    /// By role, what waits for the next batch.
+    queued: Vec<Vec<(Wanted, Queued)>>,
+    sampling: bool,
+    pending: FuturesUnordered<LocalBoxFuture<'a, Result<Arrival>>>,
+}
+
+impl<'a, 's> Waves<'a, 's> {
+    pub fn new(
+        cast: &'a Cast<'s>,
+        roles: &'a Roles<'s>,
+        step: u64,
+        episodes: Vec<(Episode<'s>, Match)>,
+    ) -> Self {
+        let (episodes, matches): (Vec<_>, _) = episodes.into_iter().unzip();
+        Self {
+            cast,
+            roles,
+            step,
+            answers: vec![HashMap::new(); episodes.len()],
+            moved: (0..episodes.len()).collect(),
+            episodes,
+            matches,
+            calls: HashMap::new(),
+            queued: roles.iter().map(|_| Vec::new()).collect(),
+            sampling: false,
+            pending: FuturesUnordered::new(),
+        }
+    }
+
+    pub async fn finish(mut self) -> Result<Vec<Played>> {
+        // A batch that waits for every call is as large as it can be, and does not depend on timing.
+        // One that does not wait is not held up by a straggler.
+        let patient = self.cast.lineup.training.train.max_staleness == 0;
+        let outcomes = loop {
+            while !self.moved.is_empty() {
+                self.send().await?;
+            }
+            if self.pending.is_empty() || !(patient || self.sampling) {
+                self.close_batch();
+            }
+            let mut next = self.pending.next().await;
+            if next.is_none() {
+                match Episode::finish(&mut self.episodes)? {
+                    Some(outcomes) => break outcomes,
+                    None => self.moved = (0..self.episodes.len()).collect(),
+                }
+            }
+            while let Some(arrival) = next {
+                self.take(arrival?)?;
+                next = self.pending.next().now_or_never().flatten();
+            }
+        };
+        let played = outcomes.into_iter().zip(self.matches).zip(self.answers);
+        Ok(played
+            .map(|((outcome, matched), answers)| Played {
+                outcome,
+                matched,
+                answers,
+            })
+            .collect())
+    }
+
+    /// Sends off all that the episodes which have moved now wait for, in one message to each role.
+    async fn send(&mut self) -> Result<()> {
+        let mut moved = std::mem::take(&mut self.moved);
+        moved.sort_unstable();
+        moved.dedup();
+        let mut wave: Vec<(Vec<_>, Vec<_>)> =
+            self.roles.iter().map(|_| Default::default()).collect();
+        for index in moved {
+            self.call(index);
+            self.consult_game(index);
+            for mut request in self.episodes[index].requests() {
+                let part = self
+                    .cast
+                    .lineup
+                    .part(&request.role, &self.matches[index], self.step);
+                let (script, seat) = (self.script(&mut request)?, part.seat.clone());
+                let wanted = (index, request.ticket, part);
+                let (None, Some(seat)) = (&script, seat) else {
+                    self.take(Arrival::Fetched(wanted, script.unwrap_or_default()))?;
+                    continue;
+                };
+                let (chat, seeds) = (chat(&request), std::mem::take(&mut request.seeds));
+                let role = self
+                    .roles
+                    .get_index_of(request.role.as_str())
+                    .expect("a turn's role is checked at load");
+                wave[role].0.push(
+                    match self.cast.stage.endpoints.get(&*seat.policy).cloned() {
+                        Some(endpoint) => Question::Remote {
+                            chat,
+                            endpoint,
+                            seeds,
+                        },
+                        None => Question::Sampled { chat, seat, seeds },
+                    },
+                );
+                wave[role].1.push((wanted, request));
+            }
+        }
+        let wave = self
+            .roles
+            .values()
+            .enumerate()
+            .zip(wave)
+            .filter(|(_, (questions, _))| !questions.is_empty());
+        let asking = wave.map(|((role, actor), (questions, requests))| async move {
+            ask(actor, Ask(questions))
+                .await
+                .map(|asked| (role, requests, asked))
+        });
+        for (role, requests, asked) in all(asking).await? {
+            for ((wanted, request), asked) in requests.into_iter().zip(asked) {
+                match asked.map_err(|Refusal(cause)| {
+                    self.episodes[wanted.0].prompt_error(&request, cause)
+                })? {
+                    Asked::Queued(queued) => self.queued[role].push((wanted, queued)),
+                    Asked::Remote(texts) => self.pending.push(Box::pin(async {
+                        Ok(Arrival::Fetched(wanted, texts.await?))
+                    })),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The replies of a script or a person.
+    fn script(&self, request: &mut Request) -> Result<Option<Vec<String>>> {
+        let Some((_, person)) = self.cast.person.filter(|(role, _)| *role == request.role) else {
+            return Ok(request.script.take());
+        };
+        let reply = person.reply(&chat(request).messages, request.choices.as_deref());
+        Ok(Some(vec![reply.ok_or_else(|| {
+            Error::Interrupted("the player left".to_owned())
+        })?]))
+    }
+
+    /// An episode gets its results together, since it evaluates all that waits each time it gets any.
+    fn call(&mut self, index: usize) {
+        let (scenario, functions) = (self.cast.lineup.scenario, &self.cast.stage.functions);
+        let results = self.episodes[index].calls().into_iter().map(|call| {
+            let result = self
+                .calls
+                .entry(call.clone())
+                .or_insert_with_key(|call| functions.call(call.clone()).boxed_local().shared())
+                .clone();
+            async move {
+                let result = result.await.map_err(|error| {
+                    blame(scenario, &scenario.functions.keys()[call.function], error)
+                })?;
+                Ok::<_, Error>((call, result))
+            }
+        });
+        let results: Vec<_> = results.collect();
+        if !results.is_empty() {
+            self.pending.push(Box::pin(async move {
+                Ok(Arrival::Results(index, all(results).await?))
+            }));
+        }
+    }
+
+    /// Asks a game that is not built in for the position that the episode waits for.
+    fn consult_game(&mut self, index: usize) {
+        let (Some(question), cast) = (self.episodes[index].question(), self.cast) else {
+            return;
+        };
+        self.pending.push(Box::pin(async move {
+            let line = match (&cast.program, &cast.stage.game) {
+                (Some(program), _) => program.call(&question).await?.to_string(),
+                (_, game) => game
+                    .as_ref()
+                    .and_then(|game| game(&question).ok())
+                    .unwrap_or_default(),
+            };
+            Ok(Arrival::Position(index, line))
+        }));
+    }
+
+    fn close_batch(&mut self) {
+        let wave = self
+            .roles
+            .values()
+            .zip(&mut self.queued)
+            .filter(|(_, queued)| !queued.is_empty());
+        let wave: Vec<_> = wave
+            .map(|(role, queued)| (role, std::mem::take(queued)))
+            .collect();
+        if wave.is_empty() {
+            return;
+        }
+        self.sampling = true;
+        self.pending.push(Box::pin(async move {
+            let queued: Vec<_> = wave
+                .iter()
+                .flat_map(|(_, queued)| queued)
+                .map(|(_, queued)| queued)
+                .collect();
+            let (mut replies, mut answers) = (sample(&queued).await?.into_iter(), Vec::new());
+            for (role, queued) in wave {
+                let (wanted, queued): (Vec<_>, Vec<_>) = queued.into_iter().unzip();
+                let own = Collect(queued.into_iter().zip(&mut replies).collect());
+                answers.extend(wanted.into_iter().zip(ask(role, own).await?));
+            }
+            Ok(Arrival::Batch(answers))
+        }));
+    }
+
+    fn take(&mut self, arrival: Arrival) -> Result<()> {
+        match arrival {
+            Arrival::Results(index, results) => self.episode(index).resolve(results)?,
+            Arrival::Position(index, line) => self.episode(index).respond(&line)?,
+            Arrival::Fetched(wanted, texts) => self.answer(
+                wanted,
+                Answer {
+                    first_turn: None,
+                    texts,
+                },
+            )?,
+            Arrival::Batch(answers) => {
+                self.sampling = false;
+                answers
+                    .into_iter()
+                    .try_for_each(|(wanted, answer)| self.answer(wanted, answer))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, (index, ticket, part): Wanted, answer: Answer) -> Result<()> {
+        self.answers[index].insert(ticket, (part, answer.first_turn));
+        Ok(self.episode(index).answer(ticket, answer.texts)?)
+    }
+
+    /// One that is about to move.
+    fn episode(&mut self, index: usize) -> &mut Episode<'s> {
+        self.moved.push(index);
+        &mut self.episodes[index]
+    }
+}
