@@ -16,7 +16,9 @@ mod newcomer;
 mod properties;
 mod resume;
 mod sharing;
+mod staleness;
 mod tools;
+mod workers;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

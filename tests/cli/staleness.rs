@@ -1,0 +1,710 @@
+//! Sampling that runs ahead of the update, replay, and what overlaps with what.
+//!
+//! Overlap is shown by rendezvous and never by the clock: one call is answered only once another has
+//! been made, so that a run without the overlap times out.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::*;
+
+const LEAGUE: &str = "league={ sides = { red = ['writer'], blue = ['critic'] }, \
+    payoff = 'mean(letters)', range = [0, 6], snapshot_every = 2, \
+    opponents = { latest = 1, uniform = 1 } }";
+
+/// The arguments that start the run in `out`, or continue it.
+fn resuming<'a>(out: &'a str, settings: &[&'a str]) -> Vec<&'a str> {
+    let mut arguments = vec!["run", "scenario.toml", "--device", "cpu"];
+    arguments.extend(["--resume", "--out", out]);
+    arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
+    arguments
+}
+
+fn turns_of(run: &Run, step: u64) -> impl Iterator<Item = &Value> {
+    run.turns.iter().filter(move |turn| turn["step"] == step)
+}
+
+/// For each step, the one version that played all of its local turns.
+fn versions(run: &Run) -> Vec<u64> {
+    let steps = run.turns.chunk_by(|a, b| a["step"] == b["step"]);
+    let version = |turns: &[Value]| {
+        let all = turns.iter().filter_map(|turn| turn["version"].as_u64());
+        let all = BTreeSet::from_iter(all);
+        assert_eq!(all.len(), 1, "step {}: {all:?}", turns[0]["step"]);
+        *all.first().unwrap()
+    };
+    steps.map(version).collect()
+}
+
+/// The steps that have a figure.
+fn steps_with(run: &Run, name: &str) -> Vec<f64> {
+    let steps = run.metrics.iter().filter(|step| step[name].is_number());
+    steps.map(|step| number(&step["step"])).collect()
+}
+
+#[test]
+fn versions_and_staleness_by_hand() {
+    let desk = Desk::new(DUET);
+    for (most, replay, played, staleness) in [
+        (0, 0, [0, 1, 2, 3, 4], [0.0; 5]),
+        (1, 0, [0, 0, 1, 2, 3], [0.0, 1.0, 1.0, 1.0, 1.0]),
+        (2, 0, [0, 0, 0, 1, 2], [0.0, 1.0, 2.0, 2.0, 2.0]),
+        (64, 0, [0; 5], [0.0, 1.0, 2.0, 3.0, 4.0]),
+        // Every step has as many turns, so a replayed step counts as much as a new one.
+        (1, 1, [0, 1, 2, 3, 4], [0.0, 0.5, 0.5, 0.5, 0.5]),
+        (2, 1, [0, 0, 1, 2, 3], [0.0, 1.0, 1.5, 1.5, 1.5]),
+        (2, 2, [0, 1, 2, 3, 4], [0.0, 0.5, 1.0, 1.0, 1.0]),
+    ] {
+        let train = format!("train={{ steps = 5, max_staleness = {most}, replay = {replay} }}");
+        let run = desk.run(&format!("{most}-{replay}"), &[&train]);
+        assert_eq!(versions(&run), played, "{train}");
+        // A replayed turn is logged and counted once.
+        assert_eq!(run.turns.len(), 5 * 64);
+        assert_eq!(run.series("total/turns"), [64.0; 5]);
+        for policy in ["first", "second"] {
+            assert_eq!(
+                run.series(&format!("{policy}/staleness")),
+                staleness,
+                "{train}"
+            );
+            let gaps = run.series(&format!("{policy}/logprob_gap"));
+            let apart: Vec<_> = gaps.iter().map(|gap| *gap > 0.0).collect();
+            assert_eq!(
+                apart,
+                staleness.map(|steps| steps > 0.0),
+                "{train}: {gaps:?}"
+            );
+            let truncated = steps_with(&run, &format!("{policy}/truncated"));
+            assert_eq!(
+                truncated,
+                [2.0, 3.0, 4.0, 5.0][..if most > 0 { 4 } else { 0 }]
+            );
+        }
+    }
+}
+
+/// Random streams do not depend on the weights, so a run that never trains shows what the weights of
+/// step 0 reply.
+#[test]
+fn a_turn_is_played_by_the_version_that_it_names() {
+    let desk = Desk::new(DUET);
+    let run = desk.run("run", &["train={ steps = 4, max_staleness = 2 }"]);
+    let idle = desk.run(
+        "idle",
+        &[
+            "train.steps=4",
+            "policies.first.lr=0",
+            "policies.second.lr=0",
+        ],
+    );
+    assert_eq!(run.turns.len(), idle.turns.len());
+    for (turn, untrained) in run.turns.iter().zip(&idle.turns) {
+        assert_eq!(turn["logprobs"] == untrained["logprobs"], turn["step"] != 4);
+    }
+}
+
+/// One toss a turn. Only step 1 moves the weights, so every run has the same ones from then on.
+const COIN: &str = r#"
+models.tiny.init = { layers = 1, hidden = 16, heads = 2 }
+policies.only = { model = "tiny", train = "full", lr = "2e-3 if step == 1 else 0" }
+roles.coin.policy = "only"
+train = { steps = 3, tasks_per_step = 1 }
+log.tokens = true
+
+[[turns]]
+role = "coin"
+prompt = "toss"
+choices = "['h', 't']"
+samples = 32
+reward = "coin == 'h'"
+"#;
+
+/// With two choices, a turn's gradient is one fixed vector times its advantage and its toss less the
+/// chance of heads. So step 2's norm over the weighted mean of those is the same in every run.
+#[test]
+fn importance_weights_by_hand() {
+    let desk = Desk::new(COIN);
+    for (name, loss) in [
+        ("plain", &[][..]),
+        (
+            "token",
+            &["policies.only.epochs=3", "policies.only.clip=0.05"],
+        ),
+        (
+            "sequence",
+            &[
+                "policies.only.epochs=3",
+                "policies.only.clip=0.05",
+                "policies.only.ratio=sequence",
+            ],
+        ),
+    ] {
+        let fresh = desk.run(name, loss);
+        let chance = |turn: &Value| number(&turn["logprobs"][0]).exp();
+        let heads = chance(
+            turns_of(&fresh, 2)
+                .find(|turn| turn["text"] == "h")
+                .unwrap(),
+        );
+        let toss = |turn: &Value| f64::from(turn["text"] == "h");
+        let ratio = |turn: &Value| (1.0 - toss(turn) - heads).abs() / chance(turn);
+        let scale = |run: &Run, turns: &[&Value], cap: f64| {
+            let slope = |turn: &&Value| {
+                ratio(turn).min(cap) * number(&turn["advantage"]) * (toss(turn) - heads)
+            };
+            run.series("only/grad_norm")[1] / mean(&Vec::from_iter(turns.iter().map(slope)))
+        };
+        let expected = scale(&fresh, &Vec::from_iter(turns_of(&fresh, 2)), f64::INFINITY);
+        for (replay, cap) in [(0, 1.0), (0, 1.05), (0, 100.0), (1, 1.05)] {
+            let train = format!(
+                "train={{ steps = 2, tasks_per_step = 1, max_staleness = 1, replay = {replay}, importance_cap = {cap} }}"
+            );
+            let run = desk.run(
+                &format!("{name}-{replay}-{cap}"),
+                &[loss, &[&train]].concat(),
+            );
+            let turns: Vec<_> = (2 - replay..=2)
+                .flat_map(|step| turns_of(&run, step))
+                .collect();
+            let found = scale(&run, &turns, cap);
+            assert!(
+                (found / expected - 1.0).abs() < 1e-3,
+                "{name}, {train}: {found}, not {expected}"
+            );
+
+            let tokens = |turn: &&Value| turn["logprobs"].as_array().unwrap().len() as f64;
+            let tokens: f64 = turns.iter().map(tokens).sum();
+            let gap: f64 = turns.iter().map(|turn| ratio(turn).ln().abs()).sum();
+            let over = turns.iter().filter(|turn| ratio(turn) > cap).count();
+            assert_eq!(over > 0, cap < 100.0, "the low caps bind");
+            assert!((run.series("only/logprob_gap")[1] - gap / tokens).abs() < 1e-5);
+            assert_eq!(run.series("only/truncated"), [over as f64 / tokens]);
+            // The clip is against the step's first weights, which stay, and not against the sampler's.
+            if !loss.is_empty() {
+                assert_eq!(run.series("only/clipped")[1], 0.0);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_cap_is_2_unless_it_is_set_and_changes_the_weights() {
+    let desk = Desk::new(DUET);
+    let [unset, two, one] = ["", "importance_cap = 2,", "importance_cap = 1,"].map(|cap| {
+        let train = format!("train={{ {cap} steps = 3, max_staleness = 2 }}");
+        let run = desk.run(&format!("run {cap}"), &[&train, "policies.first.lr=0.1"]);
+        assert!(run.series("first/truncated")[1] > 0.0);
+        run.weights("step-000003", "first")
+    });
+    assert!(unset == two && two != one);
+}
+
+#[test]
+fn a_clip_still_binds_on_stale_turns() {
+    let desk = Desk::new(DUET);
+    for ratio in ["token", "sequence"] {
+        let [tight, loose] = ["1e-3", "[1, 99]"].map(|clip| {
+            let policy = format!(
+                "policies.first={{ model = 'tiny', lr = 0.01, kl = 0.1, epochs = 2, minibatches = 2, ratio = '{ratio}', clip = {clip} }}"
+            );
+            let train = "train={ steps = 3, max_staleness = 2, replay = 1 }";
+            desk.run(&format!("{ratio} {clip}"), &[&policy, train]).series("first/clipped")[2]
+        });
+        assert!(tight > 0.1 && loose == 0.0, "{ratio}: {tight} {loose}");
+    }
+}
+
+#[test]
+fn each_role_learns_from_stale_turns() {
+    for replay in ["train.replay=0", "train.replay=1"] {
+        let settings = [
+            replay,
+            "train.max_staleness=1",
+            "train.steps=40",
+            "models.tiny.init.hidden=128",
+        ];
+        let run = Desk::new(DUET).run("run", &settings);
+        // By chance a tenth of the six tokens are of the wanted kind.
+        for metric in ["letters", "capitals"] {
+            let series = run.series(metric);
+            let (before, after) = (series[0], mean(&series[35..]));
+            assert!(
+                before < 1.2 && after > 2.0,
+                "{replay} {metric}: {before} to {after}"
+            );
+        }
+    }
+}
+
+#[test]
+fn episodes_meet_the_league_as_it_was_when_they_began() {
+    let settings = [
+        LEAGUE,
+        "league.alternate={ every = 2 }",
+        "train={ steps = 7, tasks_per_step = 8, max_staleness = 1 }",
+    ];
+    let run = Desk::new(DUET).run("run", &settings);
+    // Step 3 began before the first spell was over.
+    assert_eq!(
+        run.series("league/learning_side"),
+        [0.0, 0.0, 0.0, 1.0, 1.0, 0.0, 0.0]
+    );
+    assert_eq!(
+        steps_with(&run, "first/grad_norm"),
+        [1.0, 2.0, 3.0, 6.0, 7.0]
+    );
+    assert_eq!(steps_with(&run, "second/grad_norm"), [4.0, 5.0]);
+    for turn in &run.turns {
+        assert!(
+            number(&turn["version"]) <= (number(&turn["step"]) - 2.0).max(0.0),
+            "{turn}"
+        );
+    }
+    // The writer's latest weights are of step 3 by then, so these are snapshots.
+    let met = turns_of(&run, 5).filter(|turn| turn["role"] == "writer");
+    let met = BTreeSet::from_iter(met.map(|turn| turn["version"].as_u64().unwrap()));
+    assert!(
+        met.contains(&3) && met.len() > 1 && !met.contains(&1),
+        "{met:?}"
+    );
+}
+
+#[test]
+fn replay_does_not_train_a_side_whose_spell_is_over() {
+    let settings = [
+        LEAGUE,
+        "league.alternate={ every = 2 }",
+        "train={ steps = 4, max_staleness = 1, replay = 1 }",
+    ];
+    let run = Desk::new(DUET).run("run", &settings);
+    assert_eq!(run.series("league/learning_side"), [0.0, 0.0, 1.0, 1.0]);
+    assert_eq!(steps_with(&run, "first/grad_norm"), [1.0, 2.0]);
+}
+
+/// The exploiter wins up to step 3 and is reset after step 2, when step 3 has begun with its old weights.
+#[test]
+fn a_reset_exploiter_is_not_credited_with_the_wins_of_its_old_weights() {
+    let settings = [
+        LEAGUE,
+        "league.payoff='6 if step <= 3 else 2'",
+        "league.snapshot_every=100",
+        "policies.hunter={ model = 'tiny', lr = 0.02 }",
+        "league.exploiters.hunt={ side = 'red', policy = 'hunter', share = 0.9, every = 4, win = 0.55, reset = 1 }",
+        "train={ steps = 4, tasks_per_step = 8, max_staleness = 1 }",
+    ];
+    let desk = Desk::new(DUET);
+    let run = desk.run("run", &settings);
+    let joined = |step: u64| {
+        run.folder
+            .join(format!("checkpoints/snapshots/step-{step:06}"))
+            .exists()
+    };
+    assert!(joined(2));
+    assert!(
+        !joined(4),
+        "it joined again, though its new weights have only lost"
+    );
+}
+
+#[test]
+fn a_snapshot_may_leave_the_pool_while_its_episodes_are_played() {
+    let settings = [
+        LEAGUE,
+        "league.snapshot_every=1",
+        "league.opponents={ uniform = 1, nash = 1 }",
+        "league.cross_play=1",
+        "league.pool=2",
+        "train={ steps = 8, max_staleness = 3 }",
+    ];
+    let desk = Desk::new(DUET);
+    let run = desk.run("run", &settings);
+    let state = std::fs::read(run.folder.join("checkpoints/step-000008/state.json")).unwrap();
+    let league = serde_json::from_slice::<Value>(&state).unwrap()["league"].take();
+    for cell in league["table"].as_array().unwrap() {
+        for (side, member) in cell[0].as_array().unwrap().iter().enumerate() {
+            let pool = league["pools"][side].as_array().unwrap();
+            let known = member["step"].is_null() || pool.iter().any(|own| own[0] == *member);
+            assert!(known, "{member} is in the table and not in the pool");
+        }
+    }
+    assert!(
+        league["pools"][0].as_array().unwrap().len() < 9,
+        "none left the pool"
+    );
+}
+
+#[test]
+fn episodes_see_the_pools_as_they_were_when_they_began_and_no_addition_is_lost() {
+    let desk = Desk::new(
+        r#"
+        roles.counter.script = "{{ pools.seen | length }}"
+        pools.seen.size = 100
+        train = { steps = 6, tasks_per_step = 1, max_staleness = 2 }
+        turns = [{ role = "counter", prompt = "count", add.seen = "step" }]
+        "#,
+    );
+    let run = desk.run("run", &[]);
+    let seen: Vec<_> = run.turns.iter().map(|turn| &turn["text"]).collect();
+    assert_eq!(seen, ["0", "0", "0", "1", "2", "3"]);
+    assert_eq!(run.series("pools/seen"), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+}
+
+#[test]
+fn neither_the_tools_timing_nor_the_thread_count_changes_a_byte() {
+    let desk = Desk::new(DUET);
+    // Which calls are slow depends on `SLOW`, so episodes meet in other batches in each run.
+    let script = r#"while IFS='[,]' read -r _ step length; do
+        if [ $(((step + length) % 3)) = "$SLOW" ]; then sleep 0.05; fi
+        echo "$length"
+    done"#;
+    desk.write("echo.sh", script);
+    let settings = [
+        LEAGUE,
+        "functions.echo={ command = ['sh', 'echo.sh'], processes = 8, timeout = 120 }",
+        "models.tiny.init.hidden=128",
+        "models.tiny.device='cpu,cpu'",
+        "policies.second={ model = 'tiny', train = 'full', lr = 0.002, kl = 0.1, epochs = 2 }",
+        "pools.said.size=5",
+        "turns.writer.add.said=writer",
+        "turns.writer.samples=2",
+        "turns.writer.prompt=\"{{ task.topic }}{{ pick(pools.said) or '' }}\"",
+        "turns.critic.prompt='{{ writer }}{{ echo(step, letters + (writer | length)) }}'",
+        "evals.again={ every = 2, episodes = 2 }",
+        "train={ steps = 5, tasks_per_step = 6, max_staleness = 3, replay = 1 }",
+    ];
+    let [first, rest @ ..] = [("none", "1"), ("0", "2"), ("1", "5")].map(|(slow, threads)| {
+        let mut command = desk.command(&resuming(slow, &settings));
+        command.envs([("SLOW", slow), ("RAYON_NUM_THREADS", threads)]);
+        succeeded(command.output().unwrap());
+        let mut run = desk.open(slow);
+        for step in &mut run.metrics {
+            let step = step.as_object_mut().unwrap();
+            step.retain(|name, _| !name.ends_with("_seconds"));
+        }
+        let weights = ["first", "second"].map(|policy| run.weights("step-000005", policy));
+        (
+            run.metrics,
+            desk.read(&format!("{slow}/turns.jsonl")),
+            weights,
+        )
+    });
+    for other in rest {
+        assert_eq!(other.0, first.0);
+        assert!(other == first);
+    }
+}
+
+#[test]
+fn bad_keys_are_refused() {
+    let desk = Desk::new(DUET);
+    for (keys, words) in [
+        ("max_staleness = -1", "from 0 to 64"),
+        ("max_staleness = 65", "from 0 to 64"),
+        ("max_staleness = 1.5", "a whole number"),
+        ("replay = 1", "must be at least 1"),
+        ("max_staleness = 2, replay = 3", "must be at least 3"),
+        ("max_staleness = 2, replay = -1", "`replay` must be"),
+        ("importance_cap = 2", "has no effect"),
+        ("max_staleness = 1, importance_cap = 0.5", "1 or more"),
+        ("max_staleness = 1, importance_cap = nan", "a finite number"),
+        (
+            "max_staleness = 1, importance_cap = 'high'",
+            "a finite number",
+        ),
+    ] {
+        let message = desk.fails(2, &resuming("run", &[&format!("train={{ {keys} }}")]));
+        assert!(message.contains(words), "{keys}: {message}");
+        assert!(!desk.path("run").exists());
+    }
+}
+
+#[test]
+fn the_three_keys_may_change_on_resume() {
+    let desk = Desk::new(DUET);
+    for train in [
+        "train={ steps = 2 }",
+        "train={ steps = 5, max_staleness = 2, importance_cap = 3 }",
+        "train={ steps = 7, max_staleness = 1, replay = 1 }",
+        "train={ steps = 9 }",
+    ] {
+        desk.ok(&resuming("run", &[train]));
+    }
+    let run = desk.open("run");
+    assert_eq!(versions(&run), [0, 1, 2, 2, 2, 5, 6, 7, 8]);
+    // Turns from before a resume are not replayed.
+    assert_eq!(
+        run.series("first/staleness"),
+        [0.0, 0.0, 0.0, 1.0, 2.0, 0.0, 0.5, 0.0, 0.0]
+    );
+}
+
+/// The folder's own scenario holds the cap, and `--set` cannot take a key away.
+#[test]
+fn a_run_folder_with_a_cap_can_go_back_to_a_staleness_of_0() {
+    let desk = Desk::new(DUET);
+    desk.run("run", &["train.max_staleness=1", "train.importance_cap=3"]);
+    let back = ["--set", "train.max_staleness=0", "--set", "train.steps=5"];
+    desk.ok(&[&["run", "run", "--resume", "--device", "cpu"][..], &back].concat());
+    assert_eq!(versions(&desk.open("run")), [0, 0, 1, 3, 4]);
+}
+
+/// An episode samples, calls a function, asks a server, samples again, calls again, and calls for its
+/// reward. Each call and request is a gate, named by its step, its task and its place: `1-0-1` to `1-0-4`.
+const GATED: &str = r#"
+models.tiny.init = { layers = 1, hidden = 16, heads = 2 }
+models.far = { endpoint = "URL", source = "any", concurrency = 8, timeout = 120, retries = 0 }
+policies.near = { model = "tiny", lr = 0.02 }
+policies.far = { model = "far", train = "frozen" }
+roles.writer = { policy = "near", max_tokens = 2 }
+roles.judge.policy = "far"
+roles.critic = { policy = "near", max_tokens = 2, advantage = [{ by = ["role"] }] }
+functions.gate = { command = ["sh", "gate.sh"], processes = 8, timeout = 120 }
+tasks.file = "tasks.jsonl"
+train = { steps = 5, tasks_per_step = 2 }
+
+[[turns]]
+role = "writer"
+prompt = "{{ task.n }}"
+let.opened = "gate(step, task.n, 1)"
+
+[[turns]]
+role = "judge"
+prompt = "{{ step }}-{{ task.n }}-{{ opened + 1 }}"
+
+[[turns]]
+role = "critic"
+prompt = "{{ judge }}"
+let.closed = "gate(step, task.n, 3)"
+reward = "gate(step, task.n, 4) * task.n"
+"#;
+
+/// A gate that is reached makes a file of its name. It opens once the file that `NAME.waits` names is
+/// there, if it names one.
+const GATE: &str = r#"
+while IFS='[,]' read -r _ step task place; do
+    name=$step-$task-$place
+    : > "$name"
+    if [ -e "$name.breaks" ]; then echo "gate $name broke" >&2; exit 1; fi
+    while [ -e "$name.waits" ] && ! [ -e "$(cat "$name.waits")" ]; do sleep 0.01; done
+    echo 1
+done
+"#;
+
+/// The same for a request, whose prompt is the name.
+fn serve_gate(folder: &Path, mut stream: &TcpStream) -> Option<()> {
+    let (mut reader, mut head) = (BufReader::new(stream), String::new());
+    while reader.read_line(&mut head).ok()? > 2 {}
+    let head = head.to_lowercase();
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "))?;
+    let mut body = vec![0; length.parse().ok()?];
+    reader.read_exact(&mut body).ok()?;
+    let body: Value = serde_json::from_slice(&body).ok()?;
+    let gate = folder.join(body["messages"][0]["content"].as_str()?);
+    std::fs::write(&gate, "").ok()?;
+    let awaited = || std::fs::read_to_string(gate.with_extension("waits"));
+    while awaited().is_ok_and(|awaited| !folder.join(awaited).exists()) {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let body =
+        json!({"choices": [{"message": {"role": "assistant", "content": "open"}}]}).to_string();
+    let length = body.len();
+    write!(
+        stream,
+        "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
+    )
+    .ok()
+}
+
+/// A desk with a server of its own on loopback.
+struct Gates(Desk);
+
+impl Gates {
+    /// In each pair the first, a gate, waits for the second.
+    fn new(waits: &[(&str, &str)]) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/v1", listener.local_addr().unwrap());
+        let desk = Desk::new(&GATED.replace("URL", &url));
+        desk.write("gate.sh", GATE);
+        desk.write("tasks.jsonl", "{\"n\": 0}\n{\"n\": 1}\n");
+        for (gate, awaited) in waits {
+            desk.write(&format!("{gate}.waits"), awaited);
+        }
+        let folder = desk.path("");
+        std::thread::spawn(move || {
+            for stream in listener.incoming().map_while(Result::ok) {
+                let folder = folder.clone();
+                std::thread::spawn(move || serve_gate(&folder, &stream));
+            }
+        });
+        Self(desk)
+    }
+
+    fn command(&self, settings: &[&str]) -> Command {
+        let mut command = self.0.command(&resuming("run", settings));
+        command.env("NO_PROXY", "127.0.0.1");
+        command
+    }
+
+    fn reached(&self, gate: &str) -> bool {
+        self.0.path(gate).exists()
+    }
+
+    /// The run gets to its end, and has each of its turns once.
+    fn pass(&self, settings: &[&str]) -> Run {
+        succeeded(self.command(settings).output().unwrap());
+        self.assert_has_steps(5)
+    }
+
+    #[track_caller]
+    fn assert_has_steps(&self, last: u64) -> Run {
+        let run = self.0.open("run");
+        assert_eq!(
+            run.series("step"),
+            Vec::from_iter((1..=last).map(|step| step as f64))
+        );
+        let found = run
+            .turns
+            .iter()
+            .map(|turn| json!([turn["step"], turn["episode"], turn["node"]]));
+        let expected = (0..last * 6).map(|turn| json!([turn / 6 + 1, turn / 3 % 2, turn % 3]));
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
+        assert!(
+            run.folder
+                .join(format!("checkpoints/step-{last:06}"))
+                .is_dir()
+        );
+        run
+    }
+
+    /// The run times out at a gate.
+    #[track_caller]
+    fn assert_stuck(&self, settings: &[&str]) {
+        let brief = ["functions.gate.timeout=2", "models.far.timeout=2"];
+        let output = self.command(&[settings, &brief].concat()).output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(1), "{message}");
+        assert!(message.contains("no answer"), "{message}");
+    }
+}
+
+#[test]
+fn calls_overlap_with_calls_and_requests_with_requests() {
+    for (one, other, single) in [
+        ("1-0-1", "1-1-1", "functions.gate.processes=1"),
+        ("1-0-2", "1-1-2", "models.far.concurrency=1"),
+    ] {
+        let waits = [(one, other), (other, one)];
+        Gates::new(&waits).pass(&[]);
+        Gates::new(&waits).pass(&["train.max_staleness=1"]);
+        Gates::new(&waits).assert_stuck(&[single]);
+    }
+}
+
+#[test]
+fn a_call_overlaps_with_another_episodes_request() {
+    for staleness in ["train.max_staleness=0", "train.max_staleness=1"] {
+        Gates::new(&[("1-0-1", "1-1-2")]).pass(&[staleness]);
+    }
+}
+
+#[test]
+fn a_straggler_holds_up_other_episodes_sampling_only_at_a_staleness_of_0() {
+    for straggler in ["1-0-1", "1-0-2"] {
+        let waits = [(straggler, "1-1-3")];
+        Gates::new(&waits).pass(&["train.max_staleness=1"]);
+        Gates::new(&waits).assert_stuck(&[]);
+    }
+}
+
+#[test]
+fn a_straggler_does_not_hold_up_the_calls_for_other_episodes_rewards() {
+    let settings = ["train.max_staleness=1", "functions.gate.timeout=20"];
+    Gates::new(&[("1-0-1", "1-1-4")]).pass(&settings);
+}
+
+#[test]
+fn a_straggler_lets_the_next_steps_be_played() {
+    for straggler in ["2-0-1", "2-0-2", "2-0-4"] {
+        Gates::new(&[(straggler, "3-0-4")]).pass(&["train.max_staleness=1"]);
+        Gates::new(&[(straggler, "4-0-4")]).pass(&["train.max_staleness=2"]);
+    }
+}
+
+#[test]
+fn no_step_begins_beyond_the_bound() {
+    for (gate, settings) in [
+        ("3-0-1", &[][..]),
+        ("4-0-1", &["train.max_staleness=1"]),
+        ("4-0-1", &["train.max_staleness=2", "train.replay=1"]),
+    ] {
+        Gates::new(&[("2-0-4", gate)]).assert_stuck(settings);
+    }
+}
+
+#[test]
+fn a_step_is_trained_and_saved_while_the_next_ones_call_waits() {
+    let waits = [("1-0-3", "2-0-1"), ("2-0-1", "run/checkpoints/step-000001")];
+    let run = Gates::new(&waits).pass(&[
+        "train.max_staleness=1",
+        "train.checkpoint_every=1",
+        "train.keep_checkpoints=9",
+    ]);
+    // Step 2's last turn was drawn after the update, by the weights from before it.
+    assert_eq!(versions(&run), [0, 0, 1, 2, 3]);
+}
+
+#[test]
+fn an_error_in_a_step_that_runs_ahead_leaves_the_earlier_ones_saved() {
+    // Step 3 fails while step 1 is still being played.
+    let (gates, settings) = (Gates::new(&[("1-0-3", "3-0-1")]), ["train.max_staleness=2"]);
+    gates.0.write("3-0-1.breaks", "");
+    let output = gates.command(&settings).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{message}");
+    assert!(message.contains("gate 3-0-1 broke"), "{message}");
+    gates.assert_has_steps(2);
+    std::fs::remove_file(gates.0.path("3-0-1.breaks")).unwrap();
+    assert_eq!(versions(&gates.pass(&settings)), [0, 0, 2, 2, 2]);
+}
+
+#[test]
+fn a_stopped_run_loses_and_doubles_no_step() {
+    for (signal, saved) in [("INT", true), ("KILL", false)] {
+        let (gates, settings) = (
+            Gates::new(&[("3-0-1", "released")]),
+            ["train.max_staleness=1"],
+        );
+        let mut command = gates.command(&settings);
+        let mut child = command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        // Step 4 begins when step 2 has ended, and is played to its end while step 3 waits.
+        while !gates.reached("4-0-4") {
+            assert!(child.try_wait().unwrap().is_none(), "it ended first");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let kill = format!("kill -s {signal} {}", child.id());
+        succeeded(Command::new("sh").args(["-c", &kill]).output().unwrap());
+        assert_eq!(child.wait().unwrap().code(), saved.then_some(130));
+        if saved {
+            gates.assert_has_steps(2);
+        }
+        gates.0.write("released", "");
+        // A killed run goes back to the checkpoint of step 0.
+        let expected = if saved {
+            [0, 0, 2, 2, 3]
+        } else {
+            [0, 0, 1, 2, 3]
+        };
+        assert_eq!(versions(&gates.pass(&settings)), expected);
+    }
+}

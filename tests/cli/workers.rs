@@ -1,0 +1,292 @@
+//! Several workers in one process share the sampling and the gradients, and change only the rounding.
+
+use crate::*;
+
+/// Enough different prompts for every worker to get some.
+const TOPICS: &str = "tasks.draw.topic=['sea', 'sky', 'sand', 'salt', 'a long shore']";
+
+fn arguments<'a>(devices: &'a str, out: &'a str, settings: &[&'a str]) -> Vec<&'a str> {
+    let mut arguments = vec!["run", "scenario.toml", "--device", devices, "--out", out];
+    arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
+    arguments
+}
+
+fn run_on(desk: &Desk, devices: &str, out: &str, settings: &[&str]) -> Run {
+    desk.ok(&arguments(devices, out, settings));
+    desk.open(out)
+}
+
+/// Adam's first moments. After one update they are a tenth of the clipped gradient.
+fn moments(run: &Run, step: u64, policy: &str) -> Vec<f64> {
+    let bytes = run.weights(&format!("step-{step:06}/optimizers"), policy);
+    let (length, rest) = bytes.split_first_chunk().unwrap();
+    let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
+    let header: serde_json::Map<_, _> = serde_json::from_slice(header).unwrap();
+    let firsts = header.iter().filter(|(name, _)| name.ends_with(".first"));
+    firsts
+        .flat_map(|(_, tensor)| {
+            let [start, end] = [0, 1].map(|end| number(&tensor["data_offsets"][end]) as usize);
+            data[start..end].chunks(4)
+        })
+        .map(|value| f32::from_le_bytes(value.try_into().unwrap()).into())
+        .collect()
+}
+
+/// The length of the difference, as a share of the length of `expected`.
+fn distance(found: &[f64], expected: &[f64]) -> f64 {
+    assert_eq!(found.len(), expected.len());
+    let apart = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2));
+    let whole: f64 = expected.iter().map(|value| value * value).sum();
+    assert!(whole > 0.0, "there is nothing to compare");
+    (apart.sum::<f64>() / whole).sqrt()
+}
+
+/// Both runs end at `step`. The moments give the gradient's direction, and its norm undoes the clipping.
+#[track_caller]
+fn assert_same_update(split: &Run, whole: &Run, step: u64, error: f64) {
+    let out = &split.folder;
+    assert!(split.turns == whole.turns, "{out:?} has other turns");
+    for policy in ["first", "second"] {
+        let norm = format!("{policy}/grad_norm");
+        let apart = [
+            distance(&moments(split, step, policy), &moments(whole, step, policy)),
+            distance(&split.series(&norm), &whole.series(&norm)),
+        ];
+        assert!(
+            apart.iter().all(|apart| *apart < error),
+            "{out:?}, {policy}: {apart:?}"
+        );
+    }
+}
+
+#[test]
+fn a_split_step_has_the_same_turns_and_the_same_gradient() {
+    let desk = Desk::new(DUET);
+    for train in ["lora", "full"] {
+        let kinds = ["first", "second"].map(|policy| format!("policies.{policy}.train={train}"));
+        let settings = [TOPICS, "train.steps=1", &kinds[0], &kinds[1]];
+        let whole = run_on(&desk, "cpu", train, &settings);
+        for devices in ["cpu,cpu", "cpu, cpu, cpu"] {
+            let split = run_on(&desk, devices, &format!("{train} {devices}"), &settings);
+            assert_same_update(&split, &whole, 1, 1e-5);
+            // The sum is in another order, which shows that the work was split at all.
+            assert_ne!(moments(&split, 1, "second"), moments(&whole, 1, "second"));
+        }
+    }
+}
+
+#[test]
+fn a_prompts_samples_stay_on_one_worker_while_the_others_idle() {
+    let desk = Desk::new(DUET);
+    let settings = [
+        "tasks.draw.topic=['sea']",
+        "train={ steps = 1, tasks_per_step = 2 }",
+    ];
+    let whole = run_on(&desk, "cpu", "whole", &settings);
+    // The writer has one prompt, and the critic eight.
+    let split = run_on(&desk, &["cpu"; 10].join(","), "split", &settings);
+    assert_same_update(&split, &whole, 1, 1e-5);
+    assert_eq!(moments(&split, 1, "first"), moments(&whole, 1, "first"));
+}
+
+/// Each of these needs log-probabilities from the workers, back in the order of the turns.
+#[test]
+fn kl_and_several_epochs_survive_the_split() {
+    let desk = Desk::new(DUET);
+    let settings = [
+        TOPICS,
+        "train.steps=1",
+        "policies.first={ model = 'tiny', lr = 0.01, kl = 0.5, entropy = 0.01, epochs = 3 }",
+        "policies.second={ model = 'tiny', lr = 0.01, kl = 0.5, epochs = 2, minibatches = 2, ratio = 'sequence' }",
+    ];
+    let whole = run_on(&desk, "cpu", "whole", &settings);
+    let split = run_on(&desk, "cpu,cpu,cpu", "split", &settings);
+    assert_same_update(&split, &whole, 1, 1e-3);
+    for name in ["first/kl", "second/kl"] {
+        let apart = distance(&split.series(name), &whole.series(name));
+        assert!(apart < 1e-3, "{name}: {apart}");
+    }
+}
+
+#[test]
+fn every_worker_gets_each_new_version_and_each_snapshot() {
+    let league = "league={ sides = { red = ['writer'], blue = ['critic'] }, \
+        payoff = 'mean(letters)', range = [0, 6], snapshot_every = 2, \
+        opponents = { latest = 1, uniform = 1 } }";
+    let desk = Desk::new(DUET);
+    let settings = [TOPICS, league, "train={ steps = 4, tasks_per_step = 8 }"];
+    let whole = run_on(&desk, "cpu", "whole", &settings);
+    let split = run_on(&desk, "cpu,cpu", "split", &settings);
+    assert_eq!(split.turns.len(), whole.turns.len());
+    // Rounding may tip a draw, and the turns after it, but old weights would change most of them.
+    let alike = split
+        .turns
+        .iter()
+        .zip(&whole.turns)
+        .filter(|(ours, theirs)| {
+            let [found, expected] = [ours, theirs].map(|turn| number(&turn["logprobs"][0]));
+            ours["version"] == theirs["version"] && (found - expected).abs() < 1e-3
+        });
+    assert!(alike.count() * 10 > whole.turns.len() * 9);
+    assert_eq!(split.series("first/logprob_gap"), [0.0; 4]);
+}
+
+#[test]
+fn a_split_run_repeats_whatever_the_thread_count() {
+    let desk = Desk::new(DUET);
+    let settings = [
+        TOPICS,
+        "models.tiny.init.hidden=128",
+        "policies.second.train=full",
+    ];
+    let [one, many] = ["1", "4"].map(|threads| {
+        let mut command = desk.command(&arguments("cpu,cpu,cpu", threads, &settings));
+        succeeded(command.env("RAYON_NUM_THREADS", threads).output().unwrap());
+        desk.open(threads)
+    });
+    assert!(one.turns == many.turns);
+    for policy in ["first", "second"] {
+        assert!(one.moved(policy));
+        assert!(one.weights("step-000003", policy) == many.weights("step-000003", policy));
+    }
+}
+
+#[test]
+fn a_models_own_devices_come_before_the_option() {
+    let desk = Desk::new(DUET);
+    let two = [
+        TOPICS,
+        "train.steps=1",
+        "models.other.init={ layers = 1, hidden = 16, heads = 2 }",
+        "policies.second.model=other",
+    ];
+    let own = [&two[..], &["models.other.device='cpu,cpu,cpu'"]].concat();
+    let message = desk.fails(0, &arguments("cpu,cpu", "own", &own));
+    assert!(
+        message.contains("tiny on cpu + cpu, other on cpu + cpu + cpu)"),
+        "{message}"
+    );
+    let own = desk.open("own");
+    for (policy, devices) in [("first", "cpu,cpu"), ("second", "cpu,cpu,cpu")] {
+        let all = run_on(&desk, devices, policy, &two);
+        assert_eq!(moments(&own, 1, policy), moments(&all, 1, policy));
+    }
+}
+
+#[test]
+fn a_run_resumes_on_other_devices() {
+    let desk = Desk::new(DUET);
+    let whole = run_on(&desk, "cpu,cpu", "whole", &[TOPICS, "train.steps=2"]);
+    for (out, devices, setting) in [
+        ("fewer", "cpu", "train.steps=2"),
+        ("more", "cpu,cpu,cpu", "train.steps=2"),
+        ("own", "cpu", "models.tiny.device='cpu,cpu,cpu'"),
+    ] {
+        run_on(&desk, "cpu,cpu", out, &[TOPICS, "train.steps=1"]);
+        let mut resuming = arguments(devices, out, &[TOPICS, "train.steps=2", setting]);
+        resuming.push("--resume");
+        let message = desk.fails(0, &resuming);
+        assert!(message.contains("Resuming after step 1"), "{message}");
+        assert_same_update(&desk.open(out), &whole, 2, 1e-5);
+    }
+}
+
+/// The message of a run that is refused as bad input, and leaves nothing behind.
+#[track_caller]
+fn assert_refused(desk: &Desk, arguments: &[&str], words: &str) {
+    let message = desk.fails(2, arguments);
+    assert!(message.contains(words), "no {words:?} in:\n{message}");
+    assert!(!desk.path("run").exists());
+}
+
+#[test]
+fn a_bad_list_of_devices_is_refused() {
+    let desk = Desk::new(DUET);
+    for (devices, wrong) in [
+        ("cpu,tpu", "tpu"),
+        ("cpu,", ""),
+        (",cpu", ""),
+        ("cpu;cpu", "cpu;cpu"),
+        ("cpu,cuda:x", "cuda:x"),
+    ] {
+        let words = format!("--device: `{wrong}` is not a device");
+        assert_refused(&desk, &arguments(devices, "run", &[]), &words);
+        let own = format!("models.tiny.device='{devices}'");
+        assert_refused(&desk, &arguments("cpu", "run", &[&own]), "`device` must be");
+    }
+}
+
+#[test]
+fn a_models_workers_count_only_on_ray() {
+    const WARNING: &str = "`models.tiny.workers` counts only with --ray";
+    let (desk, pinned) = (Desk::new(DUET), "models.tiny.workers=2");
+    assert!(
+        desk.ok(&["check", "scenario.toml", "--set", pinned])
+            .contains(WARNING)
+    );
+    assert!(!desk.ok(&["check", "scenario.toml"]).contains(WARNING));
+    let message = desk.fails(0, &arguments("cpu", "pinned", &[pinned]));
+    assert!(
+        message.contains(WARNING) && message.contains("(tiny on cpu)"),
+        "{message}"
+    );
+    let none = arguments("cpu", "run", &["models.tiny.workers=0"]);
+    assert_refused(&desk, &none, "`workers` must be a whole number from 1");
+}
+
+/// All of these are refused while the run is planned, before Python is looked for.
+#[test]
+fn workers_that_do_not_fit_the_models_are_refused() {
+    let desk = Desk::new(DUET);
+    let (other, used) = (
+        "models.other.init={ layers = 1, hidden = 16, heads = 2 }",
+        "policies.second.model=other",
+    );
+    let pinned = "models.tiny.workers=2";
+    for (workers, devices, settings, words) in [
+        (
+            "1",
+            "cpu",
+            &[pinned][..],
+            "--workers 1: the models' `workers` add up to 2",
+        ),
+        (
+            "3",
+            "cpu",
+            &[pinned],
+            "--workers 3: the models' `workers` add up to 2",
+        ),
+        (
+            "2",
+            "cpu",
+            &[pinned, other, used],
+            "take 2, and the other models need one more",
+        ),
+        (
+            "4",
+            "cpu",
+            &[pinned, other, used, "models.other.workers=1"],
+            "add up to 3",
+        ),
+        (
+            "2",
+            "cpu",
+            &[other, used, "models.other.device=cuda"],
+            "another kind of device",
+        ),
+        ("2", "cpu,cuda", &[], "is not a kind of Ray worker"),
+        ("0", "cpu", &[], "--workers"),
+    ] {
+        let mut arguments = arguments(devices, "run", settings);
+        arguments.extend(["--ray", "local", "--workers", workers]);
+        assert_refused(&desk, &arguments, words);
+    }
+    for (option, needed) in [
+        (["--workers", "2"], "--ray"),
+        (["--worker-cpus", "2"], "--ray"),
+        (["--ray", "local"], "--workers"),
+    ] {
+        let arguments = [&arguments("cpu", "run", &[])[..], &option].concat();
+        assert_refused(&desk, &arguments, needed);
+    }
+}
