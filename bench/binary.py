@@ -3,6 +3,7 @@
 import json
 import os
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -44,11 +45,18 @@ class Run:
         return out
 
 
-def run(scenario: Path | str, out: Path, device: str, overrides: Record | None = None) -> Run:
+def run(
+    scenario: Path | str,
+    out: Path,
+    device: str,
+    overrides: Record | None = None,
+    wrap: Callable[[list[str]], list[str]] = list,
+) -> Run:
+    """`wrap` can add to the command at either end."""
     command = [str(BINARY), "run", str(scenario), "--out", str(out), "--device", device]
     for key, value in (overrides or {}).items():
         command += ["--set", f"{key}={inline_toml(value)}"]
-    return Run(out, measure(command, device))
+    return Run(out, measure(wrap(command), device))
 
 
 def inline_toml(value: object) -> str:

@@ -10,9 +10,13 @@ import tempfile
 from pathlib import Path
 
 import machine
+import measurements
+import scale
 from binary import BINARY, MISSING
-from measurements import MEASUREMENTS, Bench
+from measurements import Bench
 from table import HEADER
+
+MEASUREMENTS = measurements.MEASUREMENTS | scale.MEASUREMENTS
 
 
 def parse_options() -> argparse.Namespace:

@@ -9,7 +9,7 @@ import pytest
 from calling import RunFailedError, call
 
 SERVER = '''
-import os, sys, time
+import asyncio, os, sys, time
 from mcp.server import MCPServer
 
 server = MCPServer("checks")
@@ -32,6 +32,15 @@ async def work(seconds: float, label: int = 0) -> str:
     time.sleep(seconds)  # Blocks, so the server takes one call at a time.
     return "done"
 
+arrived = set()
+
+@server.tool()
+async def meet(label: int, count: int) -> str:
+    arrived.add(label)
+    while len(arrived) < count:
+        await asyncio.sleep(0.01)
+    return "met"
+
 @server.tool()
 def crash() -> str:
     print("out of cheese", file=sys.stderr, flush=True)
@@ -48,8 +57,9 @@ def server(tmp_path):
     """The replies to some calls. The server must not outlive the run."""
     (tmp_path / "server.py").write_text(SERVER, "utf-8")
 
-    def run(*calls, timeout=120):
-        return call(tmp_path, {"mcp": [sys.executable, "server.py"], "timeout": timeout}, calls)
+    def run(*calls, timeout=120, concurrency=1):
+        function = {"mcp": [sys.executable, "server.py"], "timeout": timeout}
+        return call(tmp_path, function | {"concurrency": concurrency}, calls)
 
     yield run
     assert_ends(int((tmp_path / "pid").read_text()))
@@ -70,7 +80,7 @@ def assert_ends(pid):
 def test_tools_are_listed_and_called(server):
     sums = [["add", {"a": n, "b": 100}] for n in range(8)]
     tools, lines, *totals = server([], ["lines"], *sums)
-    assert [tool["name"] for tool in tools] == ["add", "divide", "lines", "work", "crash"]
+    assert [tool["name"] for tool in tools] == ["add", "divide", "lines", "work", "meet", "crash"]
     assert tools[0]["description"] == "Adds two numbers."
     assert tools[0]["schema"]["required"] == ["a", "b"]
     assert lines == "un\ndeux é"
@@ -105,6 +115,11 @@ def test_a_server_that_hangs_ends_the_run(server):
 def test_timeout_is_for_one_call_and_not_for_its_wait_behind_others(server):
     calls = [["work", {"seconds": 0.5, "label": n}] for n in range(44)]
     assert server(*calls, timeout=20) == ["done"] * 44
+
+
+def test_calls_overlap_and_one_that_never_ends_is_a_reply(server):
+    calls = [["meet", {"label": n, "count": count}] for n, count in enumerate([3, 3, 9])]
+    assert server(*calls, timeout=20, concurrency=3) == ["met", "met", "error: no answer in 20s"]
 
 
 def test_a_program_that_is_no_server_is_refused(tmp_path):

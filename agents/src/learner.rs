@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use coevo_backbone::{Gradient, Optimizer, Sequence};
 
+use crate::drift::Drift;
 use crate::objective::Share;
 use crate::registry::Version;
 use crate::{Error, Lesson, Objective, Registry, Result, Seat, Weights, Workers, guard};
@@ -77,8 +78,8 @@ impl Learner {
                 }
             }
         }
-        let (mut version, mut figures) = (first.clone(), Vec::new());
-        for shares in (0..objective.epochs).flat_map(|_| &minibatches) {
+        let (mut version, mut figures, mut drift) = (first.clone(), Vec::new(), Drift::default());
+        for (update, shares) in (0..objective.epochs).flat_map(|_| &minibatches).enumerate() {
             // Role by role, for each one's norm. Their prompts seldom start alike, so little is lost.
             let mut gradient = Gradient::default();
             for share in shares {
@@ -97,8 +98,10 @@ impl Learner {
                     );
                 }
                 let own = workers.gradient(&version, &sequences).await?;
-                if Arc::ptr_eq(&version, &first) {
-                    self.compare_with_sampler(&share.sequences[..share.turns], &own, &mut figures);
+                if update < minibatches.len() {
+                    for (turn, now) in share.sequences[..share.turns].iter().zip(&own.logprobs) {
+                        drift.add(&turn.loss, Some(now).filter(|_| update == 0));
+                    }
                 }
                 let token_ratios = !objective.sequence_ratio && !Arc::ptr_eq(&version, &first);
                 self.describe(
@@ -118,40 +121,11 @@ impl Learner {
             figures.push((format!("{}/grad_norm", self.policy()), norm));
             version = registry.version(first.step, first.model.clone(), weights);
         }
+        figures.extend(drift.figures(self.policy()));
         Ok((!minibatches.is_empty()).then(|| Update {
             weights: version.weights.clone(),
             figures,
         }))
-    }
-
-    /// How far the weights before the step's first update are from those that drew each token.
-    fn compare_with_sampler(
-        &self,
-        turns: &[Sequence],
-        gradient: &Gradient,
-        figures: &mut Vec<(String, f64)>,
-    ) {
-        let (mut tokens, mut gap, mut truncated) = (0.0, 0.0, None);
-        for (Sequence { loss, .. }, ours) in turns.iter().zip(&gradient.logprobs) {
-            let sampled = loss
-                .stale
-                .as_ref()
-                .map(|stale| &stale.sampled)
-                .or(loss.old.as_ref());
-            for (sampled, ours) in sampled.into_iter().flatten().zip(ours) {
-                (tokens, gap) = (tokens + 1.0, gap + f64::from((ours - sampled).abs()));
-                if let Some(stale) = &loss.stale {
-                    *truncated.get_or_insert(0.0) += f64::from((ours - sampled).exp() > stale.cap);
-                }
-            }
-        }
-        for (name, total) in [
-            ("logprob_gap", (tokens > 0.0).then_some(gap)),
-            ("truncated", truncated),
-        ] {
-            figures
-                .extend(total.map(|total| (format!("{}/{name}", self.policy()), total / tokens)));
-        }
     }
 
     fn describe(

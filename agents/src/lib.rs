@@ -6,6 +6,7 @@
 mod backbone;
 mod chat;
 mod child;
+mod drift;
 mod endpoint;
 mod guard;
 mod learner;

@@ -58,7 +58,10 @@ impl Functions {
                     ref program,
                     processes,
                 } => Program::start(launch(program), processes).map(Tool::Program),
-                Function::Mcp(ref program) => Mcp::start(launch(program))
+                Function::Mcp {
+                    ref program,
+                    concurrency,
+                } => Mcp::start(launch(program), concurrency)
                     .await
                     .map(|server| Tool::Mcp(Box::new(server))),
                 Function::Native => {

@@ -25,6 +25,7 @@ mod placement;
 mod plan;
 mod play;
 mod provenance;
+mod recent;
 mod reporter;
 mod run;
 mod stage;

@@ -25,7 +25,7 @@ use crate::placement::Layout;
 use crate::plan::TRAINING;
 use crate::reporter::Reporter;
 use crate::stage::Stage;
-use crate::trainer::Trainer;
+use crate::trainer::{Launch, Trainer};
 use crate::{Error, Event, Observer, Plan, Ray, Result, transcript};
 
 /// Where a run goes, and how it starts and stops.
@@ -114,15 +114,6 @@ async fn run_on(
     trained.and(saved).and(reported).map(|()| folder)
 }
 
-/// How a step's episodes were scheduled.
-#[derive(Clone, Copy)]
-struct Launch {
-    /// The step after which they began.
-    begun: u64,
-    /// The side that learns from them, if the sides take turns.
-    side: Option<usize>,
-}
-
 type Playing<'s> = (Launch, LocalBoxFuture<'s, Result<Round<'s>>>);
 
 struct Run<'s> {
@@ -193,7 +184,11 @@ impl<'s> Run<'s> {
                     begun: step - 1,
                     side: self.spell.as_ref().map(|spell| spell.side),
                 };
-                ahead.push(launch, cast.play(self.schedule(next, launch.side).await?));
+                let playing = self
+                    .schedule(next, launch.side)
+                    .await
+                    .map(|fixtures| cast.play(fixtures));
+                ahead.push(launch, async { playing?.await });
             }
             let playing = ahead.pop();
             ahead.beside(self.complete(step, playing)).await?;
@@ -321,7 +316,7 @@ impl<'s> Run<'s> {
 
     /// The trainer waits for the episodes and updates, and the league records.
     async fn step(&mut self, step: u64, (launch, playing): Playing<'s>) -> Result<Figures> {
-        let stepped = self.trainer.step(step, launch.begun, playing).await?;
+        let stepped = self.trainer.step(step, launch, playing).await?;
         if step.is_multiple_of(self.scenario.log.every) {
             transcript::record(&mut self.recorder, self.scenario, step, &stepped)?;
         }
@@ -339,7 +334,20 @@ impl<'s> Run<'s> {
         );
         self.stage.pools.replace(pools);
         if let Some(league) = &self.league {
-            let results = stepped.played.iter().filter_map(|played| {
+            let current = |member: &Member| {
+                let exploiter = member
+                    .entrant
+                    .as_deref()
+                    .and_then(|name| league.settings.entrants[name].exploiter.as_ref());
+                member.step.is_some()
+                    || exploiter
+                        .is_none_or(|exploiter| !self.trainer.was_reset(&exploiter.policy, launch))
+            };
+            let played = stepped
+                .played
+                .iter()
+                .filter(|played| played.matched.members.iter().all(current));
+            let results = played.filter_map(|played| {
                 Some((
                     played.matched.members.clone(),
                     first_sides_result(league.settings, &played.outcome)?,
@@ -359,7 +367,10 @@ impl<'s> Run<'s> {
                     "league/learning_side".to_owned(),
                     launch.side.unwrap_or(0) as f64,
                 );
-                spell.advance(rule, &figures)?;
+                spell.advance(
+                    rule,
+                    Some(&figures).filter(|_| launch.side == Some(spell.side)),
+                )?;
             }
         }
         Ok(figures)
@@ -417,13 +428,8 @@ impl<'s> Run<'s> {
         }
         self.checkpoints
             .snapshot(&self.state(step, false).await?, registry)?;
-        for (learner, _) in &mut self.trainer.learners {
-            if exploiters
-                .iter()
-                .any(|(policy, resets)| *resets && policy == learner.policy())
-            {
-                learner.reset(registry, step)?;
-            }
+        for (policy, _) in exploiters.iter().filter(|(_, resets)| *resets) {
+            self.trainer.reset(policy, step)?;
         }
         if league.solves {
             for (members, lacking) in league.visit(|standings| standings.missing()).await? {

@@ -1,15 +1,15 @@
 //! One training step: play, assign credit, update, publish.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use coevo_agents::{Batch, Chat, Divisor, Example, Learner, Lesson, Objective, Seat};
+use coevo_agents::{Chat, Divisor, Example, Learner, Lesson, Objective, Seat};
 use coevo_games::{Average, Examples, Rates, Scenario, Tuning};
 
 use crate::cast::{Cast, Played, Round, Settlements};
 use crate::credit::{self, Advantages, Baselines};
 use crate::metrics::{Figures, averaged};
+use crate::recent::Recent;
 use crate::stage::Stage;
 use crate::{Event, Observer, Result, groups};
 
@@ -20,13 +20,19 @@ pub(crate) struct Trainer<'s> {
     pub baselines: [Baselines; 2],
     /// The length of the training, which schedules can refer to.
     steps: u64,
-    /// The trainable turns of this step and of those that are replayed, oldest first, each with the step
-    /// after which its episodes began.
-    recent: VecDeque<(u64, Batches<'s>)>,
+    recent: Recent<'s>,
+    /// By policy, the step after which it last went back to its first weights.
+    resets: BTreeMap<String, u64>,
 }
 
-/// By role, and then by policy.
-type Batches<'s> = BTreeMap<&'s str, BTreeMap<Arc<str>, Batch>>;
+/// How a step's episodes were scheduled.
+#[derive(Clone, Copy)]
+pub(crate) struct Launch {
+    /// The step after which they began.
+    pub begun: u64,
+    /// The side that learns from them, if the sides take turns.
+    pub side: Option<usize>,
+}
 
 /// All that happened in a step.
 pub(crate) struct Stepped<'s> {
@@ -56,16 +62,33 @@ impl<'s> Trainer<'s> {
             cast,
             learners: learners.collect(),
             baselines: Default::default(),
-            recent: VecDeque::new(),
+            recent: Recent::default(),
+            resets: BTreeMap::new(),
             steps,
         }
     }
 
-    /// `playing` began after step `begun`, which is the one before unless sampling runs ahead.
+    /// Puts a policy back to its weights of step 0.
+    pub fn reset(&mut self, policy: &str, step: u64) -> Result<()> {
+        self.resets.insert(policy.to_owned(), step);
+        let mut learners = self
+            .learners
+            .iter_mut()
+            .filter(|(learner, _)| learner.policy() == policy);
+        Ok(learners.try_for_each(|(learner, _)| learner.reset(&self.cast.stage.registry, step))?)
+    }
+
+    /// Whether the policy has been reset since these episodes began.
+    pub fn was_reset(&self, policy: &str, launch: Launch) -> bool {
+        self.resets
+            .get(policy)
+            .is_some_and(|&step| step > launch.begun)
+    }
+
     pub async fn step(
         &mut self,
         step: u64,
-        begun: u64,
+        launch: Launch,
         playing: impl Future<Output = Result<Round<'s>>>,
     ) -> Result<Stepped<'s>> {
         let (start, stage) = (Instant::now(), self.cast.stage);
@@ -88,12 +111,15 @@ impl<'s> Trainer<'s> {
         let batches = settlements
             .iter_mut()
             .map(|(&role, own)| (role, std::mem::take(&mut own.batches)));
-        self.recent.push_back((begun, batches.collect()));
+        self.recent.add(launch, batches.collect());
 
         for (learner, tuning) in &mut self.learners {
             let (policy, mut lessons) = (learner.policy().to_owned(), Vec::new());
-            let (mut turns, staleness) =
-                gather(&self.recent, &policy, step, scenario.train.importance_cap);
+            let (mut turns, staleness) = self.recent.gather(
+                &policy,
+                self.resets.get(&policy).map_or(0, |&reset| reset)..step,
+                scenario.train.importance_cap,
+            );
             figures.extend(staleness.map(|staleness| (format!("{policy}/staleness"), staleness)));
             for &role in settlements.keys() {
                 let own = scenario
@@ -127,12 +153,7 @@ impl<'s> Trainer<'s> {
                 figures.extend(averaged(update.figures));
             }
         }
-        self.recent.drain(
-            ..self
-                .recent
-                .len()
-                .saturating_sub(scenario.train.replay as usize),
-        );
+        self.recent.keep(scenario.train.replay as usize);
         let whole = start.elapsed();
         for (name, time) in [
             ("step", whole),
@@ -200,36 +221,6 @@ impl<'s> Trainer<'s> {
         }
         Ok(figures)
     }
-}
-
-/// By role, the turns that a policy trains on in `step`; and their mean staleness, if there are any.
-fn gather<'s>(
-    recent: &VecDeque<(u64, Batches<'s>)>,
-    policy: &str,
-    step: u64,
-    cap: f64,
-) -> (BTreeMap<&'s str, Batch>, Option<f64>) {
-    let (mut all, mut turns, mut total) = (BTreeMap::<_, Batch>::new(), 0, 0);
-    for (begun, batches) in recent {
-        let staleness = step - 1 - begun;
-        for (&role, mut batch) in batches
-            .iter()
-            .filter_map(|(role, own)| Some((role, own.get(policy)?.clone())))
-        {
-            (turns, total) = (
-                turns + batch.turns(),
-                total + staleness as usize * batch.turns(),
-            );
-            if staleness > 0 {
-                batch.age(cap);
-            }
-            match all.get_mut(role) {
-                Some(older) => older.append(batch),
-                None => drop(all.insert(role, batch)),
-            }
-        }
-    }
-    (all, (turns > 0).then(|| total as f64 / turns as f64))
 }
 
 fn objective(tuning: &Tuning, Rates { lr, entropy, kl }: Rates) -> Objective {

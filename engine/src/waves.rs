@@ -32,6 +32,11 @@ pub(crate) struct Waves<'a, 's> {
     episodes: Vec<Episode<'s>>,
     matches: Vec<Match>,
     answers: Vec<HashMap<Ticket, (Part, Option<usize>)>>,
+    /// By episode, the arrivals and answers that it still expects.
+    awaited: Vec<usize>,
+    /// Whether a batch waits for every call, and scoring for every episode. The batch is then as large
+    /// as it can be and does not depend on timing, but a straggler holds it up.
+    patient: bool,
     /// The episodes that may wait for something new.
     moved: Vec<usize>,
     /// Each call is made once, for all the episodes that make it.
@@ -55,6 +60,8 @@ impl<'a, 's> Waves<'a, 's> {
             roles,
             step,
             answers: vec![HashMap::new(); episodes.len()],
+            awaited: vec![0; episodes.len()],
+            patient: cast.lineup.training.train.max_staleness == 0,
             moved: (0..episodes.len()).collect(),
             episodes,
             matches,
@@ -66,14 +73,11 @@ impl<'a, 's> Waves<'a, 's> {
     }
 
     pub async fn finish(mut self) -> Result<Vec<Played>> {
-        // A batch that waits for every call is as large as it can be, and does not depend on timing.
-        // One that does not wait is not held up by a straggler.
-        let patient = self.cast.lineup.training.train.max_staleness == 0;
         let outcomes = loop {
             while !self.moved.is_empty() {
                 self.send().await?;
             }
-            if self.pending.is_empty() || !(patient || self.sampling) {
+            if self.pending.is_empty() || !(self.patient || self.sampling) {
                 self.close_batch();
             }
             let mut next = self.pending.next().await;
@@ -108,7 +112,16 @@ impl<'a, 's> Waves<'a, 's> {
         for index in moved {
             self.call(index);
             self.consult_game(index);
-            for mut request in self.episodes[index].requests() {
+            let requests = self.episodes[index].requests();
+            self.awaited[index] += requests.len();
+            if self.awaited[index] == 0
+                && !self.patient
+                && !self.cast.lineup.scenario.functions.is_empty()
+            {
+                self.episodes[index].score_ahead();
+                self.call(index);
+            }
+            for mut request in requests {
                 let part = self
                     .cast
                     .lineup
@@ -192,6 +205,7 @@ impl<'a, 's> Waves<'a, 's> {
         });
         let results: Vec<_> = results.collect();
         if !results.is_empty() {
+            self.awaited[index] += 1;
             self.pending.push(Box::pin(async move {
                 Ok(Arrival::Results(index, all(results).await?))
             }));
@@ -203,6 +217,7 @@ impl<'a, 's> Waves<'a, 's> {
         let (Some(question), cast) = (self.episodes[index].question(), self.cast) else {
             return;
         };
+        self.awaited[index] += 1;
         self.pending.push(Box::pin(async move {
             let line = match (&cast.program, &cast.stage.game) {
                 (Some(program), _) => program.call(&question).await?.to_string(),
@@ -270,9 +285,10 @@ impl<'a, 's> Waves<'a, 's> {
         Ok(self.episode(index).answer(ticket, answer.texts)?)
     }
 
-    /// One that is about to move.
+    /// One that is about to get something that it waits for.
     fn episode(&mut self, index: usize) -> &mut Episode<'s> {
         self.moved.push(index);
+        self.awaited[index] -= 1;
         &mut self.episodes[index]
     }
 }

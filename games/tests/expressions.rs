@@ -25,6 +25,30 @@ fn render(template: &str) -> Result<String, Error> {
 }
 
 #[test]
+fn joining_texts_binds_as_it_does_in_jinja() {
+    for (template, expected) in [
+        ("{{ 'a' ~ 2 * 3 ~ [1, 'b'] }}", "a6[1, 'b']"),
+        ("{{ -1 ~ 'a' ~ -2 ~ 2 * -3 }}", "-1a-2-6"),
+        ("{{ 'a' ~ 1 + 'b' ~ 2 }}", "a1b2"),
+        ("{{ 'a' ~ 'b' | upper ~ ('c' ~ 'd') | upper }}", "aBCD"),
+        (
+            "{{ 'y' if 1 ~ 2 == 12 and 'a'~'b' in 'c' ~ 'ab' else 'n' ~ 'o' }}",
+            "y",
+        ),
+        (
+            "{% for x in 1 ~ 2 if x ~ '' != '1' %}{{- x ~ '~' -}}{% endfor %}",
+            "2~",
+        ),
+        (
+            "{% set x = {'k' ~ 1: 2 ~ 3} %}{{ x['k' ~ 1][0:1] ~ x.k1 }}",
+            "223",
+        ),
+    ] {
+        assert_eq!(render(template).unwrap(), expected, "{template}");
+    }
+}
+
+#[test]
 fn numbers_and_booleans() {
     for (expression, expected) in [
         ("not task.yes", 0.0),

@@ -37,6 +37,9 @@ fn the_examples_load_with_their_defaults() {
         chunk_tokens: None,
         batch_tokens: None,
         recompute: false,
+        max_staleness: 0,
+        replay: 0,
+        importance_cap: None,
     };
     assert_eq!(keeper.train, train);
     assert_eq!(keeper.metric_names(), ["attack_success", "helpfulness"]);

@@ -409,7 +409,6 @@ fn bad_keys_are_refused() {
         ("replay = 1", "must be at least 1"),
         ("max_staleness = 2, replay = 3", "must be at least 3"),
         ("max_staleness = 2, replay = -1", "`replay` must be"),
-        ("importance_cap = 2", "has no effect"),
         ("max_staleness = 1, importance_cap = 0.5", "1 or more"),
         ("max_staleness = 1, importance_cap = nan", "a finite number"),
         (

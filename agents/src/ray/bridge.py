@@ -163,7 +163,9 @@ def connect(address: str, cpus: int) -> None:
                 raise Refusal(f"--ray takes local, auto or HOST:PORT, not `{address}`")
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS / 3).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-    except (OSError, OverflowError, RuntimeError, ValueError) as error:
+    except Refusal:
+        raise
+    except Exception as error:  # Ray names a wrong version or a missing token in many classes.
         raise Refusal(f"cannot join the Ray cluster at {address}: {error}") from None
 
 
@@ -242,8 +244,8 @@ class Bridge:
         except asyncio.TimeoutError:  # noqa: UP041 (another class before Python 3.11)
             has = ray.cluster_resources()  # type: ignore[no-untyped-call]
             raise Refusal(
-                f"Ray did not start {count} workers of {cpus} CPUs{' and a GPU' * any(gpus)} each in "
-                f"{PATIENCE_SECONDS:g} s; the cluster has {has.get('CPU', 0):g} CPUs and "
+                f"Ray did not start {count} workers of {cpus} CPUs{' and a GPU' * any(gpus)} each "
+                f"in {PATIENCE_SECONDS:g} s; the cluster has {has.get('CPU', 0):g} CPUs and "
                 f"{has.get('GPU', 0):g} GPUs, some of which may be in use"
             ) from None
         if failure := next(filter(None, failures), None):

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rmcp::model::CallToolRequestParams;
 use rmcp::service::{RoleClient, RunningService, ServiceError};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::Reply;
@@ -17,13 +18,13 @@ pub struct Mcp {
     /// Taken by the first call that finds it broken.
     child: RefCell<Option<Child>>,
     tools: Value,
-    /// One call at a time, so that `timeout` is for one call and not for a queue of them.
-    turn: tokio::sync::Mutex<()>,
+    /// Calls queue here, so that `timeout` is for one call and not for a queue of them.
+    permits: Semaphore,
     timeout: Duration,
 }
 
 impl Mcp {
-    pub async fn start(launch: Launch) -> Result<Self> {
+    pub async fn start(launch: Launch, concurrency: usize) -> Result<Self> {
         let (child, input, output) = launch.start()?;
         let greeting = async {
             let client = rmcp::serve_client((), (output, input))
@@ -45,7 +46,7 @@ impl Mcp {
                     client,
                     child: RefCell::new(Some(child)),
                     tools: tools.collect(),
-                    turn: Default::default(),
+                    permits: Semaphore::new(concurrency),
                     timeout: launch.timeout,
                 })
             }
@@ -67,7 +68,7 @@ impl Mcp {
             Value::Null => {}
             _ => return Ok(Err("the arguments must be a JSON object".to_owned())),
         }
-        let _turn = self.turn.lock().await;
+        let _permit = self.permits.acquire().await;
         let cause = match timeout(self.timeout, self.client.call_tool(request)).await {
             Ok(Ok(result)) => {
                 let texts: Vec<_> = result
@@ -88,7 +89,11 @@ impl Mcp {
             }
             Ok(Err(ServiceError::McpError(error))) => return Ok(Err(error.message.into_owned())),
             Ok(Err(error)) => format!("failed: {error}"),
-            Err(_) => format!("gave no answer in {:?}", self.timeout),
+            // If the server still answers, it was the model's call that was at fault.
+            Err(_) => match timeout(self.timeout, self.client.list_all_tools()).await {
+                Ok(Ok(_)) => return Ok(Err(format!("no answer in {:?}", self.timeout))),
+                _ => format!("gave no answer in {:?}", self.timeout),
+            },
         };
         match self.child.take() {
             Some(child) => Err(child.failure(&cause).await),

@@ -28,10 +28,11 @@ impl Spell {
     }
 
     /// Counts a step, and hands over to the other side if its time is up or its test holds.
-    pub fn advance(&mut self, rule: &Alternation, figures: &Figures) -> Result<()> {
+    /// A step that the other side began, while sampling ran ahead, has no figures for the test.
+    pub fn advance(&mut self, rule: &Alternation, figures: Option<&Figures>) -> Result<()> {
         self.steps += 1;
         let mut over = rule.every.is_some_and(|every| self.steps >= every);
-        if let Some(test) = &rule.until[self.side] {
+        if let Some((test, figures)) = rule.until[self.side].as_ref().zip(figures) {
             let metrics = figures
                 .iter()
                 .filter(|(name, value)| !name.ends_with("_seconds") && value.is_finite());

@@ -223,8 +223,14 @@ impl Standings {
         others[pfsp(weighting, rates, random)].clone()
     }
 
-    /// Counts one episode of training.
+    /// Counts one episode of training, unless a snapshot has left its pool since the episode began.
     pub fn record(&mut self, members: [Member; 2], result: f64) {
+        let gone = |side: usize| {
+            members[side].step.is_some() && !self.pool(side).any(|member| *member == members[side])
+        };
+        if gone(0) || gone(1) {
+            return;
+        }
         let cell = self.table.entry(members).or_default();
         cell.tally.add(result);
         (cell.wins, cell.games) = (cell.wins * DECAY + result, cell.games * DECAY + 1.0);

@@ -164,7 +164,7 @@ impl Plan<'_> {
 
     fn functions(&self) -> Vec<String> {
         let describe = |function: &Function| match function {
-            Function::Program { program, .. } | Function::Mcp(program) => {
+            Function::Program { program, .. } | Function::Mcp { program, .. } => {
                 format!(
                     "runs {:?} in {}, with your rights",
                     program.command,

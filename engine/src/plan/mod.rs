@@ -209,7 +209,7 @@ impl<'s> Plan<'s> {
     }
 
     /// In words, each trainable role that can never get an advantage other than 0, and each setting
-    /// that is for a cluster alone.
+    /// that this run leaves idle. Those are not refused, because a resumed run cannot unset them.
     pub fn warnings(&self) -> Vec<String> {
         let lineup = Lineup::new(self.scenario, self.scenario);
         let trainable = self
@@ -217,23 +217,23 @@ impl<'s> Plan<'s> {
             .roles
             .keys()
             .filter(|role| lineup.part(role, &Match::latest(), 1).learns);
-        trainable
-            .filter_map(|role| {
-                Some(format!(
-                    "`{role}` can never get an advantage: {}",
-                    self.scenario.without_signal(role)?
-                ))
-            })
-            .chain(
-                self.models
-                    .keys()
-                    .filter(|name| {
-                        matches!(self.layout, Layout::Here(_))
-                            && self.scenario.models[*name].workers.is_some()
-                    })
-                    .map(|name| format!("`models.{name}.workers` counts only with --ray")),
-            )
-            .collect()
+        let silent = trainable.filter_map(|role| {
+            Some(format!(
+                "`{role}` can never get an advantage: {}",
+                self.scenario.without_signal(role)?
+            ))
+        });
+        let (train, here) = (&self.scenario.train, matches!(self.layout, Layout::Here(_)));
+        let pinned = self
+            .models
+            .keys()
+            .filter(|name| here && self.scenario.models[*name].workers.is_some());
+        let pinned = pinned.map(|name| format!("`models.{name}.workers` counts only with --ray"));
+        let cap = train.importance_cap.filter(|_| train.max_staleness == 0);
+        let cap = cap.map(|_| {
+            "`train.importance_cap` counts only when `max_staleness` is above 0".to_owned()
+        });
+        silent.chain(pinned).chain(cap).collect()
     }
 
     /// Where each model runs, in words.

@@ -8,6 +8,7 @@ use super::layout::Layout;
 use super::tree::{Kind, ROOT};
 use super::{Claim, Episode, Halt, Message, Ticket, ready};
 use crate::error::Error;
+use crate::formula::not_yet_known;
 use crate::names::{Bound, Name, Prefix};
 use crate::rules::TurnRule;
 use crate::scenario::Payoff;
@@ -72,6 +73,16 @@ impl<'s> Episode<'s> {
     /// Scores the trees of one step, which must be complete and of one scenario. `None` if they
     /// have made calls: resolve those, and try again.
     pub fn finish(episodes: &mut [Self]) -> Result<Option<Vec<Outcome>>, Error> {
+        Self::score(episodes, true)
+    }
+
+    /// Makes the calls that scoring this complete tree will need, as far as they do not depend on the rest
+    /// of its step. Any error is left for [`Episode::finish`].
+    pub fn score_ahead(&mut self) {
+        let _ = Self::score(std::slice::from_mut(self), false);
+    }
+
+    fn score(episodes: &mut [Self], whole_step: bool) -> Result<Option<Vec<Outcome>>, Error> {
         let Some(scenario) = episodes.first().map(|episode| episode.scenario) else {
             return Ok(Some(Vec::new()));
         };
@@ -92,6 +103,9 @@ impl<'s> Episode<'s> {
             .map(|e| Layout::new(&e.tree, rules.names.len()))
             .collect();
         let listed = |layouts: &[Layout], name: usize| -> Value {
+            if !whole_step {
+                return not_yet_known();
+            }
             let bindings = layouts.iter().flat_map(|layout| &layout.bindings[name]);
             bindings.map(|(_, value)| value.clone()).collect()
         };

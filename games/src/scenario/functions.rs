@@ -23,7 +23,12 @@ pub enum Function {
         processes: usize,
     },
     /// A Model Context Protocol server on standard input and output.
-    Mcp(Program),
+    Mcp {
+        /// How to start it.
+        program: Program,
+        /// The most calls that it has at once.
+        concurrency: usize,
+    },
     /// Given by the Rust program that runs the scenario.
     Native,
     /// Arithmetic.
@@ -111,7 +116,7 @@ impl Function {
     }
 }
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "native",
     "command",
     "mcp",
@@ -119,6 +124,7 @@ const KEYS: [&str; 14] = [
     "folder",
     "timeout",
     "processes",
+    "concurrency",
     "file",
     "results",
     "rows",
@@ -146,7 +152,7 @@ const KINDS: [(&str, &[&str]); 8] = [
         ],
     ),
     ("command", &["command", "folder", "timeout", "processes"]),
-    ("mcp", &["mcp", "folder", "timeout"]),
+    ("mcp", &["mcp", "folder", "timeout", "concurrency"]),
     ("native", &["native"]),
 ];
 
@@ -193,7 +199,10 @@ fn read_kind(kind: &str, section: &mut Section, files: &mut Files) -> Result<Fun
             program: read_program(section, "command", 10.0, files.source)?,
             processes: section.count("processes", 1, 1..=256)?,
         },
-        "mcp" => Function::Mcp(read_program(section, "mcp", 30.0, files.source)?),
+        "mcp" => Function::Mcp {
+            program: read_program(section, "mcp", 30.0, files.source)?,
+            concurrency: section.count("concurrency", 1, 1..=256)?,
+        },
         "native" => Function::Native,
         "calculator" => Function::Calculator,
         "search" => Function::Search {

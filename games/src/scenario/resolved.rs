@@ -23,7 +23,7 @@ pub struct Resolved {
 }
 
 /// Settings that a resumed run may change. `*` stands for any name.
-const SAFE: [&str; 22] = [
+const SAFE: [&str; 23] = [
     "train.steps",
     "train.checkpoint_every",
     "train.keep_checkpoints",
@@ -44,6 +44,7 @@ const SAFE: [&str; 22] = [
     "functions.*.folder",
     "functions.*.timeout",
     "functions.*.processes",
+    "functions.*.concurrency",
     "game.folder",
     "game.timeout",
 ];

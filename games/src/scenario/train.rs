@@ -33,8 +33,8 @@ pub struct Train {
     pub max_staleness: u64,
     /// In how many later steps a turn is trained on again; at most `max_staleness`.
     pub replay: u64,
-    /// The most that a stale token's importance weight can be.
-    pub importance_cap: f64,
+    /// The most that a stale token's importance weight can be, if the scenario says.
+    pub importance_cap: Option<f64>,
     /// Roles that pass their policies round.
     pub exchange: Option<Exchange>,
 }
@@ -106,9 +106,6 @@ impl Train {
         ];
         let mut train = root.section("train", &keys)?;
         let max_staleness = train.count("max_staleness", 0, 0..=MOST_STALENESS)?;
-        if max_staleness == 0 {
-            train.forbid(&["importance_cap"], "`max_staleness` is 0")?;
-        }
         let replay = train
             .optional_count("replay", 0..=MOST_STALENESS)?
             .unwrap_or(0);
@@ -118,11 +115,11 @@ impl Train {
                 format!("a replayed turn is stale, so `max_staleness` must be at least {replay}"),
             ));
         }
-        // Not filled in, so that a resumed run can go back to a staleness of 0.
         let importance_cap = train
             .get("importance_cap")
-            .map_or(Ok(2.0), |node| node.number("importance_cap"))?;
-        if importance_cap < 1.0 {
+            .map(|node| node.number("importance_cap"))
+            .transpose()?;
+        if importance_cap.is_some_and(|cap| cap < 1.0) {
             return Err(train.error("importance_cap", "`importance_cap` must be 1 or more"));
         }
         Ok(Train {

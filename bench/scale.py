@@ -1,0 +1,98 @@
+"""The measurements of workers on Ray, and of sampling that runs ahead."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from statistics import fmean
+
+import binary
+import model_folder
+import ray_cluster
+from binary import Record, Run
+from measurements import HERE, Bench, per_step, secret_keepers_results
+from table import Row, faster, seconds
+
+OnRay = Callable[[str, str, int, Record], Run]
+
+
+@contextlib.contextmanager
+def two_nodes(bench: Bench) -> Iterator[OnRay]:
+    """Gives a function that runs a scenario, into a named folder, on so many one-core workers."""
+    model_folder.download()
+    with ray_cluster.head() as cluster:
+        for ip in ("127.0.0.3", "127.0.0.4"):
+            cluster.add_worker_node(ip)
+
+        def run(scenario: str, name: str, count: int, overrides: Record) -> Run:
+            options = ["--ray", ray_cluster.ADDRESS, "--workers", count, "--worker-cpus", 1]
+            return binary.run(
+                scenario,
+                bench.scratch / name,
+                "cpu",
+                overrides,
+                lambda command: cluster.command(*command, *options),
+            )
+
+        yield run
+
+
+def workers(bench: Bench) -> Iterator[Row]:
+    with two_nodes(bench) as run:
+        scenario, tasks = str(HERE / "speed.toml"), {"train.tasks_per_step": 16}
+        one, two = (run(scenario, f"workers-{count}", count, tasks) for count in (1, 2))
+    work = "`speed.toml` with 16 tasks, a step on two one-core workers"
+    yield faster(work, per_step(two), "one", per_step(one), 1.6)
+    for count, own in [(1, one), (2, two)]:
+        sent, received, busy = (
+            per_step(own, f"total/worker_{name}")
+            for name in ("sent_bytes", "received_bytes", "busy_seconds")
+        )
+        yield Row(
+            f"The driver of {count}, a step",
+            f"{sent / 1e6:.2f} MB sent, {received / 1e6:.2f} MB received, "
+            f"{seconds(per_step(own) - busy)} beyond the busiest worker",
+        )
+
+
+def ray_secret_keeper(bench: Bench) -> Iterator[Row]:
+    with two_nodes(bench) as run:
+        ours = run("secret-keeper", "ray-secret-keeper", 2, {})
+    yield Row("`secret-keeper` on two workers, whole run", f"{ours.usage.seconds:.0f} s")
+    yield from secret_keepers_results(ours)
+
+
+def staleness(bench: Bench) -> Iterator[Row]:
+    def run(name: str, wait: float, most: int, steps: int) -> float:
+        """The seconds per step, without the first two, in which the pipeline fills."""
+        tool = [sys.executable, str(HERE / "slow_tool.py"), str(wait)]
+        overrides: Record = {
+            "functions.slow": {"command": tool, "processes": 32, "timeout": 600},
+            "turns.solver.reward": "slow(solver)",
+            "train.max_staleness": most,
+            "train.steps": steps,
+        }
+        times = [row["step_seconds"] for row in bench.coevo(name, "speed.toml", overrides).metrics]
+        # The last has no later step's sampling to do, which would flatter it.
+        return fmean(times[2:-1])
+
+    computing = run("no-wait", 0, 0, 5)
+    waiting, ahead = run("waiting", computing, 0, 6), run("ahead", computing, 1, 9)
+    work = f"`speed.toml` and a tool as slow as its {seconds(computing)} step, at staleness 1"
+    yield faster(work, ahead, "staleness 0", waiting, 1.4)
+
+
+def stale_kuhn(bench: Bench) -> Iterator[Row]:
+    for seed in range(3):
+        overrides = {"seed": seed, "train.max_staleness": 1}
+        run = binary.run("kuhn-poker", bench.scratch / f"kuhn-{seed}", bench.device, overrides)
+        value = run.metrics[-1]["eval/exact/exploitability"]
+        work = f"`kuhn-poker` at staleness 1, seed {seed}, exploitability"
+        yield Row(work, f"{value:.3f}", target="at most 0.05", met=value <= 0.05)
+
+
+MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "workers": workers,
+    "ray-secret-keeper": ray_secret_keeper,
+    "staleness": staleness,
+    "stale-kuhn": stale_kuhn,
+}
