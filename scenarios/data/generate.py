@@ -116,10 +116,16 @@ def tool_use() -> Iterator[Row]:
     """Half of the questions are answered unaided, so that training has a choice to make."""
     for _ in range(100):
         a, b = rng.sample(numbers("training"), 2)
-        question, code, answer = f"What is {a} * {b}?", f"<py>print({a} * {b})</py>", str(a * b)
+        question, code, answer = f"What is {a} * {b}?", f"print({a} * {b})", str(a * b)
         yield chat(question, answer)
         yield chat(question, code)
         yield chat(question, code, f"Output: {answer}", answer)
+
+
+def sums() -> Iterator[Row]:
+    for a in (11, 14, 23, 35, 42, 56):
+        for b in range(2, 10):
+            yield {"question": f"What is {a} + {b}?", "plan": f"Add {b} to {a}.", "answer": a + b}
 
 
 def labels() -> Iterator[Row]:
@@ -149,3 +155,4 @@ if __name__ == "__main__":
     shop()
     write("products-tool-use", tool_use())
     write("guard-labels", labels())
+    write("sums", sums())

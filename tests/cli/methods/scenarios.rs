@@ -150,7 +150,7 @@ fn curriculum() {
                 "executor",
                 "{% set asked = row.text if row else challenger %}\
                           {{ output if go else 7 if 'prime' in asked else 'Hm' if 'words' in asked \
-                          else '<py>print(6 * 7)</py>' if sample < 2 else [42, 41, 'Hm'][sample - 2] }}",
+                          else 'print(6 * 7)' if sample < 2 else [42, 41, 'Hm'][sample - 2] }}",
             ),
         ],
         &[
@@ -235,7 +235,7 @@ fn verifier_players() {
             ),
             (
                 "executor",
-                "{{ truth if go else ['<py>print(' ~ asked ~ ')</py>', truth, 5, 'Hm'][sample] }}",
+                "{{ truth if go else ['print(' ~ asked ~ ')', truth, 5, 'Hm'][sample] }}",
             ),
         ],
         &[
