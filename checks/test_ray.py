@@ -82,8 +82,29 @@ def cluster(program):
 def in_process(tmp_path_factory):
     """By the number of workers, the same run without Ray."""
     folder = tmp_path_factory.mktemp("here")
-    devices = {1: "cpu", 2: "cpu,cpu"}
-    return {n: results(binary.run(SPLIT, folder / str(n), devices[n]).folder) for n in devices}
+    for count in (1, 2):
+        devices = ",".join(["cpu"] * count)
+        succeed([binary.BINARY, "run", SPLIT, "--out", folder / str(count), "--device", devices])
+    return {count: results(folder / str(count)) for count in (1, 2)}
+
+
+def test_a_private_ray_keeps_to_loopback_and_ends_with_the_run(in_process, tmp_path):
+    with ray_cluster.no_cluster() as alone:
+        out, listeners = tmp_path / "run", set()
+        run = alone.command(binary.BINARY, "run", SPLIT, "--out", out, *on(2, "local"))
+        with subprocess.Popen(run) as driver:
+            while driver.poll() is None:
+                listeners |= alone.network.listeners()
+                time.sleep(0.1)
+        assert driver.returncode == 0
+        assert results(out) == in_process[2]
+        # A snapshot that plays again is not sent again: a step has two new versions, and its jobs.
+        sizes = [path.stat().st_size for path in out.glob("checkpoints/*24/*.safetensors")]
+        assert sum(row["total/worker_sent_bytes"] for row in rows(out)) < 24 * (sum(sizes) + 15_000)
+        assert listeners
+        assert listeners <= LOOPBACK
+        assert alone.network.attempts_to_leave() == 0
+        until(lambda: not alone.network.processes())
 
 
 def test_two_workers_give_a_local_runs_turns_and_gradient(cluster, program, tmp_path):
@@ -182,19 +203,3 @@ def test_lost_workers_and_a_lost_node_change_nothing(cluster, program, in_proces
     redone = [row["total/worker_redone"] for row in rows(out)]
     notes = [json.dumps(note) for note in binary.read_lines(out / "notes.jsonl")]
     assert sum(redone) == sum("was lost" in note for note in notes) >= 3
-
-
-def test_a_private_ray_keeps_to_loopback_and_ends_with_the_run(in_process, tmp_path):
-    with ray_cluster.no_cluster() as alone:
-        out, listeners = tmp_path / "run", set()
-        run = alone.command(binary.BINARY, "run", SPLIT, "--out", out, *on(2, "local"))
-        with subprocess.Popen(run) as driver:
-            while driver.poll() is None:
-                listeners |= alone.network.listeners()
-                time.sleep(0.1)
-        assert driver.returncode == 0
-        assert results(out) == in_process[2]
-        assert listeners
-        assert listeners <= LOOPBACK
-        assert alone.network.attempts_to_leave() == 0
-        until(lambda: not alone.network.processes())

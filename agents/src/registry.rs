@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use coevo_backbone::VersionId;
@@ -42,6 +42,8 @@ pub(crate) struct Version {
     pub step: u64,
     pub model: Arc<Model>,
     pub weights: Weights,
+    /// Whether it is a snapshot, and so may come back under its id after everyone has let go of it.
+    pub lasting: Arc<AtomicBool>,
 }
 
 /// On disk, and in memory only while something else holds it.
@@ -114,6 +116,7 @@ impl Registry {
     pub fn snapshot(&self, policy: &str, step: u64, path: PathBuf) -> Result<()> {
         let mut policy = self.policy(policy)?;
         let latest = &policy.latest;
+        latest.lasting.store(true, Ordering::Relaxed);
         let snapshot = Snapshot {
             path,
             id: latest.id,
@@ -170,6 +173,7 @@ impl Registry {
             step,
             model: latest.model.clone(),
             weights,
+            lasting: Arc::new(true.into()),
         });
         snapshot.held = Arc::downgrade(&version);
         Ok(version)
@@ -196,6 +200,7 @@ impl Registry {
             step,
             model,
             weights,
+            lasting: Arc::default(),
         })
     }
 }

@@ -1,8 +1,9 @@
 """Joins a coevo driver to its workers through Ray, and reads nothing of what passes between them.
 
 A message on standard input or output is two frames, a JSON header and a payload. In:
-    {"put": NAME}, {"drop": NAME}              an order that workers may need, for the object store
-    {"job": ID, "worker": N, "needs": [NAME]}  an order that has an answer
+    {"put": NAME}, {"drop": NAME}  an order that workers may need, for the object store
+    {"job": ID, "worker": N, "needs": [NAME], "keep": [NAME]}  an order that has an answer, and
+                                   that makes its worker forget all that is not in `keep`
 Out: {"ready": [GPU]} or {"refused": CAUSE} first; then {"done": ID}, {"lost": TEXT} and
 {"failed": CAUSE}. The end of the input ends the workers.
 """
@@ -191,6 +192,7 @@ class Bridge:
         # For each worker, its group's numbers.
         self.groups: list[range] = []
         self.down: set[int] = set()
+        self.last_failure = ""
         self.revived = asyncio.Condition()
         self.tasks: set[asyncio.Task[None]] = set()
 
@@ -242,7 +244,7 @@ class Bridge:
         try:
             failures = await asyncio.wait_for(starting, PATIENCE_SECONDS)
         except asyncio.TimeoutError:  # noqa: UP041 (another class before Python 3.11)
-            has = ray.cluster_resources()  # type: ignore[no-untyped-call]
+            has = ray.cluster_resources()
             raise Refusal(
                 f"Ray did not start {count} workers of {cpus} CPUs{' and a GPU' * any(gpus)} each "
                 f"in {PATIENCE_SECONDS:g} s; the cluster has {has.get('CPU', 0):g} CPUs and "
@@ -255,8 +257,9 @@ class Bridge:
     async def revive(self, number: int) -> None:
         """Ray restarts the actor when a node has room for it, and this call waits until then."""
         start = self.actors[number].start.options(max_task_retries=-1)
-        if failure := await start.remote():
-            raise Refusal(failure)
+        while failure := await start.remote():
+            self.last_failure = f": {failure}"
+            await asyncio.sleep(5)
         async with self.revived:
             self.down.discard(number)
             self.revived.notify_all()
@@ -270,18 +273,16 @@ class Bridge:
                 await asyncio.wait_for(some, PATIENCE_SECONDS)
             except asyncio.TimeoutError:  # noqa: UP041
                 cause = f"every worker is lost, and Ray restarted none in {PATIENCE_SECONDS:g} s"
-                raise Refusal(cause) from None
+                raise Refusal(cause + self.last_failure) from None
         return min(set(group) - self.down, key=lambda other: (other - number) % len(group))
 
-    async def run(
-        self, header: dict[str, Any], job: bytes, needs: dict[str, Any], keep: set[str]
-    ) -> None:
+    async def run(self, header: dict[str, Any], job: bytes, needs: dict[str, Any]) -> None:
         from ray.exceptions import RayError
 
         for _ in range(MOST_TRIES):
             number = await self.stand_in(header["worker"])
             try:
-                answer = await self.actors[number].work.remote(job, needs, keep)
+                answer = await self.actors[number].work.remote(job, needs, set(header["keep"]))
             except RayError as error:
                 answer = str(error).strip().partition("\n")[0]
             if isinstance(answer, bytes):
@@ -305,7 +306,7 @@ class Bridge:
             del self.objects[header["drop"]]
         else:
             needs = {name: self.objects[name] for name in header["needs"]}
-            self.spawn(self.run(header, payload, needs, set(self.objects)))
+            self.spawn(self.run(header, payload, needs))
 
     async def serve(self, settings: dict[str, Any]) -> None:
         def read() -> tuple[Any, bytes]:

@@ -1,7 +1,8 @@
 //! Workers on a Ray cluster, reached through `bridge.py`, which describes the messages.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -72,8 +73,8 @@ struct State {
     listener: Option<JoinHandle<()>>,
     /// By number.
     models: Vec<Arc<Model>>,
-    /// Those in the object store, where they stay while anyone holds them.
-    versions: BTreeMap<VersionId, Weak<Version>>,
+    /// Those in the object store. A snapshot stays there, and another while anyone holds it.
+    versions: BTreeMap<VersionId, (Weak<Version>, Arc<AtomicBool>)>,
     jobs: u64,
     waiting: HashMap<u64, oneshot::Sender<Vec<u8>>>,
     failure: Option<Error>,
@@ -82,6 +83,14 @@ struct State {
 
 #[derive(Default)]
 pub struct Cluster(Mutex<State>);
+
+fn model_name(number: usize) -> String {
+    format!("model {number}")
+}
+
+fn version_name(id: VersionId) -> String {
+    format!("version {}", id.0)
+}
 
 async fn write(input: &mut ChildStdin, (header, payload): Frame) -> std::io::Result<()> {
     for part in [header.to_string().as_bytes(), &payload] {
@@ -181,12 +190,20 @@ impl Cluster {
             let mut state = self.state();
             state.failure.clone().map_or(Ok(()), Err)?;
             let needs = state.publish(versions)?;
-            let keep = state.versions.keys().copied().collect();
+            let held = state
+                .versions
+                .iter()
+                .filter(|(_, (version, _))| version.strong_count() > 0);
+            let keep: BTreeSet<_> = held.map(|(&id, _)| id).collect();
+            let kept = (0..state.models.len())
+                .map(model_name)
+                .chain(keep.iter().copied().map(version_name));
+            let kept: Vec<_> = kept.collect();
             state.jobs += 1;
             let id = state.jobs;
             state.waiting.insert(id, sender);
             state.send(
-                json!({"job": id, "worker": number, "needs": needs}),
+                json!({"job": id, "worker": number, "needs": needs, "keep": kept}),
                 &Order::Run {
                     device,
                     limits,
@@ -243,24 +260,25 @@ impl State {
     }
 
     /// Puts what is new of the versions and their models in the object store, and takes out the versions that
-    /// nobody holds. Returns the names of all that a worker needs for them, in the order to read them.
+    /// are over. Returns the names of all that a worker needs for them, in the order to read them.
     fn publish(&mut self, versions: &[Arc<Version>]) -> Result<Vec<String>> {
-        let name = |id: VersionId| format!("version {}", id.0);
         let dropped: Vec<_> = self
             .versions
-            .extract_if(.., |_, version| version.strong_count() == 0)
+            .extract_if(.., |_, (version, lasting)| {
+                version.strong_count() == 0 && !lasting.load(Ordering::Relaxed)
+            })
             .collect();
         dropped
             .into_iter()
-            .for_each(|(id, _)| self.post((json!({"drop": name(id)}), Vec::new())));
+            .for_each(|(id, _)| self.post((json!({"drop": version_name(id)}), Vec::new())));
         let mut needs = Vec::new();
         for version in versions {
             let known = self
                 .models
                 .iter()
                 .position(|model| Arc::ptr_eq(model, &version.model));
-            let model = known.unwrap_or(self.models.len()) as u64;
-            let names = [format!("model {model}"), name(version.id)];
+            let model = known.unwrap_or(self.models.len());
+            let (names, model) = ([model_name(model), version_name(version.id)], model as u64);
             if known.is_none() {
                 self.send(
                     json!({"put": names[0]}),
@@ -270,7 +288,10 @@ impl State {
             }
             if self
                 .versions
-                .insert(version.id, Arc::downgrade(version))
+                .insert(
+                    version.id,
+                    (Arc::downgrade(version), version.lasting.clone()),
+                )
                 .is_none()
             {
                 self.send(

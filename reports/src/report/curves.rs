@@ -43,9 +43,15 @@ const OF_ROLES: [[&str; 3]; 6] = [
     ["role_grad_norm", "Gradient norm by role", "gradient norm"],
     ["example_loss", "Loss on examples", "nats per token"],
 ];
-const OF_POLICIES: [[&str; 3]; 2] = [
+const OF_POLICIES: [[&str; 3]; 4] = [
     ["grad_norm", "Gradient norm", "before clipping"],
     ["kl", "KL from the reference", "nats per token"],
+    ["staleness", "Staleness", "steps"],
+    [
+        "logprob_gap",
+        "Gap between sampler and trainer",
+        "nats per token",
+    ],
 ];
 
 pub fn sections(groups: &[Group], palette: &Palette) -> Result<Vec<Section>, DrawError> {
@@ -65,6 +71,15 @@ pub fn sections(groups: &[Group], palette: &Palette) -> Result<Vec<Section>, Dra
     let of_roles = OF_ROLES
         .into_iter()
         .filter(|[key, ..]| shared || *key != "role_grad_norm");
+    let policies = policies(&runs, palette);
+    // Unless sampling ran ahead, these are flat at 0.
+    let stale = runs
+        .iter()
+        .flat_map(|run| run.history.keys())
+        .any(|name| name.ends_with("/truncated"));
+    let of_policies = OF_POLICIES
+        .into_iter()
+        .filter(|[key, ..]| stale || !["staleness", "logprob_gap"].contains(key));
     let topics = [
         (
             "Evaluations",
@@ -84,7 +99,7 @@ pub fn sections(groups: &[Group], palette: &Palette) -> Result<Vec<Section>, Dra
         (
             "Policies",
             "On the steps that updated them.",
-            per_owner(OF_POLICIES.into_iter(), &policies(&runs, palette), groups),
+            per_owner(of_policies, &policies, groups),
         ),
     ];
     let mut sections = Vec::new();
