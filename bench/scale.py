@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from statistics import fmean
 
 import binary
 import model_folder
@@ -62,8 +61,7 @@ def ray_secret_keeper(bench: Bench) -> Iterator[Row]:
 
 
 def staleness(bench: Bench) -> Iterator[Row]:
-    def run(name: str, wait: float, most: int, steps: int) -> float:
-        """The seconds per step, without the first two, in which the pipeline fills."""
+    def run(name: str, wait: float, most: int, steps: int) -> Run:
         tool = [sys.executable, str(HERE / "slow_tool.py"), str(wait)]
         overrides: Record = {
             "functions.slow": {"command": tool, "processes": 32, "timeout": 600},
@@ -71,14 +69,13 @@ def staleness(bench: Bench) -> Iterator[Row]:
             "train.max_staleness": most,
             "train.steps": steps,
         }
-        times = [row["step_seconds"] for row in bench.coevo(name, "speed.toml", overrides).metrics]
-        # The last has no later step's sampling to do, which would flatter it.
-        return fmean(times[2:-1])
+        return bench.coevo(name, "speed.toml", overrides)
 
-    computing = run("no-wait", 0, 0, 5)
-    waiting, ahead = run("waiting", computing, 0, 6), run("ahead", computing, 1, 9)
-    work = f"`speed.toml` and a tool as slow as its {seconds(computing)} step, at staleness 1"
-    yield faster(work, ahead, "staleness 0", waiting, 1.4)
+    computing = per_step(run("no-wait", 0, 0, 3))
+    # Whole runs by the clock, since work that runs ahead falls outside any one step's time.
+    waiting, ahead = (run(f"wait-{most}", computing, most, 8).usage.seconds for most in (0, 1))
+    work = f"8 steps of `speed.toml` with a tool as slow as a step ({seconds(computing)})"
+    yield faster(f"{work}, at staleness 1", ahead, "staleness 0", waiting, 1.4)
 
 
 def stale_kuhn(bench: Bench) -> Iterator[Row]:

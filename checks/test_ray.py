@@ -185,9 +185,9 @@ def test_lost_workers_and_a_lost_node_change_nothing(cluster, program, in_proces
         assert "coevo-worker-" in cluster.network.processes()[shipped][0]
         assert cluster.network.processes()[own][0] == str(program)
         # A stopped worker holds its step open, so each loss is in the middle of one.
-        for pid in (shipped, own):
-            os.kill(pid, signal.SIGSTOP)
-        time.sleep(1)
+        os.kill(own, signal.SIGSTOP)
+        time.sleep(5)
+        os.kill(shipped, signal.SIGSTOP)
         kill(own)
         until(lambda: set(children(cluster, STOCKED)) - {own})
         assert steps_done(out) < 24

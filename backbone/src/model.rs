@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, Tensor};
@@ -33,7 +34,7 @@ pub enum Origin {
 }
 
 /// What identifies the model that a run used.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
     pub source: Option<String>,
     pub revision: Option<String>,
@@ -55,6 +56,8 @@ pub struct Model {
     /// The model's small files, by name.
     pub(crate) texts: BTreeMap<&'static str, String>,
     store: Store,
+    /// Hashing the weights takes long, and is asked for more than once.
+    provenance: OnceLock<Result<Provenance>>,
 }
 
 const REQUIRED: [&str; 3] = ["config.json", "tokenizer.json", "tokenizer_config.json"];
@@ -129,6 +132,7 @@ impl Model {
                 ends: ends.into_iter().map(|end| end as u32).collect(),
                 texts,
                 store,
+                provenance: OnceLock::new(),
             }),
         }
     }
@@ -275,6 +279,10 @@ impl Model {
 
     /// Downloads the weights if need be, checks their names and shapes, and hashes every file.
     pub fn provenance(&self) -> Result<Provenance> {
+        self.provenance.get_or_init(|| self.identify()).clone()
+    }
+
+    fn identify(&self) -> Result<Provenance> {
         let mut sha256 = BTreeMap::new();
         for (name, text) in &self.texts {
             sha256.insert((*name).to_owned(), hex(&Sha256::digest(text)));

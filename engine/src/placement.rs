@@ -45,7 +45,12 @@ pub(crate) enum Layout {
     /// By model, one worker for each device.
     Here(IndexMap<String, Vec<Device>>),
     /// By model, the index of its group.
-    Ray(Placement, IndexMap<String, usize>),
+    Ray {
+        placement: Placement,
+        models: IndexMap<String, usize>,
+        /// Whether some setting names a GPU by its number.
+        numbered: bool,
+    },
 }
 
 /// The model's own `device` or else `--device`, read by `parse`.
@@ -138,27 +143,51 @@ impl Layout {
             _ if ray.program.is_none() && !cfg!(feature = "cuda") && groups.iter().any(|group| group.gpu == Some(true)) => {
                 "this build cannot use a GPU; build it with `--features cuda`, or name such a build in --worker-program".to_owned()
             }
-            _ => return Ok(Self::Ray(Placement { address: ray.address.clone(), groups, cpus: ray.cpus, program: ray.program.clone() }, places)),
-        };
+            _ => {
+  let numbered = places.keys().any(|name| scenario.models[name].device.as_deref().unwrap_or(device).contains(':'));
+  let placement = Placement { address: ray.address.clone(), groups, cpus: ray.cpus, program: ray.program.clone() };
+  return Ok(Self::Ray { placement, models: places, numbered });
+ } };
         Err(Error::Input(fault))
     }
 
     pub fn models(&self) -> Vec<&String> {
         match self {
             Self::Here(models) => models.keys().collect(),
-            Self::Ray(_, models) => models.keys().collect(),
+            Self::Ray { models, .. } => models.keys().collect(),
         }
     }
 
     /// Where the model runs, in words.
-    pub fn describe(&self, model: &str) -> String {
+    pub fn describe(&self, model: &str, cluster: Option<&Cluster>) -> String {
+        let (placement, group) = match self {
+            Self::Here(models) => return list(models[model].iter()).replace(", ", " + "),
+            Self::Ray {
+                placement, models, ..
+            } => (placement, models[model]),
+        };
+        let counted = |count: usize, noun: &str| {
+            format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+        };
+        let size = cluster.map(|cluster| &cluster.sizes[group]).map(|size| {
+            format!(
+                " with {}{}",
+                if size.gpu { "a GPU and " } else { "" },
+                counted(size.cpus, "CPU")
+            )
+        });
+        counted(placement.groups[group].workers, "Ray worker") + &size.unwrap_or_default()
+    }
+
+    /// In words, each setting that this layout leaves idle.
+    pub fn warnings(&self, scenario: &Scenario) -> Vec<String> {
         match self {
-            Self::Here(models) => list(models[model].iter()).replace(", ", " + "),
-            Self::Ray(placement, models) => match placement.groups[models[model]].workers {
-                1 => "1 Ray worker".to_owned(),
-                count => format!("{count} Ray workers"),
-            },
-        }
+     Self::Here(models) => {
+        let pinned = models.keys().filter(|name| scenario.models[*name].workers.is_some());
+        pinned.map(|name| format!("`models.{name}.workers` counts only with --ray")).collect()
+     }
+     Self::Ray { numbered, .. } => Vec::from_iter(numbered.then(|| "Ray chooses the GPUs, whatever their numbers in `device`; to limit it, start it with CUDA_VISIBLE_DEVICES".to_owned())),
+   }
     }
 
     /// Each model's workers, and the cluster that they are on.
@@ -189,19 +218,29 @@ impl Layout {
                 });
                 Ok((models.collect(), None))
             }
-            Self::Ray(placement, models) => {
-                let ((cluster, gpus), mut numbers) = (Cluster::start(placement).await?, 0..);
-                let groups = placement.groups.iter().zip(gpus).map(|(group, gpu)| {
-                    // Ray shows each worker its own GPU alone.
-                    let device = if gpu { Device::Cuda(0) } else { Device::Cpu };
-                    numbers
-                        .by_ref()
-                        .take(group.workers)
-                        .map(|number| {
-                            Worker::on(cluster.clone(), number, device, plan.limits(device))
-                        })
-                        .collect()
-                });
+            Self::Ray {
+                placement, models, ..
+            } => {
+                let (cluster, mut numbers) = (Cluster::start(placement).await?, 0..);
+                let groups = placement
+                    .groups
+                    .iter()
+                    .zip(&cluster.sizes)
+                    .map(|(group, size)| {
+                        // Ray shows each worker its own GPU alone.
+                        let device = if size.gpu {
+                            Device::Cuda(0)
+                        } else {
+                            Device::Cpu
+                        };
+                        numbers
+                            .by_ref()
+                            .take(group.workers)
+                            .map(|number| {
+                                Worker::on(cluster.clone(), number, device, plan.limits(device))
+                            })
+                            .collect()
+                    });
                 let groups: Vec<Workers> = groups.collect();
                 Ok((
                     models

@@ -47,7 +47,7 @@ pub struct Options {
 pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFolder> {
     let opening = Opening::new(plan, options, observer)?;
     System::new().block_on(async {
-        if options.ray.is_some() != matches!(plan.layout, Layout::Ray(..)) {
+        if options.ray.is_some() != matches!(plan.layout, Layout::Ray { .. }) {
             return Err(Error::Input(
                 "the plan was not made for these options: use `Plan::for_run`".to_owned(),
             ));
@@ -81,12 +81,16 @@ async fn run_on(
     let (folder, recorder, saved) = opening.commit(plan)?;
     observer(Event::Start {
         folder: &folder,
-        devices: &plan.devices(),
+        devices: &plan.devices(stage.cluster.as_deref()),
         resumed: saved.as_ref().map(Saved::step),
     });
     plan.warnings()
         .iter()
         .for_each(|text| observer(Event::Warning { text }));
+    if let Some(cluster) = &stage.cluster {
+        let observer = observer.clone();
+        cluster.watch(move |text| observer(Event::Warning { text }));
+    }
     let cast = Cast::new(Lineup::new(plan.scenario, plan.scenario), stage)?;
     let mut run = Run::new(&cast, &folder, recorder, observer)?;
     run.restore(saved).await?;
@@ -204,12 +208,12 @@ impl<'s> Run<'s> {
         };
         self.snapshot(step).await?;
         values.extend(self.evaluate(step).await?);
-        let mut warnings = self.health.check(self.scenario, step, &values);
+        let (warnings, mut losses) = (self.health.check(self.scenario, step, &values), Vec::new());
         if let Some(traffic) = self.stage.cluster.as_ref().map(|cluster| cluster.traffic()) {
             values.extend(metrics::of_traffic(&traffic));
-            warnings.extend(traffic.losses);
+            losses = traffic.losses;
         }
-        for text in &warnings {
+        for text in warnings.iter().chain(&losses) {
             self.recorder.note(&Note {
                 step,
                 about: About::Warning(text.clone()),

@@ -4,7 +4,7 @@ A message on standard input or output is two frames, a JSON header and a payload
     {"put": NAME}, {"drop": NAME}  an order that workers may need, for the object store
     {"job": ID, "worker": N, "needs": [NAME], "keep": [NAME]}  an order that has an answer, and
                                    that makes its worker forget all that is not in `keep`
-Out: {"ready": [GPU]} or {"refused": CAUSE} first; then {"done": ID}, {"lost": TEXT} and
+Out: {"ready": [SIZE]} or {"refused": CAUSE} first; then {"done": ID}, {"lost": TEXT} and
 {"failed": CAUSE}. The end of the input ends the workers.
 """
 
@@ -14,6 +14,7 @@ import json
 import logging
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -155,7 +156,7 @@ def connect(address: str, cpus: int) -> None:
 
         # Even with no dashboard and no usage reports, its process asks clouds' metadata servers.
         Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
-        options = {"num_cpus": max(cpus, len(usable_cpus())), "include_dashboard": False}
+        options = {"num_cpus": cpus, "include_dashboard": False}
     try:
         if address not in ("local", "auto"):
             # Ray itself would go on trying for minutes.
@@ -170,18 +171,22 @@ def connect(address: str, cpus: int) -> None:
         raise Refusal(f"cannot join the Ray cluster at {address}: {error}") from None
 
 
-def usable_cpus() -> set[int]:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return set(affinity(0) if affinity else range(os.cpu_count() or 1))
-
-
-def fitting(cpus: int, gpu: bool) -> int:
-    """How many workers of this size the nodes can hold."""
+def size_groups(placement: dict[str, Any], cuda: bool) -> list[dict[str, Any]]:
+    """For each group, whether a worker has a GPU, and its CPUs."""
     import ray
 
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-    room = ((node.get("CPU", 0) // cpus, node.get("GPU", 0)) for node in nodes)
-    return int(sum(min(by_cpu, by_gpu) if gpu else by_cpu for by_cpu, by_gpu in room))
+    groups, given = placement["groups"], placement["cpus"]
+    willing = sum(group["workers"] for group in groups if group["gpu"] is not False)
+    spare = cuda and sum(node.get("GPU", 0) for node in nodes) >= willing
+    gpus = [spare if group["gpu"] is None else group["gpu"] for group in groups]
+    # A worker with a GPU needs one core. The others get as many of the rest as lets them all fit.
+    others = sum(group["workers"] for group, gpu in zip(groups, gpus, strict=True) if not gpu)
+    room = [max(0, node.get("CPU", 0) - any(gpus) * node.get("GPU", 0)) for node in nodes]
+    cpus = 1
+    while others and sum(free // (cpus + 1) for free in room) >= others:
+        cpus += 1
+    return [{"gpu": gpu, "cpus": given or (1 if gpu else cpus)} for gpu in gpus]
 
 
 class Bridge:
@@ -219,13 +224,7 @@ class Bridge:
         import ray
 
         placement = settings["placement"]
-        count = sum(group["workers"] for group in placement["groups"])
-        spare = settings["cuda"] and fitting(1, gpu=True) >= count
-        gpus = [spare if group["gpu"] is None else group["gpu"] for group in placement["groups"]]
-        # A worker with a GPU needs one core; the others get as many as lets all of them fit.
-        cpus = placement["cpus"] or 1
-        while not (placement["cpus"] or all(gpus)) and fitting(cpus + 1, gpu=False) >= count:
-            cpus += 1
+        sizes = size_groups(placement, settings["cuda"])
         program = Program(placement["program"], settings["greeting"])
         if not program.path:
             content = Path(settings["binary"]).read_bytes()
@@ -233,7 +232,8 @@ class Bridge:
                 settings["binary"], program.greeting, digest(content), ray.put(content)
             )
         actor: Any = ray.remote(CoevoWorker)
-        for group, gpu in zip(placement["groups"], gpus, strict=True):
+        for group, size in zip(placement["groups"], sizes, strict=True):
+            cpus, gpu = size["cpus"], size["gpu"]
             numbers = range(len(self.actors), len(self.actors) + group["workers"])
             sized = actor.options(
                 num_cpus=cpus, num_gpus=int(gpu), max_restarts=-1, scheduling_strategy="SPREAD"
@@ -245,14 +245,15 @@ class Bridge:
             failures = await asyncio.wait_for(starting, PATIENCE_SECONDS)
         except asyncio.TimeoutError:  # noqa: UP041 (another class before Python 3.11)
             has = ray.cluster_resources()
+            needs = " or ".join(f"{s['cpus']} CPUs{' and a GPU' * s['gpu']}" for s in sizes)
             raise Refusal(
-                f"Ray did not start {count} workers of {cpus} CPUs{' and a GPU' * any(gpus)} each "
-                f"in {PATIENCE_SECONDS:g} s; the cluster has {has.get('CPU', 0):g} CPUs and "
+                f"Ray did not start {len(self.actors)} workers in {PATIENCE_SECONDS:g} s; "
+                f"each needs {needs}, and the cluster has {has.get('CPU', 0):g} CPUs and "
                 f"{has.get('GPU', 0):g} GPUs, some of which may be in use"
             ) from None
         if failure := next(filter(None, failures), None):
             raise Refusal(failure)
-        self.tell("ready", gpus)
+        self.tell("ready", sizes)
 
     async def revive(self, number: int) -> None:
         """Ray restarts the actor when a node has room for it, and this call waits until then."""
@@ -279,12 +280,18 @@ class Bridge:
     async def run(self, header: dict[str, Any], job: bytes, needs: dict[str, Any]) -> None:
         from ray.exceptions import RayError
 
-        for _ in range(MOST_TRIES):
+        tries = 0
+        while tries < MOST_TRIES:
             number = await self.stand_in(header["worker"])
+            actor = self.actors[number]
             try:
-                answer = await self.actors[number].work.remote(job, needs, set(header["keep"]))
+                # A stand-in may have died with the same node, which is no fault of the share.
+                answer = await actor.start.remote() if tries else None
+                if not answer:
+                    tries += 1
+                    answer = await actor.work.remote(job, needs, set(header["keep"]))
             except RayError as error:
-                answer = str(error).strip().partition("\n")[0]
+                answer = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
             if isinstance(answer, bytes):
                 return self.tell("done", header["job"], answer)
             self.tell(
@@ -334,8 +341,10 @@ def main() -> None:
     if address != "local":
         timer.start()
     try:
-        connect(address, count * (cpus or 1))
+        connect(address, max(count * (cpus or 1), settings["cores"]))
         timer.cancel()
+        # Ray's own handler would leave us waiting for input, and the driver for answers.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         asyncio.run(bridge.serve(settings))
     except Refusal as error:
         bridge.tell("refused", str(error))

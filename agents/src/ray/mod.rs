@@ -42,6 +42,13 @@ pub struct Group {
     pub gpu: Option<bool>,
 }
 
+/// What each worker of a group was given.
+#[derive(Deserialize)]
+pub struct Size {
+    pub gpu: bool,
+    pub cpus: usize,
+}
+
 /// What has happened since it was last taken.
 #[derive(Default)]
 pub struct Traffic {
@@ -56,14 +63,14 @@ pub struct Traffic {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum News {
-    /// Whether each group has GPUs.
-    Ready(Vec<bool>),
+    Ready(Vec<Size>),
     Refused(String),
     Done(u64),
     Lost(String),
     Failed(String),
 }
 
+type Alarm = Box<dyn Fn(&str) + Send>;
 type Frame = (Value, Vec<u8>);
 
 #[derive(Default)]
@@ -79,10 +86,14 @@ struct State {
     waiting: HashMap<u64, oneshot::Sender<Vec<u8>>>,
     failure: Option<Error>,
     traffic: Traffic,
+    alarm: Option<Alarm>,
 }
 
-#[derive(Default)]
-pub struct Cluster(Mutex<State>);
+pub struct Cluster {
+    /// By group.
+    pub sizes: Vec<Size>,
+    state: Mutex<State>,
+}
 
 fn model_name(number: usize) -> String {
     format!("model {number}")
@@ -113,12 +124,20 @@ async fn read(output: &mut ChildStdout) -> std::io::Result<(News, Vec<u8>)> {
 }
 
 impl Cluster {
-    /// Waits until every worker has started, and says whether each group has GPUs.
-    pub async fn start(placement: &Placement) -> Result<(Arc<Self>, Vec<bool>)> {
+    /// Waits until every worker has started.
+    pub async fn start(placement: &Placement) -> Result<Arc<Self>> {
         let python = std::env::var_os("COEVO_PYTHON").unwrap_or(OsString::from("python3"));
         let binary = std::env::current_exe()
             .map_err(|error| Error::Failure(format!("cannot find this program: {error}")))?;
-        let settings = json!({"placement": placement, "binary": binary.to_string_lossy(), "greeting": GREETING, "cuda": cfg!(feature = "cuda")});
+        // Unlike Python's count, this one knows a container's quota.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let settings = json!({
+            "placement": placement,
+            "binary": binary.to_string_lossy(),
+            "greeting": GREETING,
+            "cuda": cfg!(feature = "cuda"),
+            "cores": cores,
+        });
         let mut command = Command::new(&python);
         // A folder named `ray` beside the scenario must not pass for the package.
         command
@@ -126,8 +145,8 @@ impl Cluster {
             .env("PYTHONSAFEPATH", "1");
         let (child, mut input, mut output) = Child::start(&mut command, python.to_string_lossy().into_owned())
             .map_err(|error| Error::Input(format!("--ray needs Python with the `ray` package; COEVO_PYTHON names another interpreter: {error}")))?;
-        let gpus = match read(&mut output).await {
-            Ok((News::Ready(gpus), _)) => gpus,
+        let sizes = match read(&mut output).await {
+            Ok((News::Ready(sizes), _)) => sizes,
             Ok((News::Refused(cause), _)) => {
                 drop(input);
                 child.wait(SHUTDOWN).await;
@@ -135,8 +154,13 @@ impl Cluster {
             }
             _ => return Err(child.failure("ended before Ray's workers started").await),
         };
-        let (cluster, (sender, mut frames)) =
-            (Arc::new(Self::default()), mpsc::unbounded_channel());
+        let (cluster, (sender, mut frames)) = (
+            Arc::new(Self {
+                sizes,
+                state: Mutex::default(),
+            }),
+            mpsc::unbounded_channel(),
+        );
         tokio::spawn(async move {
             // If the bridge has gone, the listener says why.
             while let Some(frame) = frames.recv().await
@@ -145,11 +169,11 @@ impl Cluster {
         });
         cluster.state().frames = Some(sender);
         cluster.state().listener = Some(tokio::spawn(cluster.clone().listen(child, output)));
-        Ok((cluster, gpus))
+        Ok(cluster)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn listen(self: Arc<Self>, child: Child, mut output: ChildStdout) {
@@ -163,7 +187,10 @@ impl Cluster {
                         .remove(&job)
                         .map(|waiter| waiter.send(payload)),
                 ),
-                News::Lost(text) => state.traffic.losses.push(text),
+                News::Lost(text) => {
+                    state.alarm.iter().for_each(|alarm| alarm(&text));
+                    state.traffic.losses.push(text);
+                }
                 News::Failed(cause) | News::Refused(cause) => state.fail(Error::Failure(cause)),
                 News::Ready(_) => {}
             }
@@ -228,6 +255,11 @@ impl Cluster {
             Error::Failure(cause) => Error::Failure(format!("on Ray worker {number}: {cause}")),
             error => error,
         })
+    }
+
+    /// Tells `alarm` of each lost worker at once, since its step may take long to end.
+    pub fn watch(&self, alarm: impl Fn(&str) + Send + 'static) {
+        self.state().alarm = Some(Box::new(alarm));
     }
 
     pub fn traffic(&self) -> Traffic {

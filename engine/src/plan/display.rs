@@ -100,7 +100,7 @@ impl Plan<'_> {
         let local = self.models.iter().map(|(name, model)| {
             let device = match &self.layout {
                 Layout::Here(models) => models[name][0],
-                Layout::Ray(..) => Device::Cpu,
+                Layout::Ray { .. } => Device::Cpu,
             };
             let policies = self
                 .scenario
@@ -120,7 +120,7 @@ impl Plan<'_> {
             );
             format!(
                 "{name}: {source}, {millions:.2}M parameters, on {}, in about {:.1} GB",
-                self.layout.describe(name),
+                self.layout.describe(name, None),
                 gigabytes.max(0.1)
             )
         });

@@ -5,7 +5,7 @@ mod display;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use coevo_agents::{Chat, Device, Limits, Model, Origin, Shape, Weights};
+use coevo_agents::{Chat, Cluster, Device, Limits, Model, Origin, Shape, Weights};
 use coevo_games::{Address, Scenario, Training};
 use indexmap::IndexMap;
 
@@ -223,25 +223,23 @@ impl<'s> Plan<'s> {
                 self.scenario.without_signal(role)?
             ))
         });
-        let (train, here) = (&self.scenario.train, matches!(self.layout, Layout::Here(_)));
-        let pinned = self
-            .models
-            .keys()
-            .filter(|name| here && self.scenario.models[*name].workers.is_some());
-        let pinned = pinned.map(|name| format!("`models.{name}.workers` counts only with --ray"));
+        let train = &self.scenario.train;
         let cap = train.importance_cap.filter(|_| train.max_staleness == 0);
         let cap = cap.map(|_| {
             "`train.importance_cap` counts only when `max_staleness` is above 0".to_owned()
         });
-        silent.chain(pinned).chain(cap).collect()
+        silent
+            .chain(self.layout.warnings(self.scenario))
+            .chain(cap)
+            .collect()
     }
 
     /// Where each model runs, in words.
-    pub(crate) fn devices(&self) -> String {
+    pub(crate) fn devices(&self, cluster: Option<&Cluster>) -> String {
         list(
             self.models
                 .keys()
-                .map(|name| format!("{name} on {}", self.layout.describe(name))),
+                .map(|name| format!("{name} on {}", self.layout.describe(name, cluster))),
         )
     }
 }
