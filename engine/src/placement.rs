@@ -53,19 +53,27 @@ pub(crate) enum Layout {
     },
 }
 
-/// The model's own `device` or else `--device`, read by `parse`.
-fn setting<T>(
+/// For each model that some policy uses, its own `device` or else `--device`, read by `parse`.
+fn settings<T: Clone>(
     scenario: &Scenario,
-    model: &str,
     device: &str,
-    parse: impl Fn(&str) -> coevo_agents::Result<T>,
-) -> Result<T> {
-    match &scenario.models[model].device {
-        Some(own) => {
-            parse(own).map_err(|error| Error::at(scenario, &["models", model, "device"], error))
+    parse: fn(&str) -> coevo_agents::Result<T>,
+) -> Result<IndexMap<String, T>> {
+    let common = parse(device).map_err(|error| Error::Input(format!("--device: {error}")))?;
+    let mut settings = IndexMap::new();
+    for (name, model) in &scenario.models {
+        if scenario
+            .policies
+            .values()
+            .any(|policy| policy.local && policy.model == *name)
+        {
+            let own = model.device.as_deref().map(parse).transpose();
+            let own =
+                own.map_err(|error| Error::at(scenario, &["models", name, "device"], error))?;
+            settings.insert(name.clone(), own.unwrap_or_else(|| common.clone()));
         }
-        None => parse(device).map_err(|error| Error::Input(format!("--device: {error}"))),
     }
+    Ok(settings)
 }
 
 fn devices(text: &str) -> coevo_agents::Result<Vec<Device>> {
@@ -99,56 +107,72 @@ fn wants_gpu(text: &str) -> coevo_agents::Result<Option<bool>> {
 
 impl Layout {
     pub fn new(scenario: &Scenario, device: &str, ray: Option<&Ray>) -> Result<Self> {
-        let used = |name: &&String| {
-            scenario
-                .policies
-                .values()
-                .any(|policy| policy.local && policy.model == **name)
-        };
-        let models = scenario.models.keys().filter(used);
-        let Some(ray) = ray else {
-            devices(device).map_err(|error| Error::Input(format!("--device: {error}")))?;
-            let models =
-                models.map(|name| Ok((name.clone(), setting(scenario, name, device, devices)?)));
-            return Ok(Self::Here(models.collect::<Result<_>>()?));
-        };
-        wants_gpu(device).map_err(|error| Error::Input(format!("--device: {error}")))?;
-        let pinned: usize = models
-            .clone()
+        match ray {
+            None => settings(scenario, device, devices).map(Self::Here),
+            Some(ray) => Self::on_ray(scenario, device, ray),
+        }
+    }
+
+    fn on_ray(scenario: &Scenario, device: &str, ray: &Ray) -> Result<Self> {
+        let kinds = settings(scenario, device, wants_gpu)?;
+        let pinned: usize = kinds
+            .keys()
             .filter_map(|name| scenario.models[name].workers)
             .sum();
-        let (mut groups, mut shared, mut places) = (Vec::<Group>::new(), None, IndexMap::new());
-        for name in models {
-            let gpu = setting(scenario, name, device, wants_gpu)?;
-            let own = scenario.models[name].workers;
+        let (mut groups, mut shared, mut models) = (Vec::<Group>::new(), None, IndexMap::new());
+        for (name, gpu) in kinds {
+            let own = scenario.models[&name].workers;
             let place = match own {
                 Some(_) => groups.len(),
                 None => *shared.get_or_insert(groups.len()),
             };
-            match groups.get(place) {
-                None => groups.push(Group { workers: own.unwrap_or(ray.workers.saturating_sub(pinned).max(1)), gpu }),
-                Some(group) if group.gpu == gpu => {}
-                Some(_) => return Err(scenario.error_at(&["models", name], format!("`{name}` would share Ray workers with a model on another kind of device; give one of them `workers`")).into()),
+            if place == groups.len() {
+                let workers = own.unwrap_or(ray.workers.saturating_sub(pinned).max(1));
+                groups.push(Group { workers, gpu });
+            } else if groups[place].gpu != gpu {
+                let cause = format!(
+                    "`{name}` would share Ray workers with a model on another kind of device; \
+                 give one of them `workers`"
+                );
+                return Err(scenario.error_at(&["models", &name], cause).into());
             }
-            places.insert(name.clone(), place);
+            models.insert(name, place);
         }
-        let (needed, given) = (
-            groups.iter().map(|group| group.workers).sum::<usize>(),
-            ray.workers,
-        );
-        let fault = match () {
-            _ if groups.is_empty() => "--ray: the scenario has no model for workers to run".to_owned(),
-            _ if needed != given && shared.is_some() => format!("--workers {given}: the models' `workers` take {pinned}, and the other models need one more"),
-            _ if needed != given => format!("--workers {given}: the models' `workers` add up to {pinned}"),
-            _ if ray.program.is_none() && !cfg!(feature = "cuda") && groups.iter().any(|group| group.gpu == Some(true)) => {
-                "this build cannot use a GPU; build it with `--features cuda`, or name such a build in --worker-program".to_owned()
-            }
-            _ => {
-  let numbered = places.keys().any(|name| scenario.models[name].device.as_deref().unwrap_or(device).contains(':'));
-  let placement = Placement { address: ray.address.clone(), groups, cpus: ray.cpus, program: ray.program.clone() };
-  return Ok(Self::Ray { placement, models: places, numbered });
- } };
-        Err(Error::Input(fault))
+        if groups.is_empty() {
+            let cause = "--ray: the scenario has no model for workers to run";
+            return Err(Error::Input(cause.to_owned()));
+        }
+        let given = ray.workers;
+        if groups.iter().map(|group| group.workers).sum::<usize>() != given {
+            let fault = match shared {
+                Some(_) => format!("take {pinned}, and the other models need one more"),
+                None => format!("add up to {pinned}"),
+            };
+            return Err(Error::Input(format!(
+                "--workers {given}: the models' `workers` {fault}"
+            )));
+        }
+        let needs_gpu = groups.iter().any(|group| group.gpu == Some(true));
+        if needs_gpu && ray.program.is_none() && !cfg!(feature = "cuda") {
+            let cause = "this build cannot use a GPU; build it with `--features cuda`, \
+                     or name such a build in --worker-program";
+            return Err(Error::Input(cause.to_owned()));
+        }
+        let numbered = models.keys().any(|name| {
+            let own = scenario.models[name].device.as_deref();
+            own.unwrap_or(device).contains(':')
+        });
+        let placement = Placement {
+            address: ray.address.clone(),
+            groups,
+            cpus: ray.cpus,
+            program: ray.program.clone(),
+        };
+        Ok(Self::Ray {
+            placement,
+            models,
+            numbered,
+        })
     }
 
     pub fn models(&self) -> Vec<&String> {
@@ -182,12 +206,20 @@ impl Layout {
     /// In words, each setting that this layout leaves idle.
     pub fn warnings(&self, scenario: &Scenario) -> Vec<String> {
         match self {
-     Self::Here(models) => {
-        let pinned = models.keys().filter(|name| scenario.models[*name].workers.is_some());
-        pinned.map(|name| format!("`models.{name}.workers` counts only with --ray")).collect()
-     }
-     Self::Ray { numbered, .. } => Vec::from_iter(numbered.then(|| "Ray chooses the GPUs, whatever their numbers in `device`; to limit it, start it with CUDA_VISIBLE_DEVICES".to_owned())),
-   }
+            Self::Here(models) => {
+                let pinned = models
+                    .keys()
+                    .filter(|name| scenario.models[*name].workers.is_some());
+                pinned
+                    .map(|name| format!("`models.{name}.workers` counts only with --ray"))
+                    .collect()
+            }
+            Self::Ray { numbered, .. } => {
+                let text = "Ray chooses the GPUs, whatever their numbers in `device`; \
+                            to limit it, start it with CUDA_VISIBLE_DEVICES";
+                Vec::from_iter(numbered.then(|| text.to_owned()))
+            }
+        }
     }
 
     /// Each model's workers, and the cluster that they are on.
