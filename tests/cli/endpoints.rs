@@ -25,7 +25,7 @@ prompt = "Rate the {{ task.topic }}."
 "#;
 
 #[derive(Clone)]
-struct Request {
+pub(crate) struct Request {
     /// In small letters.
     head: String,
     body: Value,
@@ -33,7 +33,7 @@ struct Request {
 }
 
 impl Request {
-    fn read(stream: &TcpStream) -> Option<Self> {
+    pub(crate) fn read(stream: &TcpStream) -> Option<Self> {
         let (mut reader, mut head) = (BufReader::new(stream), String::new());
         while reader.read_line(&mut head).ok()? > 2 {}
         let head = head.to_lowercase();
@@ -46,7 +46,7 @@ impl Request {
         Some(Self { head, body, at })
     }
 
-    fn prompt(&self) -> &str {
+    pub(crate) fn prompt(&self) -> &str {
         let last = self.body["messages"].as_array().unwrap().last().unwrap();
         last["content"].as_str().unwrap()
     }
@@ -63,7 +63,7 @@ fn respond(status: &str, body: &str) -> Response {
     ))
 }
 
-fn say(content: impl Into<Value>) -> Response {
+pub(crate) fn say(content: impl Into<Value>) -> Response {
     let message = json!({"role": "assistant", "content": content.into()});
     let body = json!({"choices": [{"message": message}]});
     respond("200 OK", &body.to_string())

@@ -13,6 +13,7 @@ mod learning;
 mod losses;
 mod methods;
 mod newcomer;
+mod overlap;
 mod properties;
 mod resume;
 mod sharing;
