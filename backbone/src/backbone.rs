@@ -26,27 +26,41 @@ pub enum Device {
 impl FromStr for Device {
     type Err = Error;
 
-    /// `auto` is the first GPU if this build can use it, and else the CPU.
+    /// Only reads the name; see [`Device::check`].
     fn from_str(text: &str) -> Result<Self> {
-        let index = match text.to_lowercase().as_str() {
-            "cpu" => return Ok(Self::Cpu),
-            "auto" if candle_core::Device::new_cuda(0).is_ok() => return Ok(Self::Cuda(0)),
-            "auto" => return Ok(Self::Cpu),
-            "cuda" => Some(0),
-            text => text
-                .strip_prefix("cuda:")
-                .and_then(|index| index.parse().ok()),
+        let device = match text.to_lowercase().as_str() {
+            "cpu" => Some(Self::Cpu),
+            "cuda" => Some(Self::Cuda(0)),
+            text => (text.strip_prefix("cuda:"))
+                .and_then(|index| index.parse::<u16>().ok())
+                .map(|index| Self::Cuda(index.into())),
         };
-        match index {
-            None => Err(Error::Input(format!(
-                "`{text}` is not a device: use auto, cpu or cuda:N"
-            ))),
-            Some(_) if !cfg!(feature = "cuda") => Err(Error::Input(format!(
-                "this build cannot use {text}; build it with `--features cuda`"
-            ))),
-            Some(index) => gpu(index).map(|_| Self::Cuda(index)),
+        device.ok_or_else(|| {
+            Error::Input(format!("`{text}` is not a device: use auto, cpu or cuda:N"))
+        })
+    }
+}
+
+impl Device {
+    /// The first GPU if this build can use it, and else the CPU.
+    pub fn auto() -> Self {
+        Self::Cuda(0).check().unwrap_or(Self::Cpu)
+    }
+
+    /// The device, if this build and this machine can use it.
+    pub fn check(self) -> Result<Self> {
+        match self {
+            Self::Cpu => Ok(self),
+            Self::Cuda(_) if !cfg!(feature = "cuda") => Err(not_built_for(self)),
+            Self::Cuda(index) => gpu(index).map(|_| self),
         }
     }
+}
+
+fn not_built_for(device: Device) -> Error {
+    Error::Input(format!(
+        "this build cannot use {device}; build it with `--features cuda`"
+    ))
 }
 
 fn gpu(index: usize) -> Result<candle_core::Device> {

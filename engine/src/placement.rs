@@ -76,33 +76,38 @@ fn settings<T: Clone>(
     Ok(settings)
 }
 
+/// The devices in a setting, with `None` for `auto`.
+fn named(text: &str) -> coevo_agents::Result<Vec<Option<Device>>> {
+    let names = text.split(',').map(str::trim);
+    names
+        .map(|name| {
+            (!name.eq_ignore_ascii_case("auto"))
+                .then(|| name.parse())
+                .transpose()
+        })
+        .collect()
+}
+
 fn devices(text: &str) -> coevo_agents::Result<Vec<Device>> {
-    text.split(',')
-        .map(|device| device.trim().parse())
+    let named = named(text)?.into_iter();
+    named
+        .map(|device| device.map_or_else(|| Ok(Device::auto()), Device::check))
         .collect()
 }
 
 /// Ray chooses among the GPUs, so only the kind counts.
 fn wants_gpu(text: &str) -> coevo_agents::Result<Option<bool>> {
-    let kinds = text
-        .split(',')
-        .map(|device| match device.trim().to_lowercase().as_str() {
-            "auto" => Some(None),
-            "cpu" => Some(Some(false)),
-            device => (device == "cuda"
-                || device
-                    .strip_prefix("cuda:")
-                    .is_some_and(|index| index.parse::<u16>().is_ok()))
-            .then_some(Some(true)),
-        });
-    let kind = kinds
-        .reduce(|first, other| first.filter(|_| first == other))
-        .flatten();
-    kind.ok_or_else(|| {
-        coevo_agents::Error::Input(format!(
+    let named = named(text)?.into_iter();
+    let mut kinds: Vec<_> = named
+        .map(|device| device.map(|device| device != Device::Cpu))
+        .collect();
+    kinds.dedup();
+    match kinds[..] {
+        [kind] => Ok(kind),
+        _ => Err(coevo_agents::Error::Input(format!(
             "`{text}` is not a kind of Ray worker: use auto, cpu or cuda"
-        ))
-    })
+        ))),
+    }
 }
 
 impl Layout {

@@ -277,7 +277,7 @@ fn read_device(node: &Node) -> Result<String, Error> {
         matches!(device, "auto" | "cpu" | "cuda")
             || ordinal.is_some_and(|n| n.parse::<u16>().is_ok())
     };
-    if device.split(',').map(str::trim).all(known) {
+    if device.to_lowercase().split(',').map(str::trim).all(known) {
         return Ok(device.to_owned());
     }
     Err(node.expected(
