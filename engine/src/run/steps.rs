@@ -7,7 +7,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::Run;
 use crate::ahead::Ahead;
-use crate::cast::{Fixtures, Round};
+use crate::cast::{Fixtures, Played, Round};
 use crate::league::{cross_play, first_sides_result};
 use crate::lineup::{Match, Member};
 use crate::metrics::{self, Figures};
@@ -101,47 +101,53 @@ impl<'s> Run<'s> {
                 .map(|(name, size)| (format!("pools/{name}"), size as f64)),
         );
         self.stage.pools.replace(pools);
-        if let Some(league) = &self.league {
-            let current = |member: &Member| {
-                let exploiter = member
-                    .entrant
-                    .as_deref()
-                    .and_then(|name| league.settings.entrants[name].exploiter.as_ref());
-                member.step.is_some()
-                    || exploiter
-                        .is_none_or(|exploiter| !self.trainer.was_reset(&exploiter.policy, launch))
-            };
-            let played = stepped
-                .played
-                .iter()
-                .filter(|played| played.matched.members.iter().all(current));
-            let results = played.filter_map(|played| {
-                Some((
-                    played.matched.members.clone(),
-                    first_sides_result(league.settings, &played.outcome)?,
-                ))
-            });
-            let results: Vec<_> = results.collect();
-            league
-                .visit(|standings| {
-                    results
-                        .into_iter()
-                        .for_each(|(members, result)| standings.record(members, result))
-                })
-                .await?;
-            if let Some((spell, rule)) = self.spell.as_mut().zip(league.settings.alternate.as_ref())
-            {
-                figures.insert(
-                    "league/learning_side".to_owned(),
-                    launch.side.unwrap_or(0) as f64,
-                );
-                spell.advance(
-                    rule,
-                    Some(&figures).filter(|_| launch.side == Some(spell.side)),
-                )?;
-            }
+        self.record_results(&stepped.played, launch).await?;
+        let alternate = self
+            .league
+            .as_ref()
+            .and_then(|league| league.settings.alternate.as_ref());
+        if let Some((spell, rule)) = self.spell.as_mut().zip(alternate) {
+            figures.insert(
+                "league/learning_side".to_owned(),
+                launch.side.unwrap_or(0) as f64,
+            );
+            spell.advance(
+                rule,
+                Some(&figures).filter(|_| launch.side == Some(spell.side)),
+            )?;
         }
         Ok(figures)
+    }
+
+    /// Tells the league who won, but not of an exploiter that has been reset since it played.
+    async fn record_results(&self, played: &[Played], launch: Launch) -> Result<()> {
+        let Some(league) = &self.league else {
+            return Ok(());
+        };
+        let current = |member: &Member| {
+            let exploiter = member
+                .entrant
+                .as_deref()
+                .and_then(|name| league.settings.entrants[name].exploiter.as_ref());
+            member.step.is_some()
+                || exploiter
+                    .is_none_or(|exploiter| !self.trainer.was_reset(&exploiter.policy, launch))
+        };
+        let results: Vec<_> = played
+            .iter()
+            .filter(|played| played.matched.members.iter().all(current))
+            .filter_map(|played| {
+                let result = first_sides_result(league.settings, &played.outcome)?;
+                Some((played.matched.members.clone(), result))
+            })
+            .collect();
+        league
+            .visit(|standings| {
+                for (members, result) in results {
+                    standings.record(members, result);
+                }
+            })
+            .await
     }
 
     async fn schedule(&self, step: u64, learner: Option<usize>) -> Result<Fixtures<'static>> {
