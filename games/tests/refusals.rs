@@ -77,6 +77,7 @@ fn bad_models_policies_and_roles() {
             "unknown model `M`; did you mean `m`?",
         ),
         (3, "policies.'../p'.model = 'm'", "cannot name a policy"),
+        (3, "policies.total.model = 'm'", "uses `total/` itself"),
         (
             3,
             "policies.p = { model = 'm', train = 'lroa' }",

@@ -292,7 +292,7 @@ pub(super) fn read_policies(
     models: &IndexMap<String, ModelEntry>,
 ) -> Result<IndexMap<String, Policy>, Error> {
     root.each("policies", |name, node| {
-        check_label("a policy", name, node)?;
+        check_prefix("a policy", name, node)?;
         let keys = [
             &["model", "train", "rank", "alpha", "adapter"][..],
             &tuning::KEYS,
@@ -377,16 +377,21 @@ pub(super) fn read_roles(
         .unzip())
 }
 
+/// A role's or a policy's figures are logged under `NAME/`.
+fn check_prefix(kind: &str, name: &str, node: &Node) -> Result<(), Error> {
+    if matches!(name, "eval" | "latest" | "league" | "pools" | "total") {
+        let cause = format!("`{name}` cannot name {kind}: metrics.jsonl uses `{name}/` itself");
+        return Err(node.key.error(cause));
+    }
+    check_label(kind, name, node)
+}
+
 fn read_role(
     name: &str,
     node: &mut Node,
     policies: &IndexMap<String, Policy>,
 ) -> Result<(Role, Templates), Error> {
-    check_label("a role", name, node)?;
-    if matches!(name, "eval" | "latest" | "pools") {
-        let cause = format!("`{name}` cannot name a role: metrics.jsonl uses `{name}/` itself");
-        return Err(node.key.error(cause));
-    }
+    check_prefix("a role", name, node)?;
     let keys = [
         &["policy", "script", "system", "advantage", "examples"][..],
         &SAMPLING,
