@@ -44,13 +44,7 @@ fn nim(seed: u32, moves: &[String]) -> Position {
 }
 
 fn train(out: Option<PathBuf>) -> Result<RunFolder> {
-    let scenario = Scenario::load(
-        &Source::embedded(
-            "nim.toml",
-            vec![("nim.toml".to_owned(), SCENARIO.as_bytes())],
-        ),
-        &[],
-    )?;
+    let scenario = Scenario::load(&Source::text("nim.toml".as_ref(), SCENARIO)?, &[])?;
     let observer: coevo_engine::Observer = Arc::new(|_| {});
     // A reward of our own: each move that it has made costs the first seat a little.
     let plan = Plan::new(&scenario, "cpu", &observer)?

@@ -147,7 +147,7 @@ pub struct ClusterArgs {
     /// How many workers share the sampling and the gradients
     #[arg(long, value_name = "N", requires = "ray", value_parser = clap::value_parser!(u16).range(1..))]
     workers: Option<u16>,
-    /// CPUs for each worker [default: an equal share of the cluster's, or 1 beside a GPU]
+    /// CPUs for each worker [default: the most that lets all fit, or 1 beside a GPU]
     #[arg(long, value_name = "N", requires = "ray", value_parser = clap::value_parser!(u16).range(1..))]
     worker_cpus: Option<u16>,
     /// A coevo that every node has [default: this one, shipped to the nodes that lack it]
@@ -165,7 +165,7 @@ impl ClusterArgs {
 
 #[derive(Args)]
 pub struct ScenarioArgs {
-    /// A TOML file, or the name of a shipped scenario
+    /// A TOML file, the name of a shipped scenario or, to resume it, a run folder
     pub scenario: PathBuf,
     #[command(flatten)]
     pub settings: Settings,

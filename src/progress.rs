@@ -86,7 +86,9 @@ fn style(template: &str) -> ProgressStyle {
 impl Display {
     fn show(&mut self, event: Event) {
         match event {
-            Event::Download { file, done, total } if total >= LARGE_FILE && done < total => {
+            Event::Download {
+                file, done, total, ..
+            } if total >= LARGE_FILE && done < total => {
                 if self.file != file {
                     self.file = file.to_owned();
                     self.line(&format!("Downloading {file} ({} MB)", total / 1_000_000));
@@ -98,6 +100,7 @@ impl Display {
                 folder,
                 devices,
                 resumed,
+                ..
             } => {
                 let devices = if devices.is_empty() {
                     "no models"
@@ -116,14 +119,14 @@ impl Display {
                 self.bar.enable_steady_tick(Duration::from_millis(500));
             }
             // Outside a run there is no bar to carry the message.
-            Event::Working { what } if self.bar.length() != Some(self.steps) => self.line(what),
-            Event::Working { what } if self.bar.is_hidden() && self.line_is_due() => {
+            Event::Working { what, .. } if self.bar.length() != Some(self.steps) => self.line(what),
+            Event::Working { what, .. } if self.bar.is_hidden() && self.line_is_due() => {
                 self.line(what);
                 self.last_line = Some(Instant::now());
             }
-            Event::Working { what } => self.bar.set_message(what.to_owned()),
-            Event::Warning { text } => self.line(&format!("Warning: {text}")),
-            Event::Step { metrics } => self.step(metrics),
+            Event::Working { what, .. } => self.bar.set_message(what.to_owned()),
+            Event::Warning { text, .. } => self.line(&format!("Warning: {text}")),
+            Event::Step { metrics, .. } => self.step(metrics),
             _ => {}
         }
     }

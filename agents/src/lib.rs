@@ -2,6 +2,8 @@
 //!
 //! A wave goes: each role is sent one [`Ask`], and encodes its prompts; [`sample`] has the workers sample
 //! them all in one batch; each role is sent [`Collect`], and keeps its turns until [`Settle`].
+//!
+//! Internal to coevo: only what `coevo-engine` shows is stable.
 
 mod backbone;
 mod chat;
@@ -21,8 +23,8 @@ mod workers;
 pub use chat::{Chat, Encoded, Example};
 pub use child::Launch;
 pub use coevo_backbone::{
-    ADAPTER_FILES, Device, Error, Limits, Message, Model, Optimizer, Origin, Progress, Provenance,
-    Result, Sampling, Shape, Truncation, Weights, export_adapter, export_model, serve,
+    ADAPTER_FILES, Device, Error, Limits, Message, Model, Optimizer, Origin, Provenance, Result,
+    Sampling, Shape, Truncation, Weights, export_adapter, export_model, serve,
 };
 pub use endpoint::Endpoint;
 pub use guard::{all, ask, guard};

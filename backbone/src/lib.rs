@@ -3,6 +3,8 @@
 //! This crate knows no roles and no scenarios, and is the only one that names candle. A [`Model`]
 //! is what can be known without weights; [`Weights`] are a policy's parameters on the host; a
 //! [`Backbone`] holds them on a device, samples from them and computes their [`Gradient`].
+//!
+//! Internal to coevo: only what `coevo-engine` shows is stable.
 
 mod backbone;
 mod backward;

@@ -1,7 +1,6 @@
-//! The loop: league, credit, evaluation and checkpoints.
+//! coevo as a library: load a [`Scenario`], check it with [`Plan::new`], and train with [`run()`].
 //!
-//! [`Plan::new`] checks all that can be checked without weights, and [`run`] trains. `Trainer::step`
-//! in `trainer.rs` shows one training step from top to bottom.
+//! What these pages show is stable. The other crates of the workspace are internal.
 
 mod ahead;
 mod assessment;
@@ -35,27 +34,35 @@ mod transcript;
 mod waves;
 
 pub use assessment::{Assess, Assessment, assess};
-pub use coevo_games::{Model, Scenario, Source, schema};
+pub use coevo_games::{Scenario, Source, schema};
 pub use coevo_reports::{RunFolder, StepMetrics, Summary, write_report};
 pub use error::{Error, Result};
 pub use export::export;
 pub use native::Position;
 pub use placement::{Ray, serve_worker};
 pub use plan::Plan;
-pub use play::{Person, play};
 pub use run::{Options, run};
+
+// For the command line alone.
+#[doc(hidden)]
+pub use {
+    coevo_games::Model,
+    play::{Person, play},
+};
 
 use std::sync::Arc;
 
 /// What a run tells whoever is watching it.
 #[non_exhaustive]
 pub enum Event<'a> {
+    #[non_exhaustive]
     Download {
         file: &'a str,
         done: u64,
         total: u64,
     },
     /// Everything is checked, and the run folder exists.
+    #[non_exhaustive]
     Start {
         folder: &'a RunFolder,
         devices: &'a str,
@@ -63,16 +70,20 @@ pub enum Event<'a> {
         resumed: Option<u64>,
     },
     /// Something other than a training step is under way.
+    #[non_exhaustive]
     Working { what: &'a str },
     /// Something looks wrong, and the work goes on.
+    #[non_exhaustive]
     Warning { text: &'a str },
     /// A step is complete.
+    #[non_exhaustive]
     Step { metrics: &'a StepMetrics },
 }
 
 pub type Observer = Arc<dyn Fn(Event) + Send + Sync>;
 
 /// Text from a model or a task, without the control characters that a terminal would obey.
+#[doc(hidden)]
 pub fn printable(text: &str) -> String {
     text.replace(
         |c: char| c.is_control() && c != '\n' && c != '\t',

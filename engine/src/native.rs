@@ -11,6 +11,7 @@ use crate::Plan;
 /// Where a game stands.
 #[derive(Serialize)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Position {
     /// It is a seat's turn.
     Move {

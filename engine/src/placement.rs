@@ -17,7 +17,7 @@ pub struct Ray {
     /// `HOST:PORT`, `auto` for the cluster that this machine is in, or `local` for a private one.
     pub address: String,
     pub workers: usize,
-    /// For each worker; by default an equal share of the cluster's.
+    /// For each worker; by default the most that lets all fit.
     pub cpus: Option<usize>,
     /// A `coevo` that every node has. By default this program is shipped, and must call
     /// [`serve_worker`] when its one argument is `worker`.

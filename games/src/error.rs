@@ -100,6 +100,7 @@ impl Error {
     }
 
     /// Names the line and does not show it, for one that may hold a secret.
+    #[doc(hidden)]
     pub fn unquoted(mut self) -> Error {
         self.0.place = Place::Whole(self.0.place.to_string().into());
         self

@@ -4,6 +4,8 @@
 //! are applied to that, and the result is checked and compiled into a [`Scenario`]. An [`Episode`]
 //! plays one [`Task`] of a scenario as a state machine: it hands out [`Request`]s, takes replies,
 //! and ends in an [`Outcome`]. Nothing here knows who writes the replies.
+//!
+//! Internal to coevo: only what `coevo-engine` shows is stable.
 
 mod address;
 mod data;

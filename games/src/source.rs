@@ -38,8 +38,17 @@ impl Source {
         })
     }
 
+    /// A scenario that is held in memory, as if it had been read from `path`.
+    pub fn text(path: &Path, toml: &str) -> Result<Source, Error> {
+        Ok(Source {
+            path: path.to_owned(),
+            contents: Contents::Disk(decode(&path.display().to_string(), toml.as_bytes())?),
+        })
+    }
+
     /// A shipped scenario. `files` maps paths relative to the scenario's folder to their bytes,
     /// and holds `file_name` itself. Any other path is relative to the working directory.
+    #[doc(hidden)]
     pub fn embedded(file_name: &str, files: Vec<(String, &'static [u8])>) -> Source {
         Source {
             path: file_name.into(),

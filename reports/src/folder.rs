@@ -15,6 +15,7 @@ pub struct RunFolder {
 impl RunFolder {
     /// Makes a run folder at `path`, with its parents. An empty directory is taken over; anything
     /// else that exists there is refused and left untouched.
+    #[doc(hidden)]
     pub fn create(path: &Path) -> Result<Self, Error> {
         Self::claim(path)?
             .ok_or_else(|| Error::refused(path, "exists already, and a run never overwrites it"))
@@ -22,6 +23,7 @@ impl RunFolder {
 
     /// Makes the first free one of `parent/name`, `parent/name-2`, `parent/name-3` and so on.
     /// `name` may be any text: what is unsafe in a file name is replaced.
+    #[doc(hidden)]
     pub fn create_numbered(parent: &Path, name: &str) -> Result<Self, Error> {
         let name = safe_name(name);
         let mut path = parent.join(&name);
@@ -36,6 +38,7 @@ impl RunFolder {
     }
 
     /// The last of the folders that [`RunFolder::create_numbered`] has made for `name`.
+    #[doc(hidden)]
     pub fn newest(parent: &Path, name: &str) -> Option<PathBuf> {
         let name = safe_name(name);
         let numbered = fs::read_dir(parent).ok()?.flatten().filter_map(|entry| {
@@ -49,6 +52,7 @@ impl RunFolder {
     }
 
     /// The folder at `path`, if a run has taken it, however little that run then wrote.
+    #[doc(hidden)]
     pub fn claimed(path: &Path) -> Option<Self> {
         Some(Self { path: path.into() }).filter(|folder| {
             fs::metadata(folder.metrics_file())
@@ -81,6 +85,7 @@ impl RunFolder {
     }
 
     /// The directory for checkpoints and snapshots. Whoever writes the first one makes it.
+    #[doc(hidden)]
     pub fn checkpoints(&self) -> PathBuf {
         self.path.join("checkpoints")
     }
@@ -91,6 +96,7 @@ impl RunFolder {
     }
 
     /// Writes a file inside the folder, with its parents. Readers see all of it or none.
+    #[doc(hidden)]
     pub fn write(&self, relative: &str, bytes: &[u8]) -> Result<(), Error> {
         let path = self.path.join(relative);
         let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
@@ -101,6 +107,7 @@ impl RunFolder {
     }
 
     /// Opens the logs for appending. Refuses if another process has them open.
+    #[doc(hidden)]
     pub fn recorder(&self) -> Result<Recorder, Error> {
         Recorder::open(self.turns_file(), self.notes_file(), self.metrics_file())
     }

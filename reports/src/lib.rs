@@ -2,6 +2,8 @@
 //!
 //! The engine makes a [`RunFolder`] and logs to it through a [`Recorder`]. [`Summary`] and
 //! [`write_report`] read nothing but that folder, so they work on unfinished and copied runs too.
+//!
+//! Internal to coevo: only what `coevo-engine` shows is stable.
 
 mod error;
 mod events;

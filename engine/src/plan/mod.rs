@@ -210,7 +210,7 @@ impl<'s> Plan<'s> {
 
     /// In words, each trainable role that can never get an advantage other than 0, and each setting
     /// that this run leaves idle. Those are not refused, because a resumed run cannot unset them.
-    pub fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let lineup = Lineup::new(self.scenario, self.scenario);
         let trainable = self
             .scenario

@@ -69,35 +69,48 @@ const KEYS: [&str; 16] = [
     "evals",
 ];
 
-/// Everything a run plays and trains. Maps keep the file's order.
+/// Everything a run plays and trains.
+// What is hidden is for the engine, and no part of its stable API. Maps keep the file's order.
 pub struct Scenario {
     /// Safe to use as a folder's name. The default is the file's name without its extension.
     pub name: String,
     /// The seed of every random stream.
     pub seed: u64,
     /// The base models.
+    #[doc(hidden)]
     pub models: IndexMap<String, ModelEntry>,
     /// The sets of parameters, including any that only an evaluation uses.
+    #[doc(hidden)]
     pub policies: IndexMap<String, Policy>,
     /// The parts to play.
+    #[doc(hidden)]
     pub roles: IndexMap<String, Role>,
     /// By role. An evaluation's scenario has none.
+    #[doc(hidden)]
     pub examples: IndexMap<String, Examples>,
     /// The pools, with their first contents.
+    #[doc(hidden)]
     pub pools: Pools,
     /// What formulas can call, besides the built-in functions.
+    #[doc(hidden)]
     pub functions: IndexMap<String, Function>,
     /// The game, if one takes the place of `[[turns]]`.
+    #[doc(hidden)]
     pub game: Option<Seating>,
     /// Every role's advantage terms. An evaluation's scenario has none.
+    #[doc(hidden)]
     pub terms: Vec<Term>,
     /// The league, if there is one. An evaluation's scenario has none.
+    #[doc(hidden)]
     pub league: Option<League>,
     /// The length and size of training.
+    #[doc(hidden)]
     pub train: Train,
     /// What `turns.jsonl` holds.
+    #[doc(hidden)]
     pub log: Log,
     /// The evaluations.
+    #[doc(hidden)]
     pub evals: IndexMap<String, Evaluation>,
     pub(crate) rules: Rules,
     pub(crate) payoff: Option<Payoff>,
@@ -210,7 +223,10 @@ impl Scenario {
         }
         Ok(())
     }
+}
 
+#[doc(hidden)]
+impl Scenario {
     /// The policies that have weights here.
     pub fn local_policies(&self) -> impl Iterator<Item = &str> {
         let local = self.policies.iter().filter(|(_, policy)| policy.local);

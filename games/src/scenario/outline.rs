@@ -35,6 +35,7 @@ impl TurnPlan {
     }
 }
 
+#[doc(hidden)]
 impl Scenario {
     /// In file order, a block before the turns in it.
     pub fn turns(&self) -> Vec<TurnPlan> {

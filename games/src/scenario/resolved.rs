@@ -49,6 +49,7 @@ const SAFE: [&str; 23] = [
     "game.timeout",
 ];
 
+#[doc(hidden)]
 impl Scenario {
     /// In words, each setting that differs from the resolved text `before` and that a resumed run may not
     /// change. A local model may have moved: its files' hashes tell whether it is the same.
