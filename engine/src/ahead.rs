@@ -18,6 +18,10 @@ impl<'a, L, T: 'a> Ahead<'a, L, T> {
         self.0.len() as u64
     }
 
+    pub fn labels(&self) -> impl Iterator<Item = &L> {
+        self.0.iter().map(|(label, _)| label)
+    }
+
     pub fn push(&mut self, label: L, future: impl Future<Output = T> + 'a) {
         self.0.push_back((label, maybe_done(Box::pin(future))));
     }

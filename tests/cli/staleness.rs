@@ -240,28 +240,48 @@ fn episodes_meet_the_league_as_it_was_when_they_began() {
         "train={ steps = 7, tasks_per_step = 8, max_staleness = 1 }",
     ];
     let run = Desk::new(DUET).run("run", &settings);
-    // Step 3 began before the first spell was over.
-    assert_eq!(
-        run.series("league/learning_side"),
-        [0.0, 0.0, 0.0, 1.0, 1.0, 0.0, 0.0]
-    );
-    assert_eq!(
-        steps_with(&run, "first/grad_norm"),
-        [1.0, 2.0, 3.0, 6.0, 7.0]
-    );
-    assert_eq!(steps_with(&run, "second/grad_norm"), [4.0, 5.0]);
+    assert_eq!(steps_with(&run, "first/grad_norm"), [1.0, 2.0, 5.0, 6.0]);
+    assert_eq!(steps_with(&run, "second/grad_norm"), [3.0, 4.0, 7.0]);
     for turn in &run.turns {
         assert!(
             number(&turn["version"]) <= (number(&turn["step"]) - 2.0).max(0.0),
             "{turn}"
         );
     }
-    // The writer's latest weights are of step 3 by then, so these are snapshots.
-    let met = turns_of(&run, 5).filter(|turn| turn["role"] == "writer");
+    // The writer's latest weights are of step 5 by then, so the others are snapshots.
+    let met = turns_of(&run, 7).filter(|turn| turn["role"] == "writer");
     let met = BTreeSet::from_iter(met.map(|turn| turn["version"].as_u64().unwrap()));
     assert!(
-        met.contains(&3) && met.len() > 1 && !met.contains(&1),
+        met.contains(&5) && met.len() > 1 && !met.contains(&6),
         "{met:?}"
+    );
+}
+
+#[test]
+fn spells_keep_their_length_while_sampling_runs_ahead_and_across_resumes() {
+    let desk = Desk::new(DUET);
+    let settings = [
+        LEAGUE,
+        "train.max_staleness=2",
+        "league.alternate={ every = 2 }",
+    ];
+    for steps in ["train.steps=4", "train.steps=7", "train.steps=9"] {
+        desk.ok(&resuming("clock", &[&settings[..], &[steps]].concat()));
+    }
+    assert_eq!(
+        desk.open("clock").series("league/learning_side"),
+        [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0, 0.0]
+    );
+    // The test holds after step 1, when steps 2 and 3 have begun. The other side still gets its four.
+    let until = [
+        "league.alternate={ every = 4, until.red = 'clock == 1', window = 1 }",
+        "metrics.clock=step",
+        "train.steps=8",
+    ];
+    let run = desk.run("test", &[&settings[..2], &until].concat());
+    assert_eq!(
+        run.series("league/learning_side"),
+        [0.0, 0.0, 0.0, 1.0, 1.0, 1.0, 1.0, 0.0]
     );
 }
 

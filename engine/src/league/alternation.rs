@@ -27,12 +27,27 @@ impl Spell {
         }
     }
 
-    /// Counts a step, and hands over to the other side if its time is up or its test holds.
-    /// A step that the other side began, while sampling ran ahead, has no figures for the test.
-    pub fn advance(&mut self, rule: &Alternation, figures: Option<&Figures>) -> Result<()> {
-        self.steps += 1;
-        let mut over = rule.every.is_some_and(|every| self.steps >= every);
-        if let Some((test, figures)) = rule.until[self.side].as_ref().zip(figures) {
+    /// The side that learns next, after steps that have begun for these sides. No test is foreseen.
+    pub fn side_after(&self, rule: &Alternation, begun: impl Iterator<Item = usize>) -> usize {
+        let mut spell = Self {
+            steps: self.steps,
+            ..Self::of(self.side)
+        };
+        begun.for_each(|side| spell.count(rule, side));
+        spell.side
+    }
+
+    /// Hands over if the time is up. A step that had begun for the other side is no part of the spell.
+    fn count(&mut self, rule: &Alternation, side: usize) {
+        self.steps += u64::from(side == self.side);
+        if rule.every.is_some_and(|every| self.steps >= every) {
+            *self = Self::of(1 - self.side);
+        }
+    }
+
+    /// Counts a step in which `side` learned, and hands over if its test holds or its time is up.
+    pub fn advance(&mut self, rule: &Alternation, side: usize, figures: &Figures) -> Result<()> {
+        if let Some(test) = rule.until[side].as_ref().filter(|_| side == self.side) {
             let metrics = figures
                 .iter()
                 .filter(|(name, value)| !name.ends_with("_seconds") && value.is_finite());
@@ -50,12 +65,14 @@ impl Spell {
                     .collect::<Tally>()
                     .mean()
             };
-            over |= self.recent.len() == rule.window
-                && test.value(mean)?.is_some_and(|holds| holds != 0.0);
+            if self.recent.len() == rule.window
+                && test.value(mean)?.is_some_and(|holds| holds != 0.0)
+            {
+                *self = Self::of(1 - side);
+                return Ok(());
+            }
         }
-        if over {
-            *self = Self::of(1 - self.side);
-        }
+        self.count(rule, side);
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use coevo_games::Alternation;
 use coevo_reports::{About, Note, StepMetrics};
 use futures_util::future::LocalBoxFuture;
 
@@ -22,6 +23,7 @@ impl<'s> Run<'s> {
         let (train, cast, mut ahead) = (&self.scenario.train, self.trainer.cast, Ahead::new());
         // A replayed turn grows staler by a step each time, which leaves less for running ahead.
         let lead = train.max_staleness - train.replay;
+        let alternation = self.alternation();
         for step in self
             .committed
             .as_ref()
@@ -33,9 +35,11 @@ impl<'s> Run<'s> {
             }
             // Episodes begin only here, between two steps, so what they meet does not depend on timing.
             for next in (step + ahead.len()..=train.steps.min(step + lead)).filter(|_| step > 0) {
+                let begun = ahead.labels().filter_map(|launch: &Launch| launch.side);
                 let launch = Launch {
                     begun: step - 1,
-                    side: self.spell.as_ref().map(|spell| spell.side),
+                    side: (self.spell.as_ref().zip(alternation))
+                        .map(|(spell, rule)| spell.side_after(rule, begun)),
                 };
                 let playing = self
                     .schedule(next, launch.side)
@@ -102,21 +106,17 @@ impl<'s> Run<'s> {
         );
         self.stage.pools.replace(pools);
         self.record_results(&stepped.played, launch).await?;
-        let alternate = self
-            .league
-            .as_ref()
-            .and_then(|league| league.settings.alternate.as_ref());
-        if let Some((spell, rule)) = self.spell.as_mut().zip(alternate) {
-            figures.insert(
-                "league/learning_side".to_owned(),
-                launch.side.unwrap_or(0) as f64,
-            );
-            spell.advance(
-                rule,
-                Some(&figures).filter(|_| launch.side == Some(spell.side)),
-            )?;
+        if let (Some(rule), Some(spell), Some(side)) =
+            (self.alternation(), &mut self.spell, launch.side)
+        {
+            figures.insert("league/learning_side".to_owned(), side as f64);
+            spell.advance(rule, side, &figures)?;
         }
         Ok(figures)
+    }
+
+    fn alternation(&self) -> Option<&'s Alternation> {
+        self.scenario.league.as_ref()?.alternate.as_ref()
     }
 
     /// Tells the league who won, but not of an exploiter that has been reset since it played.
