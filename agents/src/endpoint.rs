@@ -7,6 +7,7 @@ use reqwest::{Client, StatusCode, Url};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use crate::patience::within;
 use crate::{Chat, Error, Result, Sampling};
 
 /// The first wait between tries, which doubles; and the longest that it grows to.
@@ -21,6 +22,7 @@ pub struct Endpoint {
     model: String,
     key: Option<String>,
     permits: Semaphore,
+    timeout: Duration,
     retries: u32,
 }
 
@@ -65,7 +67,6 @@ impl Endpoint {
             .trim_end_matches("/chat/completions");
         url.set_path(&format!("{base}/chat/completions"));
         let client = Client::builder()
-            .timeout(timeout)
             .redirect(reqwest::redirect::Policy::none())
             .build();
         Ok(Self {
@@ -74,6 +75,7 @@ impl Endpoint {
             key: key.transpose()?,
             permits: Semaphore::new(concurrency),
             url,
+            timeout,
             retries,
         })
     }
@@ -103,7 +105,16 @@ impl Endpoint {
         let _permit = self.permits.acquire().await;
         let mut tries = 1;
         let cause = loop {
-            match self.attempt(&body).await {
+            let late = || {
+                Err(Fault::Passing(
+                    "no answer within `timeout`".to_owned(),
+                    None,
+                ))
+            };
+            match within(self.timeout, self.attempt(&body))
+                .await
+                .unwrap_or_else(late)
+            {
                 Ok(text) => return Ok(text),
                 Err(Fault::Passing(cause, Some(wait))) if wait > LONGEST_WAIT => {
                     break format!("{cause}; it asks for a wait of {wait:?}");
@@ -132,14 +143,7 @@ impl Endpoint {
                 error.source()
             });
             let cause = causes.last().map_or(String::new(), ToString::to_string);
-            Fault::Passing(
-                if error.is_timeout() {
-                    "no answer within `timeout`".to_owned()
-                } else {
-                    cause
-                },
-                None,
-            )
+            Fault::Passing(cause, None)
         };
         let mut request = self.client.post(self.url.clone()).json(body);
         if let Some(key) = &self.key {

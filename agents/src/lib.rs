@@ -13,6 +13,7 @@ mod endpoint;
 mod guard;
 mod learner;
 mod objective;
+mod patience;
 mod program;
 mod ray;
 mod registry;

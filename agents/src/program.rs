@@ -9,6 +9,7 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
 
 use crate::child::Child;
+use crate::patience::within;
 use crate::{Launch, Result};
 
 const LONGEST_LINE: u64 = 16 << 20;
@@ -63,8 +64,8 @@ impl Program {
             copy.input.write_all(question.as_bytes()),
             output.read_line(&mut line),
         );
-        let cause = match tokio::time::timeout(self.launch.timeout, exchange).await {
-            Ok(Ok(_)) if line.ends_with('\n') => match serde_json::from_str(&line) {
+        let cause = match within(self.launch.timeout, exchange).await {
+            Some(Ok(_)) if line.ends_with('\n') => match serde_json::from_str(&line) {
                 // A second line would pass for the answer to the next call.
                 Ok(_) if !copy.output.buffer().is_empty() => {
                     "answered with more than one line".to_owned()
@@ -75,13 +76,13 @@ impl Program {
                 }
                 Err(_) => format!("wrote a line that is not JSON: {:.200}", line.trim_end()),
             },
-            Ok(Ok(_)) if line.len() as u64 == LONGEST_LINE => {
+            Some(Ok(_)) if line.len() as u64 == LONGEST_LINE => {
                 "wrote a line of over 16 MiB".to_owned()
             }
-            Ok(Err(error)) if error.kind() == ErrorKind::InvalidData => {
+            Some(Err(error)) if error.kind() == ErrorKind::InvalidData => {
                 "wrote a line that is not UTF-8".to_owned()
             }
-            Err(_) => format!(
+            None => format!(
                 "gave no answer in {:?}; it must flush each line",
                 self.launch.timeout
             ),

@@ -7,10 +7,10 @@ use rmcp::model::CallToolRequestParams;
 use rmcp::service::{RoleClient, RunningService, ServiceError};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
 use super::Reply;
 use crate::child::Child;
+use crate::patience::within;
 use crate::{Error, Launch, Result};
 
 pub struct Mcp {
@@ -36,9 +36,9 @@ impl Mcp {
                 .map_err(|error| error.to_string())?;
             Ok::<_, String>((client, tools))
         };
-        match timeout(launch.timeout, greeting)
+        match within(launch.timeout, greeting)
             .await
-            .unwrap_or_else(|_| Err(format!("no answer in {:?}", launch.timeout)))
+            .unwrap_or_else(|| Err(format!("no answer in {:?}", launch.timeout)))
         {
             Ok((client, tools)) => {
                 let tools = tools.iter().map(|tool| json!({"name": tool.name, "description": tool.description, "schema": tool.input_schema}));
@@ -69,8 +69,8 @@ impl Mcp {
             _ => return Ok(Err("the arguments must be a JSON object".to_owned())),
         }
         let _permit = self.permits.acquire().await;
-        let cause = match timeout(self.timeout, self.client.call_tool(request)).await {
-            Ok(Ok(result)) => {
+        let cause = match within(self.timeout, self.client.call_tool(request)).await {
+            Some(Ok(result)) => {
                 let texts: Vec<_> = result
                     .content
                     .iter()
@@ -87,11 +87,11 @@ impl Mcp {
                     Ok(text)
                 });
             }
-            Ok(Err(ServiceError::McpError(error))) => return Ok(Err(error.message.into_owned())),
-            Ok(Err(error)) => format!("failed: {error}"),
+            Some(Err(ServiceError::McpError(error))) => return Ok(Err(error.message.into_owned())),
+            Some(Err(error)) => format!("failed: {error}"),
             // If the server still answers, it was the model's call that was at fault.
-            Err(_) => match timeout(self.timeout, self.client.list_all_tools()).await {
-                Ok(Ok(_)) => return Ok(Err(format!("no answer in {:?}", self.timeout))),
+            None => match within(self.timeout, self.client.list_all_tools()).await {
+                Some(Ok(_)) => return Ok(Err(format!("no answer in {:?}", self.timeout))),
                 _ => format!("gave no answer in {:?}", self.timeout),
             },
         };

@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::Reply;
 use crate::child::Child;
+use crate::patience::within;
 use crate::{Error, Result};
 
 /// It is one argument of a command, and Linux allows 128 KiB.
@@ -145,13 +146,12 @@ impl Python {
             }
             child.process.wait().await.map(Some)
         };
-        let ended: std::result::Result<std::io::Result<_>, _> =
-            tokio::time::timeout(timeout, finish).await;
+        let ended: Option<std::io::Result<_>> = within(timeout, finish).await;
         let printed = String::from_utf8_lossy(&printed);
         Ok(match ended {
-            Ok(Ok(Some(status))) if status.success() => Ok(printed.trim_end().to_owned()),
-            Ok(Ok(None)) => Err(format!("it printed over {most} bytes")),
-            Err(_) => Err(format!("it took over {timeout:?}")),
+            Some(Ok(Some(status))) if status.success() => Ok(printed.trim_end().to_owned()),
+            Some(Ok(None)) => Err(format!("it printed over {most} bytes")),
+            None => Err(format!("it took over {timeout:?}")),
             // The last line of a traceback is the error, and has no paths in it.
             _ => Err(format!(
                 "{:.most$}",
