@@ -138,13 +138,15 @@ impl Worker {
         self.loaded
             .extract_if(.., |id| !keep.contains(id))
             .for_each(|id| backbone.unload(id));
-        for (id, model, weights) in self.arrived.drain(..) {
+        // One that fails stays, so that every later job is told the cause too.
+        while let Some((id, model, weights)) = self.arrived.last() {
             let model = self
                 .models
-                .get(&model)
+                .get(model)
                 .ok_or_else(|| garbled("a version came before its model"))?;
-            backbone.load(id, &model.clone()?, &weights)?;
-            self.loaded.insert(id);
+            backbone.load(*id, &model.clone()?, weights)?;
+            self.loaded.insert(*id);
+            self.arrived.pop();
         }
         Ok(backbone)
     }
@@ -206,5 +208,35 @@ pub(crate) mod tensors {
         tensors
             .collect::<candle_core::Result<_>>()
             .map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_job_is_told_why_its_version_did_not_load() {
+        let (mut worker, id) = (Worker::default(), VersionId(7));
+        worker.obey(Order::Open {
+            model: 0,
+            origin: Origin::Folder("absent".into()),
+            sha256: BTreeMap::new(),
+        });
+        worker.obey(Order::Load {
+            id,
+            model: 0,
+            weights: Weights::base(),
+        });
+        for _ in 0..2 {
+            let answer = worker.obey(Order::Run {
+                device: Device::Cpu,
+                limits: Limits::default_for(Device::Cpu),
+                keep: [id].into(),
+                job: Job::Score(id, Vec::new()),
+            });
+            let error = answer.unwrap().done.err().unwrap();
+            assert_eq!(error.to_string(), "absent has no config.json");
+        }
     }
 }
