@@ -168,6 +168,7 @@ def test_what_cannot_work_is_refused_with_its_cause(cluster, program, tmp_path):
         (["COEVO_PYTHON=absent"], on(1), "--ray needs Python"),
         ([], on(1, "127.0.0.1:9"), "cannot join the Ray cluster at 127.0.0.1:9"),
         ([], on(1, "somewhere"), "local, auto or HOST:PORT"),
+        (["COEVO_RAY_PATIENCE=5m"], on(1), "takes whole seconds"),
         (["COEVO_RAY_PATIENCE=2"], on(3), "the cluster has 2 CPUs"),
     ]:
         run = [program, "run", SPLIT, "--out", tmp_path / "run", *options]

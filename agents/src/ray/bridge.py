@@ -4,7 +4,7 @@ A message on standard input or output is two frames, a JSON header and a payload
     {"put": NAME}, {"drop": NAME}  an order that workers may need, for the object store
     {"job": ID, "worker": N, "needs": [NAME], "keep": [NAME]}  an order that has an answer, and
                                    that makes its worker forget all that is not in `keep`
-Out: {"ready": [SIZE]} or {"refused": CAUSE} first; then {"done": ID}, {"lost": TEXT} and
+Out: {"ready": [SIZE]} or {"refused": CAUSE} first; then {"done": [ID, WORKER]}, {"lost": TEXT} and
 {"failed": CAUSE}. The end of the input ends the workers.
 """
 
@@ -27,8 +27,6 @@ from pathlib import Path
 from typing import IO, Any
 
 CONNECT_SECONDS = 30
-# For Ray to start a worker, or to bring one back when none is left. Nodes may have to boot first.
-PATIENCE_SECONDS = float(os.environ.get("COEVO_RAY_PATIENCE", 300))
 # A share that takes this many workers with it is taken to be the cause.
 MOST_TRIES = 4
 
@@ -190,8 +188,8 @@ def size_groups(placement: dict[str, Any], cuda: bool) -> list[dict[str, Any]]:
 
 
 class Bridge:
-    def __init__(self, output: IO[bytes]) -> None:
-        self.output = output
+    def __init__(self, output: IO[bytes], patience: int) -> None:
+        self.output, self.patience = output, patience
         self.objects: dict[str, Any] = {}
         self.actors: list[Any] = []
         # For each worker, its group's numbers.
@@ -242,12 +240,12 @@ class Bridge:
             self.actors += [sized.remote(program, cpus) for _ in numbers]
         starting = asyncio.gather(*(actor.start.remote() for actor in self.actors))
         try:
-            failures = await asyncio.wait_for(starting, PATIENCE_SECONDS)
+            failures = await asyncio.wait_for(starting, self.patience)
         except asyncio.TimeoutError:  # noqa: UP041 (another class before Python 3.11)
             has = ray.cluster_resources()
             needs = " or ".join(f"{s['cpus']} CPUs{' and a GPU' * s['gpu']}" for s in sizes)
             raise Refusal(
-                f"Ray did not start {len(self.actors)} workers in {PATIENCE_SECONDS:g} s; "
+                f"Ray did not start {len(self.actors)} workers in {self.patience} s; "
                 f"each needs {needs}, and the cluster has {has.get('CPU', 0):g} CPUs and "
                 f"{has.get('GPU', 0):g} GPUs, some of which may be in use"
             ) from None
@@ -266,16 +264,19 @@ class Bridge:
             self.revived.notify_all()
 
     async def stand_in(self, number: int) -> int:
-        """The worker itself, or the next of its group that is up."""
+        """The worker itself if it is up. The lost are dealt out to the rest of their group."""
         group = self.groups[number]
         async with self.revived:
             some = self.revived.wait_for(lambda: not self.down.issuperset(group))
             try:
-                await asyncio.wait_for(some, PATIENCE_SECONDS)
+                await asyncio.wait_for(some, self.patience)
             except asyncio.TimeoutError:  # noqa: UP041
-                cause = f"every worker is lost, and Ray restarted none in {PATIENCE_SECONDS:g} s"
+                cause = f"every worker is lost, and Ray restarted none in {self.patience} s"
                 raise Refusal(cause + self.last_failure) from None
-        return min(set(group) - self.down, key=lambda other: (other - number) % len(group))
+        if number not in self.down:
+            return number
+        up = sorted(set(group) - self.down)
+        return up[sorted(self.down.intersection(group)).index(number) % len(up)]
 
     async def run(self, header: dict[str, Any], job: bytes, needs: dict[str, Any]) -> None:
         from ray.exceptions import RayError
@@ -293,7 +294,7 @@ class Bridge:
             except RayError as error:
                 answer = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
             if isinstance(answer, bytes):
-                return self.tell("done", header["job"], answer)
+                return self.tell("done", [header["job"], number], answer)
             self.tell(
                 "lost", f"Ray worker {number} was lost, and its share is done again: {answer}"
             )
@@ -325,10 +326,10 @@ class Bridge:
 
 
 def main() -> None:
-    # Whatever Ray prints must stay out of the messages.
-    bridge = Bridge(os.fdopen(os.dup(1), "wb"))
-    os.dup2(2, 1)
     settings = json.loads(sys.argv[1])
+    # Whatever Ray prints must stay out of the messages.
+    bridge = Bridge(os.fdopen(os.dup(1), "wb"), settings["patience"])
+    os.dup2(2, 1)
     address, cpus = (settings["placement"][key] for key in ("address", "cpus"))
     count = sum(group["workers"] for group in settings["placement"]["groups"])
 

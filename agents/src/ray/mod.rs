@@ -65,7 +65,8 @@ pub struct Traffic {
 enum News {
     Ready(Vec<Size>),
     Refused(String),
-    Done(u64),
+    /// A job, and the worker that did it.
+    Done(u64, usize),
     Lost(String),
     Failed(String),
 }
@@ -83,7 +84,7 @@ struct State {
     /// Those in the object store. A snapshot stays there, and another while anyone holds it.
     versions: BTreeMap<VersionId, (Weak<Version>, Arc<AtomicBool>)>,
     jobs: u64,
-    waiting: HashMap<u64, oneshot::Sender<Vec<u8>>>,
+    waiting: HashMap<u64, oneshot::Sender<(usize, Vec<u8>)>>,
     failure: Option<Error>,
     traffic: Traffic,
     alarm: Option<Alarm>,
@@ -131,7 +132,16 @@ impl Cluster {
             .map_err(|error| Error::Failure(format!("cannot find this program: {error}")))?;
         // Unlike Python's count, this one knows a container's quota.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // For Ray to start a worker, or to bring one back when none is left. Nodes may have to boot first.
+        let patience: u32 = std::env::var("COEVO_RAY_PATIENCE").map_or(Ok(300), |text| {
+            text.parse().map_err(|_| {
+                Error::Input(format!(
+                    "COEVO_RAY_PATIENCE takes whole seconds, not `{text}`"
+                ))
+            })
+        })?;
         let settings = json!({
+            "patience": patience,
             "placement": placement,
             "binary": binary.to_string_lossy(),
             "greeting": GREETING,
@@ -181,11 +191,11 @@ impl Cluster {
             let mut state = self.state();
             match news {
                 // Nobody waits for a job of a step that was dropped.
-                News::Done(job) => drop(
+                News::Done(job, worker) => drop(
                     state
                         .waiting
                         .remove(&job)
-                        .map(|waiter| waiter.send(payload)),
+                        .map(|waiter| waiter.send((worker, payload))),
                 ),
                 News::Lost(text) => {
                     state.alarm.iter().for_each(|alarm| alarm(&text));
@@ -239,7 +249,7 @@ impl Cluster {
                 },
             )?;
         }
-        let Ok(bytes) = answer.await else {
+        let Ok((number, bytes)) = answer.await else {
             return Err(self
                 .state()
                 .failure
