@@ -289,6 +289,17 @@ fn bad_schedules_terms_and_entrants() {
             &league("alternate.until.l = 'win > 1'"),
             "did you mean `wins`",
         ),
+        (7, &league("learners = { l = 0, r = 0 }"), "must be over 0"),
+        (
+            7,
+            &league("learners.l = 2, alternate.every = 2"),
+            "`alternate` decides",
+        ),
+        (
+            7,
+            &league("learners.l = 2, opponents.latest = 1"),
+            "never draws from the pool",
+        ),
         (7, &league("pfsp = 'cubed'"), "unknown weighting"),
         (
             7,

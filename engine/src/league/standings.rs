@@ -149,7 +149,10 @@ impl Standings {
                 (side, own, other)
             }
             None => {
-                let side = learner.unwrap_or_else(|| random.random_range(0..2));
+                let [first, second] = self.league.learners;
+                let side = learner.unwrap_or_else(|| {
+                    usize::from(random.random_range(0..first + second) >= first)
+                });
                 (side, Member::default(), self.opponent(side, random)?)
             }
         };
@@ -438,6 +441,31 @@ mod tests {
              }| format!("{a} v {b} {learning:?}"),
         );
         Vec::from_iter(names.collect::<std::collections::BTreeSet<_>>())
+    }
+
+    #[test]
+    fn sides_learn_in_the_stated_shares() {
+        for (learners, share) in [
+            ("{}", 0.5),
+            ("{red=4}", 0.8),
+            ("{red=0}", 0.0),
+            ("{blue=0}", 1.0),
+        ] {
+            let standings = standings(
+                &["opponents={uniform=1}", &format!("learners={learners}")],
+                &[0],
+            );
+            let matches = standings.schedule(1, None, &[true; 4000]);
+            let first = matches
+                .iter()
+                .filter(|matched| matched.learning == [true, false])
+                .count();
+            let margin = 4.0 * f64::sqrt(4000.0 * share * (1.0 - share));
+            assert!(
+                (first as f64 - 4000.0 * share).abs() <= margin,
+                "{learners}: {first}"
+            );
+        }
     }
 
     #[test]

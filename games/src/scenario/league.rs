@@ -23,6 +23,8 @@ pub struct League {
     pub range: [f64; 2],
     /// Steps between snapshots.
     pub snapshot_every: u64,
+    /// The weight of each side, when an episode draws the one that learns. Their sum is not 0.
+    pub learners: [usize; 2],
     /// How an opponent is drawn.
     pub opponents: Opponents,
     /// How `pfsp` weighs an opponent.
@@ -107,6 +109,7 @@ pub(super) fn read(
         "payoff",
         "range",
         "snapshot_every",
+        "learners",
         "opponents",
         "pfsp",
         "pool",
@@ -133,6 +136,7 @@ pub(super) fn read(
     let league = League {
         range: read_range(section, game.map_or([0.0, 1.0], |game| game.range))?,
         snapshot_every: section.count("snapshot_every", 10, 1..=u64::MAX)?,
+        learners: read_learners(section, &sides)?,
         opponents,
         pfsp: [
             Weighting::Squared,
@@ -162,7 +166,7 @@ pub(super) fn read(
     } = league.opponents;
     if uniform + pfsp + nash == 0.0 {
         section.forbid(
-            &["fixed", "exploiters"],
+            &["fixed", "exploiters", "learners"],
             "`opponents` never draws from the pool",
         )?;
     }
@@ -170,6 +174,22 @@ pub(super) fn read(
     let bound = rules.names.bind(&Arc::new(payoff), Moment::Root)?;
     let range = league.range;
     Ok(Some((league, Payoff { bound, range })))
+}
+
+fn read_learners(league: &mut Section, sides: &[Side; 2]) -> Result<[usize; 2], Error> {
+    if league.get("alternate").is_some() {
+        league.forbid(&["learners"], "`alternate` decides which side learns")?;
+    }
+    let Some(node) = league.get_mut("learners") else {
+        return Ok([1, 1]);
+    };
+    let names = sides.each_ref().map(|side| side.name.as_str());
+    let mut weights = node.section("learners", &names)?;
+    let [first, second] = names.map(|name| weights.count(name, 1, 0..=1_000_000));
+    match [first?, second?] {
+        [0, 0] => Err(league.error("learners", "one of the `learners` must be over 0")),
+        weights => Ok(weights),
+    }
 }
 
 fn read_alternation(
