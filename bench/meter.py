@@ -1,6 +1,7 @@
-"""Runs a command and measures its wall time and peak memory."""
+"""Runs a command and measures its time and peak memory."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 @dataclass(frozen=True)
 class Usage:
     seconds: float
+    processor_seconds: float
+    """Also of the children that it waited for."""
     peak_bytes: int
     """Resident memory on the CPU, device memory on a GPU."""
     output: str
@@ -62,7 +65,9 @@ def main() -> None:
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit
         else:
             peak = watch_device(child, device, idle)
-        usage = Usage(time.perf_counter() - start, peak, Path(output.name).read_text())
+        wall, times = time.perf_counter() - start, os.times()
+        processor = times.children_user + times.children_system
+        usage = Usage(wall, processor, peak, Path(output.name).read_text())
     if child.returncode != 0:
         sys.exit(f"exit status {child.returncode}")
     print(json.dumps(asdict(usage)))

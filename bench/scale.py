@@ -15,12 +15,12 @@ OnRay = Callable[[str, str, int, Record], Run]
 
 
 @contextlib.contextmanager
-def two_nodes(bench: Bench) -> Iterator[OnRay]:
+def on_ray(bench: Bench, nodes: int = 2) -> Iterator[OnRay]:
     """Gives a function that runs a scenario, into a named folder, on so many one-core workers."""
     model_folder.download()
     with ray_cluster.head() as cluster:
-        for ip in ("127.0.0.3", "127.0.0.4"):
-            cluster.add_worker_node(ip)
+        for node in range(nodes):
+            cluster.add_worker_node(f"127.0.0.{3 + node}")
 
         def run(scenario: str, name: str, count: int, overrides: Record) -> Run:
             options = ["--ray", ray_cluster.ADDRESS, "--workers", count, "--worker-cpus", 1]
@@ -36,25 +36,41 @@ def two_nodes(bench: Bench) -> Iterator[OnRay]:
 
 
 def workers(bench: Bench) -> Iterator[Row]:
-    with two_nodes(bench) as run:
+    with on_ray(bench) as run:
         scenario, tasks = str(HERE / "speed.toml"), {"train.tasks_per_step": 16}
         one, two = (run(scenario, f"workers-{count}", count, tasks) for count in (1, 2))
     work = "`speed.toml` with 16 tasks, a step on two one-core workers"
     yield faster(work, per_step(two), "one", per_step(one), 1.6)
-    for count, own in [(1, one), (2, two)]:
-        sent, received, busy = (
-            per_step(own, f"total/worker_{name}")
-            for name in ("sent_bytes", "received_bytes", "busy_seconds")
-        )
-        yield Row(
-            f"The driver of {count}, a step",
-            f"{sent / 1e6:.2f} MB sent, {received / 1e6:.2f} MB received, "
-            f"{seconds(per_step(own) - busy)} beyond the busiest worker",
-        )
+
+
+def driver(bench: Bench) -> Iterator[Row]:
+    """Processor time, since a step's own time cannot tell the driver's work from its waiting."""
+    # Short replies spare the workers, and leave the adapter and its gradients as large.
+    light: Record = {
+        "train.tasks_per_step": 8,
+        "roles.solver.min_tokens": 2,
+        "roles.solver.max_tokens": 2,
+    }
+    scenario, steps = str(HERE / "speed.toml"), 30
+    with on_ray(bench, nodes=8) as run:
+        for count in (1, 2, 4, 8):
+            # The difference leaves out what starting costs.
+            short, long = (
+                run(scenario, f"driver-{count}-{length}", count, light | {"train.steps": length})
+                for length in (1, 1 + steps)
+            )
+            time = (long.usage.processor_seconds - short.usage.processor_seconds) / steps
+            sent, received = (
+                per_step(long, f"total/worker_{way}_bytes") / 1e6 for way in ("sent", "received")
+            )
+            yield Row(
+                f"The driver and its bridge with {count} of 8 nodes, a step",
+                f"{sent:.2f} MB sent, {received:.2f} MB received, {time:.3f} s of a processor",
+            )
 
 
 def ray_secret_keeper(bench: Bench) -> Iterator[Row]:
-    with two_nodes(bench) as run:
+    with on_ray(bench) as run:
         ours = run("secret-keeper", "ray-secret-keeper", 2, {})
     yield Row("`secret-keeper` on two workers, whole run", f"{ours.usage.seconds:.0f} s")
     yield from secret_keepers_results(ours)
@@ -89,6 +105,7 @@ def stale_kuhn(bench: Bench) -> Iterator[Row]:
 
 MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "workers": workers,
+    "driver": driver,
     "ray-secret-keeper": ray_secret_keeper,
     "staleness": staleness,
     "stale-kuhn": stale_kuhn,
