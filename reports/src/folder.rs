@@ -90,6 +90,79 @@ impl RunFolder {
         self.path.join("checkpoints")
     }
 
+    /// The results of `coevo eval`, oldest first. `eval.json` repeats the last.
+    pub fn evaluation_files(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.path.join("evals"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let numbered = entries.filter_map(|entry| {
+            let number: u64 = entry
+                .file_name()
+                .to_str()?
+                .strip_suffix(".json")?
+                .parse()
+                .ok()?;
+            Some((number, entry.path()))
+        });
+        let mut files: Vec<_> = numbered.collect();
+        files.sort();
+        files.into_iter().map(|(_, path)| path).collect()
+    }
+
+    /// Keeps a result of `coevo eval` beside the earlier ones, and returns its file.
+    #[doc(hidden)]
+    pub fn add_evaluation(&self, result: &[u8]) -> Result<PathBuf, Error> {
+        // Format 1 had only `eval.json`.
+        if let Ok(last) = fs::read(self.path.join("eval.json")) {
+            let mut kept = self.evaluation_files().into_iter().rev().flat_map(fs::read);
+            if !kept.any(|kept| kept == last) {
+                self.keep_evaluation(&last)?;
+            }
+        }
+        let path = self.keep_evaluation(result)?;
+        self.write("eval.json", result).map(|()| path)
+    }
+
+    fn keep_evaluation(&self, result: &[u8]) -> Result<PathBuf, Error> {
+        let folder = self.path.join("evals");
+        fs::create_dir_all(&folder).map_err(|cause| Error::write(&folder, cause))?;
+        let last = self.evaluation_files().pop();
+        let mut number: u64 = last
+            .and_then(|last| last.file_stem()?.to_str()?.parse().ok())
+            .unwrap_or(0);
+        loop {
+            number += 1;
+            let path = folder.join(format!("{number:04}.json"));
+            // Two that end together cannot both create it.
+            match File::create_new(&path) {
+                Ok(_) => return write_atomically(&path, result).map(|()| path),
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+                Err(cause) => return Err(Error::write(&path, cause)),
+            }
+        }
+    }
+
+    /// The runs in a folder that `--seeds` wrote, by seed; or else the one run at `path`.
+    pub fn open_all(path: &Path) -> Result<Vec<Self>, Error> {
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        let seeds = entries.filter_map(|entry| {
+            let seed: u64 = entry
+                .file_name()
+                .to_str()?
+                .strip_prefix("seed-")?
+                .parse()
+                .ok()?;
+            Some((seed, entry.path()))
+        });
+        let mut seeds: Vec<_> = seeds.collect();
+        if seeds.is_empty() || Self::claimed(path).is_some() {
+            return Ok(vec![Self::open(path)?]);
+        }
+        seeds.sort();
+        seeds.iter().map(|(_, path)| Self::open(path)).collect()
+    }
+
     /// Where the run's own report belongs.
     pub fn report_file(&self) -> PathBuf {
         self.path.join("report.html")

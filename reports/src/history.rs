@@ -53,6 +53,7 @@ impl History {
                 let Note { step, about } = lines.parse()?;
                 match about {
                     About::Warning(text) => history.warnings.push((step, text)),
+                    About::Tallies(_) => {}
                     About::Evaluation { name, estimates } => {
                         for (metric, interval) in estimates {
                             history

@@ -10,10 +10,12 @@ mod events;
 mod folder;
 mod history;
 mod lines;
+mod lock;
 mod outline;
 mod recorder;
 mod records;
 mod report;
+mod statistics;
 mod summary;
 mod text;
 
@@ -22,4 +24,5 @@ pub use folder::RunFolder;
 pub use recorder::{Extent, Recorder};
 pub use records::{About, Interval, MessageRecord, Note, StepMetrics, TurnRecord};
 pub use report::{write_live_report, write_report};
+pub use statistics::{Estimate, Tally, Z};
 pub use summary::Summary;

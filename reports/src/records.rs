@@ -6,6 +6,8 @@ use indexmap::IndexMap;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::Tally;
+
 /// One step's figures, written as one flat JSON object with `step` first.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StepMetrics {
@@ -59,6 +61,9 @@ pub struct TurnRecord<'a> {
     pub messages: Vec<MessageRecord<'a>>,
     /// The reply.
     pub text: Cow<'a, str>,
+    /// `cut_off`, `refused` or `withheld`; omitted for a reply that came to its own end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Cow<'a, str>>,
     /// `None` where the turn was not scored.
     pub reward: Option<f64>,
     /// `None` where the turn was not trained.
@@ -84,10 +89,13 @@ pub struct TurnRecord<'a> {
 /// One chat message of a prompt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MessageRecord<'a> {
-    /// The chat role: `system`, `user` or `assistant`.
+    /// The chat role: `system`, `user`, `assistant` or `tool`.
     pub role: Cow<'a, str>,
     /// The rendered text.
     pub content: Cow<'a, str>,
+    /// Its other fields, such as `tool_calls`.
+    #[serde(flatten)]
+    pub extra: serde_json::Map<String, serde_json::Value>,
 }
 
 /// What a step has to say that is not a single number.
@@ -113,6 +121,8 @@ pub enum About {
         /// By metric.
         estimates: IndexMap<String, Interval>,
     },
+    /// What a training step's metrics and each `ROLE/reward` are the means of, by their keys.
+    Tallies(IndexMap<String, Tally>),
 }
 
 /// A mean and its 95% interval, whose ends are `None` where one value cannot give them.
@@ -126,4 +136,7 @@ pub struct Interval {
     pub high: Option<f64>,
     /// Those that gave a value.
     pub episodes: usize,
+    /// How many of them differ, if some only repeat another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub distinct: Option<usize>,
 }
