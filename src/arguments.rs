@@ -15,6 +15,9 @@ pub struct Cli {
     /// Print only results, warnings and errors
     #[arg(long, short, global = true)]
     pub quiet: bool,
+    /// Also show what the scenario's programs write to standard error
+    #[arg(long, short, global = true, conflicts_with = "quiet")]
+    pub verbose: bool,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -46,7 +49,7 @@ pub enum Command {
         #[command(flatten)]
         scenario: ScenarioArgs,
     },
-    /// Play a saved step's evaluations and its league's cross-play, into RUN/eval.json
+    /// Play a saved step's evaluations and its league's cross-play, into RUN/evals/
     #[command(
         after_help = "Examples:\n  coevo eval runs/secret-keeper\n  coevo eval runs/secret-keeper --exploit attacker --budget 20"
     )]
@@ -76,7 +79,7 @@ pub enum Command {
         after_help = "Examples:\n  coevo report runs/mine\n  coevo report runs/shared runs/isolated --out both.html"
     )]
     Report {
-        /// Run folders
+        /// Run folders, or folders that --seeds wrote
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<PathBuf>,
         /// [default: RUN/report.html, or report.html for several runs]
@@ -103,14 +106,17 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
-    /// Take a seat yourself, against a saved step
-    #[command(after_help = "Examples:\n  coevo play runs/secret-keeper --as attacker")]
+    /// Take a seat or watch, and see each episode's task, values and function calls
+    #[command(
+        after_help = "Examples:\n  coevo play runs/secret-keeper --as attacker\n  coevo play mine.toml"
+    )]
     Play {
-        /// A run folder
+        /// A run folder, a TOML file or the name of a shipped scenario
+        #[arg(value_name = "RUN")]
         run: PathBuf,
-        /// The role that you play
+        /// The role that you play [default: none; you watch]
         #[arg(long = "as", value_name = "ROLE")]
-        role: String,
+        role: Option<String>,
         /// Step 0, a snapshot or a checkpoint [default: the last]
         #[arg(long, value_name = "N")]
         step: Option<u64>,

@@ -4,19 +4,21 @@ mod arguments;
 mod progress;
 mod seat;
 mod shipped;
+mod signals;
 mod train;
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use coevo_engine::{Assess, Error, Options, Plan, Result, RunFolder, Scenario, Source};
+use coevo_engine::{
+    Assess, Error, Options, Plan, PlayOptions, Result, RunFolder, Scenario, Source, printable,
+};
 
 use arguments::{Cli, Command};
 use progress::Progress;
-
-const INTERRUPTED: u8 = 130;
+use signals::INTERRUPTED;
 
 /// The system allocator hands large blocks back to the kernel at once, so that every activation
 /// would be paid for again in page faults.
@@ -24,8 +26,25 @@ const INTERRUPTED: u8 = 130;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Carries out a command, and returns what it prints.
-fn execute(Cli { command, quiet }: Cli) -> Result<String> {
-    let progress = Progress::new(quiet);
+fn execute(
+    Cli {
+        command,
+        quiet,
+        verbose,
+    }: Cli,
+) -> Result<String> {
+    let progress = Progress::new(quiet, verbose || matches!(command, Command::Play { .. }));
+    if matches!(
+        command,
+        Command::Run { .. }
+            | Command::Eval { .. }
+            | Command::Play { .. }
+            | Command::Report { .. }
+            | Command::Export { .. }
+            | Command::New { .. }
+    ) {
+        signals::listen();
+    }
     match command {
         Command::Run {
             scenario,
@@ -48,15 +67,22 @@ fn execute(Cli { command, quiet }: Cli) -> Result<String> {
             step,
             settings,
         } => {
-            let (run, scenario) = open(&run, &settings.set)?;
-            coevo_engine::play(
-                &run,
-                &scenario,
-                &settings.device,
-                (&role, step),
-                &seat::Terminal,
-                &progress.observer(None),
-            )?;
+            let (run, scenario) = match shipped::source(&run) {
+                Ok(source) if !run.join("scenario.toml").exists() => {
+                    (None, Scenario::load(&source, &settings.set)?)
+                }
+                Err(error) if !run.is_dir() => return Err(error),
+                _ => open(&run, &settings.set).map(|(run, scenario)| (Some(run), scenario))?,
+            };
+            let options = PlayOptions {
+                run: run.as_ref(),
+                step,
+                role: role.as_deref(),
+                device: &settings.device,
+                set: &settings.set,
+            };
+            let terminal = seat::Terminal::new(role.is_none());
+            coevo_engine::play(&scenario, &options, &terminal, &progress.observer(None))?;
             Ok(String::new())
         }
         Command::Worker => coevo_engine::serve_worker().map(|()| String::new()),
@@ -86,22 +112,12 @@ fn execute(Cli { command, quiet }: Cli) -> Result<String> {
             let assessment =
                 coevo_engine::assess(&run, &scenario, &settings.device, &options, &observer)?;
             Ok(format!(
-                "{assessment}\n\nWritten to {}",
-                run.path().join("eval.json").display()
+                "{assessment}\n\nWritten to {}, and kept as {}",
+                run.path().join("eval.json").display(),
+                assessment.file().display()
             ))
         }
-        Command::Report { runs, out } => {
-            let runs = runs
-                .iter()
-                .map(|path| Ok(RunFolder::open(path)?))
-                .collect::<Result<Vec<_>>>()?;
-            let out = out.unwrap_or_else(|| match &runs[..] {
-                [run] => run.report_file(),
-                _ => "report.html".into(),
-            });
-            coevo_engine::write_report(&runs, &out)?;
-            Ok(format!("Report: {}", out.display()))
-        }
+        Command::Report { runs, out } => report(&runs, out, &progress),
         Command::Export {
             run,
             policy,
@@ -119,6 +135,24 @@ fn execute(Cli { command, quiet }: Cli) -> Result<String> {
     }
 }
 
+fn report(paths: &[PathBuf], out: Option<PathBuf>, progress: &Progress) -> Result<String> {
+    let runs = paths.iter().map(|path| RunFolder::open_all(path));
+    let runs = runs.collect::<std::result::Result<Vec<_>, _>>()?.concat();
+    let out = out.unwrap_or_else(|| match paths {
+        [path] => path.join("report.html"),
+        _ => "report.html".into(),
+    });
+    runs.iter()
+        .flat_map(coevo_engine::damage)
+        .for_each(|text| progress.warn(&text));
+    coevo_engine::write_report(&runs, &out)?;
+    let means = match runs.len() {
+        1 => String::new(),
+        _ => coevo_engine::comparison(&runs)? + "\n\n",
+    };
+    Ok(format!("{means}Report: {}", out.display()))
+}
+
 /// A run folder, and its scenario with these overrides.
 fn open(path: &Path, set: &[String]) -> Result<(RunFolder, Scenario)> {
     let run = RunFolder::open(path)?;
@@ -130,7 +164,7 @@ fn main() -> ExitCode {
     // A reader that has gone away, as `| head` does, is no failure, so writes go unchecked.
     match execute(Cli::parse()) {
         Ok(text) => {
-            let _ = writeln!(std::io::stdout(), "{text}");
+            let _ = writeln!(std::io::stdout(), "{}", printable(&text));
             ExitCode::SUCCESS
         }
         Err(Error::Interrupted(text)) => {
@@ -148,6 +182,12 @@ fn main() -> ExitCode {
 /// The error with its source lines. Lines are not wrapped, so that a path or a cause can be
 /// searched for and clicked.
 fn describe(error: Error) -> String {
+    // These can quote a server or a program.
+    let error = match error {
+        Error::Input(text) => Error::Input(printable(&text)),
+        Error::Failure(text) => Error::Failure(printable(&text)),
+        error => error,
+    };
     let options = || miette::MietteHandlerOpts::new().wrap_lines(false);
     let _ = miette::set_hook(Box::new(move |_| Box::new(options().build())));
     format!("{:?}", miette::Report::new(error))

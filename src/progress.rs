@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use coevo_engine::{Event, Observer, Scenario, StepMetrics};
+use coevo_engine::{Event, Observer, Scenario, StepMetrics, printable};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 const DOWNLOADING: &str = "{msg} [{bar:24}] {bytes}/{total_bytes}, {eta} left";
@@ -18,6 +18,7 @@ const LINE_EVERY: Duration = Duration::from_secs(1);
 pub struct Progress {
     bar: ProgressBar,
     quiet: bool,
+    verbose: bool,
 }
 
 impl Drop for Progress {
@@ -27,8 +28,8 @@ impl Drop for Progress {
 }
 
 impl Progress {
-    /// If it is `quiet`, only warnings are shown.
-    pub fn new(quiet: bool) -> Self {
+    /// If it is `quiet`, only warnings are shown; if it is `verbose`, what programs print is too.
+    pub fn new(quiet: bool, verbose: bool) -> Self {
         let bar = if quiet {
             ProgressBar::hidden()
         } else {
@@ -37,7 +38,12 @@ impl Progress {
         Self {
             bar: bar.with_style(style("")),
             quiet,
+            verbose,
         }
+    }
+
+    pub fn warn(&self, text: &str) {
+        line(&self.bar, &format!("Warning: {text}"));
     }
 
     /// `scenario` is the one that will be trained on, if any.
@@ -55,8 +61,10 @@ impl Progress {
             last_line: None,
         });
         let quiet = self.quiet;
+        let verbose = self.verbose;
         Arc::new(move |event| {
             if let Ok(mut display) = display.lock()
+                && (verbose || !matches!(event, Event::Printed { .. }))
                 && (!quiet || matches!(event, Event::Warning { .. }))
             {
                 display.show(event);
@@ -126,6 +134,9 @@ impl Display {
             }
             Event::Working { what, .. } => self.bar.set_message(what.to_owned()),
             Event::Warning { text, .. } => self.line(&format!("Warning: {text}")),
+            Event::Printed { program, text, .. } => text
+                .lines()
+                .for_each(|text| self.line(&format!("[{program}] {text}"))),
             Event::Step { metrics, .. } => self.step(metrics),
             _ => {}
         }
@@ -174,7 +185,11 @@ impl Display {
     }
 
     fn line(&self, text: &str) {
-        // A closed standard error is no reason to stop training.
-        let _ = self.bar.suspend(|| writeln!(std::io::stderr(), "{text}"));
+        line(&self.bar, text);
     }
+}
+
+fn line(bar: &ProgressBar, text: &str) {
+    // A closed standard error is no reason to stop training.
+    let _ = bar.suspend(|| writeln!(std::io::stderr(), "{}", printable(text)));
 }

@@ -1,17 +1,16 @@
 //! `coevo run`: one seed or several, and what to do next.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use coevo_engine::{
-    Error, Event, Model, Observer, Options, Plan, Result, RunFolder, Scenario, Summary,
+    Error, Event, Model, Observer, Options, Plan, Result, RunFolder, Scenario, Summary, comparison,
     write_report,
 };
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::arguments::ScenarioArgs;
 use crate::progress::Progress;
-use crate::{INTERRUPTED, shipped};
+use crate::{shipped, signals};
 
 pub fn run(
     mut args: ScenarioArgs,
@@ -80,7 +79,8 @@ pub fn run(
     let report = parent.join("report.html");
     write_report(&runs, &report)?;
     Ok(format!(
-        "{text}{}\n\nReport: {}",
+        "{text}{}\n\n{}\n\nReport: {}",
+        comparison(&runs)?,
         next_steps(&scenario, runs[0].path()),
         report.display()
     ))
@@ -99,6 +99,14 @@ fn seeds_folder(name: &str, resume: bool) -> PathBuf {
 }
 
 fn next_steps(scenario: &Scenario, run: &Path) -> String {
+    let printed = run.join("logs");
+    let printed = match printed.is_dir() {
+        true => format!(
+            "What the programs wrote to standard error is in {}\n\n",
+            printed.display()
+        ),
+        false => String::new(),
+    };
     let mut run = run.display().to_string();
     if run.contains(|c: char| !c.is_alphanumeric() && !"/._-".contains(c)) {
         run = format!("'{}'", run.replace('\'', r"'\''"));
@@ -138,26 +146,15 @@ fn next_steps(scenario: &Scenario, run: &Path) -> String {
         .into_iter()
         .flatten()
         .map(|(what, command)| format!("\n  {what:26}coevo {command}"));
-    format!("Next{}", lines.collect::<String>())
+    format!("{printed}Next{}", lines.collect::<String>())
 }
 
-/// Once the run has started, a first signal asks it to stop and a second Ctrl-C ends it at once. Until
-/// then there is nothing to save, and a signal does what it always does.
+/// Until the run has started there is nothing to save, and a signal does what it always does.
 fn stoppable(observer: Observer, options: &Options) -> Observer {
     let stop = options.stop.clone();
     Arc::new(move |event| {
-        static HANDLED: Once = Once::new();
         if matches!(event, Event::Start { .. }) {
-            HANDLED.call_once(|| {
-                // Without a handler a signal still ends the run, which resumes from its last checkpoint.
-                let _ = signal_hook::flag::register_conditional_shutdown(
-                    SIGINT,
-                    INTERRUPTED.into(),
-                    stop.clone(),
-                );
-                let _ = [SIGINT, SIGTERM]
-                    .map(|signal| signal_hook::flag::register(signal, stop.clone()));
-            });
+            signals::stop_gently(&stop);
         }
         observer(event);
     })

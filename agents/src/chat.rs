@@ -9,9 +9,16 @@ use crate::{Message, Model, Result};
 /// What a role is shown, and what it may reply.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Chat {
-    /// Each message's chat role and content.
-    pub messages: Vec<(&'static str, String)>,
+    pub messages: Vec<ChatMessage>,
     pub choices: Option<Vec<String>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct ChatMessage {
+    pub role: &'static str,
+    pub content: String,
+    /// Its other fields, such as `tool_calls`.
+    pub extra: Option<Arc<serde_json::Map<String, serde_json::Value>>>,
 }
 
 /// A chat as a model reads it.
@@ -29,10 +36,10 @@ impl Chat {
             .as_ref()
             .map(|texts| model.choices(texts))
             .transpose()?;
-        let messages = self
-            .messages
-            .iter()
-            .map(|(role, content)| Message { role, content });
+        let messages = self.messages.iter().map(|message| Message {
+            role: message.role,
+            content: &message.content,
+        });
         let room = choices.as_ref().map_or(max_tokens, Choices::longest);
         let ids = model.encode(&messages.collect::<Vec<_>>(), room)?.into();
         Ok(Encoded {

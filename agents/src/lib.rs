@@ -21,13 +21,13 @@ mod role;
 mod tools;
 mod workers;
 
-pub use chat::{Chat, Encoded, Example};
-pub use child::Launch;
+pub use chat::{Chat, ChatMessage, Encoded, Example};
+pub use child::{Launch, Log, kill_children};
 pub use coevo_backbone::{
     ADAPTER_FILES, Device, Error, Limits, Message, Model, Optimizer, Origin, Provenance, Result,
     Sampling, Shape, Truncation, Weights, export_adapter, export_model, serve,
 };
-pub use endpoint::Endpoint;
+pub use endpoint::{Completion, Endpoint, EndpointSettings, Finish};
 pub use guard::{all, ask, guard};
 pub use learner::{Learner, Update};
 pub use objective::{Divisor, Lesson, Objective};
@@ -38,5 +38,5 @@ pub use role::{
     Answer, Ask, Asked, Batch, Collect, Question, Queued, Refusal, RoleActor, Sampled, Settle,
     Settlement, Weigh, sample,
 };
-pub use tools::{Mcp, Python, PythonLimits, Search, Sql, Tool};
+pub use tools::{Mcp, Python, PythonLimits, Search, Session, Sql, Tool};
 pub use workers::{Worker, Workers};

@@ -1,10 +1,16 @@
 //! An outside program that answers each line it is sent with one line.
+//!
+//! A line does not say which call it answers, so a stray one could pass for an answer, and every
+//! later answer for that of the next call. A call is therefore over only when the program reads
+//! again: it is sent a space, which JSON ignores at the start of the next line, and all that it
+//! has written by the time it takes that belongs to the call.
 
-use std::io::ErrorKind;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use futures_util::future::try_join;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use rustix::io::ioctl_fionread;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
 
@@ -12,11 +18,16 @@ use crate::child::Child;
 use crate::patience::within;
 use crate::{Launch, Result};
 
-const LONGEST_LINE: u64 = 16 << 20;
+/// In bytes.
+pub(crate) const LONGEST_ANSWER: usize = 16 << 20;
+/// Looks at a pipe before each look is followed by a sleep. Most programs read again at once.
+const QUICK_LOOKS: u32 = 200;
 
 /// Copies are started as they are needed, and killed when it is dropped.
 pub struct Program {
     launch: Launch,
+    /// Turns a line into its value.
+    parse: fn(&str) -> serde_json::Result<serde_json::Value>,
     permits: Semaphore,
     idle: Mutex<Vec<Process>>,
 }
@@ -24,7 +35,31 @@ pub struct Program {
 struct Process {
     child: Child,
     input: ChildStdin,
-    output: BufReader<ChildStdout>,
+    output: ChildStdout,
+    answered: bool,
+}
+
+/// What a program did wrong, in words.
+type Fault = String;
+type Outcome<T> = std::result::Result<T, Fault>;
+
+fn ended<E>(_: E) -> Fault {
+    "ended without an answer".to_owned()
+}
+
+/// Adds what comes next to `written`, and returns how much that is.
+async fn read_more(output: &mut ChildStdout, written: &mut Vec<u8>) -> Outcome<usize> {
+    if written.len() > LONGEST_ANSWER {
+        return Err(format!(
+            "wrote over {} MiB for one call",
+            LONGEST_ANSWER >> 20
+        ));
+    }
+    written.reserve(1 << 12);
+    match output.read_buf(written).await {
+        Ok(read @ 1..) => Ok(read),
+        other => Err(ended(other)),
+    }
 }
 
 impl Process {
@@ -33,17 +68,84 @@ impl Process {
         Ok(Self {
             child,
             input,
-            output: BufReader::new(output),
+            output,
+            answered: false,
         })
+    }
+
+    /// Takes what it has written so far.
+    async fn collect(&mut self, written: &mut Vec<u8>) -> Outcome<()> {
+        while ioctl_fionread(&self.output).is_ok_and(|waiting| waiting > 0) {
+            read_more(&mut self.output, written).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until it has read all that it was sent, or has ended.
+    async fn wait_for_reading(&mut self, written: &mut Vec<u8>) -> Outcome<()> {
+        for look in 0.. {
+            let unread = ioctl_fionread(&self.input).is_ok_and(|unread| unread > 0);
+            let done = !unread || !matches!(self.child.process.try_wait(), Ok(None));
+            self.collect(written).await?;
+            if done {
+                break;
+            } else if look < QUICK_LOOKS {
+                std::thread::yield_now();
+            } else {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// All that it writes for one question.
+    async fn exchange(&mut self, question: &str) -> Outcome<String> {
+        let mut written = Vec::new();
+        self.collect(&mut written).await?;
+        if self.answered && !written.trim_ascii().is_empty() {
+            let line = String::from_utf8_lossy(written.trim_ascii());
+            return Err(format!(
+                "wrote a line when it had no call, so its last answer may have been a stray line: {line:.200}"
+            ));
+        }
+        let question = format!("{question}\n");
+        // Both at once, since a program may answer while it still reads.
+        let sending = async {
+            self.input
+                .write_all(question.as_bytes())
+                .await
+                .map_err(ended)
+        };
+        let first_line = async {
+            let mut read = written.len();
+            while !written[written.len() - read..].contains(&b'\n')
+                || written.trim_ascii().is_empty()
+            {
+                read = read_more(&mut self.output, &mut written).await?;
+            }
+            Ok(())
+        };
+        try_join(sending, first_line).await?;
+        self.wait_for_reading(&mut written).await?;
+        // One that has ended has written all that it will.
+        let _ = self.input.write_all(b" ").await;
+        self.wait_for_reading(&mut written).await?;
+        self.answered = true;
+        String::from_utf8(written).map_err(|_| "wrote a line that is not UTF-8".to_owned())
     }
 }
 
 impl Program {
     /// Starts the first of at most `copies`.
-    pub fn start(launch: Launch, copies: usize) -> Result<Self> {
+    pub fn start(
+        launch: Launch,
+        copies: usize,
+        parse: fn(&str) -> serde_json::Result<serde_json::Value>,
+    ) -> Result<Self> {
         Ok(Self {
             idle: Mutex::new(vec![Process::start(&launch)?]),
             permits: Semaphore::new(copies),
+            parse,
             launch,
         })
     }
@@ -54,40 +156,44 @@ impl Program {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let copy = idle().pop();
         let mut copy = copy.map_or_else(|| Process::start(&self.launch), Ok)?;
-        let mut line = String::new();
-        // Both at once, since a program may answer while it still reads.
-        let (question, mut output) = (
-            format!("{question}\n"),
-            (&mut copy.output).take(LONGEST_LINE),
-        );
-        let exchange = try_join(
-            copy.input.write_all(question.as_bytes()),
-            output.read_line(&mut line),
-        );
-        let cause = match within(self.launch.timeout, exchange).await {
-            Some(Ok(_)) if line.ends_with('\n') => match serde_json::from_str(&line) {
-                // A second line would pass for the answer to the next call.
-                Ok(_) if !copy.output.buffer().is_empty() => {
-                    "answered with more than one line".to_owned()
-                }
-                Ok(answer) => {
-                    idle().push(copy);
-                    return Ok(answer);
-                }
-                Err(_) => format!("wrote a line that is not JSON: {:.200}", line.trim_end()),
-            },
-            Some(Ok(_)) if line.len() as u64 == LONGEST_LINE => {
-                "wrote a line of over 16 MiB".to_owned()
+        match self.ask(&mut copy, question).await {
+            Ok(answer) => {
+                idle().push(copy);
+                Ok(answer)
             }
-            Some(Err(error)) if error.kind() == ErrorKind::InvalidData => {
-                "wrote a line that is not UTF-8".to_owned()
+            Err(fault) => Err(copy.child.failure(&fault).await),
+        }
+    }
+
+    /// Of several lines, nothing tells which is the answer, so the question is put once more.
+    async fn ask(&self, copy: &mut Process, question: &str) -> Outcome<serde_json::Value> {
+        let timeout = self.launch.timeout;
+        let mut fault = Fault::new();
+        for _ in 0..2 {
+            let late = || {
+                format!(
+                    "gave no answer in {timeout:?}; it must flush each line, and then read the next"
+                )
+            };
+            let written = within(timeout, copy.exchange(question))
+                .await
+                .ok_or_else(late)??;
+            let lines: Vec<_> = written
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty())
+                .collect();
+            if let [line] = lines[..] {
+                return (self.parse)(line).map_err(|cause| {
+                    format!("wrote a line that is not JSON ({cause}): {line:.200}")
+                });
             }
-            None => format!(
-                "gave no answer in {:?}; it must flush each line",
-                self.launch.timeout
-            ),
-            _ => "ended without an answer".to_owned(),
-        };
-        Err(copy.child.failure(&cause).await)
+            fault = format!(
+                "answered one call with more than one line; all but the answer belongs on standard error: {:.200}",
+                lines[..lines.len().min(4)].join(" | ")
+            );
+            (self.launch.log)(format!("coevo: the program {fault}\n").as_bytes());
+        }
+        Err(fault)
     }
 }

@@ -10,7 +10,8 @@ use futures_util::future::BoxFuture;
 
 use crate::registry::Version;
 use crate::{
-    Chat, Encoded, Endpoint, Latest, Registry, Result, Sampling, Seat, Workers, all, guard,
+    Chat, Completion, Encoded, Endpoint, Finish, Latest, Registry, Result, Sampling, Seat, Workers,
+    all, guard,
 };
 
 /// A request for replies.
@@ -25,6 +26,8 @@ pub enum Question {
     Remote {
         chat: Chat,
         endpoint: Arc<Endpoint>,
+        /// The role's settings, as a request's fields.
+        sampling: serde_json::Map<String, serde_json::Value>,
         seeds: Vec<[u8; 32]>,
     },
 }
@@ -34,7 +37,7 @@ pub enum Asked {
     /// It waits for a batch.
     Queued(Queued),
     /// The server is asked when this is awaited.
-    Remote(BoxFuture<'static, Result<Vec<String>>>),
+    Remote(BoxFuture<'static, Result<Vec<Completion>>>),
 }
 
 pub struct Queued {
@@ -85,9 +88,9 @@ pub async fn sample(queued: &[&Queued]) -> Result<Vec<Vec<Reply>>> {
 
 /// The replies to one question.
 pub struct Answer {
-    /// The number of the first, if they were sampled; the role numbers its turns from 0.
-    pub first_turn: Option<usize>,
-    pub texts: Vec<String>,
+    /// The number of the first; the role numbers its turns from 0.
+    pub first_turn: usize,
+    pub completions: Vec<Completion>,
 }
 
 /// A turn that a policy played.
@@ -100,8 +103,7 @@ pub struct Sampled {
     pub logprobs: Vec<f32>,
     /// Summed over the tokens.
     pub entropy: f64,
-    /// Whether `max_tokens` ended it.
-    pub cut_off: bool,
+
     kept: Vec<Arc<[u32]>>,
 }
 
@@ -167,9 +169,9 @@ impl RoleActor {
             Question::Remote {
                 chat,
                 endpoint,
+                sampling,
                 seeds,
             } => {
-                let sampling = self.sampling.clone();
                 return Ok(Ok(Asked::Remote(Box::pin(async move {
                     let calls: Vec<_> = seeds
                         .into_iter()
@@ -213,8 +215,8 @@ impl RoleActor {
     }
 
     fn collect(&mut self, queued: Queued, replies: Vec<Reply>) -> Answer {
-        let first_turn = Some(self.turns.len());
-        let texts = replies.into_iter().map(
+        let first_turn = self.turns.len();
+        let completions = replies.into_iter().map(
             |Reply {
                  tokens,
                  logprobs,
@@ -235,14 +237,18 @@ impl RoleActor {
                     tokens,
                     logprobs,
                     entropy,
-                    cut_off,
                     kept,
                 });
-                text
+                let finish = if cut_off {
+                    Finish::Length
+                } else {
+                    Finish::Stop
+                };
+                Completion { text, finish }
             },
         );
         Answer {
-            texts: texts.collect(),
+            completions: completions.collect(),
             first_turn,
         }
     }

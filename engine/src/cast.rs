@@ -4,28 +4,32 @@ use std::collections::HashMap;
 
 use actix::{Actor, Addr};
 use coevo_agents::{
-    Chat, Latest, Program, RoleActor, Sampling, Settle, Settlement, Truncation, ask,
+    Chat, ChatMessage, Latest, Program, RoleActor, Sampling, Settle, Settlement, Truncation, ask,
 };
-use coevo_games::{Address, Episode, Outcome, Request, Setting, Task, Ticket, Turn};
+use coevo_games::{
+    Address, Episode, MOST_TURNS_IN_A_STEP, Message, Outcome, Request, Setting, Task, Ticket, Turn,
+};
 use indexmap::IndexMap;
 
 use crate::credit::Advantages;
-use crate::functions::launch;
+use crate::functions::start_program;
 use crate::lineup::{Lineup, Match, Part};
 use crate::stage::Stage;
 use crate::waves::Waves;
-use crate::{Error, Person, Result};
+use crate::{Error, Person, Result, programs};
 
 /// Episodes that are played at once when nothing is trained, which bounds their memory.
 const EPISODES: usize = 1024;
+/// The same where each starts an MCP server.
+const EPISODES_WITH_SERVERS: usize = 32;
 
 pub(crate) struct Cast<'s> {
     pub lineup: Lineup<'s>,
     pub stage: &'s Stage,
     /// The game, if it is an outside program.
     pub program: Option<Program>,
-    /// A role that a person plays. Every turn then has one sample.
-    pub person: Option<(&'s str, &'s dyn Person)>,
+    /// Someone who watches, and any role that they play. Every turn then has one sample.
+    pub person: Option<(Option<&'s str>, &'s dyn Person)>,
 }
 
 /// Episodes to play, each with its task and its match, and where their random streams lie.
@@ -73,14 +77,23 @@ pub(crate) type Roles<'s> = IndexMap<&'s str, Addr<RoleActor>>;
 pub(crate) type Settlements<'s> = IndexMap<&'s str, Settlement>;
 
 pub(crate) fn chat(request: &Request) -> Chat {
-    let messages = request
-        .messages
-        .iter()
-        .map(|message| (message.role, message.content.clone()));
     Chat {
-        messages: messages.collect(),
+        messages: chat_messages(&request.messages),
         choices: request.choices.clone(),
     }
+}
+
+pub(crate) fn chat_messages(messages: &[Message]) -> Vec<ChatMessage> {
+    let message = |Message {
+                       role,
+                       content,
+                       extra,
+                   }| ChatMessage {
+        role,
+        content,
+        extra,
+    };
+    messages.iter().cloned().map(message).collect()
 }
 
 impl<'s> Cast<'s> {
@@ -90,7 +103,8 @@ impl<'s> Cast<'s> {
             .game
             .as_ref()
             .and_then(|game| game.program.as_ref());
-        let program = program.map(|program| Program::start(launch(program), 1));
+        let program =
+            program.map(|program| start_program(program, 1, stage.logs.of(programs::GAME)));
         let program = program
             .transpose()
             .map_err(|error| Error::at(scenario, &["game", "command"], error))?;
@@ -155,6 +169,7 @@ impl<'s> Cast<'s> {
                     stand_ins: matched.entrants(),
                     pools: &pools,
                     single: self.person.is_some(),
+                    stop: Some(&self.stage.stop),
                 };
                 episodes.push((Episode::start(scenario, task, setting)?, matched));
             }
@@ -170,12 +185,18 @@ impl<'s> Cast<'s> {
         (purpose, step): (&str, u64),
         matched: &Match,
         mut tasks: impl Iterator<Item = Result<Task>>,
-        mut each: impl FnMut(&Outcome),
+        mut each: impl FnMut(&Played),
     ) -> Result<()> {
-        for first in (0..).step_by(EPISODES) {
+        let scenario = self.lineup.scenario;
+        let at_once = scenario
+            .server_per_episode()
+            .map_or(EPISODES, |_| EPISODES_WITH_SERVERS);
+        let fitting = MOST_TURNS_IN_A_STEP / scenario.most_replies().unwrap_or(1).max(1);
+        let at_once = at_once.min(fitting as usize);
+        for first in (0..).step_by(at_once) {
             let episodes = tasks
                 .by_ref()
-                .take(EPISODES)
+                .take(at_once)
                 .map(|task| Ok((task?, matched.clone())));
             let episodes = episodes.collect::<Result<Vec<_>>>()?;
             if episodes.is_empty() {
@@ -190,7 +211,7 @@ impl<'s> Cast<'s> {
                     episodes,
                 })
                 .await?;
-            round.played.iter().for_each(|played| each(&played.outcome));
+            round.played.iter().for_each(&mut each);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use coevo_agents::{Optimizer, Registry, Weights};
 use coevo_games::{Pools, Scenario};
-use coevo_reports::{Extent, RunFolder};
+use coevo_reports::{Extent, Recorder, RunFolder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -15,6 +15,7 @@ use crate::files::{PARTIAL, damage, read_json, seal, write_whole};
 use crate::health::Health;
 use crate::league::{SavedStandings, Spell};
 use crate::lineup::Member;
+use crate::rewards::Rewards;
 use crate::{Error, Event, Observer, Result};
 
 pub(crate) const FORMAT: u64 = 1;
@@ -48,6 +49,8 @@ pub(crate) struct Training {
     pub spell: Option<Spell>,
     pub baselines: [Baselines; 2],
     pub health: Health,
+    #[serde(default)]
+    pub rewards: Rewards,
 }
 
 /// A checkpoint or a snapshot that has passed its checks.
@@ -174,23 +177,37 @@ impl Checkpoints {
         })
     }
 
-    /// The last checkpoint that is whole, and whose steps are all in logs of this extent.
-    pub fn resumable(&self, logs: Extent, observer: &Observer) -> Result<Option<Saved>> {
-        let logged = |saved: &Saved| {
-            let Some(Training { logs: then, .. }) = saved.record.training else {
+    /// The last checkpoint that is whole and whose steps are all in the logs, with their ends there.
+    pub fn resumable(&self, recorder: &Recorder, observer: &Observer) -> Result<Option<Saved>> {
+        let logged = |saved: &mut Saved| {
+            let step = saved.step();
+            let Some(Training { logs, .. }) = &mut saved.record.training else {
                 return Ok(false);
             };
             // Going back to before a whole log would throw the training away for its sake.
-            let lost = |log| {
-                Error::Input(format!(
+            if let Some(log) = recorder.extent().lost(*logs) {
+                return Err(Error::Input(format!(
                     "cannot resume from {}: the run's {log} is missing or empty; put it back",
                     saved.folder.display()
-                ))
-            };
-            logs.lost(then)
-                .map_or(Ok(logs.covers(then)), |log| Err(lost(log)))
+                )));
+            }
+            Ok(recorder
+                .end_of(step, *logs)?
+                .map(|found| *logs = found)
+                .is_some())
         };
-        newest(steps(&self.folder).values(), logged, observer)
+        let saved = newest(steps(&self.folder).values(), logged, observer)?;
+        // Step 0 is saved before any other is played, so its checkpoint has been taken away.
+        let trained =
+            || Ok::<_, Error>(recorder.has_trained()? || self.all().keys().any(|&step| step > 0));
+        if saved.is_none() && trained()? {
+            return Err(Error::Input(format!(
+                "cannot resume: the run has trained, and {} has no checkpoint to go on from. Nothing was \
+                 changed; put a checkpoint back, or start again with another --out",
+                self.folder.display()
+            )));
+        }
+        Ok(saved)
     }
 
     /// Lets the registry serve each saved step up to `last` as a snapshot.
@@ -213,14 +230,24 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// Removes what was saved after `step`, or everything, and what a killed run left half done.
-    pub fn rewind(&self, step: Option<u64>) -> Result<()> {
+    /// The checkpoints and snapshots after `step`, or all of them.
+    pub fn after(&self, step: Option<u64>) -> Vec<PathBuf> {
+        let saved = steps(&self.folder)
+            .into_iter()
+            .rev()
+            .chain(steps(&self.snapshots()).into_iter().rev());
+        saved
+            .filter(|(saved, _)| Some(*saved) > step)
+            .map(|(_, folder)| folder)
+            .collect()
+    }
+
+    /// Removes what a step that was not completed saved, and what a killed run left half done.
+    pub fn rewind(&self, step: u64) -> Result<()> {
+        self.after(Some(step))
+            .iter()
+            .try_for_each(|folder| remove(folder))?;
         for parent in [self.folder.clone(), self.snapshots()] {
-            steps(&parent)
-                .iter()
-                .rev()
-                .filter(|(saved, _)| Some(**saved) > step)
-                .try_for_each(|(_, folder)| remove(folder))?;
             for entry in parent.read_dir().into_iter().flatten().flatten() {
                 if entry.file_name().to_string_lossy().starts_with(PARTIAL) {
                     std::fs::remove_dir_all(entry.path())
@@ -236,13 +263,15 @@ impl Checkpoints {
 /// are no folders.
 fn newest<'a>(
     folders: impl DoubleEndedIterator<Item = &'a PathBuf>,
-    logged: impl Fn(&Saved) -> Result<bool>,
+    logged: impl Fn(&mut Saved) -> Result<bool>,
     observer: &Observer,
 ) -> Result<Option<Saved>> {
     let mut faults = Vec::new();
     for folder in folders.rev() {
-        match Saved::open(folder)? {
-            Ok(saved) if logged(&saved)? => {
+        let mut opened = Saved::open(folder)?;
+        let whole = opened.as_mut().map_or(Ok(false), &logged)?;
+        match opened {
+            Ok(saved) if whole => {
                 for fault in faults {
                     observer(Event::Warning {
                         text: &format!("{fault}; using step {} instead", saved.step()),

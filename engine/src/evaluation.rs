@@ -1,13 +1,15 @@
 //! Playing an evaluation on the latest weights. It changes nothing.
 
-use coevo_games::{Evaluation, Outcome};
+use coevo_games::Evaluation;
 use indexmap::IndexMap;
 
-use crate::Result;
-use crate::cast::Cast;
+use crate::cast::{Cast, Played};
 use crate::lineup::{Lineup, Match};
+use crate::repeats::Repeats;
+use crate::rewards::Verdicts;
 use crate::stage::Stage;
-use crate::statistics::{Estimate, Tally};
+use crate::{Error, Result};
+use coevo_reports::{Estimate, Tally};
 
 /// The name of the random streams of an evaluation's tasks and turns.
 pub(crate) fn purpose(name: &str) -> String {
@@ -20,7 +22,7 @@ pub(crate) async fn play(
     lineup: Lineup<'_>,
     name: &str,
     step: u64,
-    each: impl FnMut(&Outcome),
+    each: impl FnMut(&Played),
 ) -> Result<()> {
     let (
         Evaluation {
@@ -41,14 +43,26 @@ pub(crate) async fn evaluate(
     name: &str,
     step: u64,
 ) -> Result<IndexMap<String, Estimate>> {
-    let names = lineup.scenario.metric_names();
+    let scenario = lineup.scenario;
+    let names = scenario.metric_names();
     let mut tallies = vec![Tally::default(); names.len()];
-    let count = |outcome: &Outcome| {
-        for (tally, value) in tallies.iter_mut().zip(&outcome.metrics) {
-            tally.merge(value.iter().copied().collect());
+    let mut repeats = Repeats::default();
+    let mut verdicts = Verdicts::default();
+    let count = |played: &Played| {
+        verdicts.note(played);
+        let earlier = repeats.earlier(scenario, played);
+        for (tally, value) in tallies.iter_mut().zip(&played.outcome.metrics) {
+            value
+                .iter()
+                .for_each(|&value| tally.add_repeat(value, earlier));
         }
     };
     play(stage, lineup, name, step, count).await?;
+    // One that has no figure at all says nothing, however few its verdicts are.
+    let empty = tallies.iter().any(|tally| tally.count == 0);
+    verdicts
+        .check(empty)
+        .map_err(|error| Error::Failure(format!("evaluation `{name}`: {error}")))?;
     Ok(names
         .into_iter()
         .zip(tallies)

@@ -1,9 +1,14 @@
 //! The scenario's functions, running.
 
-use coevo_agents::{Launch, Mcp, Program, Python, PythonLimits, Search, Sql, Tool, guard};
-use coevo_games::{Call, Function, Scenario};
+use std::rc::Rc;
+
+use coevo_agents::{
+    Launch, Log, Mcp, Program, Python, PythonLimits, Search, Session, Sql, Tool, guard,
+};
+use coevo_games::{Call, Function, Scenario, from_python, words};
 
 use crate::native::NativeFunction;
+use crate::program_logs::ProgramLogs;
 use crate::{Error, Plan, Result};
 
 /// In the scenario's order. Their processes end when it is dropped.
@@ -15,9 +20,13 @@ enum Callee {
 }
 
 impl Callee {
-    async fn call(&self, arguments: &str) -> coevo_agents::Result<serde_json::Value> {
+    async fn call(
+        &self,
+        arguments: &str,
+        session: &Session,
+    ) -> coevo_agents::Result<serde_json::Value> {
         match self {
-            Self::Tool(tool) => tool.call(arguments).await,
+            Self::Tool(tool) => tool.call(arguments, session).await,
             Self::Native(function) => guard(|| {
                 let arguments: Vec<_> = serde_json::from_str(arguments).unwrap_or_default();
                 function(&arguments).map_err(coevo_agents::Error::Failure)
@@ -36,32 +45,46 @@ pub(crate) fn not_given(scenario: &Scenario, key: &[&str]) -> Error {
         .into()
 }
 
-pub(crate) fn launch(program: &coevo_games::Program) -> Launch {
+fn launch(program: &coevo_games::Program, log: Log) -> Launch {
     let coevo_games::Program {
         command,
         folder,
         timeout,
+        env,
     } = program.clone();
     Launch {
         command,
         folder,
         timeout,
+        env,
+        log,
     }
 }
 
+pub(crate) fn start_program(
+    program: &coevo_games::Program,
+    copies: usize,
+    log: Log,
+) -> coevo_agents::Result<Program> {
+    Program::start(launch(program, log), copies, |line| {
+        serde_json::from_str(&from_python(line))
+    })
+}
+
 impl Functions {
-    pub async fn start(plan: &Plan<'_>) -> Result<Self> {
+    pub async fn start(plan: &Plan<'_>, logs: &ProgramLogs) -> Result<Self> {
         let (scenario, mut tools) = (plan.scenario, Vec::new());
         for (name, function) in &scenario.functions {
             let tool = match *function {
                 Function::Program {
                     ref program,
                     processes,
-                } => Program::start(launch(program), processes).map(Tool::Program),
+                } => start_program(program, processes, logs.of(name)).map(Tool::Program),
                 Function::Mcp {
                     ref program,
                     concurrency,
-                } => Mcp::start(launch(program), concurrency)
+                    shared,
+                } => Mcp::start(launch(program, logs.of(name)), concurrency, shared)
                     .await
                     .map(|server| Tool::Mcp(Box::new(server))),
                 Function::Native => {
@@ -77,7 +100,11 @@ impl Functions {
                 Function::Search {
                     ref documents,
                     results,
-                } => Ok(Tool::Search(Search::new(documents.texts()?, results))),
+                } => Ok(Tool::Search(Search::new(
+                    documents.texts()?,
+                    results,
+                    words,
+                ))),
                 Function::Sql {
                     ref database,
                     rex,
@@ -114,8 +141,19 @@ impl Functions {
         Ok(Self(tools))
     }
 
-    pub async fn call(&self, call: Call) -> coevo_agents::Result<serde_json::Value> {
-        self.0[call.function].call(&call.arguments).await
+    /// What one episode has of each function.
+    pub fn sessions(&self) -> Rc<[Session]> {
+        self.0.iter().map(|_| Session::default()).collect()
+    }
+
+    pub async fn call(
+        &self,
+        call: &Call,
+        sessions: &[Session],
+    ) -> coevo_agents::Result<serde_json::Value> {
+        self.0[call.function]
+            .call(&call.arguments, &sessions[call.function])
+            .await
     }
 }
 

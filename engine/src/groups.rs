@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use crate::cast::Played;
 use crate::credit::Advantages;
 use crate::metrics::Figures;
-use crate::statistics::Tally;
+use coevo_reports::Tally;
 
 /// A trainable turn's episode and node.
 type Member = (usize, usize);

@@ -36,7 +36,7 @@ impl Health {
                 (
                     "no_signal",
                     trained.map(|share| share == 1.0 && figure(role, "example_loss").is_none()),
-                    "has had no learning signal: its rewards were equal within every group. Make its task easier or harder, or raise `samples`",
+                    "has had no learning signal: its rewards were equal within every group. See with `coevo play` that the reward is right: it shows each value, each call and what a program prints. If it is, make the task easier or harder, or raise `samples`",
                 ),
                 (
                     "entropy",

@@ -8,6 +8,7 @@ mod cast;
 mod checkpoint;
 mod credit;
 mod error;
+
 mod evaluation;
 mod exploitability;
 mod export;
@@ -23,12 +24,16 @@ mod opening;
 mod placement;
 mod plan;
 mod play;
+mod program_logs;
+mod programs;
 mod provenance;
 mod recent;
+mod repeats;
 mod reporter;
+mod rewards;
 mod run;
 mod stage;
-mod statistics;
+
 mod trainer;
 mod transcript;
 mod waves;
@@ -46,8 +51,10 @@ pub use run::{Options, run};
 // For the command line alone.
 #[doc(hidden)]
 pub use {
-    coevo_games::Model,
-    play::{Person, play},
+    coevo_agents::kill_children,
+    coevo_games::{Message, Model, Outcome},
+    coevo_reports::{comparison, damage},
+    play::{Person, PlayOptions, play},
 };
 
 use std::sync::Arc;
@@ -75,6 +82,9 @@ pub enum Event<'a> {
     /// Something looks wrong, and the work goes on.
     #[non_exhaustive]
     Warning { text: &'a str },
+    /// A function's or a game's program has written this to standard error.
+    #[non_exhaustive]
+    Printed { program: &'a str, text: &'a str },
     /// A step is complete.
     #[non_exhaustive]
     Step { metrics: &'a StepMetrics },

@@ -1,11 +1,12 @@
 //! A step's figures, as `metrics.jsonl` holds them.
 
-use coevo_games::{Outcome, Scenario, Turn};
+use coevo_games::{Ending, Outcome, Scenario, Turn};
+use coevo_reports::Tally;
 use indexmap::IndexMap;
 
 use crate::cast::Played;
-use crate::league::{first_sides_result, for_side};
-use crate::lineup::Member;
+
+use crate::lineup::{Member, side_of};
 use crate::trainer::Stepped;
 
 pub(crate) type Figures = IndexMap<String, f64>;
@@ -48,6 +49,62 @@ pub(crate) fn averaged(values: Vec<(String, f64)>) -> Figures {
     means.figures()
 }
 
+/// The turns that the role's own weights played in an episode.
+fn own_turns<'a>(played: &'a Played, role: &'a str) -> impl Iterator<Item = &'a Turn> + Clone {
+    let turns = played.outcome.turns.iter();
+    turns.filter(move |turn| turn.role == role && played.part(turn).member == Member::default())
+}
+
+/// Each of a seat's moves has its return as the reward, and the game counts once.
+fn rewards(scenario: &Scenario, played: &Played, role: &str) -> Vec<f64> {
+    let Some(game) = &scenario.game else {
+        return own_turns(played, role)
+            .filter_map(|turn| turn.reward)
+            .collect();
+    };
+    let moved = own_turns(played, role).find_map(|turn| turn.reward);
+    // A game can end before a seat has moved.
+    let unmoved = || {
+        let own = side_of(scenario, role)
+            .is_none_or(|side| played.matched.members[side] == Member::default());
+        let seat = game
+            .seats
+            .iter()
+            .position(|seat| seat == role)
+            .filter(|_| own)?;
+        played.outcome.returns.get(seat).copied()
+    };
+    Vec::from_iter(moved.or_else(unmoved))
+}
+
+/// What each metric and each role's reward is the mean of, for their intervals over several steps.
+pub(crate) fn tallies(scenario: &Scenario, played: &[Played]) -> IndexMap<String, Tally> {
+    let metrics = scenario
+        .metric_names()
+        .into_iter()
+        .enumerate()
+        .map(|(index, name)| {
+            (
+                name,
+                played
+                    .iter()
+                    .filter_map(|played| played.outcome.metrics[index])
+                    .collect(),
+            )
+        });
+    let rewards = scenario.roles.keys().map(|role| {
+        let mut tally = Tally::default();
+        played
+            .iter()
+            .for_each(|played| tally.add_together(&rewards(scenario, played, role)));
+        (format!("{role}/reward"), tally)
+    });
+    metrics
+        .chain(rewards)
+        .filter(|(_, tally)| tally.count > 0)
+        .collect()
+}
+
 /// A role's figures leave out the turns that a snapshot or an entrant played for it, so that they
 /// follow its own weights in training.
 pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
@@ -61,7 +118,7 @@ pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
     for Played { outcome, .. } in played {
         means.add_metrics("", &names, outcome);
     }
-    if let Some(league) = &scenario.league {
+    if scenario.league.is_some() {
         for Played {
             outcome, matched, ..
         } in played
@@ -70,24 +127,22 @@ pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
                 means.add_metrics("latest/", &names, outcome);
             }
             for (side, member) in matched.members.iter().enumerate() {
-                if let (Some(name), true, Some(first)) = (
-                    &member.entrant,
-                    matched.learning[side],
-                    first_sides_result(league, outcome),
-                ) {
-                    means.add(format!("league/{name}/win_rate"), for_side(side, first), 1);
+                if let (Some(name), true, Some(payoffs)) =
+                    (&member.entrant, matched.learning[side], outcome.payoffs)
+                {
+                    means.add(format!("league/{name}/win_rate"), payoffs[side], 1);
                 }
             }
         }
     }
     for (&role, settlement) in settlements {
-        let turns = played
+        let own = played
             .iter()
-            .flat_map(|played| played.outcome.turns.iter().map(move |turn| (played, turn)));
-        let own = turns.filter(|(played, turn)| {
-            turn.role == role && played.part(turn).member == Member::default()
-        });
-        let rewards: Vec<f64> = own.clone().filter_map(|(_, turn)| turn.reward).collect();
+            .flat_map(|played| own_turns(played, role).map(move |turn| (played, turn)));
+        let rewards: Vec<f64> = played
+            .iter()
+            .flat_map(|played| rewards(scenario, played, role))
+            .collect();
         means.add(
             format!("{role}/reward"),
             rewards.iter().sum(),
@@ -114,7 +169,15 @@ pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
             );
         }
 
+        let by_model = own
+            .clone()
+            .filter(|(played, turn)| played.part(turn).seat.is_some());
+        let by_server = by_model
+            .clone()
+            .filter(|(played, turn)| played.number(turn).is_none());
+        let by_server: Vec<_> = by_server.map(|(_, turn)| turn).collect();
         let sampled: Vec<_> = own
+            .clone()
             .filter_map(|(played, turn)| Some(&settlement.turns[played.number(turn)?]))
             .collect();
         let tokens = sampled.iter().map(|turn| turn.tokens.len()).sum();
@@ -126,9 +189,29 @@ pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
         means.add(format!("{role}/tokens"), tokens as f64, sampled.len());
         means.add(
             format!("{role}/cut_off"),
-            sampled.iter().filter(|turn| turn.cut_off).count() as f64,
-            sampled.len(),
+            by_model
+                .clone()
+                .filter(|(_, turn)| turn.ending == Ending::CutOff)
+                .count() as f64,
+            by_model.count(),
         );
+        for (name, flag) in [
+            (
+                "undecided",
+                (|turn| turn.undecided == Some(true)) as fn(&Turn) -> bool,
+            ),
+            ("refused", |turn| turn.ending == Ending::Refused),
+            ("withheld", |turn| turn.ending == Ending::Withheld),
+        ] {
+            let count = by_server.iter().filter(|turn| flag(turn)).count();
+            means.add(
+                format!("{role}/{name}"),
+                count as f64,
+                by_server.len().min(1),
+            );
+        }
+        let turns = own.count();
+        means.add(format!("{role}/turns"), turns as f64, turns.min(1));
     }
     let mut figures = means.figures();
     let turns: usize = played.iter().map(|played| played.outcome.turns.len()).sum();

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use coevo_agents::ADAPTER_FILES;
+use coevo_games::Scenario;
 use coevo_reports::{Recorder, RunFolder};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{Checkpoints, Saved};
 use crate::files::{read_json, require_free, sha256};
 use crate::provenance::{self, Used};
-use crate::{Error, Observer, Options, Plan, Result};
+use crate::{Error, Observer, Options, Plan, Result, programs};
 
 const RUNS: &str = "runs";
 /// Written last, so a folder that has it is complete.
@@ -51,6 +52,38 @@ impl Options {
     }
 }
 
+/// Refuses programs whose code differs from that of the run, unless `set` names them anew.
+pub(crate) fn require_same_programs(
+    run: &RunFolder,
+    scenario: &Scenario,
+    set: &[String],
+) -> Result<()> {
+    let is_set = |table: &str| {
+        let mut keys = set
+            .iter()
+            .filter_map(|option| option.split('=').next()?.trim().strip_prefix(table));
+        keys.any(|rest| matches!(rest, "" | ".command" | ".mcp"))
+    };
+    for (name, table, program) in programs::all(scenario).filter(|(_, table, _)| !is_set(table)) {
+        let started: Started = read_json(&run.path().join(STARTED))?;
+        let changes = programs::changes(
+            &started.sha256,
+            name,
+            &table,
+            &programs::code(name, program)?,
+        );
+        if !changes.is_empty() {
+            let copy = run.path().join(programs::FOLDER).join(name);
+            return Err(Error::Input(format!(
+                "{}\nTo use the run's copy, add --set {table}.folder={}; to use the new code, give its command with --set",
+                changes.join("\n"),
+                copy.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
 impl Opening {
     pub fn new(plan: &Plan, options: &Options, observer: &Observer) -> Result<Self> {
         let scenario = plan.scenario;
@@ -78,6 +111,13 @@ impl Opening {
         let hashes = files
             .iter()
             .map(|(name, bytes)| (name.clone(), sha256(&bytes[..]).unwrap_or_default()));
+        let mut hashes: BTreeMap<_, _> = hashes.collect();
+        for (name, _, program) in programs::all(scenario) {
+            for code in programs::code(name, program)? {
+                hashes.insert(code.copy.clone(), code.sha256);
+                files.extend(code.bytes.map(|bytes| (code.copy, bytes)));
+            }
+        }
         let time = std::time::UNIX_EPOCH
             .elapsed()
             .map_or(0, |since| since.as_secs());
@@ -85,7 +125,7 @@ impl Opening {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             time,
             scenario: resolved.toml,
-            sha256: hashes.collect(),
+            sha256: hashes,
         };
         let mut opening = Self {
             out: options.out.clone(),
@@ -103,7 +143,7 @@ impl Opening {
                 .insert(name.clone(), model.provenance().map_err(at)?);
         }
         if let Some((folder, recorder)) = &opening.taken {
-            opening.saved = Checkpoints::new(folder).resumable(recorder.extent(), observer)?;
+            opening.saved = Checkpoints::new(folder).resumable(recorder, observer)?;
             // Without its inputs, only a folder that has recorded nothing can be started afresh.
             opening.complete = folder.path().join(STARTED).exists()
                 || opening.saved.is_some()
@@ -121,11 +161,21 @@ impl Opening {
             provenance::read(folder)?,
         );
         let mut changes = plan.scenario.changes_since(&then.scenario)?;
+        for (name, table, program) in programs::all(plan.scenario) {
+            changes.extend(programs::changes(
+                &then.sha256,
+                name,
+                &table,
+                &programs::code(name, program)?,
+            ));
+        }
         let edited = then.sha256.iter().filter(|(name, hash)| {
-            self.started
-                .sha256
-                .get(*name)
-                .is_some_and(|now| now != *hash)
+            !name.starts_with(programs::FOLDER)
+                && self
+                    .started
+                    .sha256
+                    .get(*name)
+                    .is_some_and(|now| now != *hash)
         });
         changes.extend(edited.map(|(name, _)| {
             format!(

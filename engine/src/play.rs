@@ -1,13 +1,14 @@
-//! `coevo play`: a person takes a seat against a saved step.
+//! `coevo play`: a person takes a seat, or watches, and sees how each episode is scored.
 
 use actix::System;
-use coevo_games::Scenario;
+use coevo_games::{Message, Outcome, Scenario};
 use coevo_reports::RunFolder;
 
 use crate::cast::{Cast, Fixtures};
 use crate::checkpoint::Checkpoints;
 use crate::error::list;
 use crate::lineup::{Lineup, Match};
+use crate::opening::require_same_programs;
 use crate::stage::Stage;
 use crate::{Error, Observer, Plan, Result};
 
@@ -15,93 +16,109 @@ const PURPOSE: &str = "play";
 /// After this many tasks in a row with no turn for the person, there is taken to be none.
 const PATIENCE: u64 = 200;
 
-/// Whoever is in the seat.
+/// Whoever is at the terminal.
 pub trait Person {
-    /// The reply to messages, each a chat role and its content; `None` to stop playing.
-    fn reply(
-        &self,
-        messages: &[(&'static str, String)],
-        choices: Option<&[String]>,
-    ) -> Option<String>;
-
-    /// An episode is over. Each turn is its role, its text and its reward; each metric has its name.
-    fn ended(&self, turns: &[(&str, &str, Option<f64>)], metrics: &[(String, f64)]);
+    /// The reply to these messages; `None` to stop playing.
+    fn reply(&self, messages: &[Message], choices: Option<&[String]>) -> Option<String>;
+    /// A function has answered. Its arguments and its result are JSON.
+    fn called(&self, function: &str, arguments: &str, result: &str);
+    /// An episode is over, and each metric has its name. Returns whether to play another.
+    fn ended(&self, outcome: &Outcome, metrics: &[String]) -> bool;
 }
 
-/// Plays episodes of the run whose `scenario` this is, until the person stops. It writes nothing.
+pub struct PlayOptions<'a> {
+    /// The run whose weights play; without one, the scenario's first weights do.
+    pub run: Option<&'a RunFolder>,
+    /// A saved step of it; by default the last.
+    pub step: Option<u64>,
+    /// The role that the person takes.
+    pub role: Option<&'a str>,
+    pub device: &'a str,
+    /// The overrides that the scenario was loaded with.
+    pub set: &'a [String],
+}
+
+/// Plays episodes until the person stops. It writes nothing.
 pub fn play(
-    run: &RunFolder,
     scenario: &Scenario,
-    device: &str,
-    (role, step): (&str, Option<u64>),
+    options: &PlayOptions,
     person: &dyn Person,
     observer: &Observer,
 ) -> Result<()> {
-    if !scenario
+    let roles: indexmap::IndexSet<_> = scenario
         .turns()
-        .iter()
-        .any(|turn| turn.role.as_deref() == Some(role))
-    {
-        let roles: indexmap::IndexSet<_> = scenario
-            .turns()
-            .into_iter()
-            .filter_map(|turn| turn.role)
-            .collect();
+        .into_iter()
+        .filter_map(|turn| turn.role)
+        .collect();
+    if let Some(role) = options.role.filter(|role| !roles.contains(*role)) {
         return Err(Error::Input(format!(
             "--as {role}: the roles that have a turn are: {}",
             list(roles.iter())
         )));
     }
-    let saved = Checkpoints::new(run).find(step, observer)?;
-    let (plan, step) = (
-        Plan::of_run(run, scenario, device, observer)?,
-        saved.step().max(1),
-    );
-    System::new().block_on(async {
-        let stage = &Stage::saved(&plan, &saved).await?;
-        let mut cast = Cast::new(Lineup::new(scenario, scenario), stage)?;
-        cast.person = Some((role, person));
-        let (mut index, mut last_turn) = (0, 0);
-        while index < last_turn + PATIENCE {
-            let (task, first) = (scenario.task(PURPOSE, index)?, index as usize);
-            index += 1;
-            if scenario.rules_out(&task, step, &[role.to_owned()]) {
-                continue;
-            }
-            let episodes = vec![(task, Match::latest())];
-            let played = match cast
-                .play(Fixtures {
-                    purpose: PURPOSE,
-                    stream: 0,
-                    step,
-                    first,
-                    episodes,
-                })
-                .await
-            {
-                Err(Error::Interrupted(_)) => return Ok(()),
-                round => round?.played,
-            };
-
-            let outcome = &played[0].outcome;
-            if outcome.turns.iter().any(|turn| turn.role == role) {
-                let turns: Vec<_> = outcome
-                    .turns
-                    .iter()
-                    .map(|turn| (&*turn.role, &*turn.text, turn.reward))
-                    .collect();
-                let metrics = scenario.metric_names().into_iter().zip(&outcome.metrics);
-                person.ended(
-                    &turns,
-                    &metrics
-                        .filter_map(|(name, value)| Some((name, (*value)?)))
-                        .collect::<Vec<_>>(),
-                );
-                last_turn = index;
-            }
+    let (plan, saved) = match (options.run, options.step) {
+        (Some(run), step) => {
+            let saved = Checkpoints::new(run).find(step, observer)?;
+            require_same_programs(run, scenario, options.set)?;
+            (
+                Plan::of_run(run, scenario, options.device, observer)?,
+                Some(saved),
+            )
         }
-        Err(Error::Input(format!(
-            "--as {role}: it had no turn in {PATIENCE} episodes at step {step}"
-        )))
+        (None, None) => (Plan::new(scenario, options.device, observer)?, None),
+        (None, Some(_)) => return Err(Error::Input("--step needs a run folder".to_owned())),
+    };
+    let step = saved.as_ref().map_or(1, |saved| saved.step().max(1));
+    System::new().block_on(async {
+        let stage = match &saved {
+            Some(saved) => Stage::saved(&plan, saved, observer).await?,
+            None => Stage::new(&plan, |policy| plan.first_weights(policy), observer).await?,
+        };
+        let mut cast = Cast::new(Lineup::new(scenario, scenario), &stage)?;
+        cast.person = Some((options.role, person));
+        play_episodes(&cast, options.role, step, person).await
     })
+}
+
+async fn play_episodes(
+    cast: &Cast<'_>,
+    role: Option<&str>,
+    step: u64,
+    person: &dyn Person,
+) -> Result<()> {
+    let scenario = cast.lineup.scenario;
+    let mut last_turn = 0;
+    for index in 0.. {
+        if index == last_turn + PATIENCE {
+            break;
+        }
+        let task = scenario.task(PURPOSE, index)?;
+        if role.is_some_and(|role| scenario.rules_out(&task, step, &[role.to_owned()])) {
+            continue;
+        }
+        let fixtures = Fixtures {
+            purpose: PURPOSE,
+            stream: 0,
+            step,
+            first: index as usize,
+            episodes: vec![(task, Match::latest())],
+        };
+        let played = match cast.play(fixtures).await {
+            Err(Error::Interrupted(_)) => return Ok(()),
+            round => round?.played,
+        };
+        let outcome = &played[0].outcome;
+        if role.is_none_or(|role| outcome.turns.iter().any(|turn| turn.role == role)) {
+            // A program's last words to standard error come by another pipe than its answer.
+            actix::clock::sleep(std::time::Duration::from_millis(10)).await;
+            if !person.ended(outcome, &scenario.metric_names()) {
+                return Ok(());
+            }
+            last_turn = index + 1;
+        }
+    }
+    let role = role.unwrap_or_default();
+    Err(Error::Input(format!(
+        "--as {role}: it had no turn in {PATIENCE} episodes at step {step}"
+    )))
 }

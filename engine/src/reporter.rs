@@ -61,7 +61,12 @@ impl Reporter {
             .sides
             .each_ref()
             .map(|side| side.name.clone());
-        let mut standings = json!(Tournament::of(sides, pools, &tallies)?);
+        let mut standings = json!(Tournament::of(
+            sides,
+            league.settings.range,
+            pools,
+            &tallies
+        )?);
         standings["step"] = step.into();
         Ok(self
             .folder

@@ -3,15 +3,17 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use coevo_agents::{Cluster, Endpoint, Registry, Weights};
-use coevo_games::{Model, Pools};
+use coevo_agents::{Cluster, Endpoint, EndpointSettings, Registry, Weights};
+use coevo_games::{Model, Pools, public_url};
 
 use crate::checkpoint::Saved;
 use crate::functions::{Functions, not_given};
 use crate::native::NativeGame;
 use crate::placement::Layout;
-use crate::{Plan, Result};
+use crate::program_logs::ProgramLogs;
+use crate::{Event, Observer, Plan, Result};
 
 pub(crate) struct Stage {
     pub registry: Arc<Registry>,
@@ -21,17 +23,26 @@ pub(crate) struct Stage {
     pub functions: Functions,
     pub game: Option<NativeGame>,
     pub pools: RefCell<Pools>,
+    pub logs: ProgramLogs,
+    /// Set when the run is asked to stop.
+    pub stop: Arc<AtomicBool>,
 }
 
 impl Stage {
     /// Must be called inside an actix system. No base weights reach a device before they play.
-    pub async fn new(plan: &Plan<'_>, weights: impl Fn(&str) -> Result<Weights>) -> Result<Self> {
+    pub async fn new(
+        plan: &Plan<'_>,
+        weights: impl Fn(&str) -> Result<Weights>,
+        observer: &Observer,
+    ) -> Result<Self> {
         let scenario = plan.scenario;
         if scenario.game.as_ref().is_some_and(|game| game.native) && plan.natives.game.is_none() {
             return Err(not_given(scenario, &["game", "native"]));
         }
         let registry = Arc::new(Registry::default());
-        let (functions, mut endpoints) = (Functions::start(plan).await?, BTreeMap::new());
+        let logs = ProgramLogs::new(observer);
+        let functions = Functions::start(plan, &logs).await?;
+        let mut endpoints = BTreeMap::new();
         for (name, entry) in &scenario.models {
             let policies: Vec<_> = scenario
                 .policies
@@ -39,15 +50,7 @@ impl Stage {
                 .filter(|(_, policy)| policy.model == *name)
                 .collect();
             if let (Model::Endpoint(to), [_, ..]) = (&entry.origin, &policies[..]) {
-                let endpoint = Endpoint::new(
-                    &to.url,
-                    &to.model,
-                    to.key_env.as_deref(),
-                    to.concurrency,
-                    to.timeout,
-                    to.retries,
-                );
-                let endpoint = Arc::new(endpoint.map_err(|error| {
+                let endpoint = Arc::new(endpoint(name, to, observer).map_err(|error| {
                     scenario
                         .error_at(&["models", name], error.to_string())
                         .unquoted()
@@ -75,15 +78,46 @@ impl Stage {
             functions,
             game: plan.natives.game.clone(),
             pools: scenario.pools.clone().into(),
+            logs,
+            stop: Arc::default(),
         })
     }
 
     /// With the weights and the pools of a saved step.
-    pub async fn saved(plan: &Plan<'_>, saved: &Saved) -> Result<Self> {
-        let stage = Self::new(plan, |policy| saved.weights(policy)).await?;
+    pub async fn saved(plan: &Plan<'_>, saved: &Saved, observer: &Observer) -> Result<Self> {
+        let stage = Self::new(plan, |policy| saved.weights(policy), observer).await?;
         Ok(Self {
             pools: saved.pools(plan.scenario)?.into(),
             ..stage
         })
     }
+}
+
+fn endpoint(
+    name: &str,
+    to: &coevo_games::Endpoint,
+    observer: &Observer,
+) -> coevo_agents::Result<Endpoint> {
+    if to.is_redacted() {
+        return Err(coevo_agents::Error::Input(format!(
+            "the run folder does not keep the secret in this endpoint's URL; give the URL again with \
+             --set models.{name}.endpoint=URL"
+        )));
+    }
+    let observer = observer.clone();
+    let to = to.clone();
+    Endpoint::new(EndpointSettings {
+        public_url: public_url(&to.url),
+        url: to.url,
+        model: to.model,
+        key_env: to.key_env,
+        concurrency: to.concurrency,
+        timeout: to.timeout,
+        retries: to.retries,
+        seed: to.seed,
+        extra: to.extra,
+        headers: to.headers,
+        header_env: to.header_env,
+        notify: Arc::new(move |text| observer(Event::Warning { text })),
+    })
 }

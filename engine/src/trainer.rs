@@ -6,7 +6,7 @@ use std::time::Instant;
 use coevo_agents::{Chat, Divisor, Example, Learner, Lesson, Objective, Seat};
 use coevo_games::{Average, Examples, Rates, Scenario, Tuning};
 
-use crate::cast::{Cast, Played, Round, Settlements};
+use crate::cast::{Cast, Played, Round, Settlements, chat_messages};
 use crate::credit::{self, Advantages, Baselines};
 use crate::metrics::{Figures, averaged};
 use crate::recent::Recent;
@@ -273,12 +273,8 @@ pub(crate) fn encode(
     model: &coevo_agents::Model,
     example: coevo_games::Example,
 ) -> std::result::Result<Example, String> {
-    let messages = example
-        .messages
-        .into_iter()
-        .map(|message| (message.role, message.content));
     let chat = Chat {
-        messages: messages.collect(),
+        messages: chat_messages(&example.messages),
         choices: None,
     };
     Example::new(model, &chat, &example.reply).map_err(|error| error.to_string())

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use coevo_games::Scenario;
+use coevo_games::{Ending, Scenario};
 use coevo_reports::{MessageRecord, Recorder, TurnRecord};
 
 use crate::Result;
@@ -30,6 +30,7 @@ pub(crate) fn record(
             let messages = turn.messages.iter().map(|message| MessageRecord {
                 role: message.role.into(),
                 content: Cow::from(&message.content),
+                extra: message.extra.as_deref().cloned().unwrap_or_default(),
             });
             recorder.turn(&TurnRecord {
                 step,
@@ -46,6 +47,12 @@ pub(crate) fn record(
                 version: sampled.map(|sampled| sampled.version),
                 messages: messages.collect(),
                 text: Cow::from(&turn.text),
+                ending: match turn.ending {
+                    Ending::Complete => None,
+                    Ending::CutOff => Some("cut_off".into()),
+                    Ending::Refused => Some("refused".into()),
+                    Ending::Withheld => Some("withheld".into()),
+                },
                 reward: turn.reward,
                 advantage: advantages[episode][node],
                 dry_advantage: dry_advantages.as_ref().and_then(|all| all[episode][node]),

@@ -1,10 +1,14 @@
 //! Getting episodes what they wait for: calls and servers' replies at once, and samples in batches.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
-use coevo_agents::{Answer, Ask, Asked, Collect, Question, Queued, Refusal, all, ask, sample};
-use coevo_games::{Call, Episode, Request, Ticket};
-use futures_util::future::{LocalBoxFuture, Shared};
+use coevo_agents::{
+    Answer, Ask, Asked, Collect, Completion, Finish, Question, Queued, Refusal, Session, all, ask,
+    sample,
+};
+use coevo_games::{Call, Ending, Episode, MOST_TURNS_IN_A_STEP, Reply, Request, Ticket};
+use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::Value;
@@ -14,14 +18,17 @@ use crate::functions::blame;
 use crate::lineup::{Match, Part};
 use crate::{Error, Result};
 
+/// In bytes, of a step's prompts and replies, which it holds until it ends.
+const MOST_TEXT_IN_A_STEP: usize = 4 << 30;
+
 /// A request: its episode's index, its ticket, and who answers it.
 type Wanted = (usize, Ticket, Part);
 
 /// Each has its episode's index.
 enum Arrival {
-    Results(usize, Vec<(Call, Value)>),
+    Result(usize, Call, Value),
     Position(usize, String),
-    Fetched(Wanted, Vec<String>),
+    Fetched(Wanted, Vec<Reply>),
     Batch(Vec<(Wanted, Answer)>),
 }
 
@@ -39,8 +46,11 @@ pub(crate) struct Waves<'a, 's> {
     patient: bool,
     /// The episodes that may wait for something new.
     moved: Vec<usize>,
-    /// Each call is made once, for all the episodes that make it.
-    calls: HashMap<Call, Shared<LocalBoxFuture<'a, coevo_agents::Result<Value>>>>,
+    /// By episode, what it has of each function, once it has made a call.
+    sessions: HashMap<usize, Rc<[Session]>>,
+    /// The turns that have been asked for, and the bytes of their prompts and replies.
+    turns: usize,
+    text: usize,
     /// By role, what waits for the next batch.
     queued: Vec<Vec<(Wanted, Queued)>>,
     sampling: bool,
@@ -65,7 +75,9 @@ impl<'a, 's> Waves<'a, 's> {
             moved: (0..episodes.len()).collect(),
             episodes,
             matches,
-            calls: HashMap::new(),
+            sessions: HashMap::new(),
+            turns: 0,
+            text: 0,
             queued: roles.iter().map(|_| Vec::new()).collect(),
             sampling: false,
             pending: FuturesUnordered::new(),
@@ -122,6 +134,11 @@ impl<'a, 's> Waves<'a, 's> {
                 self.call(index);
             }
             for mut request in requests {
+                let prompt = request
+                    .messages
+                    .iter()
+                    .map(|message| size_of_val(message) + message.content.len());
+                self.count(request.seeds.len(), prompt.sum())?;
                 let part = self
                     .cast
                     .lineup
@@ -129,7 +146,8 @@ impl<'a, 's> Waves<'a, 's> {
                 let (script, seat) = (self.script(&mut request)?, part.seat.clone());
                 let wanted = (index, request.ticket, part);
                 let (None, Some(seat)) = (&script, seat) else {
-                    self.take(Arrival::Fetched(wanted, script.unwrap_or_default()))?;
+                    let replies = script.into_iter().flatten().map(Reply::from);
+                    self.take(Arrival::Fetched(wanted, replies.collect()))?;
                     continue;
                 };
                 let (chat, seeds) = (chat(&request), std::mem::take(&mut request.seeds));
@@ -142,6 +160,7 @@ impl<'a, 's> Waves<'a, 's> {
                         Some(endpoint) => Question::Remote {
                             chat,
                             endpoint,
+                            sampling: self.cast.lineup.scenario.roles[role].request.clone(),
                             seeds,
                         },
                         None => Question::Sampled { chat, seat, seeds },
@@ -167,8 +186,8 @@ impl<'a, 's> Waves<'a, 's> {
                     self.episodes[wanted.0].prompt_error(&request, cause)
                 })? {
                     Asked::Queued(queued) => self.queued[role].push((wanted, queued)),
-                    Asked::Remote(texts) => self.pending.push(Box::pin(async {
-                        Ok(Arrival::Fetched(wanted, texts.await?))
+                    Asked::Remote(completions) => self.pending.push(Box::pin(async {
+                        Ok(Arrival::Fetched(wanted, replies(completions.await?)))
                     })),
                 }
             }
@@ -176,38 +195,63 @@ impl<'a, 's> Waves<'a, 's> {
         Ok(())
     }
 
+    /// Refuses a step that has outgrown the limits, as one whose `samples` depend on play can.
+    fn count(&mut self, turns: usize, text: usize) -> Result<()> {
+        self.turns += turns;
+        self.text += text;
+        let limit = if self.turns as u64 > MOST_TURNS_IN_A_STEP {
+            format!("{MOST_TURNS_IN_A_STEP} turns")
+        } else if self.text > MOST_TEXT_IN_A_STEP {
+            format!("{} GiB of prompts and replies", MOST_TEXT_IN_A_STEP >> 30)
+        } else {
+            return Ok(());
+        };
+        let cause = format!(
+            "step {} has passed the limit of {limit}; lower `tasks_per_step` or `samples`",
+            self.step
+        );
+        Err(self
+            .cast
+            .lineup
+            .scenario
+            .error_at(&["train", "tasks_per_step"], cause)
+            .into())
+    }
+
     /// The replies of a script or a person.
     fn script(&self, request: &mut Request) -> Result<Option<Vec<String>>> {
-        let Some((_, person)) = self.cast.person.filter(|(role, _)| *role == request.role) else {
+        let Some((_, person)) = self
+            .cast
+            .person
+            .filter(|(role, _)| *role == Some(&request.role))
+        else {
             return Ok(request.script.take());
         };
-        let reply = person.reply(&chat(request).messages, request.choices.as_deref());
+        let reply = person.reply(&request.messages, request.choices.as_deref());
         Ok(Some(vec![reply.ok_or_else(|| {
             Error::Interrupted("the player left".to_owned())
         })?]))
     }
 
-    /// An episode gets its results together, since it evaluates all that waits each time it gets any.
     fn call(&mut self, index: usize) {
-        let (scenario, functions) = (self.cast.lineup.scenario, &self.cast.stage.functions);
-        let results = self.episodes[index].calls().into_iter().map(|call| {
-            let result = self
-                .calls
-                .entry(call.clone())
-                .or_insert_with_key(|call| functions.call(call.clone()).boxed_local().shared())
+        let cast = self.cast;
+        let functions = &cast.stage.functions;
+        for call in self.episodes[index].calls() {
+            let sessions = self
+                .sessions
+                .entry(index)
+                .or_insert_with(|| functions.sessions())
                 .clone();
-            async move {
-                let result = result.await.map_err(|error| {
-                    blame(scenario, &scenario.functions.keys()[call.function], error)
-                })?;
-                Ok::<_, Error>((call, result))
-            }
-        });
-        let results: Vec<_> = results.collect();
-        if !results.is_empty() {
             self.awaited[index] += 1;
             self.pending.push(Box::pin(async move {
-                Ok(Arrival::Results(index, all(results).await?))
+                let scenario = cast.lineup.scenario;
+                let name = &scenario.functions.keys()[call.function];
+                let result = functions.call(&call, &sessions).await;
+                let result = result.map_err(|error| blame(scenario, name, error))?;
+                if let Some((_, person)) = cast.person {
+                    person.called(name, &call.arguments, &result.to_string());
+                }
+                Ok(Arrival::Result(index, call, result))
             }));
         }
     }
@@ -261,28 +305,28 @@ impl<'a, 's> Waves<'a, 's> {
 
     fn take(&mut self, arrival: Arrival) -> Result<()> {
         match arrival {
-            Arrival::Results(index, results) => self.episode(index).resolve(results)?,
+            Arrival::Result(index, call, result) => self.episode(index).resolve(&call, result)?,
             Arrival::Position(index, line) => self.episode(index).respond(&line)?,
-            Arrival::Fetched(wanted, texts) => self.answer(
-                wanted,
-                Answer {
-                    first_turn: None,
-                    texts,
-                },
-            )?,
+            Arrival::Fetched(wanted, replies) => self.answer(wanted, None, replies)?,
             Arrival::Batch(answers) => {
                 self.sampling = false;
-                answers
-                    .into_iter()
-                    .try_for_each(|(wanted, answer)| self.answer(wanted, answer))?;
+                answers.into_iter().try_for_each(|(wanted, answer)| {
+                    self.answer(wanted, Some(answer.first_turn), replies(answer.completions))
+                })?;
             }
         }
         Ok(())
     }
 
-    fn answer(&mut self, (index, ticket, part): Wanted, answer: Answer) -> Result<()> {
-        self.answers[index].insert(ticket, (part, answer.first_turn));
-        Ok(self.episode(index).answer(ticket, answer.texts)?)
+    fn answer(
+        &mut self,
+        (index, ticket, part): Wanted,
+        first_turn: Option<usize>,
+        replies: Vec<Reply>,
+    ) -> Result<()> {
+        self.count(0, replies.iter().map(|reply| reply.text.len()).sum())?;
+        self.answers[index].insert(ticket, (part, first_turn));
+        Ok(self.episode(index).answer(ticket, replies)?)
     }
 
     /// One that is about to get something that it waits for.
@@ -291,4 +335,17 @@ impl<'a, 's> Waves<'a, 's> {
         self.awaited[index] -= 1;
         &mut self.episodes[index]
     }
+}
+
+fn replies(completions: Vec<Completion>) -> Vec<Reply> {
+    let reply = |Completion { text, finish }| {
+        let ending = match finish {
+            Finish::Stop => Ending::Complete,
+            Finish::Length => Ending::CutOff,
+            Finish::Refusal => Ending::Refused,
+            Finish::Withheld => Ending::Withheld,
+        };
+        Reply { text, ending }
+    };
+    completions.into_iter().map(reply).collect()
 }

@@ -22,17 +22,19 @@ mod source;
 mod tasks;
 
 pub use address::Address;
+pub use data::from_python;
 pub use episode::{
-    Claim, Episode, Message, Outcome, PolicyTable, Request, Setting, Solution, Ticket, Turn,
+    Claim, Ending, Episode, Message, Outcome, PolicyTable, Reply, Request, Setting, Solution,
+    Ticket, Turn,
 };
 pub use error::Error;
-pub use formula::Call;
+pub use formula::{Call, words};
 pub use game::Decision;
 pub use scenario::{
     Alternation, Average, Baseline, Database, Documents, Endpoint, Entrant, Evaluation, Example,
-    Examples, Exchange, Exploiter, Function, Gauge, League, Log, Model, ModelEntry, Opponents,
-    Policy, Pools, Program, Rates, Resolved, Role, Scenario, Seating, Side, Term, Train, Training,
-    Tuning, TurnPlan, Weighting,
+    Examples, Exchange, Exploiter, Function, Gauge, League, Log, MOST_TURNS_IN_A_STEP, Model,
+    ModelEntry, Opponents, Policy, Pools, Program, Rates, Resolved, Role, Scenario, Seating, Side,
+    Term, Train, Training, Tuning, TurnPlan, Weighting, public_url,
 };
 pub use schema::schema;
 pub use source::Source;

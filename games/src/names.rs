@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use minijinja::Value;
 
 use crate::error::{Error, Place, unknown};
-use crate::formula::{Formula, function_names};
+use crate::formula::{Formula, LIST_ADVICE, function_names, reserves};
 
 /// Words of the scenario language.
 const RESERVED: [&str; 9] = [
@@ -33,6 +33,8 @@ pub(crate) enum Reference {
     Down(Name),
     /// A prefix, as a map from the names that follow it to their lists.
     Lists(Prefix, Vec<(String, Name)>),
+    /// `reasoning`, as a map from the names that follow it to the replies that they mean.
+    Reasoning(Vec<(String, Reference)>),
     Pools,
     /// One of the scenario's own functions.
     Function(usize),
@@ -69,15 +71,17 @@ pub(crate) enum Fact {
     Rules,
     Returns,
     Illegal,
+    Figures,
 }
 
 /// Each with whether it is known before a move, as against once the game is over.
-const FACTS: [(&str, Fact, bool); 5] = [
+const FACTS: [(&str, Fact, bool); 6] = [
     ("view", Fact::View, true),
     ("legal", Fact::Legal, true),
     ("rules", Fact::Rules, true),
     ("returns", Fact::Returns, false),
     ("illegal", Fact::Illegal, false),
+    ("figures", Fact::Figures, false),
 ];
 
 /// The moment at which a formula is evaluated, which limits what it can see.
@@ -105,6 +109,39 @@ pub(crate) struct Bound {
 }
 
 impl Bound {
+    /// Refuses a list of later values as a condition, which would hold even if all were false.
+    /// `are_texts` tells the names whose lists can be tested for being empty.
+    pub(crate) fn check_conditions(&self, are_texts: impl Fn(Name) -> bool) -> Result<(), Error> {
+        let usage = &self.formula.usage;
+        for tested in &usage.tested {
+            let variable = tested.owner.as_ref().unwrap_or(&tested.name);
+            let index = usage
+                .variables
+                .get_index_of(variable)
+                .filter(|_| !usage.locals.contains(variable));
+            let listed = match (index.map(|index| &self.references[index]), &tested.owner) {
+                (Some(Reference::Down(name)), None) => Some(*name),
+                (Some(Reference::Lists(_, names)), Some(_)) => names
+                    .iter()
+                    .find(|(word, _)| *word == tested.name)
+                    .map(|(_, name)| *name),
+                _ => None,
+            };
+            if listed.is_some_and(|name| !are_texts(name)) {
+                let written = self
+                    .formula
+                    .source
+                    .get(tested.span.clone())
+                    .unwrap_or(&tested.name);
+                let cause = format!(
+                    "`{written}` is a list here, and a list cannot be a condition; {LIST_ADVICE}"
+                );
+                return Err(self.formula.error_at(&tested.span, cause));
+            }
+        }
+        Ok(())
+    }
+
     /// The turns' names that it reads, in any direction.
     pub(crate) fn names(&self) -> impl Iterator<Item = Name> {
         self.references
@@ -167,7 +204,7 @@ impl Names {
             let help = "choose another name; a turn without an `id` takes its role's name";
             Err(place.error(cause).with_help(help))
         };
-        if is_reserved(name) || function_names().any(|word| word == name) {
+        if is_reserved(name) || reserves(name) {
             return refuse(format!("the name `{name}` is reserved"));
         }
         if self.functions.iter().any(|word| word == name) {
@@ -217,11 +254,23 @@ impl Names {
         let mut references = Vec::new();
         for (word, span) in &usage.variables {
             references.push(match self.resolve(word, moment) {
-                Ok(Reference::Lists(..)) | Err(_) if usage.locals.contains(word) => {
+                Ok(Reference::Lists(..) | Reference::Reasoning(_)) | Err(_)
+                    if usage.locals.contains(word) =>
+                {
                     Reference::Local
                 }
                 Ok(Reference::Lists(prefix, _)) => {
                     Reference::Lists(prefix, self.listed(formula, word, moment)?)
+                }
+                Ok(Reference::Reasoning(_)) => {
+                    let replies =
+                        self.listed(formula, word, moment)?
+                            .into_iter()
+                            .map(|(word, _)| {
+                                let reply = self.resolve(&word, moment);
+                                Ok((word, reply.map_err(|cause| formula.error_at(span, cause))?))
+                            });
+                    Reference::Reasoning(replies.collect::<Result<_, Error>>()?)
                 }
                 Ok(reference) => reference,
                 Err(cause) => return Err(formula.error_at(span, cause)),
@@ -261,7 +310,7 @@ impl Names {
                 && !formula.key.starts_with("score.")
             {
                 let cause = format!(
-                    "`{name}` belongs to a later turn, so it is a list here; take its mean(...)"
+                    "`{name}` belongs to a later turn, so it is a list here; take its mean(...), any(...) or all(...)"
                 );
                 return Err(formula.error_at(span, cause));
             }
@@ -320,7 +369,11 @@ impl Names {
         let facts = FACTS
             .into_iter()
             .filter(|&(.., early)| self.seated && early == moment.in_play());
-        if let Some((_, fact, _)) = facts.clone().find(|&(name, ..)| name == word) {
+        // A role may be called `figures`.
+        let fact = facts.clone().find(|&(name, fact, _)| {
+            name == word && !(fact == Fact::Figures && self.defined.contains_key(word))
+        });
+        if let Some((_, fact, _)) = fact {
             return Ok(Reference::Game(fact));
         }
         if let Some((_, prefix)) = PREFIXES.into_iter().find(|&(name, _)| name == word) {
@@ -336,6 +389,7 @@ impl Names {
                 ("task", ..) => Ok(Reference::Task),
                 ("step", ..) => Ok(Reference::Step),
                 ("pools", ..) => Ok(Reference::Pools),
+                ("reasoning", ..) => Ok(Reference::Reasoning(Vec::new())),
                 ("sample", Moment::Script(_), _) => Ok(Reference::Sample),
                 ("role", Moment::Credit(_, name, _), _)
                 | ("team", Moment::Credit(_, _, name), _) => Ok(Reference::Constant(name.into())),

@@ -70,34 +70,38 @@ impl Source {
         stem.to_string_lossy().into_owned()
     }
 
-    /// What a path written at `place` refers to. A shell completes paths from the working
+    /// Where a path written at `place` may start. A shell completes paths from the working
     /// directory, so one given to `--set` may also start there.
-    pub(crate) fn locate(&self, written: &str, place: &Place) -> PathBuf {
+    pub(crate) fn folders(&self, place: &Place) -> impl Iterator<Item = &Path> + Clone {
         let beside = match self.contents {
-            Contents::Disk(_) => self.path.parent().unwrap_or(Path::new("")).join(written),
-            Contents::Embedded(_) => written.into(),
+            Contents::Disk(_) => self.path.parent(),
+            Contents::Embedded(_) => None,
         };
-        if matches!(place, Place::Set(_)) && !beside.exists() && Path::new(written).exists() {
-            return written.into();
-        }
-        beside
+        let working = matches!(place, Place::Set(_)).then_some(Path::new(""));
+        [beside.unwrap_or(Path::new(""))].into_iter().chain(working)
     }
 
-    /// The bytes of the file whose path is written at `place`.
-    pub(crate) fn data_file(&self, written: &str, place: &Place) -> Result<Vec<u8>, Error> {
-        if let Some(bytes) = self.shipped(written) {
+    /// What a path written at `place` refers to.
+    pub(crate) fn locate(&self, written: &str, place: &Place) -> PathBuf {
+        let mut paths = self.folders(place).map(|folder| folder.join(written));
+        let found = paths.clone().find(|path| path.exists());
+        found.or_else(|| paths.next()).unwrap_or_default()
+    }
+
+    /// The bytes of a file whose path is written at `place`.
+    pub(crate) fn data_file(&self, path: &Path, place: &Place) -> Result<Vec<u8>, Error> {
+        let name = path.to_string_lossy();
+        if let Some(bytes) = self.shipped(&name) {
             return Ok(bytes.to_vec());
         }
-        let path = self.locate(written, place);
-        read(&path, LARGEST_DATA_FILE).map_err(|cause| {
+        read(path, LARGEST_DATA_FILE).map_err(|cause| {
+            let help = match name.contains(|c: char| c == '\\' || c.is_control()) {
+                true => "write a path with / in place of each backslash",
+                false => "paths are relative to the scenario file",
+            };
             place
-                .error(format!("cannot read `{}`: {cause}", path.display()))
-                .with_help(
-                    match written.contains(|c: char| c == '\\' || c.is_control()) {
-                        true => "write a path with / in place of each backslash",
-                        false => "paths are relative to the scenario file",
-                    },
-                )
+                .error(format!("cannot read `{name}`: {cause}"))
+                .with_help(help)
         })
     }
 
@@ -134,8 +138,7 @@ fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 /// The text of a file in UTF-8, or in what its byte-order mark says, with `\n` line ends.
 pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<File, Error> {
     let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
-    // UTF-16 without its mark reads as UTF-8 with a zero after each letter.
-    if damaged || text.bytes().take(2).any(|byte| byte == 0) {
+    if damaged {
         let line = line_at(
             text.as_bytes(),
             text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0),

@@ -1,10 +1,12 @@
 //! Tasks: the rows of a file, and the fields drawn at random.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indexmap::{IndexMap, IndexSet};
 use minijinja::Value;
+use minijinja::value::ValueKind;
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
@@ -21,6 +23,13 @@ pub struct Task {
     pub(crate) fields: Value,
     /// The row's line, if it came from a file.
     pub(crate) place: Option<Place>,
+}
+
+/// Its fields, as JSON.
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(&self.fields).map_err(|_| fmt::Error)?)
+    }
 }
 
 impl Task {
@@ -81,6 +90,39 @@ impl Tasks {
             .chain(self.draw.keys())
             .map(String::as_str)
             .collect()
+    }
+
+    /// Each field, with the kinds of value that it has in the first rows and among the draws.
+    pub(crate) fn kinds(&self) -> Result<IndexMap<String, Vec<&'static str>>, Error> {
+        const ROWS: usize = 1000;
+        let mut kinds = IndexMap::<_, Vec<_>>::new();
+        let mut note = |field: String, value: &Value| {
+            let kind = match value.kind() {
+                ValueKind::String => "text",
+                ValueKind::Number => "number",
+                ValueKind::Bool => "boolean",
+                ValueKind::Seq => "list",
+                ValueKind::Map => "map",
+                _ => "none",
+            };
+            let seen = kinds.entry(field).or_default();
+            if !seen.contains(&kind) {
+                seen.push(kind);
+            }
+        };
+        for file in self.file.iter() {
+            for index in 0..file.len().min(ROWS) {
+                for (field, value) in file.row(index)? {
+                    note(field, &from_json(value));
+                }
+            }
+        }
+        for (field, choices) in &self.draw {
+            choices
+                .iter()
+                .for_each(|choice| note(field.clone(), choice));
+        }
+        Ok(kinds)
     }
 
     pub(crate) fn task(&self, seed: u64, purpose: &str, index: u64) -> Result<Task, Error> {

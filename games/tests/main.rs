@@ -57,11 +57,10 @@ fn play_with(
     let mut episode = Episode::new(scenario, scenario.task("test", index)?, 1, address)?;
     loop {
         // Every function gives back its first argument.
-        let results = episode.calls().into_iter().map(|call| {
+        for call in episode.calls() {
             let arguments: serde_json::Value = serde_json::from_str(&call.arguments).unwrap();
-            (call, arguments[0].clone())
-        });
-        episode.resolve(results)?;
+            episode.resolve(&call, arguments[0].clone())?;
+        }
         let wave = episode.requests();
         if wave.is_empty()
             && let Some(mut outcomes) = Episode::finish(std::slice::from_mut(&mut episode))?

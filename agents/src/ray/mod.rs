@@ -153,7 +153,7 @@ impl Cluster {
         command
             .args(["-c", BRIDGE, &settings.to_string()])
             .env("PYTHONSAFEPATH", "1");
-        let (child, mut input, mut output) = Child::start(&mut command, python.to_string_lossy().into_owned())
+        let (child, mut input, mut output) = Child::start(&mut command, python.to_string_lossy().into_owned(), None)
             .map_err(|error| Error::Input(format!("--ray needs Python with the `ray` package; COEVO_PYTHON names another interpreter: {error}")))?;
         let sizes = match read(&mut output).await {
             Ok((News::Ready(sizes), _)) => sizes,

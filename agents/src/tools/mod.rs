@@ -9,11 +9,12 @@ mod python;
 mod rex;
 mod search;
 mod sql;
+mod sql_maths;
 
 use serde_json::Value;
 
 use crate::{Error, Program, Result};
-pub use mcp::Mcp;
+pub use mcp::{Mcp, Session};
 pub use python::{Python, PythonLimits};
 pub use search::Search;
 pub use sql::Sql;
@@ -30,8 +31,8 @@ pub enum Tool {
 }
 
 impl Tool {
-    /// `arguments` is a JSON array.
-    pub async fn call(&self, arguments: &str) -> Result<Value> {
+    /// `arguments` is a JSON array, and `session` is the calling episode's for this tool.
+    pub async fn call(&self, arguments: &str, session: &Session) -> Result<Value> {
         if let Self::Program(program) = self {
             return program.call(arguments).await;
         }
@@ -41,8 +42,12 @@ impl Tool {
             serde_json::from_str(arguments).map_err(|e| Error::Failure(e.to_string()))?;
         Ok(match (self, &arguments[..]) {
             (Self::Mcp(server), []) => server.tools(),
-            (Self::Mcp(server), [tool]) => reply(server.call(&text(tool), &Value::Null).await?),
-            (Self::Mcp(server), [tool, input]) => reply(server.call(&text(tool), input).await?),
+            (Self::Mcp(server), [tool]) => {
+                reply(server.call(session, &text(tool), &Value::Null).await?)
+            }
+            (Self::Mcp(server), [tool, input]) => {
+                reply(server.call(session, &text(tool), input).await?)
+            }
             (Self::Calculator, [sum]) => reply(calculator::evaluate(&text(sum))),
             (Self::Search(index), [query]) => index.find(&text(query)).into(),
             (Self::Sql(database), [query]) => {

@@ -12,7 +12,7 @@ use tokio::process::Command;
 use tokio::sync::Semaphore;
 
 use super::Reply;
-use crate::child::Child;
+use crate::child::{Child, inherited};
 use crate::patience::within;
 use crate::{Error, Result};
 
@@ -51,6 +51,8 @@ pub struct Python {
     executable: PathBuf,
     /// The interpreter's own folder, if the code is isolated.
     prefix: Option<PathBuf>,
+    /// Whether bubblewrap can limit the size of `/tmp`, as it can from 0.7.
+    sized: bool,
     limits: PythonLimits,
     permits: Semaphore,
 }
@@ -60,6 +62,8 @@ impl Python {
     pub async fn start(interpreter: &str, isolate: bool, limits: PythonLimits) -> Result<Self> {
         let asked = Command::new(interpreter)
             .args(["-I", "-c", WHERE])
+            .env_clear()
+            .envs(inherited())
             .kill_on_drop(true)
             .output()
             .await;
@@ -72,7 +76,16 @@ impl Python {
                 String::from_utf8_lossy(&asked.stderr)
             )));
         };
+        let help = Command::new("bwrap")
+            .arg("--help")
+            .kill_on_drop(true)
+            .output();
+        let sized = isolate
+            && help
+                .await
+                .is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("--size"));
         let python = Self {
+            sized,
             executable: executable.into(),
             prefix: isolate.then(|| prefix.into()),
             permits: Semaphore::new(limits.processes),
@@ -130,7 +143,7 @@ impl Python {
                     .map(|limit| limit.to_string()),
             )
             .arg(code);
-        let (mut child, mut input, output) = Child::start(&mut command, name)?;
+        let (mut child, mut input, output) = Child::start(&mut command, name, None)?;
         let mut printed = Vec::new();
         let finish = async {
             if self.prefix.is_some() {
@@ -153,15 +166,15 @@ impl Python {
             Some(Ok(None)) => Err(format!("it printed over {most} bytes")),
             None => Err(format!("it took over {timeout:?}")),
             // The last line of a traceback is the error, and has no paths in it.
-            _ => Err(format!(
-                "{:.most$}",
-                child
-                    .last_words()
-                    .await
-                    .lines()
-                    .last()
-                    .unwrap_or("it failed")
-            )),
+            _ => {
+                let signal = child.fatal_signal().await;
+                let words = child.last_words().await;
+                let cause = signal
+                    .as_deref()
+                    .or(words.lines().last())
+                    .unwrap_or("it failed");
+                Err(cause.chars().take(most).collect())
+            }
         })
     }
 
@@ -179,14 +192,12 @@ impl Python {
             "--seccomp",
             "0",
         ]);
-        command.args([
-            "--dev",
-            "/dev",
-            "--size",
-            &SCRATCH.to_string(),
-            "--tmpfs",
-            "/tmp",
-        ]);
+        command.args(["--dev", "/dev"]);
+        // A `/tmp` of any size would let the code fill the memory, so without a limit it is read-only.
+        match self.sized {
+            true => command.args(["--size", &SCRATCH.to_string(), "--tmpfs", "/tmp"]),
+            false => command.args(["--dir", "/tmp"]),
+        };
         let system = [
             "/usr/lib",
             "/usr/lib64",

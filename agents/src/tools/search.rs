@@ -13,16 +13,14 @@ pub struct Search {
     /// By word, the documents that have it and how often.
     index: HashMap<String, BTreeMap<usize, u32>>,
     results: usize,
+    words: Words,
 }
 
-fn words(text: &str) -> impl Iterator<Item = String> {
-    text.split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .map(str::to_lowercase)
-}
+/// Cuts a text into its words.
+type Words = fn(&str) -> Vec<String>;
 
 impl Search {
-    pub fn new(documents: Vec<String>, results: usize) -> Self {
+    pub fn new(documents: Vec<String>, results: usize, words: Words) -> Self {
         let (mut index, mut lengths) = (
             HashMap::<_, BTreeMap<_, _>>::new(),
             vec![0.0; documents.len()],
@@ -40,13 +38,15 @@ impl Search {
             lengths,
             index,
             results,
+            words,
         }
     }
 
     /// The best documents, one to a line; the earlier on ties.
     pub(super) fn find(&self, query: &str) -> String {
         let mut scores = BTreeMap::<usize, f64>::new();
-        for postings in words(query)
+        for postings in (self.words)(query)
+            .into_iter()
             .collect::<BTreeSet<_>>()
             .iter()
             .filter_map(|word| self.index.get(word))
@@ -78,8 +78,9 @@ mod tests {
     #[test]
     fn rare_words_and_short_documents_rank_first() {
         let documents = ["the cat sat on the mat", "the dog", "the cat", "a bird"];
-        let search = super::Search::new(documents.map(String::from).into(), 2);
-        assert_eq!(search.find("CAT?"), "the cat\nthe cat sat on the mat");
+        let words = |text: &str| text.split(' ').map(str::to_owned).collect();
+        let search = super::Search::new(documents.map(String::from).into(), 2, words);
+        assert_eq!(search.find("cat"), "the cat\nthe cat sat on the mat");
         assert_eq!(search.find("the bird"), "a bird\nthe dog");
         assert_eq!(search.find("fish"), "no results");
     }

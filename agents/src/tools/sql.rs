@@ -48,6 +48,7 @@ impl Sql {
             );
             connection.deserialize_read_exact(MAIN_DB, journalled, file.len(), true)?;
             connection.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
+            super::sql_maths::install(&connection)?;
             connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, LONGEST_VALUE)?;
             connection.authorizer(Some(|context: AuthContext| match context.action {
                 AuthAction::Select

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::Assessment;
 use super::exploit::{Attempt, Exploit};
-use super::tournament::{Regression, Tournament};
+use super::tournament::{Regression, Table, Tournament};
 use crate::error::list;
 
 /// A table or a list longer than this is left to `eval.json`.
@@ -33,6 +33,9 @@ impl Display for Assessment {
                     "\n  {metric:width$}  {estimate}, {} episodes",
                     estimate.episodes
                 )?;
+                if let Some(distinct) = estimate.distinct {
+                    write!(f, " ({distinct} distinct)")?;
+                }
             }
         }
         if let Some(game) = &self.game {
@@ -58,37 +61,57 @@ pub(crate) fn spread(len: usize, most: usize) -> impl Iterator<Item = usize> + C
     (0..shown).map(move |index| index * (len - 1) / (shown - 1).max(1))
 }
 
-impl Display for Tournament {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let table = &self.cross_play;
-        let [first, second] = &table.sides;
-        write!(f, "Win rate of {first} (rows) against {second} (columns)")?;
+impl Table {
+    /// One side's payoffs.
+    fn write(&self, f: &mut Formatter, side: usize) -> fmt::Result {
+        let [first, second] = &self.sides;
+        let figure = if self.constant_sum && self.range == [0.0, 1.0] {
+            "Win rate"
+        } else {
+            "Mean payoff"
+        };
+        match side {
+            0 => write!(f, "{figure} of {first} (rows) against {second} (columns)")?,
+            _ => write!(f, "{figure} of {second} (columns) against {first} (rows)")?,
+        }
         let (rows, columns) = (
-            spread(table.rows.len(), MOST),
-            spread(table.columns.len(), MOST / 2),
+            spread(self.rows.len(), MOST),
+            spread(self.columns.len(), MOST / 2),
         );
-        if table.rows.len() > MOST || table.columns.len() > MOST / 2 {
+        if self.rows.len() > MOST || self.columns.len() > MOST / 2 {
             write!(
                 f,
                 "; part of a {} x {} table",
-                table.rows.len(),
-                table.columns.len()
+                self.rows.len(),
+                self.columns.len()
             )?;
         }
-        let width = table.rows.iter().map(String::len).max().unwrap_or(0);
+        let width = self.rows.iter().map(String::len).max().unwrap_or(0);
         write!(f, "\n  {:width$}", "")?;
         columns
             .clone()
-            .try_for_each(|column| write!(f, "  {:>19}", table.columns[column]))?;
+            .try_for_each(|column| write!(f, "  {:>19}", self.columns[column]))?;
         for row in rows {
-            write!(f, "\n  {:width$}", table.rows[row])?;
+            write!(f, "\n  {:width$}", self.rows[row])?;
             for column in columns.clone() {
-                let cell = table.win_rates[row][column]
+                let cell = self.payoffs[side][row][column]
                     .map_or("-".to_owned(), |cell| format!("{cell:.2}"));
                 write!(f, "  {cell:>19}")?;
             }
         }
 
+        Ok(())
+    }
+}
+
+impl Display for Tournament {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let table = &self.cross_play;
+        table.write(f, 0)?;
+        if !table.constant_sum {
+            write!(f, "\n\n")?;
+            table.write(f, 1)?;
+        }
         write!(f, "\n\nNash mixture")?;
         for (side, weights) in &self.nash {
             let support = weights.iter().filter(|(_, weight)| **weight > 0.0);
@@ -98,8 +121,14 @@ impl Display for Tournament {
                 list(support.map(|(member, weight)| format!("{member} {:.0}%", 100.0 * weight)))
             )?;
         }
-        write!(f, "\n\nElo, from {first} {}", table.rows[0])?;
-        for (side, ratings) in &self.ratings {
+        match self.ratings {
+            Some(_) => write!(f, "\n\nElo, from {} {}", table.sides[0], table.rows[0])?,
+            None => write!(
+                f,
+                "\n\nNo ratings: the sides' payoffs do not add up to a constant."
+            )?,
+        }
+        for (side, ratings) in self.ratings.iter().flatten() {
             let shown =
                 spread(ratings.len(), MOST / 2).filter_map(|index| ratings.get_index(index));
             write!(
@@ -109,6 +138,10 @@ impl Display for Tournament {
             )?;
         }
         match self.regressions.len() {
+            0 if !table.constant_sum => write!(
+                f,
+                "\n\nNo snapshot clearly earns less against an opponent than an earlier one."
+            )?,
             0 => write!(
                 f,
                 "\n\nNo snapshot clearly loses to an opponent that an earlier one beat."
@@ -122,10 +155,16 @@ impl Display for Tournament {
                  later,
                  opponent,
              }| {
-                write!(
-                    f,
-                    "\n  {side} {later} loses to {opponent}, which its {earlier} beat"
-                )
+                match table.constant_sum {
+                    true => write!(
+                        f,
+                        "\n  {side} {later} loses to {opponent}, which its {earlier} beat"
+                    ),
+                    false => write!(
+                        f,
+                        "\n  {side} {later} earns less against {opponent} than its {earlier} did"
+                    ),
+                }
             },
         )
     }
@@ -139,9 +178,14 @@ impl Exploit {
             episodes_per_step,
             ..
         } = self;
+        let figure = if self.range == [0.0, 1.0] {
+            "win rate"
+        } else {
+            "mean payoff"
+        };
         write!(
             f,
-            "A fresh {role}, trained for {budget} steps of {episodes_per_step} episodes, and its win rate on "
+            "A fresh {role}, trained for {budget} steps of {episodes_per_step} episodes, and its {figure} on "
         )?;
         match &self.evaluation {
             Some(name) => write!(f, "the tasks of evaluation {name}")?,
@@ -153,6 +197,7 @@ impl Exploit {
         for (target, Attempt { before, after, .. }) in
             [(step, self.against_step), (0, self.against_step_0)]
         {
+            let [before, after] = [before, after].map(|payoff| payoff.unscaled(self.range));
             write!(f, "\n  against step {target}: {before}, then {after}")?;
         }
         if !self.conclusive {

@@ -4,8 +4,10 @@ mod display;
 mod exploit;
 mod tournament;
 
+use std::path::{Path, PathBuf};
+
 use actix::System;
-use coevo_games::Scenario;
+use coevo_games::{Model, Scenario, public_url};
 use coevo_reports::RunFolder;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -16,14 +18,13 @@ use crate::error::list;
 use crate::evaluation::evaluate;
 use crate::exploitability::Examiner;
 use crate::lineup::{Lineup, Match};
+use crate::opening::require_same_programs;
 use crate::stage::Stage;
-use crate::statistics::Estimate;
 use crate::{Error, Event, Observer, Plan, Result};
+use coevo_reports::Estimate;
 pub(crate) use display::spread;
 use exploit::{Exploit, Hunt};
 pub(crate) use tournament::Tournament;
-
-const FILE: &str = "eval.json";
 
 /// What to assess.
 #[derive(Default)]
@@ -55,6 +56,15 @@ pub struct Assessment {
     league: Option<Tournament>,
     #[serde(skip_serializing_if = "Option::is_none")]
     exploit: Option<Exploit>,
+    #[serde(skip)]
+    file: PathBuf,
+}
+
+impl Assessment {
+    /// Where it is kept.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
 }
 
 #[derive(Serialize)]
@@ -67,7 +77,7 @@ struct Solved {
     legal_moves: IndexMap<String, Vec<String>>,
 }
 
-/// Assesses the run whose `scenario` this is, and writes `eval.json` into its folder.
+/// Assesses the run whose `scenario` this is, and adds the result to its folder's `evals/`.
 pub fn assess(
     run: &RunFolder,
     scenario: &Scenario,
@@ -106,8 +116,10 @@ pub fn assess(
     let plain = options.untrained.is_empty();
     let plan = Plan::of_run(run, scenario, device, observer)?;
 
-    let assessment = System::new().block_on(async {
-        let stage = &Stage::saved(&plan, &saved).await?;
+    require_same_programs(run, scenario, &options.set)?;
+    let mut assessment = System::new().block_on(async {
+        let stage = &Stage::saved(&plan, &saved, observer).await?;
+        stage.logs.keep_in(run);
         checkpoints.lend(step, scenario, &stage.registry)?;
         let mut evaluations = IndexMap::new();
         for name in scenario.evals.keys() {
@@ -156,7 +168,12 @@ pub fn assess(
         Ok::<_, Error>(Assessment {
             step,
             untrained: options.untrained.clone(),
-            set: options.set.clone(),
+            set: options
+                .set
+                .iter()
+                .map(|option| without_secrets(scenario, option))
+                .collect(),
+            file: PathBuf::new(),
             evaluations,
             game,
             league,
@@ -164,10 +181,31 @@ pub fn assess(
         })
     })?;
     let text =
-        serde_json::to_string_pretty(&assessment).map_err(|e| Error::write(FILE.as_ref(), e))?;
-    run.write(FILE, format!("{text}\n").as_bytes())?;
+        serde_json::to_string_pretty(&assessment).map_err(|e| Error::write(run.path(), e))?;
+    assessment.file = run.add_evaluation(format!("{text}\n").as_bytes())?;
     coevo_reports::write_report(std::slice::from_ref(run), &run.report_file())?;
     Ok(assessment)
+}
+
+/// An override as it can be stored. One that sets a model's URL may hold a secret.
+fn without_secrets(scenario: &Scenario, option: &str) -> String {
+    let (key, value) = option.split_once('=').unwrap_or((option, ""));
+    if !key.contains("models") || !value.contains("://") {
+        return option.to_owned();
+    }
+    let url = scenario
+        .models
+        .values()
+        .find_map(|model| match &model.origin {
+            Model::Endpoint(to) if value.contains(&to.url) => Some(public_url(&to.url)),
+            _ => None,
+        });
+    format!(
+        "{key}={}",
+        url.filter(|_| key.trim().ends_with("endpoint"))
+            .as_deref()
+            .unwrap_or("...")
+    )
 }
 
 impl Solved {

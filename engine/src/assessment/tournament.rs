@@ -5,10 +5,11 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::cast::Cast;
-use crate::league::{Mixtures, cross_play, nash, ratings};
+use crate::league::payoffs::{Payoffs, are_constant_sum, equilibrium};
+use crate::league::{Mixtures, cross_play, ratings};
 use crate::lineup::Member;
-use crate::statistics::{Estimate, Tally};
 use crate::{Event, Observer, Result};
+use coevo_reports::Estimate;
 
 /// By side, then by member.
 pub(crate) type ByMember<T> = IndexMap<String, IndexMap<String, T>>;
@@ -17,7 +18,9 @@ pub(crate) type ByMember<T> = IndexMap<String, IndexMap<String, T>>;
 pub(crate) struct Tournament {
     pub cross_play: Table,
     pub nash: ByMember<f64>,
-    pub ratings: ByMember<Estimate>,
+    /// One rating for each member makes sense only where a gain for one side is a loss for the other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ratings: Option<ByMember<Estimate>>,
     pub regressions: Vec<Regression>,
     #[serde(skip)]
     pub mixtures: Mixtures,
@@ -28,11 +31,19 @@ pub(crate) struct Table {
     pub sides: [String; 2],
     pub rows: Vec<String>,
     pub columns: Vec<String>,
-    /// The first side's; null where no episode had a payoff.
-    pub win_rates: Vec<Vec<Option<Estimate>>>,
+    /// The first side's payoffs, scaled from 0 to 1.
+    pub win_rates: Cells,
+    pub range: [f64; 2],
+    pub constant_sum: bool,
+    /// Each side's, in the payoff's own units.
+    pub payoffs: [Cells; 2],
 }
 
-/// A side's later snapshot loses to an opponent that an earlier one beat.
+/// By row and column; null where no episode had a payoff.
+pub(crate) type Cells = Vec<Vec<Option<Estimate>>>;
+
+/// A side's later snapshot loses to an opponent that an earlier one beat; or, where payoffs are
+/// not constant-sum, earns less against it.
 #[derive(Debug, PartialEq, Serialize)]
 pub(crate) struct Regression {
     pub side: String,
@@ -96,18 +107,18 @@ impl Tournament {
         }
         Self::of(
             league.sides.each_ref().map(|side| side.name.clone()),
+            league.range,
             pools,
             &tallies,
         )
     }
 
-    pub fn of(sides: [String; 2], pools: [Vec<Member>; 2], tallies: &[Vec<Tally>]) -> Result<Self> {
-        fn cells<T>(tallies: &[Vec<Tally>], of: fn(Tally) -> T) -> Vec<Vec<T>> {
-            tallies
-                .iter()
-                .map(|row| row.iter().copied().map(of).collect())
-                .collect()
-        }
+    pub fn of(
+        sides: [String; 2],
+        range: [f64; 2],
+        pools: [Vec<Member>; 2],
+        tallies: &[Vec<Payoffs>],
+    ) -> Result<Self> {
         fn by_member<T>(
             sides: &[String; 2],
             pools: &[Vec<Member>; 2],
@@ -119,8 +130,16 @@ impl Tournament {
                 .map(|(pool, values)| pool.iter().map(Member::to_string).zip(values).collect());
             sides.iter().cloned().zip(named).collect()
         }
-        let weights = nash::solve(&cells(tallies, |tally| tally.mean().unwrap_or(0.5)))?;
-        let win_rates = cells(tallies, Tally::estimate);
+        let cells = |side: usize, range| -> Cells {
+            let estimate = |cell: &Payoffs| Some(cell[side].estimate()?.unscaled(range));
+            tallies
+                .iter()
+                .map(|row| row.iter().map(estimate).collect())
+                .collect()
+        };
+        let weights = equilibrium(tallies)?;
+        let constant_sum = are_constant_sum(tallies.iter().flatten());
+        let payoffs = [0, 1].map(|side| cells(side, range));
         let [rows, columns] = pools
             .each_ref()
             .map(|pool| pool.iter().map(Member::to_string).collect());
@@ -133,50 +152,58 @@ impl Tournament {
                     .collect()
             }),
             nash: by_member(&sides, &pools, weights),
-            ratings: by_member(&sides, &pools, ratings::rate(tallies)),
-            regressions: regressions(&sides, &pools, &win_rates),
+            ratings: constant_sum.then(|| by_member(&sides, &pools, ratings::rate(tallies))),
+            regressions: regressions(&sides, &pools, &payoffs, constant_sum),
             cross_play: Table {
                 sides,
                 rows,
                 columns,
-                win_rates,
+                win_rates: cells(0, [0.0, 1.0]),
+                range,
+                constant_sum,
+                payoffs,
             },
         })
     }
 }
 
-/// A win or a loss counts only if its whole interval lies on one side of an even result.
+/// A win, a loss or a fall counts only if it lies beyond the intervals.
 fn regressions(
     sides: &[String; 2],
     pools: &[Vec<Member>; 2],
-    win_rates: &[Vec<Option<Estimate>>],
+    payoffs: &[Cells; 2],
+    constant_sum: bool,
 ) -> Vec<Regression> {
     let mut found = Vec::new();
     for (side, name) in sides.iter().enumerate() {
         for (other, opponent) in pools[1 - side].iter().enumerate() {
-            let mut winner = None;
-            for (own, member) in pools[side]
-                .iter()
-                .enumerate()
-                .filter(|(_, member)| member.entrant.is_none())
-            {
-                let cell = if side == 0 {
-                    win_rates[own][other]
+            // The snapshot that a later one is held to, and the payoff that it must not fall below.
+            let mut best: Option<(&Member, f64)> = None;
+            let snapshots = pools[side].iter().enumerate();
+            for (own, member) in snapshots.filter(|(_, member)| member.entrant.is_none()) {
+                let [row, column] = if side == 0 {
+                    [own, other]
                 } else {
-                    win_rates[other][own]
+                    [other, own]
                 };
-                let wins = cell.map_or([false; 2], |cell| [cell.low > 0.5, cell.high < 0.5]);
-                if wins[side] {
-                    winner = Some(member);
-                } else if let Some(earlier) = winner.filter(|_| wins[1 - side]) {
-                    let [earlier, later, opponent] =
-                        [earlier, member, opponent].map(Member::to_string);
-                    found.push(Regression {
+                let [Some(ours), Some(theirs)] =
+                    [side, 1 - side].map(|side| payoffs[side][row][column])
+                else {
+                    continue;
+                };
+                let even = (ours.mean + theirs.mean) / 2.0;
+                match best {
+                    Some((earlier, least)) if ours.high < least => found.push(Regression {
                         side: name.clone(),
-                        earlier,
-                        later,
-                        opponent,
-                    });
+                        earlier: earlier.to_string(),
+                        later: member.to_string(),
+                        opponent: opponent.to_string(),
+                    }),
+                    _ if constant_sum && ours.low > even => best = Some((member, even)),
+                    _ if !constant_sum && best.is_none_or(|(_, least)| ours.low > least) => {
+                        best = Some((member, ours.low))
+                    }
+                    _ => {}
                 }
             }
         }
@@ -191,16 +218,20 @@ mod tests {
     #[test]
     fn only_a_clear_win_and_then_a_clear_loss_is_flagged() {
         let wins = |wins| {
-            (0..100)
-                .map(|game| f64::from(game < wins))
-                .collect::<Tally>()
+            let first: coevo_reports::Tally = (0..100).map(|game| f64::from(game < wins)).collect();
+            [first, first.complement()]
         };
         // Red forgets how to beat blue's step 0. Against step 1 its fall is within the noise,
         // and blue only ever improves.
         let tallies = [[90, 55], [50, 50], [20, 45]].map(|row| row.map(wins).to_vec());
         let pools = [3, 2].map(|steps| (0..steps).map(Member::snapshot).collect());
-        let tournament =
-            Tournament::of(["red", "blue"].map(String::from), pools, &tallies).unwrap();
+        let tournament = Tournament::of(
+            ["red", "blue"].map(String::from),
+            [0.0, 1.0],
+            pools,
+            &tallies,
+        )
+        .unwrap();
         let [side, earlier, later, opponent] =
             ["red", "step 0", "step 2", "step 0"].map(String::from);
         assert_eq!(

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::metrics::Figures;
-use crate::statistics::Tally;
+use coevo_reports::Tally;
 
 /// The stretch of steps in which one side learns.
 #[derive(Clone, Serialize, Deserialize)]

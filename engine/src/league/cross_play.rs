@@ -1,12 +1,12 @@
 //! Playing members of the two pools against each other, on tasks in which both sides have a turn.
 
-use coevo_games::{League, Outcome, Scenario, Task};
+use coevo_games::{League, Scenario, Task};
 
-use super::first_sides_result;
+use super::payoffs::Payoffs;
 use crate::Result;
-use crate::cast::Cast;
+use crate::cast::{Cast, Played};
 use crate::lineup::{Match, Member};
-use crate::statistics::Tally;
+use crate::repeats::Repeats;
 
 /// After this many tasks in a row without a contest, there is taken to be none.
 const PATIENCE: usize = 10_000;
@@ -36,22 +36,31 @@ pub(crate) fn contests<'a>(
     })
 }
 
-/// The first side's win rate in each of `episodes`.
+/// Both sides' payoffs in each of `episodes`.
 pub(crate) async fn meet(
     cast: &Cast<'_>,
     league: &League,
     members: [Member; 2],
     episodes: usize,
     step: u64,
-) -> Result<Tally> {
+) -> Result<Payoffs> {
     // By step, so that a cell which is topped up later gets new episodes.
     let purpose = &format!("cross-play/{step}");
     // At step 0 no step has been played, and expressions count them from 1.
-    let (step, mut tally) = (step.max(1), Tally::default());
+    let step = step.max(1);
+    let mut tallies = Payoffs::default();
+    let mut repeats = Repeats::default();
     let tasks = contests(cast.lineup.training, league, purpose, step).take(episodes);
-    let count =
-        |outcome: &Outcome| tally.merge(first_sides_result(league, outcome).into_iter().collect());
+    let count = |played: &Played| {
+        let earlier = repeats.earlier(cast.lineup.scenario, played);
+        for (tally, &payoff) in tallies
+            .iter_mut()
+            .zip(played.outcome.payoffs.iter().flatten())
+        {
+            tally.add_repeat(payoff, earlier);
+        }
+    };
     cast.watch((purpose, step), &Match::between(members), tasks, count)
         .await?;
-    Ok(tally)
+    Ok(tallies)
 }

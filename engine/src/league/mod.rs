@@ -1,9 +1,11 @@
 //! The league's actor. It owns the [`Standings`], and plain functions decide from them.
 
 mod alternation;
+mod bimatrix;
 pub(crate) mod cross_play;
 mod matchmaking;
-pub(crate) mod nash;
+mod nash;
+pub(crate) mod payoffs;
 pub(crate) mod ratings;
 mod standings;
 
@@ -12,7 +14,7 @@ use coevo_agents::{ask, guard};
 use coevo_games::{League, Scenario};
 
 pub(crate) use alternation::Spell;
-pub(crate) use standings::{Mixtures, SavedStandings, Standings, first_sides_result, for_side};
+pub(crate) use standings::{Mixtures, SavedStandings, Standings};
 
 use crate::Result;
 

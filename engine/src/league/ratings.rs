@@ -1,15 +1,17 @@
 //! Bradley-Terry ratings on the Elo scale, fitted to a whole payoff table at once.
 
-use crate::statistics::{Estimate, Tally, Z};
+use coevo_reports::{Estimate, Z};
+
+use super::payoffs::Payoffs;
 
 const ELO_PER_LOGIT: f64 = 400.0 / std::f64::consts::LN_10;
 /// The precision of a weak prior (a deviation of 4 logits, about 700 Elo), which keeps the rating
 /// of a member that never loses finite.
 const PRIOR: f64 = 1.0 / 16.0;
 
-/// The rows' ratings and the columns', given the rows' results. The first row is rated 0, and the
+/// The rows' ratings and the columns', given constant-sum results. The first row is rated 0, and the
 /// intervals, from the curvature of the likelihood, are of the differences from it.
-pub(crate) fn rate(table: &[Vec<Tally>]) -> [Vec<Estimate>; 2] {
+pub(crate) fn rate(table: &[Vec<Payoffs>]) -> [Vec<Estimate>; 2] {
     let (rows, size) = (table.len(), table.len() + table.first().map_or(0, Vec::len));
     let (mut ratings, mut episodes) = (vec![0.0; size], vec![0; size]);
     let mut covariance = Vec::new();
@@ -25,9 +27,11 @@ pub(crate) fn rate(table: &[Vec<Tally>]) -> [Vec<Estimate>; 2] {
             .collect();
         episodes.fill(0);
         for (i, row) in table.iter().enumerate() {
-            for (j, cell) in (rows..).zip(row) {
+            for (j, [cell, other]) in (rows..).zip(row) {
+                // Whatever the payoffs add up to, equal ones are an even result.
+                let result = 0.5 + (cell.mean().unwrap_or(0.0) - other.mean().unwrap_or(0.0)) / 2.0;
                 let expected = 1.0 / (1.0 + f64::exp(ratings[j] - ratings[i]));
-                let surprise = cell.count as f64 * (cell.mean().unwrap_or(0.0) - expected);
+                let surprise = cell.count as f64 * (result - expected);
                 let information = cell.count as f64 * expected * (1.0 - expected);
                 for (own, other, sign) in [(i, j, 1.0), (j, i, -1.0)] {
                     slope[own] += sign * surprise;
@@ -62,6 +66,7 @@ pub(crate) fn rate(table: &[Vec<Tally>]) -> [Vec<Estimate>; 2] {
             low: mean - margin,
             high: mean + margin,
             episodes: episodes[i],
+            distinct: None,
         }
     });
     [estimates.by_ref().take(rows).collect(), estimates.collect()]
@@ -88,8 +93,9 @@ fn invert(mut matrix: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
 mod tests {
     use super::*;
 
-    fn wins(wins: usize, games: usize) -> Tally {
-        (0..games).map(|game| f64::from(game < wins)).collect()
+    fn wins(wins: usize, games: usize) -> Payoffs {
+        let first: coevo_reports::Tally = (0..games).map(|game| f64::from(game < wins)).collect();
+        [first, first.complement()]
     }
 
     #[test]

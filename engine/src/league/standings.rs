@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use coevo_games::{Address, Exploiter, League, Opponents, Outcome, Weighting};
+use coevo_games::{Address, Exploiter, League, Opponents, Weighting};
 use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
 
 use super::matchmaking::{draw, pfsp};
-use super::nash;
+use super::payoffs::{Payoffs, equilibrium};
 use crate::Result;
 use crate::assessment::spread;
 use crate::lineup::{Match, Member};
-use crate::statistics::Tally;
+use coevo_reports::Tally;
 
 /// What each earlier result is worth once a new one comes in, as in AlphaStar.
 const DECAY: f64 = 0.99;
@@ -22,14 +22,48 @@ const HOPELESS: f64 = 0.1;
 /// For each side, each member of its pool with its weight.
 pub(crate) type Mixtures = [Vec<(Member, f64)>; 2];
 
-/// The first side's results in one pairing.
+/// One side's results in one pairing.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Cell {
+struct Results {
     /// For a member that is still learning, only those since its last snapshot.
     tally: Tally,
     /// Decayed, for match-making.
     wins: f64,
     games: f64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Cell {
+    #[serde(flatten)]
+    first: Results,
+    /// Only where each side has a payoff of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    second: Option<Results>,
+}
+
+impl Results {
+    fn complement(self) -> Self {
+        Self {
+            tally: self.tally.complement(),
+            wins: self.games - self.wins,
+            games: self.games,
+        }
+    }
+}
+
+impl Cell {
+    fn sides(&self) -> [Results; 2] {
+        [self.first, self.second.unwrap_or(self.first.complement())]
+    }
+
+    fn payoffs(&self) -> Payoffs {
+        self.sides().map(|side| side.tally)
+    }
+
+    /// Those that are kept, in order.
+    fn kept(&mut self) -> impl Iterator<Item = &mut Results> {
+        [&mut self.first].into_iter().chain(&mut self.second)
+    }
 }
 
 pub(crate) struct Standings {
@@ -47,17 +81,6 @@ pub(crate) struct SavedStandings {
     pub pools: Mixtures,
     table: Vec<([Member; 2], Cell)>,
     joined: BTreeMap<String, u64>,
-}
-
-/// The episode's payoff as a win rate.
-pub(crate) fn first_sides_result(league: &League, outcome: &Outcome) -> Option<f64> {
-    let [low, high] = league.range;
-    Some((outcome.payoff? - low) / (high - low))
-}
-
-/// A side's win rate, given the first side's.
-pub(crate) fn for_side(side: usize, first: f64) -> f64 {
-    [first, 1.0 - first][side]
 }
 
 /// `own` on `side`, against `other`.
@@ -101,14 +124,21 @@ impl Standings {
             .filter_map(|(name, entrant)| Some((name, entrant.side, entrant.exploiter.as_ref()?)))
     }
 
-    /// 0.5 if they have not met.
+    fn cell(&mut self, members: [Member; 2]) -> &mut Cell {
+        self.table.entry(members).or_insert(Cell {
+            first: Results::default(),
+            second: self.league.own_payoffs.then(Results::default),
+        })
+    }
+
+    /// The side's own payoff, scaled from 0 to 1; 0.5 if they have not met.
     fn win_rate(&self, side: usize, own: &Member, other: &Member) -> f64 {
-        let cell = self
+        let results = self
             .table
             .get(&pair(side, own, other))
-            .filter(|cell| cell.games > 0.0);
-        let first = cell.map_or(0.5, |cell| cell.wins / cell.games);
-        for_side(side, first)
+            .map(|cell| cell.sides()[side]);
+        let results = results.filter(|results| results.games > 0.0);
+        results.map_or(0.5, |results| results.wins / results.games)
     }
 
     /// The match of each episode, given whether both sides may have a turn in it. With `learner`,
@@ -227,21 +257,25 @@ impl Standings {
     }
 
     /// Counts one episode of training, unless a snapshot has left its pool since the episode began.
-    pub fn record(&mut self, members: [Member; 2], result: f64) {
+    pub fn record(&mut self, members: [Member; 2], payoffs: [f64; 2]) {
         let gone = |side: usize| {
             members[side].step.is_some() && !self.pool(side).any(|member| *member == members[side])
         };
         if gone(0) || gone(1) {
             return;
         }
-        let cell = self.table.entry(members).or_default();
-        cell.tally.add(result);
-        (cell.wins, cell.games) = (cell.wins * DECAY + result, cell.games * DECAY + 1.0);
+        for (results, payoff) in self.cell(members).kept().zip(payoffs) {
+            results.tally.add(payoff);
+            results.wins = results.wins * DECAY + payoff;
+            results.games = results.games * DECAY + 1.0;
+        }
     }
 
     /// Counts episodes of cross-play.
-    pub fn add(&mut self, members: [Member; 2], tally: Tally) {
-        self.table.entry(members).or_default().tally.merge(tally);
+    pub fn add(&mut self, members: [Member; 2], payoffs: Payoffs) {
+        for (results, tally) in self.cell(members).kept().zip(payoffs) {
+            results.tally.merge(tally);
+        }
     }
 
     /// A learner's snapshot joins its pool, with the results since its last one.
@@ -255,17 +289,17 @@ impl Standings {
             .iter_mut()
             .filter(|(members, _)| members[side] == *learner);
         let moved = own.map(|(members, cell)| {
-            (
-                pair(side, &snapshot, &members[1 - side]),
-                std::mem::take(&mut cell.tally),
-            )
+            let payoffs = cell.payoffs();
+            cell.kept()
+                .for_each(|results| results.tally = Tally::default());
+            (pair(side, &snapshot, &members[1 - side]), payoffs)
         });
         // Most pairs have not met, and a cell for each would grow with the square of the pools.
-        for (members, tally) in moved
-            .filter(|(_, tally)| tally.count > 0)
+        for (members, payoffs) in moved
+            .filter(|(_, [first, _])| first.count > 0)
             .collect::<Vec<_>>()
         {
-            self.add(members, tally);
+            self.add(members, payoffs);
         }
         self.pools[side].push((snapshot, 0.0));
     }
@@ -315,7 +349,10 @@ impl Standings {
             .pool(0)
             .flat_map(|first| self.pool(1).map(move |second| pair(0, first, second)));
         let lacking = pairs.map(|members| {
-            let played = self.table.get(&members).map_or(0, |cell| cell.tally.count);
+            let played = self
+                .table
+                .get(&members)
+                .map_or(0, |cell| cell.first.tally.count);
             (members, self.league.cross_play.saturating_sub(played))
         });
         lacking.filter(|(_, lacks)| *lacks > 0).collect()
@@ -324,18 +361,7 @@ impl Standings {
     /// Finds the Nash mixtures, and then trims the pools. The oldest snapshots leave first; step 0,
     /// the newest and those in the mixture stay, even if that leaves a pool above its cap.
     pub fn solve(&mut self) -> Result<()> {
-        let rate = |members| {
-            self.table
-                .get(&members)
-                .and_then(|cell| cell.tally.mean())
-                .unwrap_or(0.5)
-        };
-        let rows = self.pool(0).map(|first| {
-            self.pool(1)
-                .map(|second| rate(pair(0, first, second)))
-                .collect()
-        });
-        let mixtures = nash::solve(&rows.collect::<Vec<_>>())?;
+        let mixtures = equilibrium(&self.excerpt(usize::MAX).1)?;
         for (side, mixture) in mixtures.into_iter().enumerate() {
             let pool = &mut self.pools[side];
             pool.iter_mut()
@@ -362,7 +388,7 @@ impl Standings {
     }
 
     /// At most `most` members of each pool, evenly spread, and their results so far.
-    pub fn excerpt(&self, most: usize) -> ([Vec<Member>; 2], Vec<Vec<Tally>>) {
+    pub fn excerpt(&self, most: usize) -> ([Vec<Member>; 2], Vec<Vec<Payoffs>>) {
         let pools = self.pools.each_ref().map(|pool| {
             spread(pool.len(), most)
                 .map(|index| pool[index].0.clone())
@@ -371,7 +397,7 @@ impl Standings {
         let tally = |first, second| {
             self.table
                 .get(&pair(0, first, second))
-                .map_or_else(Tally::default, |cell| cell.tally)
+                .map_or_else(Payoffs::default, Cell::payoffs)
         };
         let tallies = pools[0]
             .iter()
@@ -397,6 +423,9 @@ impl Standings {
     pub fn restore(&mut self, saved: SavedStandings) {
         (self.pools, self.table, self.joined) =
             (saved.pools, saved.table.into_iter().collect(), saved.joined);
+        // Format 1 kept only the first side's results, which then say nothing of the second's.
+        self.table
+            .retain(|_, cell| cell.second.is_some() == self.league.own_payoffs);
     }
 }
 
@@ -475,7 +504,7 @@ mod tests {
             (0..2).for_each(|side| {
                 standings.record(
                     pair(side, &Member::default(), &Member::snapshot(step)),
-                    result,
+                    [result, 1.0 - result],
                 )
             });
         }
@@ -487,7 +516,10 @@ mod tests {
             ]
         );
         assert_eq!(standings.schedule(1, None, &[false]), [Match::latest()]);
-        standings.record(pair(0, &Member::default(), &Member::snapshot(10)), 1.0);
+        standings.record(
+            pair(0, &Member::default(), &Member::snapshot(10)),
+            [1.0, 0.0],
+        );
         assert_eq!(
             standings.win_rate(0, &Member::default(), &Member::snapshot(10)),
             1.0 / 1.99
@@ -499,7 +531,7 @@ mod tests {
         let mut standings = standings(&["cross_play=3"], &[0]);
         let (latest, first) = (Member::default(), Member::snapshot(0));
         for other in [&latest, &first, &first] {
-            standings.record(pair(0, &latest, other), 1.0);
+            standings.record(pair(0, &latest, other), [1.0, 0.0]);
         }
         for step in [10, 20] {
             (0..2).for_each(|side| standings.admit(side, &latest, step));
@@ -518,7 +550,8 @@ mod tests {
         // Step 1 is the first side's best against anyone, and step 2 the second's.
         for (members, _) in standings.missing() {
             let best = [1, 2].map(|step| f64::from(members[step as usize - 1].step == Some(step)));
-            standings.add(members, Tally::from_iter([0.5 + 0.2 * (best[0] - best[1])]));
+            let first = Tally::from_iter([0.5 + 0.2 * (best[0] - best[1])]);
+            standings.add(members, [first, first.complement()]);
         }
         standings.solve().unwrap();
         let steps = |side| {
@@ -543,10 +576,10 @@ mod tests {
         );
         let hunt = [Member::default(), Member::entrant("e")];
         assert_eq!(pairings(&standings, None), ["latest v e [false, true]"]);
-        standings.record(hunt.clone(), 0.0);
+        standings.record(hunt.clone(), [0.0, 1.0]);
         assert!(standings.review(4).is_empty());
         assert_eq!(standings.review(5), [("c".to_owned(), true)]);
-        standings.record(hunt, 1.0);
+        standings.record(hunt, [1.0, 0.0]);
         assert_eq!(pairings(&standings, None), ["step 0 v e [false, true]"]);
         assert!(standings.review(14).is_empty() && standings.review(15).len() == 1);
         assert_eq!(

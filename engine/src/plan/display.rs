@@ -3,7 +3,7 @@
 use std::fmt;
 
 use coevo_agents::Device;
-use coevo_games::{Function, Model, Training};
+use coevo_games::{Function, Model, Training, public_url};
 
 use super::Plan;
 use crate::lineup::{Lineup, Match};
@@ -35,6 +35,7 @@ impl fmt::Display for Plan<'_> {
             .sizes()
             .map(|(name, items)| format!("{name}: {items} items at the start"));
         for (title, lines) in [
+            ("Task fields", self.fields()),
             ("Roles", self.roles()),
             ("Models", self.models()),
             (&turns, self.turns()),
@@ -58,6 +59,18 @@ impl fmt::Display for Plan<'_> {
 }
 
 impl Plan<'_> {
+    fn fields(&self) -> Vec<String> {
+        const MOST: usize = 60;
+        let kinds = self.scenario.field_kinds().unwrap_or_default();
+        let lines = kinds
+            .iter()
+            .take(MOST)
+            .map(|(field, kinds)| format!("{field}: {}", kinds.join(" or ")));
+        lines
+            .chain((kinds.len() > MOST).then(|| format!("and {} more", kinds.len() - MOST)))
+            .collect()
+    }
+
     fn roles(&self) -> Vec<String> {
         let (scenario, turns) = (self.scenario, self.scenario.turns());
         let describe = |name: &String| {
@@ -129,11 +142,9 @@ impl Plan<'_> {
             .models
             .iter()
             .filter_map(|(name, entry)| match &entry.origin {
-                Model::Endpoint(to) => Some(format!(
-                    "{name}: {} at {}",
-                    to.model,
-                    to.url.split('?').next()?
-                )),
+                Model::Endpoint(to) => {
+                    Some(format!("{name}: {} at {}", to.model, public_url(&to.url)))
+                }
                 _ => None,
             });
         local.chain(remote).collect()
@@ -165,10 +176,12 @@ impl Plan<'_> {
     fn functions(&self) -> Vec<String> {
         let describe = |function: &Function| match function {
             Function::Program { program, .. } | Function::Mcp { program, .. } => {
+                let env = program.env.iter().map(|name| format!(", and ${name}"));
                 format!(
-                    "runs {:?} in {}, with your rights",
+                    "runs {:?} in {}, with your rights{}",
                     program.command,
-                    program.folder.display()
+                    program.folder.display(),
+                    env.collect::<String>()
                 )
             }
             Function::Native => "given by a Rust program".to_owned(),

@@ -5,7 +5,7 @@ mod display;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use coevo_agents::{Chat, Cluster, Device, Limits, Model, Origin, Shape, Weights};
+use coevo_agents::{Chat, ChatMessage, Cluster, Device, Limits, Model, Origin, Shape, Weights};
 use coevo_games::{Address, Scenario, Training};
 use indexmap::IndexMap;
 
@@ -133,6 +133,7 @@ impl<'s> Plan<'s> {
 
     /// Renders and encodes the prompts that do not depend on a model's reply.
     fn rehearse(&self, scenario: &Scenario, purpose: &str) -> Result<()> {
+        scenario.check_playable()?;
         let encode = |role: &str, chat: &Chat| {
             let role = &scenario.roles[role];
             let Some(policy) = role.policy.as_ref().filter(|_| role.local) else {
@@ -142,7 +143,11 @@ impl<'s> Plan<'s> {
             chat.encode(model, role.max_tokens).map(drop)
         };
         let shortest = Chat {
-            messages: vec![("user", "a".to_owned())],
+            messages: vec![ChatMessage {
+                role: "user",
+                content: "a".to_owned(),
+                extra: None,
+            }],
             choices: None,
         };
         let turns = scenario
@@ -223,12 +228,28 @@ impl<'s> Plan<'s> {
                 self.scenario.without_signal(role)?
             ))
         });
+        let scenario = self.scenario;
+        let turns = scenario.turns();
+        let trained = scenario
+            .policies
+            .iter()
+            .filter(|(_, policy)| policy.tuning.is_some() && scenario.train.exchange.is_none());
+        let unrewarded = trained.filter_map(|(name, _)| {
+            let mut roles = scenario.roles.keys().filter(|role| scenario.policy_at(role, 1) == Some(name)).peekable();
+            let taught = |role: &String| {
+                scenario.examples.contains_key(role) || turns.iter().any(|turn| turn.role.as_ref() == Some(role) && turn.get("reward").is_some())
+            };
+            (roles.peek().is_some() && !roles.any(taught)).then(|| {
+                format!("policy `{name}` trains on nothing, since none of its turns has a `reward`; give one a reward, or the policy train = \"frozen\"")
+            })
+        });
         let train = &self.scenario.train;
         let cap = train.importance_cap.filter(|_| train.max_staleness == 0);
         let cap = cap.map(|_| {
             "`train.importance_cap` counts only when `max_staleness` is above 0".to_owned()
         });
         silent
+            .chain(unrewarded)
             .chain(self.layout.warnings(self.scenario))
             .chain(cap)
             .collect()

@@ -24,6 +24,7 @@ use crate::lineup::Lineup;
 use crate::opening::Opening;
 use crate::placement::Layout;
 use crate::reporter::Reporter;
+use crate::rewards::Rewards;
 use crate::stage::Stage;
 use crate::trainer::Trainer;
 use crate::{Error, Event, Observer, Plan, Ray, Result};
@@ -57,11 +58,18 @@ pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFol
                 what: "starting Ray's workers",
             });
         }
-        let stage = Stage::new(plan, |policy| match &opening.saved {
-            Some(saved) => saved.weights(policy),
-            None => plan.first_weights(policy),
-        });
-        let stage = stage.await?;
+        let stage = Stage::new(
+            plan,
+            |policy| match &opening.saved {
+                Some(saved) => saved.weights(policy),
+                None => plan.first_weights(policy),
+            },
+            observer,
+        );
+        let stage = Stage {
+            stop: options.stop.clone(),
+            ..stage.await?
+        };
         let result = run_on(&stage, plan, opening, &options.stop, observer).await;
         if let Some(cluster) = &stage.cluster {
             cluster.close().await;
@@ -79,6 +87,7 @@ async fn run_on(
 ) -> Result<RunFolder> {
     // The folder is made last, so that a model or a tool that cannot be had leaves nothing behind.
     let (folder, recorder, saved) = opening.commit(plan)?;
+    stage.logs.keep_in(&folder);
     observer(Event::Start {
         folder: &folder,
         devices: &plan.devices(stage.cluster.as_deref()),
@@ -86,6 +95,7 @@ async fn run_on(
     });
     plan.warnings()
         .iter()
+        .chain(&coevo_reports::damage(&folder))
         .for_each(|text| observer(Event::Warning { text }));
     if let Some(cluster) = &stage.cluster {
         let observer = observer.clone();
@@ -101,6 +111,8 @@ async fn run_on(
     };
     let trained = match select(pin!(stopped), pin!(run.train(stop))).await {
         Either::Left(_) | Either::Right((Err(Error::Interrupted(_)), _)) => None,
+        // An expression that is under way fails once the run is stopped.
+        Either::Right((Err(_), _)) if stop.load(Ordering::Relaxed) => None,
         Either::Right((trained, _)) => Some(trained),
     };
     let saved = run.save();
@@ -127,6 +139,8 @@ struct Run<'s> {
     spell: Option<Spell>,
     examiner: Option<Examiner>,
     health: Health,
+    rewards: Rewards,
+    folder: RunFolder,
     checkpoints: Checkpoints,
     recorder: Recorder,
     reporter: Reporter,
@@ -159,6 +173,8 @@ impl<'s> Run<'s> {
             spell: alternation.map(|rule| Spell::of(rule.first)),
             examiner: Examiner::new(scenario)?,
             health: Health::default(),
+            rewards: Rewards::default(),
+            folder: folder.clone(),
             checkpoints: Checkpoints::new(folder),
             recorder,
             reporter: Reporter::new(folder.clone()),

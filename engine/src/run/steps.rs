@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use super::Run;
 use crate::ahead::Ahead;
 use crate::cast::{Fixtures, Played, Round};
-use crate::league::{cross_play, first_sides_result};
+use crate::league::cross_play;
 use crate::lineup::{Match, Member};
 use crate::metrics::{self, Figures};
 use crate::plan::TRAINING;
@@ -72,6 +72,8 @@ impl<'s> Run<'s> {
                 about: About::Warning(text.clone()),
             })?;
         }
+        // The step is kept, since its turns show what is wrong.
+        let rewarded = self.rewards.check(self.scenario, step);
         let metrics = StepMetrics { step, values };
         self.recorder.step(&metrics)?;
         self.committed = Some(self.state(step, true).await?);
@@ -83,7 +85,7 @@ impl<'s> Run<'s> {
             self.save()?;
         }
         self.reporter.refresh(self.league.as_ref(), step).await;
-        Ok(())
+        rewarded
     }
 
     /// The trainer waits for the episodes and updates, and the league records.
@@ -92,6 +94,9 @@ impl<'s> Run<'s> {
         if step.is_multiple_of(self.scenario.log.every) {
             transcript::record(&mut self.recorder, self.scenario, step, &stepped)?;
         }
+        self.rewards.note(&stepped.played);
+        let about = About::Tallies(metrics::tallies(self.scenario, &stepped.played));
+        self.recorder.note(&Note { step, about })?;
         let mut figures = metrics::of_step(self.scenario, &stepped);
         let pools = self.stage.pools.borrow().grown(
             stepped
@@ -136,10 +141,7 @@ impl<'s> Run<'s> {
         let results: Vec<_> = played
             .iter()
             .filter(|played| played.matched.members.iter().all(current))
-            .filter_map(|played| {
-                let result = first_sides_result(league.settings, &played.outcome)?;
-                Some((played.matched.members.clone(), result))
-            })
+            .filter_map(|played| Some((played.matched.members.clone(), played.outcome.payoffs?)))
             .collect();
         league
             .visit(|standings| {

@@ -1,96 +1,161 @@
 //! Rows of a CSV or TSV file, as spreadsheets and data libraries save them.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use csv::{ReaderBuilder, StringRecord};
 use serde_json::Value;
 
-use super::{Converted, Input, Origin, Table};
-use crate::error::{Error, line_at, list};
-use crate::source::LARGEST_DATA_FILE;
+use super::{Converted, Input, Origin, Shard, extension};
+use crate::error::{Error, File, line_at, list};
+use crate::formula::from_json;
 
 /// The rows that the separator and the header are told from.
 const SAMPLE: usize = 50;
 /// How many times the file its rows may come to, as JSON.
 const GROWTH: usize = 64;
 
-pub(super) fn read(input: Arc<Input>) -> Result<Table, Error> {
-    let file = input.text()?;
-    let text = file.inner().as_str();
-    let tabbed = input
-        .path
-        .extension()
-        .is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"));
-    let Shape {
-        separator, titles, ..
-    } = Shape::best(text, tabbed);
-    let body = || records(text, separator).skip(titles);
-    let Some((line, header)) = body().next() else {
-        return Ok(Converted::default().finish(input, Origin::Number));
-    };
-    let names: Vec<_> = header.iter().map(str::trim).collect();
-    if let Some(twice) =
-        (0..names.len()).find(|&i| !names[i].is_empty() && names[..i].contains(&names[i]))
-    {
-        return Err(input.error(
-            Some(line),
-            format!("the header names `{}` twice", names[twice]),
-        ));
+/// The shards of one table. A column is typed as a whole, over all of them, so that one cell does
+/// not turn into a number among texts.
+pub(super) fn read<'a>(inputs: impl Iterator<Item = &'a Arc<Input>>) -> Result<Vec<Shard>, Error> {
+    let mut columns = Columns::new();
+    let sheets = inputs.map(|input| Sheet::read(input, &mut columns));
+    let sheets: Vec<_> = sheets.collect::<Result<_, _>>()?;
+    sheets.iter().map(|sheet| sheet.convert(&columns)).collect()
+}
+
+/// What the cells of each column that are not empty have shown.
+type Columns = HashMap<String, Column>;
+
+#[derive(Default)]
+struct Column {
+    has_text: bool,
+    /// A cell such as `1,200`, whose comma may mark thousands or decimals.
+    has_doubt: bool,
+    /// A cell such as `0,5`, which settles that.
+    has_decimal_comma: bool,
+}
+
+impl Column {
+    fn note(&mut self, cell: &str, separator: u8) {
+        match (value(cell, separator), cell.trim().split_once(',')) {
+            (None, _) => self.has_text = true,
+            (Some(Value::Number(_)), Some((whole, fraction))) => {
+                let whole = whole.trim_start_matches('-');
+                let doubtful = fraction.len() == 3 && whole.len() <= 3 && whole != "0";
+                self.has_doubt |= doubtful;
+                self.has_decimal_comma |= !doubtful;
+            }
+            _ => {}
+        }
     }
 
-    // A column is typed as a whole, so that one cell does not turn into a number among texts.
-    let (mut typed, mut filled, mut last) =
-        (vec![true; names.len()], vec![false; names.len()], (line, 0));
-    for (line, record) in body().skip(1) {
-        if width(&record) > names.len() {
-            let cause = format!(
-                "this row has {} cells, and the header only {}",
-                width(&record),
-                list(&names)
-            );
-            return Err(input
-                .error(Some(line), cause)
-                .with_help("a cell that holds the separator needs quotes"));
-        }
-        for (column, cell) in record
+    fn is_typed(&self) -> bool {
+        !self.has_text && (self.has_decimal_comma || !self.has_doubt)
+    }
+}
+
+/// A file whose rows fit its header.
+struct Sheet<'a> {
+    input: &'a Input,
+    file: File,
+    shape: Shape,
+    names: Vec<String>,
+}
+
+impl<'a> Sheet<'a> {
+    fn read(input: &'a Input, columns: &mut Columns) -> Result<Self, Error> {
+        let file = input.text()?;
+        let text = file.inner().as_str();
+        let shape = Shape::best(text, extension(&input.path) == "tsv");
+        let mut body = records(text, shape.separator).skip(shape.titles);
+        let (line, header) = body.next().unwrap_or_default();
+        let names: Vec<_> = header.iter().map(|name| name.trim().to_owned()).collect();
+        let mut seen = HashSet::new();
+        if let Some(twice) = names
             .iter()
-            .take(names.len())
-            .enumerate()
-            .filter(|(_, cell)| !cell.is_empty())
+            .find(|name| !name.is_empty() && !seen.insert(*name))
         {
-            typed[column] = typed[column] && value(cell, separator).is_some();
-            filled[column] = true;
+            return Err(input.error(Some(line), format!("the header names `{twice}` twice")));
         }
-        last = (line, record.position().map_or(0, |at| at.byte() as usize));
-    }
-    // The csv crate lets a quote that is never closed swallow the rest of the file.
-    if records(&format!("{}\n.\n", &text[last.1..]), separator).count() < 2 {
-        return Err(input.error(Some(last.0), "a quote in this row is never closed"));
+        let mut last = (line, 0);
+        for (line, record) in body {
+            if width(&record) > names.len() {
+                let cause = format!(
+                    "this row has {} cells, and the header only {}",
+                    width(&record),
+                    list(&names)
+                );
+                let help = "a cell that holds the separator needs quotes";
+                return Err(input.error(Some(line), cause).with_help(help));
+            }
+            for (name, cell) in names
+                .iter()
+                .zip(&record)
+                .filter(|(_, cell)| !cell.is_empty())
+            {
+                if !columns.get(name).is_some_and(|column| column.has_text) {
+                    columns
+                        .entry(name.clone())
+                        .or_default()
+                        .note(cell, shape.separator);
+                }
+            }
+            last = (line, record.position().map_or(0, |at| at.byte() as usize));
+        }
+        // The csv crate lets a quote that is never closed swallow the rest of the file.
+        if !names.is_empty()
+            && records(&format!("{}\n.\n", &text[last.1..]), shape.separator).count() < 2
+        {
+            return Err(input.error(Some(last.0), "a quote in this row is never closed"));
+        }
+        Ok(Sheet {
+            input,
+            file,
+            shape,
+            names,
+        })
     }
 
-    let (mut rows, mut lines) = (Converted::default(), Vec::new());
-    for (line, record) in body().skip(1) {
+    fn convert(&self, columns: &Columns) -> Result<Shard, Error> {
+        let text = self.file.inner().as_str();
+        let Shape {
+            separator, titles, ..
+        } = self.shape;
         // A column without a name is the index that pandas writes, or a spreadsheet's margin.
-        let cells = names
+        let named = self
+            .names
             .iter()
             .enumerate()
-            .filter(|(_, name)| !name.is_empty())
-            .map(|(column, name)| {
-                let cell = record.get(column).unwrap_or_default();
-                let value = if typed[column] && filled[column] {
-                    value(cell, separator).into()
-                } else {
-                    cell.into()
-                };
-                ((*name).to_owned(), value)
+            .filter(|(_, name)| !name.is_empty());
+        let named: Vec<_> = named
+            .map(|(index, name)| (index, name, columns.get(name).is_some_and(Column::is_typed)))
+            .collect();
+        let mut rows = Converted::default();
+        let mut lines = Vec::new();
+        for (line, record) in records(text, separator).skip(titles + 1) {
+            let cells = named.iter().map(|&(index, name, typed)| {
+                let cell = record.get(index).unwrap_or_default();
+                (
+                    name.clone(),
+                    if typed {
+                        value(cell, separator).into()
+                    } else {
+                        cell.into()
+                    },
+                )
             });
-        rows.push(cells.collect());
-        if rows.text.len() > (GROWTH * text.len()).clamp(32 << 20, LARGEST_DATA_FILE as usize) {
-            return Err(input.error(Some(line), "the rows have outgrown the limit; each repeats the header, which is too large for so many"));
+            let refuse = |cause: &str| self.input.error(Some(line), cause);
+            rows.push(cells.collect()).map_err(|cause| refuse(&cause))?;
+            if rows.text.len() > (GROWTH * text.len()).max(32 << 20) {
+                return Err(refuse(
+                    "the rows have outgrown the limit; each repeats the header, which is too large for so many",
+                ));
+            }
+            lines.push(line);
         }
-        lines.push(line);
+        Ok(rows.finish(self.input, Origin::Lines(lines)))
     }
-    Ok(rows.finish(input, Origin::Lines(lines)))
 }
 
 /// The rows that hold anything, each with its line.
@@ -183,7 +248,8 @@ impl Shape {
     }
 }
 
-/// The number, boolean, list or map that a cell spells in the plain way: not `007` or `1e3`.
+/// The number, boolean, list or map that a cell spells. A number must print as it is written,
+/// so `007`, `1e3` and `3.10` are none.
 fn value(cell: &str, separator: u8) -> Option<Value> {
     let cell = cell.trim();
     match cell.chars().next()? {
@@ -198,14 +264,8 @@ fn value(cell: &str, separator: u8) -> Option<Value> {
             } else {
                 cell.to_owned()
             };
-            let number = serde_json::from_str::<serde_json::Number>(&cell).ok();
-            let bare = |text: &str| match text.contains('.') {
-                true => text.trim_end_matches('0').to_owned(),
-                false => text.to_owned(),
-            };
-            number
-                .filter(|number| bare(&number.to_string()) == bare(&cell))
-                .map(Value::Number)
+            let number = Value::Number(serde_json::from_str(&cell).ok()?);
+            Some(number).filter(|number| from_json(number.clone()).to_string() == cell)
         }
         _ => cell.to_ascii_lowercase().parse().ok().map(Value::Bool),
     }

@@ -1,21 +1,30 @@
 //! The files that a scenario reads: tasks, pools, examples, documents and databases.
 
+mod columnar;
 mod delimited;
 mod json;
-mod parquet;
+mod shards;
 
+use std::io::{self, Read};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use flate2::read::MultiGzDecoder;
 use indexmap::IndexSet;
 use miette::NamedSource;
 
 use crate::document::Node;
 use crate::error::{Error, File, Place};
-use crate::source::{Source, decode};
+use crate::source::{LARGEST_DATA_FILE, Source, decode};
+
+pub use json::from_python;
 
 pub(crate) type Row = serde_json::Map<String, serde_json::Value>;
+
+/// In bytes, as JSON.
+const LARGEST_ROW: usize = 64 << 20;
+const MOST_FIELDS: usize = 100_000;
 
 /// A file, as the run folder copies it.
 pub(crate) struct Input {
@@ -23,15 +32,57 @@ pub(crate) struct Input {
     pub(crate) bytes: Vec<u8>,
 }
 
-/// A checked file of rows. Whatever its format, they are kept as JSON text until they are used,
-/// which takes a fraction of the memory that parsed rows would.
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Json,
+    Delimited,
+    Parquet,
+    Arrow,
+    Text,
+}
+
+/// The extension that says how a file is read, which is the one before any `.gz`.
+fn extension(path: &Path) -> String {
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    name.rsplit_once('.')
+        .map_or("", |(_, extension)| extension)
+        .to_owned()
+}
+
+impl Format {
+    fn of(path: &Path) -> Option<Format> {
+        Some(match &*extension(path) {
+            "jsonl" | "json" | "ndjson" => Format::Json,
+            "csv" | "tsv" => Format::Delimited,
+            "parquet" => Format::Parquet,
+            "arrow" => Format::Arrow,
+            "txt" => Format::Text,
+            _ => return None,
+        })
+    }
+}
+
+/// The checked rows of one or more files. Whatever their format, they are kept as JSON text until
+/// they are used, which takes a fraction of the memory that parsed rows would.
 pub(crate) struct Table {
-    pub(crate) input: Arc<Input>,
+    pub(crate) inputs: Vec<Arc<Input>>,
+    /// Each with the number of rows before it.
+    shards: Vec<(usize, Shard)>,
+    /// Those that at least one row has.
+    pub(crate) fields: IndexSet<String>,
+}
+
+/// The rows of one file.
+struct Shard {
     text: File,
     rows: Vec<Range<usize>>,
     origin: Origin,
-    /// Those that at least one row has.
-    pub(crate) fields: IndexSet<String>,
+    fields: IndexSet<String>,
 }
 
 /// How a message points to a row.
@@ -42,7 +93,7 @@ enum Origin {
     Number,
 }
 
-/// Rows on their way from another format into a [`Table`].
+/// Rows on their way from another format into a [`Shard`].
 #[derive(Default)]
 struct Converted {
     text: String,
@@ -51,18 +102,25 @@ struct Converted {
 }
 
 impl Converted {
-    fn push(&mut self, row: Row) {
-        note_fields(&mut self.fields, &row);
-        let start = self.text.len();
-        self.text += &serde_json::Value::Object(row).to_string();
-        self.rows.push(start..self.text.len());
+    fn push(&mut self, row: Row) -> Result<(), String> {
+        note_fields(&mut self.fields, &row)?;
+        let text = serde_json::Value::Object(row).to_string();
+        check_size(text.len())?;
+        if (self.text.len() + text.len()) as u64 > LARGEST_DATA_FILE {
+            return Err(format!(
+                "its rows come to over {} MiB",
+                LARGEST_DATA_FILE >> 20
+            ));
+        }
+        self.rows
+            .push(self.text.len()..self.text.len() + text.len());
+        self.text += &text;
+        Ok(())
     }
 
-    fn finish(self, input: Arc<Input>, origin: Origin) -> Table {
-        let text = Arc::new(NamedSource::new(input.name(), self.text));
-        Table {
-            input,
-            text,
+    fn finish(self, input: &Input, origin: Origin) -> Shard {
+        Shard {
+            text: Arc::new(NamedSource::new(input.name(), self.text)),
             rows: self.rows,
             origin,
             fields: self.fields,
@@ -70,11 +128,24 @@ impl Converted {
     }
 }
 
-fn note_fields(fields: &mut IndexSet<String>, row: &Row) {
+fn check_size(row: usize) -> Result<(), String> {
+    match row > LARGEST_ROW {
+        true => Err(format!("a row can have {} MiB", LARGEST_ROW >> 20)),
+        false => Ok(()),
+    }
+}
+
+fn note_fields(fields: &mut IndexSet<String>, row: &Row) -> Result<(), String> {
     for key in row.keys() {
         if !fields.contains(key) {
             fields.insert(key.clone());
         }
+    }
+    match fields.len() > MOST_FIELDS {
+        true => Err(format!(
+            "a file's rows can have {MOST_FIELDS} different fields"
+        )),
+        false => Ok(()),
     }
 }
 
@@ -84,50 +155,102 @@ impl Input {
     }
 
     fn text(&self) -> Result<File, Error> {
-        decode(&self.name(), &self.bytes)
+        if !self
+            .path
+            .extension()
+            .is_some_and(|last| last.eq_ignore_ascii_case("gz"))
+        {
+            return decode(&self.name(), &self.bytes);
+        }
+        let unpacked = || MultiGzDecoder::new(&self.bytes[..]).take(LARGEST_DATA_FILE + 1);
+        let failed = |error| self.error(None, format!("cannot unpack this gzip file: {error}"));
+        // Measured first, so that a small file cannot fill the memory.
+        let size = io::copy(&mut unpacked(), &mut io::sink()).map_err(failed)?;
+        if size > LARGEST_DATA_FILE {
+            let cause = format!(
+                "unpacked, it is larger than {} MiB",
+                LARGEST_DATA_FILE >> 20
+            );
+            return Err(self.error(None, cause));
+        }
+        let mut bytes = Vec::with_capacity(size as usize);
+        unpacked().read_to_end(&mut bytes).map_err(failed)?;
+        decode(&self.name(), &bytes)
     }
 
     fn error(&self, line: Option<u64>, cause: impl Into<String>) -> Error {
         let line = line.map_or(String::new(), |line| format!(":{line}"));
         Place::Whole(format!("{}{line}", self.name()).into()).error(cause)
     }
+
+    /// A row for each line.
+    fn lines(&self) -> Result<Shard, Error> {
+        let mut rows = Converted::default();
+        let mut lines = Vec::new();
+        for (number, line) in (1..).zip(self.text()?.inner().lines()) {
+            if !line.trim().is_empty() {
+                let row = Row::from_iter([("text".to_owned(), line.into())]);
+                rows.push(row)
+                    .map_err(|cause| self.error(Some(number), cause))?;
+                lines.push(number);
+            }
+        }
+        Ok(rows.finish(self, Origin::Lines(lines)))
+    }
 }
 
 impl Table {
-    fn parse(input: Arc<Input>) -> Result<Table, Error> {
-        let extension = input
-            .path
-            .extension()
-            .unwrap_or_default()
-            .to_ascii_lowercase();
-        match extension.to_str().unwrap_or_default() {
-            "csv" | "tsv" => delimited::read(input),
-            "parquet" => parquet::read(input),
-            "txt" => {
-                let (mut rows, mut lines) = (Converted::default(), Vec::new());
-                for (number, line) in (1..)
-                    .zip(input.text()?.inner().lines())
-                    .filter(|(_, line)| !line.trim().is_empty())
-                {
-                    rows.push(Row::from_iter([("text".to_owned(), line.into())]));
-                    lines.push(number);
+    fn parse(inputs: Vec<Arc<Input>>) -> Result<Table, Error> {
+        let is_delimited = |input: &&Arc<Input>| Format::of(&input.path) == Some(Format::Delimited);
+        let mut delimited = delimited::read(inputs.iter().filter(is_delimited))?.into_iter();
+        let mut table = Table {
+            inputs: inputs.clone(),
+            shards: Vec::new(),
+            fields: IndexSet::new(),
+        };
+        for input in &inputs {
+            let mut shard = match (Format::of(&input.path), &*extension(&input.path)) {
+                (Some(Format::Delimited), _) => delimited.next().expect("one for each such file"),
+                (Some(format @ (Format::Parquet | Format::Arrow)), _) => {
+                    columnar::read(input, format)?
                 }
-                Ok(rows.finish(input, Origin::Lines(lines)))
-            }
-            "xlsx" | "xls" | "ods" | "numbers" => Err(input.error(
-                None,
-                "a workbook cannot be read; save its sheet as CSV UTF-8",
-            )),
-            _ => json::read(input),
+                (Some(Format::Text), _) => input.lines()?,
+                (_, "xlsx" | "xls" | "ods" | "numbers") => {
+                    return Err(input.error(
+                        None,
+                        "a workbook cannot be read; save its sheet as CSV UTF-8",
+                    ));
+                }
+                (_, "zip" | "zst" | "bz2" | "xz" | "tar" | "tgz") => {
+                    return Err(input.error(
+                        None,
+                        "of packed files only gzip can be read; unpack this one",
+                    ));
+                }
+                _ => json::read(input)?,
+            };
+            table.fields.append(&mut shard.fields);
+            table.shards.push((table.len(), shard));
         }
+        Ok(table)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.rows.len()
+        self.shards
+            .last()
+            .map_or(0, |(before, shard)| before + shard.rows.len())
+    }
+
+    /// The shard that has a row, and the row's index in it.
+    fn find(&self, index: usize) -> (&Shard, usize) {
+        let place = self.shards.partition_point(|(before, _)| *before <= index);
+        let (before, shard) = &self.shards[place - 1];
+        (shard, index - before)
     }
 
     pub(crate) fn row(&self, index: usize) -> Result<Row, Error> {
-        json::parse_row(&self.text, &self.rows[index])
+        let (shard, index) = self.find(index);
+        json::parse_row(&shard.text, &shard.rows[index])
     }
 
     pub(crate) fn rows(&self) -> Result<Vec<Row>, Error> {
@@ -135,9 +258,10 @@ impl Table {
     }
 
     pub(crate) fn place(&self, index: usize) -> Place {
-        let name = self.text.name();
-        match &self.origin {
-            Origin::Span => Place::Span(self.text.clone(), self.rows[index].clone()),
+        let (shard, index) = self.find(index);
+        let name = shard.text.name();
+        match &shard.origin {
+            Origin::Span => Place::Span(shard.text.clone(), shard.rows[index].clone()),
             Origin::Lines(lines) => Place::Whole(format!("{name}:{}", lines[index]).into()),
             Origin::Number => Place::Whole(format!("{name}, row {}", index + 1).into()),
         }
@@ -160,33 +284,37 @@ impl<'a> Files<'a> {
         }
     }
 
-    /// The file whose path is written at `node`.
+    /// The one file whose path is written at `node`.
     pub(crate) fn input(&mut self, node: &Node) -> Result<Arc<Input>, Error> {
         let written = node.text("file")?;
-        let path = self.source.locate(written, &node.place);
+        self.read(self.source.locate(written, &node.place), node)
+    }
+
+    fn read(&mut self, path: PathBuf, node: &Node) -> Result<Arc<Input>, Error> {
         if let Some(input) = self.inputs.iter().find(|input| input.path == path) {
             return Ok(input.clone());
         }
-        let bytes = self.source.data_file(written, &node.place)?;
+        let bytes = self.source.data_file(&path, &node.place)?;
         let input = Arc::new(Input { path, bytes });
         self.inputs.push(input.clone());
         Ok(input)
     }
 
+    /// The rows of the file, the folder or the glob that is written at `node`, or of a list of them.
     pub(crate) fn table(&mut self, node: &Node) -> Result<Arc<Table>, Error> {
-        let input = self.input(node)?;
-        if let Some(table) = self
-            .tables
-            .iter()
-            .find(|table| Arc::ptr_eq(&table.input, &input))
-        {
+        let paths = shards::paths(node, self.source)?;
+        let same = |table: &&Arc<Table>| table.inputs.iter().map(|input| &input.path).eq(&paths);
+        if let Some(table) = self.tables.iter().find(same) {
             return Ok(table.clone());
         }
-        let table = Arc::new(Table::parse(input)?);
-        if table.rows.is_empty() {
-            return Err(node
-                .place
-                .error(format!("`{}` has no rows", node.text("file")?)));
+        let inputs = paths.into_iter().map(|path| self.read(path, node));
+        let table = Arc::new(Table::parse(inputs.collect::<Result<_, _>>()?)?);
+        if table.len() == 0 {
+            let cause = match node.text("file") {
+                Ok(written) => format!("`{written}` has no rows"),
+                Err(_) => "these files have no rows".to_owned(),
+            };
+            return Err(node.place.error(cause));
         }
         self.tables.push(table.clone());
         Ok(table)

@@ -148,6 +148,11 @@ impl Section<'_> {
             .collect()
     }
 
+    /// Takes `key` out, so that the run folder's copy leaves it unset.
+    pub(crate) fn unset(&mut self, key: &str) {
+        self.entries.shift_remove(key);
+    }
+
     /// Requires exactly one of two keys.
     pub(crate) fn either(&self, a: &str, b: &str) -> Result<(), Error> {
         let title = &self.title;
@@ -218,6 +223,11 @@ impl Section<'_> {
             .or(key, Data::Text(words[0].to_owned()))
             .choice(key, &words)?]
         .1)
+    }
+
+    /// False if it is absent, and then left out of the run folder's copy too.
+    pub(crate) fn optional_flag(&mut self, key: &str) -> Result<bool, Error> {
+        Ok(self.get(key).is_some() && self.flag(key, false)?)
     }
 
     pub(crate) fn flag(&mut self, key: &str, default: bool) -> Result<bool, Error> {

@@ -5,81 +5,14 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use minijinja::Value;
 
+use super::messages::{Composed, compose};
 use super::tree::{Cursor, Kind, Playing};
 use super::{Episode, Halt, Message, Request, Ticket, ready};
 use crate::address::Key;
 use crate::error::{excerpt, list};
-use crate::formula::{Failure, describe, items};
+use crate::formula::{items, reasoning};
 use crate::names::Bound;
-use crate::rules::{History, Wording};
-
-/// The system messages, and the others. `fail` makes the error of a formula.
-pub(crate) fn compose<E>(
-    wording: &Wording,
-    value: impl Fn(&Bound) -> Result<Value, E>,
-    fail: impl Fn(&Bound, Failure) -> E,
-) -> Result<[Vec<Message>; 2], E> {
-    let render = |role, template: &Option<Bound>| {
-        let content = template.as_ref().map(&value).transpose()?;
-        Ok(content.map(|content| Message {
-            role,
-            content: content.to_string(),
-        }))
-    };
-    let (mut system, mut rest) = (
-        Vec::from_iter(render("system", &wording.system)?),
-        Vec::new(),
-    );
-    if let Some(bound) = &wording.messages {
-        rest = listed(&value(bound)?).map_err(|failure| fail(bound, failure))?;
-        // Many chat templates take only one system message.
-        if rest[0].role == "system" {
-            let given = rest.remove(0);
-            match system.first_mut() {
-                Some(own) => own.content = format!("{}\n\n{}", own.content, given.content),
-                None => system.push(given),
-            }
-        }
-    }
-    rest.extend(render("user", &wording.prompt)?);
-    Ok([system, rest])
-}
-
-/// One or more `{role, content}` maps.
-fn listed(value: &Value) -> Result<Vec<Message>, Failure> {
-    let message = |item: Value| {
-        let [role, content] = ["role", "content"].map(|key| item.get_attr(key).unwrap_or_default());
-        let spelt = |known: &&str| {
-            role.as_str()
-                .is_some_and(|role| role.eq_ignore_ascii_case(known))
-        };
-        match (
-            ["system", "user", "assistant"].into_iter().find(spelt),
-            content.as_str(),
-        ) {
-            (Some(role), Some(content)) => Ok(Message {
-                role,
-                content: content.to_owned(),
-            }),
-            (Some(_), None) => Err(format!(
-                "a message's `content` must be a text, not {}",
-                describe(&content)
-            )),
-            _ => Err(format!(
-                "a message's `role` must be system, user or assistant, not {}",
-                describe(&role)
-            )),
-        }
-    };
-    let messages = items(value)?
-        .into_iter()
-        .map(message)
-        .collect::<Result<Vec<_>, _>>()?;
-    if messages.is_empty() {
-        return Err("the list of messages is empty".to_owned().into());
-    }
-    Ok(messages)
-}
+use crate::rules::History;
 
 /// The one of `legal` that a free reply means: the one that ends last in it as whole words, and of
 /// those the longest. Letter case counts only where it tells two moves apart.
@@ -112,9 +45,13 @@ impl Episode<'_> {
     pub(super) fn request(&mut self, at: Cursor, key: &Key) -> Result<(), Halt> {
         let rule = &self.scenario.rules.turns[at.turn];
         let value = |bound: &Bound| self.look_up(bound, at.node, key);
-        let [mut messages, prompt] = compose(&rule.wording, value, |bound, failure| {
-            self.error(bound, failure).into()
-        })?;
+        let fail = |bound: &Bound, failure| self.error(bound, failure).into();
+        let Composed {
+            system,
+            own: prompt,
+            ..
+        } = compose(&rule.wording, value, fail)?;
+        let mut messages = Vec::from_iter(system);
         messages.extend(self.history(at));
         let own = messages.len();
         let messages: Arc<[Message]> = messages.into_iter().chain(prompt).collect();
@@ -164,14 +101,18 @@ impl Episode<'_> {
                 History::Path => true,
                 History::Pass(block) => node.at.turn != block,
             });
+        // A chat template decides what a local model sees of its earlier reasoning.
+        let role = rule.role.as_ref().map(|role| &self.scenario.roles[role]);
+        let keeps_reasoning = role.is_some_and(|role| role.local);
         let mut messages = Vec::new();
         for node in path.filter(|node| turns[node.at.turn].role == rule.role) {
-            if let Kind::Reply { ticket, text } = &node.kind {
+            if let Kind::Reply { ticket, reply } = &node.kind {
                 let playing = &self.tree.playings[ticket.0];
-                messages.push(Message {
-                    role: "assistant",
-                    content: text.clone(),
-                });
+                let content = match keeps_reasoning {
+                    true => &reply.text,
+                    false => reasoning::answer(&reply.text),
+                };
+                messages.push(Message::new("assistant", content.to_owned()));
                 messages.extend(playing.messages[playing.own..].iter().rev().cloned());
             }
         }
@@ -188,7 +129,10 @@ impl Episode<'_> {
     ) -> Result<Vec<String>, Halt> {
         let mut replies = Vec::new();
         for (sample, seed) in seeds.iter().enumerate() {
-            let reply = ready(self.evaluate(script, node, seed, sample, |_, _| Value::UNDEFINED))?;
+            let reply = match self.evaluate(script, node, seed, sample, None) {
+                Ok(reply) => Some(self.require(script, reply)?),
+                waiting => ready(waiting)?,
+            };
             let reply = reply.map(|reply| reply.to_string());
             if let Some((reply, choices)) = reply
                 .as_ref()

@@ -132,7 +132,7 @@ impl Scoring<'_, '_> {
         let among = membership
             .among
             .as_ref()
-            .map(|among| self.value(among, node))
+            .map(|among| self.holds(among, node))
             .transpose()?;
         let weight = membership
             .weight
@@ -142,7 +142,7 @@ impl Scoring<'_, '_> {
             term: membership.term,
             group,
             value,
-            among: among.is_none_or(|among| among.is_true()),
+            among: among.unwrap_or(true),
             weight: weight.unwrap_or(0.0),
         })
     }

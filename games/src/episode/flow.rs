@@ -9,7 +9,7 @@ use super::tree::{Cursor, Kind, Pass};
 use super::{Episode, Halt, ready};
 use crate::address::{Key, descend};
 use crate::error::Error;
-use crate::formula::{describe, items};
+use crate::formula::{describe, items, missing};
 use crate::names::Bound;
 use crate::rules::{Block, LONGEST_PATH, MOST_TURNS_PLAYED, TurnRule};
 
@@ -62,7 +62,11 @@ impl Episode<'_> {
                     pass: pass.outer,
                     ..at
                 };
-                if next < items.len() && !self.holds(&block.until, start)?.unwrap_or(false) {
+                let ends = || match self.holds(&block.until, start) {
+                    Err(Halt::Missing(_)) => Ok(false),
+                    holds => holds.map(|holds| holds == Some(true)),
+                };
+                if next < items.len() && !ends()? {
                     return Ok(vec![self.open_pass(
                         start,
                         items,
@@ -78,37 +82,61 @@ impl Episode<'_> {
                 return Ok(Vec::new());
             };
             let key = descend(&above, &rule.id, 0);
-            if !self.holds(&rule.when, at)?.unwrap_or(true) {
-                at.turn = rule.end;
-                continue;
+            match self.start_turn(at, rule, key) {
+                Ok(None) => at.turn = rule.end,
+                Ok(Some(jobs)) => return Ok(jobs),
+                Err(Halt::Missing(_)) => return Ok(vec![self.leave_unplayed(at, key)?]),
+                Err(halt) => return Err(halt),
             }
-            return match (&rule.block, &rule.role) {
-                (Some(block), _) => self.open_block(at, block, key),
-                (_, Some(_)) => self.request(at, &key).map(|()| Vec::new()),
-                _ => {
-                    let text = rule
-                        .wording
-                        .prompt
-                        .as_ref()
-                        .map(|prompt| self.look_up(prompt, at.node, &key));
-                    let text = text.transpose()?.unwrap_or_else(|| "".into());
-                    let seeds = self.seeds(at, &key)?.into_iter();
-                    Ok(vec![self.fork(
-                        at,
-                        seeds.map(|key| (Kind::Plain, key, text.clone())).collect(),
-                    )])
-                }
-            };
         }
+    }
+
+    /// `None` if its `when` skips it.
+    fn start_turn(
+        &mut self,
+        at: Cursor,
+        rule: &TurnRule,
+        key: Key,
+    ) -> Result<Option<Vec<Job>>, Halt> {
+        if !self.holds(&rule.when, at)?.unwrap_or(true) {
+            return Ok(None);
+        }
+        Ok(Some(match (&rule.block, &rule.role) {
+            (Some(block), _) => self.open_block(at, block, key)?,
+            (_, Some(_)) => self.request(at, &key).map(|()| Vec::new())?,
+            _ => {
+                let prompt = rule.wording.prompt.as_ref();
+                let text = prompt.map(|prompt| self.look_up(prompt, at.node, &key));
+                let text = text.transpose()?.unwrap_or_else(|| "".into());
+                let seeds = self.seeds(at, &key)?.into_iter();
+                vec![self.fork(
+                    at,
+                    seeds.map(|key| (Kind::Plain, key, text.clone())).collect(),
+                )]
+            }
+        }))
+    }
+
+    /// Goes past the turn or the block at `at`, and marks each of its names as missing.
+    fn leave_unplayed(&mut self, at: Cursor, key: Key) -> Result<Job, Error> {
+        self.make_room(at, 1)?;
+        let rules = &self.scenario.rules;
+        let end = rules.turns[at.turn].end;
+        let node = self.tree.grow(at, Kind::Unplayed, key, None);
+        let names = rules.names.within(at.turn..end, false).into_iter();
+        self.tree.nodes[node].bindings = names.map(|name| (name, missing())).collect();
+        Ok(Job::Advance(Cursor {
+            node,
+            turn: end,
+            ..at
+        }))
     }
 
     /// Several conditions can be tested at one node, even of turns with one id, so each draws by its turn.
     fn holds(&self, condition: &Option<Bound>, at: Cursor) -> Result<Option<bool>, Halt> {
         let key = || descend(&self.tree.nodes[at.node].key, "$condition", at.turn as u64);
-        let value = condition
-            .as_ref()
-            .map(|bound| self.look_up(bound, at.node, &key()));
-        Ok(value.transpose()?.map(|value| value.is_true()))
+        let holds = |bound| Ok(self.truth(bound, &self.look_up(bound, at.node, &key())?)?);
+        condition.as_ref().map(holds).transpose()
     }
 
     /// One for each sample of the turn at `at`.
@@ -291,12 +319,12 @@ impl Episode<'_> {
         let key = self.tree.nodes[node].key;
         for (name, bound) in &rule.lets {
             if self.tree.nodes[node].value(*name).is_none() {
-                let value = self.look_up(bound, node, &key)?;
+                let value = self.evaluate(bound, node, &key, 0, None)?;
                 self.tree.nodes[node].bindings.push((*name, value));
             }
         }
         match &rule.keep {
-            Some(keep) => Ok(self.number(keep, &self.look_up(keep, node, &key)?)?),
+            Some(keep) => Ok(self.number(keep, &self.evaluate(keep, node, &key, 0, None)?)?),
             None => Ok(None),
         }
     }

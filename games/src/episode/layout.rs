@@ -58,16 +58,21 @@ impl Layout {
         from.map(|node| self.numbers[node]..self.ends[self.numbers[node]])
     }
 
-    pub(super) fn below(&self, tree: &Tree, node: usize, name: Name) -> Value {
+    pub(super) fn below(
+        &self,
+        tree: &Tree,
+        node: usize,
+        name: Name,
+    ) -> impl Iterator<Item = &Value> {
         let all = &self.bindings[name.0];
-        let from = |limit| all.partition_point(|&(number, _)| number < limit);
+        let from = move |limit| all.partition_point(|&(number, _)| number < limit);
         let under = self
             .onwards(tree, node)
-            .flat_map(|range| &all[from(range.start + 1)..from(range.end)]);
-        under.map(|(_, value)| value.clone()).collect()
+            .flat_map(move |range| &all[from(range.start + 1)..from(range.end)]);
+        under.map(|(_, value)| value)
     }
 
-    pub(super) fn finals(&self, tree: &Tree, node: usize, name: Name) -> Value {
+    pub(super) fn finals(&self, tree: &Tree, node: usize, name: Name) -> Vec<Value> {
         let from = |limit| self.leaves.partition_point(|&number| number < limit);
         let leaves = self
             .onwards(tree, node)

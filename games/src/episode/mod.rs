@@ -4,41 +4,40 @@ mod chat;
 mod claims;
 mod flow;
 mod layout;
+mod messages;
 mod outcome;
+mod reply;
 mod sitting;
 mod tree;
+mod verdict;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use minijinja::Value;
 
 use crate::address::{Address, Key};
 use crate::error::Error;
-use crate::formula::{Call, Calls, Failure, score};
-use crate::names::{Bound, Name, Prefix, Reference};
+use crate::formula::{Call, Calls, Failure, Operand, holds, is_missing, needs_missing, score};
+use crate::names::{Bound, Prefix, Reference};
 use crate::scenario::{Pools, Scenario};
 use crate::tasks::Task;
 use flow::Job;
+use outcome::Scoring;
+use reply::View;
 use sitting::Sitting;
 use tree::{Kind, Tree};
 
-pub(crate) use chat::compose;
 pub use claims::Claim;
+pub use messages::Message;
+pub(crate) use messages::{Composed, compose};
 pub use outcome::{Outcome, Turn};
+pub use reply::{Ending, Reply};
 pub use sitting::{PolicyTable, Solution};
 
 /// One playing of a turn, which all of its samples share. Unique in its episode only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(usize);
-
-/// One message of a chat.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Message {
-    /// `"system"`, `"user"` or `"assistant"`.
-    pub role: &'static str,
-    /// The rendered text.
-    pub content: String,
-}
 
 /// Replies that an episode waits for.
 #[derive(Clone, Debug)]
@@ -72,12 +71,16 @@ pub struct Setting<'a> {
     pub pools: &'a Pools,
     /// Whether every turn has one sample, whatever the scenario says.
     pub single: bool,
+    /// Once this is set, the episode's next evaluation fails, so that a long step can be left.
+    pub stop: Option<&'a Arc<AtomicBool>>,
 }
 
 /// Why some work stopped.
 enum Halt {
     /// It needs a function's answer, and will be done again.
     Wait,
+    /// It needs a value that is missing. The error is for where play cannot go on without it.
+    Missing(Error),
     Fail(Error),
 }
 
@@ -92,7 +95,7 @@ fn ready<T>(attempt: Result<T, Halt>) -> Result<Option<T>, Error> {
     match attempt {
         Ok(value) => Ok(Some(value)),
         Err(Halt::Wait) => Ok(None),
-        Err(Halt::Fail(error)) => Err(error),
+        Err(Halt::Fail(error) | Halt::Missing(error)) => Err(error),
     }
 }
 
@@ -105,6 +108,7 @@ pub struct Episode<'s> {
     pools: Value,
     stand_ins: Vec<String>,
     single: bool,
+    stop: Option<Arc<AtomicBool>>,
     tree: Tree,
     requests: Vec<Request>,
     calls: Calls,
@@ -131,6 +135,7 @@ impl<'s> Episode<'s> {
                 stand_ins,
                 pools,
                 single: false,
+                stop: None,
             },
         )
     }
@@ -144,6 +149,7 @@ impl<'s> Episode<'s> {
             pools: setting.pools.value(),
             stand_ins: setting.stand_ins,
             single: setting.single,
+            stop: setting.stop.cloned(),
             tree: Tree::new(setting.address.key(&[])),
             requests: Vec::new(),
             calls: Calls::default(),
@@ -158,10 +164,10 @@ impl<'s> Episode<'s> {
     /// have been answered, no requests and no calls mean that the tree is complete.
     pub fn requests(&mut self) -> Vec<Request> {
         let mut requests = std::mem::take(&mut self.requests);
-        requests.sort_by_cached_key(|request| {
-            self.tree
-                .route(self.tree.playings[request.ticket.0].at.node)
-        });
+        if requests.len() > 1 {
+            let node = |request: &Request| self.tree.playings[request.ticket.0].at.node;
+            requests.sort_by_cached_key(|request| self.tree.route(node(request)));
+        }
         requests
     }
 
@@ -170,13 +176,11 @@ impl<'s> Episode<'s> {
         self.calls.take_new()
     }
 
-    /// Gives calls their results.
-    pub fn resolve(
-        &mut self,
-        results: impl IntoIterator<Item = (Call, serde_json::Value)>,
-    ) -> Result<(), Error> {
-        for (call, result) in results {
-            self.calls.answer(call, result);
+    /// Gives a call its result. Play goes on once no call is waiting.
+    pub fn resolve(&mut self, call: &Call, result: serde_json::Value) -> Result<(), Error> {
+        self.calls.answer(call, result);
+        if !self.calls.all_answered() {
+            return Ok(());
         }
         let stalled = std::mem::take(&mut self.stalled);
         self.work(stalled)
@@ -189,8 +193,8 @@ impl<'s> Episode<'s> {
     }
 
     /// Gives a request its replies, one for each seed. A reply that is not one of the request's
-    /// choices, as an endpoint's may be, is read as the choice that it names, or else as `none`.
-    pub fn answer(&mut self, ticket: Ticket, replies: Vec<String>) -> Result<(), Error> {
+    /// choices, as an endpoint's may be, is read as the choice that it gives, or else is missing.
+    pub fn answer(&mut self, ticket: Ticket, replies: Vec<impl Into<Reply>>) -> Result<(), Error> {
         let scenario = self.scenario;
         let Some(playing) = self
             .tree
@@ -210,12 +214,10 @@ impl<'s> Episode<'s> {
             return Err(scenario.error_at(&["turns", &rule.id, "samples"], cause));
         }
         let (seeds, choices) = (std::mem::take(&mut playing.seeds), playing.choices.take());
-        let samples = replies.into_iter().zip(seeds).map(|(text, key)| {
-            let value = match &choices {
-                Some(choices) if !choices.contains(&text) => chat::meant(&text, choices).into(),
-                _ => text.as_str().into(),
-            };
-            (Kind::Reply { ticket, text }, key, value)
+        let samples = replies.into_iter().zip(seeds).map(|(reply, key)| {
+            let reply: Reply = reply.into();
+            let value = reply.value(choices.as_deref());
+            (Kind::Reply { ticket, reply }, key, value)
         });
         let samples: Vec<_> = samples.collect();
         self.tree.awaited -= samples.len();
@@ -223,46 +225,119 @@ impl<'s> Episode<'s> {
         self.work(vec![job])
     }
 
-    /// Evaluates a formula of play, which was bound so that it cannot look down.
+    /// Evaluates a formula that play cannot go on without.
     fn look_up(&self, bound: &Bound, node: usize, key: &Key) -> Result<Value, Halt> {
-        self.evaluate(bound, node, key, 0, |_, _| Value::UNDEFINED)
+        self.require(bound, self.evaluate(bound, node, key, 0, None)?)
     }
 
-    /// `around` gives the lists that only a complete tree has.
+    fn require(&self, bound: &Bound, value: Value) -> Result<Value, Halt> {
+        match is_missing(&value) {
+            true => Err(Halt::Missing(self.error(bound, needs_missing()))),
+            false => Ok(value),
+        }
+    }
+
+    /// `scoring` has the lists that only a complete tree has. A formula of play was bound so that
+    /// it cannot look down.
     fn evaluate(
         &self,
         bound: &Bound,
         node: usize,
         key: &Key,
         sample: usize,
-        around: impl Fn(Prefix, Name) -> Value,
+        scoring: Option<&Scoring>,
     ) -> Result<Value, Halt> {
-        let list = |prefix, name| match prefix {
-            Prefix::Path => self.tree.path(node, name),
-            _ => around(prefix, name),
+        if self
+            .stop
+            .as_ref()
+            .is_some_and(|stop| stop.load(Ordering::Relaxed))
+        {
+            return Err(self
+                .error(bound, "the run was stopped".to_owned().into())
+                .into());
+        }
+        let usage = &bound.formula.usage;
+        let view = if usage.names_a_tag {
+            View::Whole
+        } else {
+            View::Answer
         };
-        let values = bound.references.iter().map(|reference| match *reference {
+        let mut words = usage.variables.keys();
+        let mut operand = |reference: &Reference| {
+            let value = match reference {
+                Reference::Sample => sample.into(),
+                reference => self.value_of(reference, node, view, scoring),
+            };
+            let optional = words
+                .next()
+                .is_some_and(|word| usage.optional.contains(word));
+            if optional && is_missing(&value) {
+                ().into()
+            } else {
+                value
+            }
+        };
+        let references = bound.references.iter();
+        let result = if references
+            .clone()
+            .any(|reference| matches!(reference, Reference::Function(_)))
+        {
+            let operands = references.map(|reference| match reference {
+                Reference::Function(index) => Operand::Function(*index),
+                reference => Operand::Value(operand(reference)),
+            });
+            let result = self.calls.evaluate(&bound.formula, node, key, operands);
+            result.ok_or(Halt::Wait)?
+        } else {
+            bound
+                .formula
+                .evaluate(references.map(operand).collect(), Some(key))
+        };
+        result.map_err(|failure| self.error(bound, failure).into())
+    }
+
+    fn value_of(
+        &self,
+        reference: &Reference,
+        node: usize,
+        view: View,
+        scoring: Option<&Scoring>,
+    ) -> Value {
+        let list = |prefix, name| match (prefix, scoring) {
+            (Prefix::Path, _) => view.of_all(&self.tree.path(node, name)),
+            (Prefix::Final, Some(scoring)) => {
+                view.of_all(&scoring.layout.finals(&self.tree, node, name))
+            }
+            (_, Some(scoring)) => view.of_all(scoring.layout.below(&self.tree, node, name)),
+            (_, None) => Value::UNDEFINED,
+        };
+        match reference {
             Reference::Task => self.task.fields.clone(),
             Reference::Step => self.step.into(),
-            Reference::Sample => sample.into(),
             Reference::Pools => self.pools.clone(),
-            Reference::Up(name) => self.tree.nearest(node, name),
-            Reference::Down(name) => list(Prefix::Below, name),
-            Reference::Lists(prefix, ref names) => Value::from_pairs(
+            Reference::Up(name) => view.of(&self.tree.nearest(node, *name)),
+            Reference::Down(name) => list(Prefix::Below, *name),
+            Reference::Lists(Prefix::Batch, _) => {
+                scoring.map_or(Value::UNDEFINED, |scoring| scoring.batch(view))
+            }
+            Reference::Lists(prefix, names) => Value::from_pairs(
                 names
                     .iter()
-                    .map(|(word, name)| (word.as_str(), list(prefix, *name))),
+                    .map(|(word, name)| (word, list(*prefix, *name))),
             ),
-            Reference::Function(index) => self.calls.function(index),
-            Reference::Game(fact) => self.sitting.fact(fact, self.scenario.game.as_ref()),
-            Reference::Constant(ref value) => value.clone(),
-            Reference::Local => Value::UNDEFINED,
-        });
-        let value = bound.formula.evaluate(values.collect(), Some(key));
-        value.map_err(|failure| match failure.waiting {
-            true => Halt::Wait,
-            false => self.error(bound, failure).into(),
-        })
+            Reference::Reasoning(replies) => {
+                Value::from_pairs(replies.iter().map(|(word, reply)| {
+                    (word, self.value_of(reply, node, View::Reasoning, scoring))
+                }))
+            }
+            Reference::Game(fact) => self.sitting.fact(*fact, self.scenario.game.as_ref()),
+            Reference::Constant(value) => value.clone(),
+            Reference::Local | Reference::Sample | Reference::Function(_) => Value::UNDEFINED,
+        }
+    }
+
+    fn truth(&self, bound: &Bound, value: &Value) -> Result<bool, Error> {
+        holds(value).map_err(|failure| self.error(bound, failure))
     }
 
     fn number(&self, bound: &Bound, value: &Value) -> Result<Option<f64>, Error> {

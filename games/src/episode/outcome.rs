@@ -1,27 +1,37 @@
 //! Scoring a complete tree: rewards, metrics and the payoff.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use minijinja::Value;
 
 use super::layout::Layout;
-use super::tree::{Kind, ROOT};
-use super::{Claim, Episode, Halt, Message, Ticket, ready};
+use super::reply::View;
+use super::tree::{Kind, Node, ROOT};
+use super::{Claim, Ending, Episode, Halt, Message, Ticket, ready};
 use crate::error::Error;
-use crate::formula::not_yet_known;
-use crate::names::{Bound, Name, Prefix};
+use crate::formula::{Batch, holds, is_missing};
+use crate::names::{Bound, Name, Names, Prefix, Reference};
 use crate::rules::TurnRule;
 use crate::scenario::Payoff;
+use crate::tasks::Task;
 
 /// A complete, scored episode.
 #[derive(Clone, Debug)]
 pub struct Outcome {
+    /// What it was played on.
+    pub task: Task,
     /// The turns that roles played, depth first. A turn's index is its node number.
     pub turns: Vec<Turn>,
     /// In the order of [`Scenario::metric_names`](crate::Scenario::metric_names).
     pub metrics: Vec<Option<f64>>,
-    /// The first side's result, within the league's range and not scaled to it.
-    pub payoff: Option<f64>,
+    /// Each side's result, scaled to the league's range: from 0 to 1.
+    pub payoffs: Option<[f64; 2]>,
+    /// Each seat's, if this was a game and it came to an end.
+    pub returns: Vec<f64>,
+    /// Each `let` and `score` value in tree order, as its name and its JSON. Only where every turn has
+    /// one sample, as when a person plays.
+    pub values: Vec<(String, String)>,
     /// Values for the pools, each with its pool's index, in tree order.
     pub additions: Vec<(usize, serde_json::Value)>,
 }
@@ -43,8 +53,12 @@ pub struct Turn {
     pub role: String,
     /// What the role saw.
     pub messages: Arc<[Message]>,
-    /// The reply.
+    /// The reply, with any reasoning.
     pub text: String,
+    /// Why it ended.
+    pub ending: Ending,
+    /// If it has choices, whether it gave none of them.
+    pub undecided: Option<bool>,
     /// A finite number, or `None` if it is not scored.
     pub reward: Option<f64>,
     /// If it has a `reward`, whether that was `none`.
@@ -65,8 +79,27 @@ pub(super) struct Scoring<'a, 's> {
     /// Its place in the step.
     pub(super) index: usize,
     pub(super) layout: &'a Layout,
-    /// By name, its bindings in the whole step.
-    batch: &'a [Value],
+    /// `None` while the rest of the step is still being played.
+    step: Option<&'a Step<'a>>,
+}
+
+/// The bindings of a whole step.
+struct Step<'a> {
+    names: &'a Names,
+    layouts: &'a [Layout],
+    /// What `batch` is, with the replies' answers and with the whole of them.
+    batches: [OnceCell<Value>; 2],
+}
+
+impl<'a> Step<'a> {
+    fn new(names: &'a Names, layouts: &'a [Layout]) -> Self {
+        let batches = Default::default();
+        Step {
+            names,
+            layouts,
+            batches,
+        }
+    }
 }
 
 impl<'s> Episode<'s> {
@@ -102,28 +135,18 @@ impl<'s> Episode<'s> {
             .iter()
             .map(|e| Layout::new(&e.tree, rules.names.len()))
             .collect();
-        let listed = |layouts: &[Layout], name: usize| -> Value {
-            if !whole_step {
-                return not_yet_known();
-            }
-            let bindings = layouts.iter().flat_map(|layout| &layout.bindings[name]);
-            bindings.map(|(_, value)| value.clone()).collect()
-        };
-        let mut batch: Vec<_> = (0..rules.names.len())
-            .map(|name| listed(&layouts, name))
-            .collect();
         for &name in &rules.scores {
-            let Some(scores) =
-                all(Scoring::each(episodes, &layouts, &batch).map(|s| s.scores(name)))?
-            else {
+            let step = whole_step.then(|| Step::new(&rules.names, &layouts));
+            let scorings = Scoring::each(episodes, &layouts, step.as_ref());
+            let Some(scores) = all(scorings.map(|scoring| scoring.scores(name)))? else {
                 return Ok(None);
             };
             for ((episode, layout), scores) in episodes.iter_mut().zip(&mut layouts).zip(scores) {
                 episode.bind_scores(name, layout, scores);
             }
-            batch[name.0] = listed(&layouts, name.0);
         }
-        all(Scoring::each(episodes, &layouts, &batch).map(|scoring| scoring.outcome()))
+        let step = whole_step.then(|| Step::new(&rules.names, &layouts));
+        all(Scoring::each(episodes, &layouts, step.as_ref()).map(|scoring| scoring.outcome()))
     }
 
     /// `scores` are by number. Inner joins come first in the order, as the outer ones need.
@@ -167,30 +190,49 @@ impl<'a, 's> Scoring<'a, 's> {
     fn each(
         episodes: &'a [Episode<'s>],
         layouts: &'a [Layout],
-        batch: &'a [Value],
+        step: Option<&'a Step<'a>>,
     ) -> impl Iterator<Item = Self> {
         let pairs = episodes.iter().zip(layouts).enumerate();
         pairs.map(move |(index, (episode, layout))| Self {
             episode,
             index,
             layout,
-            batch,
+            step,
         })
     }
 
     pub(super) fn value(&self, bound: &Bound, node: usize) -> Result<Value, Halt> {
-        let tree = &self.episode.tree;
-        self.episode.evaluate(
-            bound,
-            node,
-            &tree.nodes[node].key,
-            0,
-            |prefix, name| match prefix {
-                Prefix::Batch => self.batch[name.0].clone(),
-                Prefix::Final => self.layout.finals(tree, node, name),
-                _ => self.layout.below(tree, node, name),
-            },
-        )
+        let reads_batch =
+            |reference: &Reference| matches!(reference, Reference::Lists(Prefix::Batch, _));
+        if self.step.is_none() && bound.references.iter().any(reads_batch) {
+            return Err(Halt::Wait);
+        }
+        let key = &self.episode.tree.nodes[node].key;
+        self.episode.evaluate(bound, node, key, 0, Some(self))
+    }
+
+    pub(super) fn batch(&self, view: View) -> Value {
+        let Some(step) = self.step else {
+            return Value::UNDEFINED;
+        };
+        let batch = step.batches[usize::from(view == View::Whole)].get_or_init(|| {
+            let lists = step.names.words().enumerate().map(|(name, word)| {
+                let bindings = step
+                    .layouts
+                    .iter()
+                    .flat_map(|layout| &layout.bindings[name]);
+                (
+                    word.to_owned(),
+                    view.of_all(bindings.map(|(_, value)| value)),
+                )
+            });
+            Batch::value(lists.collect())
+        });
+        batch.clone()
+    }
+
+    pub(super) fn holds(&self, bound: &Bound, node: usize) -> Result<bool, Halt> {
+        Ok(self.episode.truth(bound, &self.value(bound, node)?)?)
     }
 
     pub(super) fn number(&self, bound: &Bound, node: usize) -> Result<Option<f64>, Halt> {
@@ -235,7 +277,8 @@ impl<'a, 's> Scoring<'a, 's> {
         let turns = ready(self.turns())?;
         let additions = self.played().flat_map(|(_, node, rule)| {
             rule.additions.iter().map(move |(pool, bound)| {
-                let value = serde_json::to_value(self.value(bound, node)?);
+                let value = self.value(bound, node)?;
+                let value = serde_json::to_value((!is_missing(&value)).then_some(value));
                 Ok((
                     *pool,
                     value.map_err(|error| self.episode.error(bound, error.to_string().into()))?,
@@ -248,34 +291,74 @@ impl<'a, 's> Scoring<'a, 's> {
             .metrics
             .values()
             .map(|bound| self.number(bound, ROOT)))?;
-        let payoff = match scenario.payoff.as_ref().map(|payoff| self.payoff(payoff)) {
+        let payoffs = match scenario.payoff.as_ref().map(|payoff| self.payoffs(payoff)) {
             // The payoff was written for training's tasks and turns; an evaluation need not fit it.
             Some(Err(Halt::Fail(_))) if scenario.evaluation.is_some() => None,
-            payoff => payoff.transpose()?.flatten(),
+            payoffs => payoffs.transpose()?.flatten(),
         };
         let ((turns, mut additions), metrics) =
             turns.zip(additions).zip(metrics).ok_or(Halt::Wait)?;
         additions.retain(|(_, value)| !value.is_null());
         Ok(Outcome {
+            task: self.episode.task.clone(),
             turns,
             metrics,
-            payoff,
+            payoffs,
+            returns: self.episode.sitting.returns.clone(),
+            values: if self.episode.single {
+                self.values()
+            } else {
+                Vec::new()
+            },
             additions,
         })
     }
 
-    fn payoff(&self, payoff: &Payoff) -> Result<Option<f64>, Halt> {
-        let Some(value) = self.number(&payoff.bound, ROOT)? else {
+    fn values(&self) -> Vec<(String, String)> {
+        let words: Vec<_> = self.episode.scenario.rules.names.words().collect();
+        let named = self.played().flat_map(|(_, index, rule)| {
+            let node = &self.episode.tree.nodes[index];
+            let names = rule.lets.iter().chain(&rule.scores);
+            names.filter_map(move |(name, _)| Some((name, node.value(*name)?)))
+        });
+        let shown = |value: &Value| match is_missing(value) {
+            true => "missing".to_owned(),
+            false => serde_json::to_string(value).unwrap_or_default(),
+        };
+        named
+            .map(|(name, value)| (words[name.0].to_owned(), shown(value)))
+            .collect()
+    }
+
+    fn payoffs(&self, payoff: &Payoff) -> Result<Option<[f64; 2]>, Halt> {
+        let first = self.scaled(&payoff.first, payoff.range)?;
+        let second = match &payoff.second {
+            Some(second) => self.scaled(second, payoff.range)?,
+            None => first.map(|first| 1.0 - first),
+        };
+        Ok(first.zip(second).map(Into::into))
+    }
+
+    fn scaled(&self, bound: &Bound, [least, greatest]: [f64; 2]) -> Result<Option<f64>, Halt> {
+        let Some(value) = self.number(bound, ROOT)? else {
             return Ok(None);
         };
-        let [least, greatest] = payoff.range;
         let nearest = value.max(least).min(greatest);
         // The mean of three payoffs of 0.1 is a hair above 0.1.
         if (value - nearest).abs() > 1e-9 * (greatest - least) {
             let cause = format!("{value} is outside the league's range [{least}, {greatest}]");
-            return Err(self.episode.error(&payoff.bound, cause.into()).into());
+            return Err(self.episode.error(bound, cause.into()).into());
         }
-        Ok(Some(nearest))
+        Ok(Some((nearest - least) / (greatest - least)))
+    }
+
+    fn breaches(&self, node: &Node) -> Result<bool, Error> {
+        let scenario = self.episode.scenario;
+        let value = scenario.breach.and_then(|name| node.value(name));
+        value.map_or(Ok(false), |value| {
+            holds(&View::Answer.of(value))
+                .map_err(|failure| scenario.error_at(&["report", "breach"], failure.cause))
+        })
     }
 
     fn turns(&self) -> Result<Vec<Turn>, Halt> {
@@ -285,11 +368,11 @@ impl<'a, 's> Scoring<'a, 's> {
         for &index in &self.layout.order {
             let node = &tree.nodes[index];
             logged[index] = logged[node.at.node];
-            if let Kind::Reply { ticket, text } = &node.kind {
-                replies.push((index, *ticket, text, logged[index].replace(replies.len())));
+            if let Kind::Reply { ticket, reply } = &node.kind {
+                replies.push((index, *ticket, reply, logged[index].replace(replies.len())));
             }
         }
-        let turns = replies.iter().map(|&(index, ticket, text, parent)| {
+        let turns = replies.iter().map(|&(index, ticket, reply, parent)| {
             let node = &tree.nodes[index];
             let rule = &self.episode.scenario.rules.turns[node.at.turn];
             let reward = rule
@@ -298,7 +381,7 @@ impl<'a, 's> Scoring<'a, 's> {
                 .map(|bound| self.number(bound, index))
                 .transpose()?;
             let learn = rule.learn.as_ref().filter(|_| reward.flatten().is_some());
-            let learn = learn.map(|bound| self.value(bound, index)).transpose()?;
+            let learn = learn.map(|bound| self.holds(bound, index)).transpose()?;
             let read = &node.bindings[..=rule.lets.len()];
             Ok(Turn {
                 ticket,
@@ -308,18 +391,17 @@ impl<'a, 's> Scoring<'a, 's> {
                 id: rule.id.clone(),
                 role: rule.role.clone().unwrap_or_default(),
                 messages: tree.playings[ticket.0].messages.clone(),
-                text: text.clone(),
+                text: reply.text.clone(),
+                ending: reply.ending,
+                undecided: rule.choices.as_ref().map(|_| is_missing(&read[0].1)),
                 reward: reward.flatten(),
                 unscored: reward.map(|reward| reward.is_none()),
-                unread: (read.len() > 1 || rule.choices.is_some())
-                    .then(|| read.iter().any(|(_, value)| value.is_none())),
-                learn: reward.flatten().is_some() && learn.is_none_or(|learn| learn.is_true()),
-                breach: self
-                    .episode
-                    .scenario
-                    .breach
-                    .and_then(|name| node.value(name))
-                    .is_some_and(Value::is_true),
+                unread: (read.len() > 1 || rule.choices.is_some()).then(|| {
+                    read.iter()
+                        .any(|(_, value)| value.is_none() || is_missing(value))
+                }),
+                learn: reward.flatten().is_some() && learn.unwrap_or(true),
+                breach: self.breaches(node)?,
                 claims: Vec::new(),
             })
         });

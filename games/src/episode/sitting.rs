@@ -6,10 +6,12 @@ use minijinja::Value;
 
 use super::chat::meant;
 use super::flow::Job;
+use super::reply::View;
 use super::tree::{Cursor, Kind, ROOT};
-use super::{Episode, Halt, Request};
+use super::{Ending, Episode, Halt, Request};
 use crate::address::{Address, descend};
 use crate::error::Error;
+use crate::formula::{from_json, missing, reasoning};
 use crate::game::{self, Decision, Position, Solver};
 use crate::names::Fact;
 use crate::scenario::{Scenario, Seating};
@@ -30,8 +32,12 @@ pub(super) struct Sitting {
     seat: usize,
     view: String,
     legal: Option<Vec<String>>,
-    returns: Vec<f64>,
+    pub(super) returns: Vec<f64>,
+    /// What an outside game gave beside its returns, if it came to its end.
+    figures: Option<Value>,
     offender: Option<usize>,
+    /// Whether it was left unfinished, because a server withheld a move.
+    abandoned: bool,
 }
 
 impl Sitting {
@@ -43,6 +49,8 @@ impl Sitting {
                 .and_then(|s| s.built_in)
                 .map_or("", |game| game.rules())
                 .into(),
+            Fact::Returns | Fact::Illegal if self.abandoned => missing(),
+            Fact::Figures => self.figures.clone().unwrap_or_else(missing),
             Fact::Returns => self.returns.clone().into(),
             Fact::Illegal => (0..self.returns.len())
                 .map(|seat| self.offender == Some(seat))
@@ -59,10 +67,20 @@ impl Episode<'_> {
         }
         let sitting = &mut self.sitting;
         sitting.node = node;
-        if let Kind::Reply { text: reply, .. } = &self.tree.nodes[node].kind {
+        if let Kind::Reply { reply, .. } = &self.tree.nodes[node].kind {
+            if reply.ending == Ending::Withheld {
+                sitting.abandoned = true;
+                self.tree.nodes[node].finishes = true;
+                return Ok(());
+            }
+            let answer = reasoning::answer(&reply.text);
+            let choice = View::Answer.of(&self.tree.nodes[node].bindings[0].1);
             let played = match &sitting.legal {
-                Some(legal) if !legal.contains(reply) => meant(reply, legal),
-                _ => Some(reply),
+                _ if !seating.free => choice.as_str(),
+                Some(legal) if !legal.iter().any(|legal| legal == answer) => {
+                    meant(answer, legal).map(String::as_str)
+                }
+                _ => Some(answer),
             };
             let Some(played) = played else {
                 // An illegal move forfeits the game.
@@ -81,7 +99,7 @@ impl Episode<'_> {
                 self.tree.nodes[node].finishes = true;
                 return Ok(());
             };
-            sitting.moves.push(played.clone());
+            sitting.moves.push(played.to_owned());
         }
         match seating.built_in {
             Some(game) => {
@@ -104,14 +122,22 @@ impl Episode<'_> {
     pub fn question(&mut self) -> Option<String> {
         std::mem::take(&mut self.sitting.calling).then(|| {
             let [a, b, c, d, ..] = self.chance();
-            game::question(u32::from_le_bytes([a, b, c, d]), &self.sitting.moves)
+            game::question(
+                u32::from_le_bytes([a, b, c, d]),
+                &self.sitting.moves,
+                &self.task.fields,
+            )
         })
     }
 
     /// Gives the program's answer to the last [`Episode::question`].
     pub fn respond(&mut self, line: &str) -> Result<(), Error> {
         let seating = self.scenario.game.as_ref();
-        let position = game::parse_answer(line, seating.map_or(0, |s| s.seats.len()));
+        let answer = game::parse_answer(line, seating.map_or(0, |s| s.seats.len()));
+        let position = answer.map(|(position, figures)| {
+            self.sitting.figures = figures.map(|figures| from_json(figures.into()));
+            position
+        });
         let position = position.and_then(|position| match position {
             Position::Move { legal: None, .. } if seating.is_some_and(|s| !s.free) => {
                 Err("it lists no legal moves, so the game needs moves = \"free\"".to_owned())

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use minijinja::Value;
 
-use super::{Message, Ticket};
+use super::reply::gather;
+use super::{Message, Reply, Ticket};
 use crate::address::Key;
 use crate::names::Name;
 
@@ -49,8 +50,10 @@ pub(super) enum Kind {
     Root,
     Reply {
         ticket: Ticket,
-        text: String,
+        reply: Reply,
     },
+    /// A turn or a block that needed a missing value to start. Its names are missing too.
+    Unplayed,
     /// A turn without a role, or the start of a pass.
     Plain,
     Gate {
@@ -163,14 +166,14 @@ impl Tree {
             .into()
     }
 
-    pub(super) fn path(&self, node: usize, name: Name) -> Value {
+    pub(super) fn path(&self, node: usize, name: Name) -> Vec<Value> {
         let mut values: Vec<_> = self
             .upwards(node)
             .filter_map(|node| node.value(name))
             .cloned()
             .collect();
         values.reverse();
-        values.into()
+        values
     }
 
     /// For each branch through the passes of `gate`, its last value of `name` within them.
@@ -187,7 +190,7 @@ impl Tree {
             let mut within = self.upwards(arrival).take_while(|node| node.depth > *depth);
             Value::from(within.find_map(|node| node.value(name)).cloned())
         };
-        arrivals.iter().map(last).collect()
+        gather(arrivals.iter().map(last).collect())
     }
 
     /// The nearest value of `name` below `depth`; where that is a join's list, each branch's own.

@@ -7,21 +7,26 @@
 use minijinja::value::{Rest, ValueKind};
 use minijinja::{Error, State, Value};
 
+use super::batch::BatchList;
 use super::functions::{describe, invalid};
 use super::lists::{as_number, items};
+use super::number::numeral;
 use super::size::charge;
-use super::text::numeral;
 
 pub(super) const FUNCTION: &str = "compare_";
 
+/// The number or the boolean that a text spells.
+pub(super) fn spelt(text: &Value) -> Option<Value> {
+    let text = text.as_str()?.trim();
+    let mut booleans = [true, false].into_iter();
+    let boolean = booleans.find(|value| text.eq_ignore_ascii_case(&value.to_string()));
+    boolean.map(Value::from).or_else(|| numeral(text))
+}
+
 pub(super) fn equal(left: &Value, right: &Value) -> bool {
-    let spells = |text: &Value, value: &Value| match (text.as_str(), value.kind()) {
-        (Some(text), ValueKind::Number) => numeral(text).is_some_and(|spelt| spelt == *value),
-        (Some(text), ValueKind::Bool) => {
-            text.trim()
-                .eq_ignore_ascii_case(if value.is_true() { "true" } else { "false" })
-        }
-        _ => false,
+    let spells = |text: &Value, value: &Value| {
+        matches!(value.kind(), ValueKind::Number | ValueKind::Bool)
+            && spelt(text).is_some_and(|spelt| spelt.kind() == value.kind() && spelt == *value)
     };
     left == right || spells(left, right) || spells(right, left)
 }
@@ -53,6 +58,9 @@ pub(super) fn compare(state: &State, chain: Rest<Value>) -> Result<bool, Error> 
 }
 
 fn contains(state: &State, whole: &Value, part: &Value) -> Result<Option<bool>, Error> {
+    if let Some(list) = whole.downcast_object_ref::<BatchList>() {
+        return Ok(Some(list.count(part) > 0));
+    }
     Ok(match (whole.kind(), whole.as_str()) {
         (_, Some(text)) => {
             state.consume_fuel(text.len() as u64 / 64)?;

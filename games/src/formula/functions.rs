@@ -3,7 +3,7 @@
 use minijinja::value::{Rest, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
-use super::{JINJA, comparison, diversity, lists, size, text};
+use super::{JINJA, comparison, condition, diversity, lists, size, text};
 use crate::error::excerpt;
 
 /// One unit buys an instruction, a list item or 64 bytes.
@@ -19,12 +19,13 @@ pub(super) fn environment() -> Environment<'static> {
     size::install(&mut jinja);
     jinja.set_formatter(|out, state, value| {
         if value.is_none() {
-            return Err(invalid(
-                "cannot print none; give a fallback, like `x or ''`",
-            ));
+            return Err(none_as_text());
         }
-        let message = |first: Value| ["role", "content"].iter().all(|key| first.get_attr(key).is_ok_and(|v| !v.is_undefined()));
-        if value.kind() == ValueKind::Seq && value.get_item_by_index(0).is_ok_and(message) {
+        let is_message = |first: Value| {
+            let has = |key: &&str| first.get_attr(key).is_ok_and(|value| !value.is_undefined());
+            ["role", "content"].iter().all(has) || ["from", "value"].iter().all(has)
+        };
+        if value.kind() == ValueKind::Seq && value.get_item_by_index(0).is_ok_and(is_message) {
             return Err(invalid("this is a list of chat messages; give it to the turn's `messages`, or print it with `| tojson`"));
         }
         size::charge(state, [value])?;
@@ -33,6 +34,10 @@ minijinja::escape_formatter(out, state, value)
     jinja.remove_global("debug");
 
     jinja.add_function("mean", lists::mean);
+    jinja.add_function("any", lists::any);
+    jinja.add_function("all", lists::all);
+    jinja.add_function(condition::FUNCTION, condition::check);
+    jinja.add_filter("bool", |value: &Value| condition::truth(value));
     jinja.add_function("sum", lists::sum);
     jinja.add_function("min", lists::min);
     jinja.add_function("max", lists::max);
@@ -73,11 +78,21 @@ minijinja::escape_formatter(out, state, value)
     jinja
 }
 
+/// Those that operators are rewritten to end in `_`, and are left out.
 pub(crate) fn function_names() -> impl Iterator<Item = &'static str> {
     JINJA
         .globals()
         .map(|(name, _)| name)
-        .filter(|&name| name != comparison::FUNCTION && name != size::CONCAT)
+        .filter(|name| !name.ends_with('_'))
+}
+
+/// Whether a turn or a value cannot have this name. `any` and `all` are common words, and can be both.
+pub(crate) fn reserves(name: &str) -> bool {
+    !matches!(name, "any" | "all") && function_names().any(|function| function == name)
+}
+
+pub(super) fn none_as_text() -> Error {
+    invalid("cannot print none; give a fallback, like `x or ''`")
 }
 
 pub(super) fn invalid(cause: impl Into<String>) -> Error {

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fmt;
 
 use minijinja::value::{Rest, ValueKind};
 use minijinja::{Error, State, Value};
@@ -11,31 +10,23 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::STREAM;
+use super::batch::BatchList;
 use super::comparison::equal;
+use super::condition::truth;
 use super::functions::{invalid, wrong_argument};
 use super::size::charge;
 
-/// Travels as an error, since that alone can leave the whole expression at once.
-#[derive(Debug)]
-struct NothingLeft;
-
-impl fmt::Display for NothingLeft {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("nothing left")
-    }
-}
-
-impl std::error::Error for NothingLeft {}
+/// Ends the text of an error, since only an error can leave the whole expression at once.
+const NOTHING_LEFT: &str = "of no items is none, which cannot be printed";
 
 pub(super) fn is_nothing_left(error: &Error) -> bool {
-    std::error::Error::source(error).is_some_and(|source| source.is::<NothingLeft>())
+    error
+        .detail()
+        .is_some_and(|detail| detail.ends_with(NOTHING_LEFT))
 }
 
 fn nothing_left(function: &str) -> Error {
-    invalid(format!(
-        "`{function}` of no items is none, which cannot be printed"
-    ))
-    .with_source(NothingLeft)
+    invalid(format!("`{function}` {NOTHING_LEFT}"))
 }
 
 pub(super) fn as_number(value: &Value) -> Option<f64> {
@@ -142,6 +133,20 @@ fn extreme(
     })
 }
 
+pub(super) fn any(state: &State, list: &Value) -> Result<bool, Error> {
+    Ok(truths(state, "any", list)?.contains(&true))
+}
+
+pub(super) fn all(state: &State, list: &Value) -> Result<bool, Error> {
+    Ok(!truths(state, "all", list)?.contains(&false))
+}
+
+fn truths(state: &State, function: &str, list: &Value) -> Result<Vec<bool>, Error> {
+    let items = items(state, function, list)?;
+    let known = items.iter().filter(|item| !item.is_none());
+    known.map(truth).collect()
+}
+
 pub(super) fn majority(state: &State, arguments: Rest<Value>) -> Result<Value, Error> {
     reduce(state, "majority", &arguments, |items| {
         // Ordering, unlike hashing, agrees with `==` that true, 1 and 1.0 are one value.
@@ -158,6 +163,10 @@ pub(super) fn share(state: &State, list: &Value, wanted: &Value) -> Result<f64, 
     if wanted.is_undefined() {
         return Err(wrong_argument("share", "a value to count", wanted));
     }
+    if let (Some(batch), Some(length @ 1..)) = (list.downcast_object_ref::<BatchList>(), list.len())
+    {
+        return Ok(batch.count(wanted) as f64 / length as f64);
+    }
     let items = items(state, "share", list)?;
     if items.is_empty() {
         return Err(nothing_left("share"));
@@ -166,14 +175,16 @@ pub(super) fn share(state: &State, list: &Value, wanted: &Value) -> Result<f64, 
     Ok(like as f64 / items.len() as f64)
 }
 
-/// As Jinja's, which would spend no fuel on the text that it makes.
+/// Unlike Jinja's, it leaves out `none`, and spends fuel on the text that it makes.
 pub(super) fn join(state: &State, list: &Value, between: Option<&str>) -> Result<String, Error> {
     let mut joined = String::new();
     charge(state, [list])?;
     if list.is_undefined() {
         return Err(wrong_argument("join", "a list", list));
     }
-    for (index, item) in list.try_iter()?.checked().enumerate() {
+    let items = list.try_iter()?.checked();
+    let known = items.filter(|item| !item.as_ref().is_ok_and(Value::is_none));
+    for (index, item) in known.enumerate() {
         let part = format!(
             "{}{}",
             between.filter(|_| index > 0).unwrap_or_default(),

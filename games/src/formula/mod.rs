@@ -1,15 +1,21 @@
 //! Expressions and templates: Jinja with the scenario language's functions, compiled once.
 
+mod batch;
 mod calls;
 mod comparison;
+mod condition;
 mod depth;
 mod diversity;
 mod functions;
 mod lists;
+mod maps;
+mod number;
 mod operators;
+pub(crate) mod reasoning;
 mod size;
 mod text;
 mod usage;
+mod words;
 
 use std::fmt;
 use std::ops::Range;
@@ -22,11 +28,15 @@ use crate::address::{Key, descend};
 use crate::document::Node;
 use crate::error::{Error, Place, excerpt};
 
+pub(crate) use batch::Batch;
 pub use calls::Call;
-pub(crate) use calls::Calls;
-pub(crate) use functions::{describe, function_names};
-pub(crate) use text::from_json;
+pub(crate) use calls::{Calls, Operand};
+pub(crate) use condition::ADVICE as LIST_ADVICE;
+pub(crate) use functions::{describe, function_names, reserves};
+pub(crate) use maps::from_json;
 pub(crate) use usage::{Field, Usage};
+pub use words::words;
+pub(crate) use words::{fold, occurrences};
 
 const LONGEST_TEXT: usize = 4 << 20;
 /// Of an expression's result, or a call's arguments.
@@ -36,8 +46,19 @@ const MOST_BYTES: usize = 64 << 20;
 /// What `pick` and `shuffle` look up to find their stream. No expression can spell it.
 const STREAM: &str = "$stream";
 const TEMPLATE: &str = "template";
+/// With a number, the variable that stands for a part over `batch`.
+const PART: &str = "batch_part_";
+const MISSING: &str = "it needs a reply that is missing or could not be read";
+const CONDITIONS: [&str; 4] = ["when", "until", "learn", "among"];
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(functions::environment);
+
+/// For the parts that are computed once a step, over as many turns as a step can have.
+static BATCH_JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut jinja = JINJA.clone();
+    jinja.set_fuel(Some(16 * functions::FUEL));
+    jinja
+});
 
 /// An expression or a template.
 pub(crate) struct Formula {
@@ -52,18 +73,24 @@ pub(crate) struct Formula {
 }
 
 enum Code {
-    Expression(Expression<'static, 'static>),
+    /// With its parts over `batch`.
+    Expression(Expression<'static, 'static>, Arc<[Part]>),
     /// Only an environment can own a template. Clones share the functions.
     Template(Box<Environment<'static>>),
 }
 
+#[derive(Debug)]
+struct Part {
+    source: String,
+    code: Expression<'static, 'static>,
+}
+
 /// Why a formula has no value.
+#[derive(Clone)]
 pub(crate) struct Failure {
-    cause: String,
+    pub(crate) cause: String,
     line: Option<usize>,
     pub(crate) undefined: bool,
-    /// It called a function whose answer has yet to come.
-    pub(crate) waiting: bool,
 }
 
 impl Failure {
@@ -78,7 +105,6 @@ impl From<String> for Failure {
             cause,
             line: None,
             undefined: false,
-            waiting: false,
         }
     }
 }
@@ -87,16 +113,19 @@ impl From<minijinja::Error> for Failure {
     fn from(error: minijinja::Error) -> Failure {
         let undefined = error.kind() == ErrorKind::UndefinedError
             || error.detail().is_some_and(|d| d.contains("undefined"));
-        let cause = match (error.kind(), error.detail()) {
+        let mut cause = match (error.kind(), error.detail()) {
             (ErrorKind::OutOfFuel, _) => "it takes too much work".to_owned(),
             (ErrorKind::InvalidOperation, Some(detail)) => detail.to_owned(),
             (kind, Some(detail)) => format!("{kind}: {detail}"),
             (kind, None) => kind.to_string(),
         };
+        if let Some(miss) = maps::last_miss().filter(|_| undefined) {
+            cause = format!("{cause}; {miss}");
+        }
         Failure {
             cause,
             line: error.line(),
-            waiting: calls::is_waiting(&error),
+
             undefined,
         }
     }
@@ -104,9 +133,8 @@ impl From<minijinja::Error> for Failure {
 
 impl Formula {
     pub(crate) fn expression(key: &str, node: &Node) -> Result<Formula, Error> {
-        let compiled = Formula::compile(key, node, Usage::of_expression, |source| {
-            JINJA.compile_expression_owned(source).map(Code::Expression)
-        });
+        let survey = |source: &str| Usage::of_expression(source, CONDITIONS.contains(&key));
+        let compiled = Formula::compile(key, node, survey, |source, _| compile_expression(source));
         compiled.map_err(|error| match node.text(key) {
             Ok(source) if source.contains("{{") => {
                 error.with_help(format!("`{key}` is an expression: leave out the {{{{ }}}}"))
@@ -116,9 +144,9 @@ impl Formula {
     }
 
     pub(crate) fn template(key: &str, node: &Node) -> Result<Formula, Error> {
-        Formula::compile(key, node, Usage::of_template, |source| {
+        Formula::compile(key, node, Usage::of_template, |source, usage| {
             let mut jinja = Box::new(JINJA.clone());
-            jinja.add_template_owned(TEMPLATE, source)?;
+            jinja.add_template_owned(TEMPLATE, usage.rewritten(source))?;
             Ok(Code::Template(jinja))
         })
     }
@@ -126,8 +154,8 @@ impl Formula {
     fn compile(
         key: &str,
         node: &Node,
-        survey: fn(&str) -> Result<Usage, minijinja::Error>,
-        compile: impl FnOnce(String) -> Result<Code, minijinja::Error>,
+        survey: impl FnOnce(&str) -> Result<Usage, minijinja::Error>,
+        compile: impl FnOnce(&str, &Usage) -> Result<Code, minijinja::Error>,
     ) -> Result<Formula, Error> {
         let (source, place) = (node.formula(key)?, node.place.clone());
         let invalid = |error: minijinja::Error| report(key, &source, &place, error.into());
@@ -137,7 +165,7 @@ impl Formula {
             return Err(place.error(format!("in `{key}`: {cause}")));
         }
         Ok(Formula {
-            code: compile(usage.rewritten(&source)).map_err(invalid)?,
+            code: compile(&source, &usage).map_err(invalid)?,
             variables: usage
                 .variables
                 .keys()
@@ -158,15 +186,20 @@ impl Formula {
         values: Vec<Value>,
         stream: Option<&Key>,
     ) -> Result<Value, Failure> {
+        maps::forget_miss();
         match &self.code {
-            Code::Expression(code) => match code.eval(self.scope(values, stream)) {
+            Code::Expression(code, _) => match code.eval(self.scope(values, stream)) {
+                Err(error) if error.detail() == Some(MISSING) => Ok(missing()),
                 Ok(value) => Ok(require_usable(&value).map(|()| value)?),
                 Err(error) if lists::is_nothing_left(&error) => Ok(Value::from(())),
                 Err(error) => Err(error.into()),
             },
             Code::Template(jinja) => {
                 let template = jinja.get_template(TEMPLATE)?;
-                let text = template.render(self.scope(values, stream))?;
+                let text = match template.render(self.scope(values, stream)) {
+                    Err(error) if error.detail() == Some(MISSING) => return Ok(missing()),
+                    text => text?,
+                };
                 if text.len() > LONGEST_TEXT {
                     let limit = LONGEST_TEXT >> 20;
                     return Err(format!("its text is longer than {limit} MiB").into());
@@ -199,9 +232,30 @@ impl Formula {
         Value::from_object(Scope {
             names: self.variables.clone(),
             values,
+            parts: match &self.code {
+                Code::Expression(_, parts) => Some(parts.clone()),
+                Code::Template(_) => None,
+            },
             stream: stream.map(|key| descend(key, &self.key, u64::MAX)),
         })
     }
+}
+
+fn compile_expression(source: &str) -> Result<Code, minijinja::Error> {
+    let rewritten =
+        |source: &str| Usage::of_expression(source, false).map(|usage| usage.rewritten(source));
+    let mut rest = source.to_owned();
+    let mut parts = Vec::new();
+    for place in batch::parts(source).into_iter().rev() {
+        let source = source[place.clone()].to_owned();
+        // Its line breaks stay, for the line numbers in errors.
+        let breaks = "\n".repeat(source.matches('\n').count());
+        rest.replace_range(place, &format!("{PART}{}{breaks}", parts.len()));
+        let code = BATCH_JINJA.compile_expression_owned(rewritten(&source)?)?;
+        parts.push(Part { source, code });
+    }
+    let code = JINJA.compile_expression_owned(rewritten(&rest)?)?;
+    Ok(Code::Expression(code, parts.into()))
 }
 
 fn report(key: &str, source: &str, place: &Place, failure: Failure) -> Error {
@@ -238,7 +292,7 @@ fn require_usable(value: &Value) -> Result<(), minijinja::Error> {
 pub(crate) fn score(value: &Value) -> Result<Option<f64>, Failure> {
     match lists::as_number(value) {
         Some(number) if number.is_finite() => Ok(Some(number)),
-        None if value.is_none() => Ok(None),
+        None if value.is_none() || is_missing(value) => Ok(None),
         _ => {
             let advice = match value.kind() {
                 ValueKind::Seq => "; a later turn's name is a list, so take its mean(...)",
@@ -263,8 +317,28 @@ pub(crate) fn not_yet_known() -> Value {
     functions::invalid("not yet known").into()
 }
 
+/// Stands for a reply that was withheld or could not be read. A formula that reads it is missing too.
+pub(crate) fn missing() -> Value {
+    functions::invalid(MISSING).into()
+}
+
+pub(crate) fn is_missing(value: &Value) -> bool {
+    value.kind() == ValueKind::Invalid
+}
+
+/// The failure of a formula that cannot do without a value.
+pub(crate) fn needs_missing() -> Failure {
+    MISSING.to_owned().into()
+}
+
+/// Whether a condition holds. One that is missing does not.
+pub(crate) fn holds(value: &Value) -> Result<bool, Failure> {
+    Ok(condition::truth(value)?)
+}
+
 #[derive(Debug)]
 struct Scope {
+    parts: Option<Arc<[Part]>>,
     names: Arc<[String]>,
     values: Vec<Value>,
     stream: Option<Key>,
@@ -284,7 +358,21 @@ impl Object for Scope {
                 .filter(|v| !v.is_undefined())
                 .cloned(),
             None if key == STREAM => self.stream.map(|key| Value::from_bytes(key.to_vec())),
-            None => None,
+            None => {
+                let number: usize = key.strip_prefix(PART)?.parse().ok()?;
+                let Part { source, code } = self.parts.as_ref()?.get(number)?;
+                let compute = || code.eval(Value::from_dyn_object(self.clone()));
+                let batch = self.get_value_by_str("batch")?;
+                // A function of the scenario's own may have a built-in one's name, and shares no answer.
+                let own = |name: &str| self.get_value_by_str(name).is_some();
+                let shared = !self.names.iter().any(|name| reserves(name) && own(name));
+                Some(
+                    match batch.downcast_object_ref::<Batch>().filter(|_| shared) {
+                        Some(batch) => batch.once(source, compute),
+                        None => compute().unwrap_or_else(Value::from),
+                    },
+                )
+            }
         }
     }
 }

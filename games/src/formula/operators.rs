@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use minijinja::machinery::{Token, tokenize};
 
-use super::{JINJA, comparison, size};
+use super::{JINJA, comparison, condition, size};
 
 /// Replaces this many bytes at this place with this text.
 pub(super) type Edit = (usize, usize, String);
@@ -16,18 +16,23 @@ struct Run {
     operators: Vec<Range<usize>>,
     /// It uses an operator as the name of a test, as in `x is < 3`, and is left as it is.
     mixed: bool,
+    /// It follows `not`, `if` or `elif`.
+    tested: bool,
 }
 
 impl Run {
     fn end(self, function: &str, source: &str, edits: &mut Vec<Edit>) {
-        if let Some(span) = self
+        if function == condition::FUNCTION {
+            // A comparison is a boolean already.
+            let tested = self
+                .span
+                .filter(|_| self.tested && self.operators.is_empty());
+            edits.extend(tested.into_iter().flat_map(|span| call(function, span)));
+        } else if let Some(span) = self
             .span
             .filter(|_| !self.mixed && !self.operators.is_empty())
         {
-            edits.extend([
-                (span.start, 0, format!(" {function}(")),
-                (span.end, 0, ")".to_owned()),
-            ]);
+            edits.extend(call(function, span));
             let operators = self.operators.into_iter();
             edits.extend(operators.map(|at| {
                 (
@@ -40,13 +45,46 @@ impl Run {
     }
 }
 
+fn call(function: &str, argument: Range<usize>) -> [Edit; 2] {
+    [
+        (argument.start, 0, format!(" {function}(")),
+        (argument.end, 0, ")".to_owned()),
+    ]
+}
+
 /// The edits that turn each `a < b == c` into `compare_(a, '<', b, '==', c)`, and each `a ~ b` likewise.
-/// Where both calls begin at one place, their names sort into the right order.
+/// Each condition is checked, and so is each value that outlives a pass of a loop.
+/// Where several calls begin at one place, their names sort into the right order.
 pub(super) fn edits(source: &str, is_expression: bool) -> Vec<Edit> {
-    [comparison::FUNCTION, size::CONCAT]
+    [condition::FUNCTION, comparison::FUNCTION, size::CONCAT]
         .into_iter()
         .flat_map(|function| calls(function, source, is_expression))
+        .chain(stored(source, is_expression))
         .collect()
+}
+
+/// Wraps the value of each `{% set namespace.name = value %}`.
+fn stored(source: &str, is_expression: bool) -> Vec<Edit> {
+    let tokens: Vec<_> = tokenize(source, is_expression, JINJA.syntax().clone())
+        .flatten()
+        .collect();
+    let mut edits = Vec::new();
+    for tag in tokens.split(|(token, _)| matches!(token, Token::BlockStart | Token::BlockEnd)) {
+        let assign = tag
+            .iter()
+            .position(|(token, _)| matches!(token, Token::Assign));
+        if let (Some(assign), [(Token::Ident("set"), _), .., (_, last)]) = (assign, tag)
+            && tag[..assign]
+                .iter()
+                .any(|(token, _)| matches!(token, Token::Dot))
+        {
+            let start = tag[assign].1.end_offset as usize;
+            // The inner brackets keep `a, b` one value.
+            edits.push((start - 1, 1, format!("= {}((", size::STORE)));
+            edits.push((last.end_offset as usize, 0, "))".to_owned()));
+        }
+    }
+    edits
 }
 
 fn compares(token: &Token) -> bool {
@@ -115,7 +153,15 @@ fn calls(function: &str, source: &str, is_expression: bool) -> Vec<Edit> {
                 .end(function, source, &mut edits);
         }
         if separates {
-            std::mem::take(&mut run).end(function, source, &mut edits);
+            // In `if a and b`, `b` is tested too.
+            let continues = matches!(token, Token::Ident("and" | "or"));
+            let next = Run {
+                tested: matches!(token, Token::Ident("not" | "if" | "elif"))
+                    || continues && run.tested,
+                ..Run::default()
+            };
+            run.tested |= continues;
+            std::mem::replace(&mut run, next).end(function, source, &mut edits);
         } else {
             run.span.get_or_insert(span.clone()).end = span.end;
         }

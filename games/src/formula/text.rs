@@ -4,18 +4,45 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::LazyLock;
 
 use minijinja::value::ValueKind;
 use minijinja::{Error, State, Value};
 use regex::{Captures, Regex};
 
 use super::functions::{invalid, wrong_argument};
+use super::maps::from_json;
+use super::reasoning::{answer, names_a_tag};
+use super::words::{fold, occurrences, words};
 
 /// Patterns can come from task fields, so the cache needs a bound.
 const CACHED_PATTERNS: usize = 256;
 
+/// A text without its reasoning.
 pub(super) fn text<'a>(
+    state: &State,
+    function: &str,
+    value: &'a Value,
+) -> Result<Option<Cow<'a, str>>, Error> {
+    Ok(whole_text(state, function, value)?.map(|text| match text {
+        Cow::Borrowed(text) => answer(text).into(),
+        number => number,
+    }))
+}
+
+/// The text in which to look for `sought`: all of it, if that is a tag of the reasoning.
+fn searched<'a>(
+    state: &State,
+    function: &str,
+    within: &'a Value,
+    sought: &str,
+) -> Result<Option<Cow<'a, str>>, Error> {
+    match names_a_tag(sought) {
+        true => whole_text(state, function, within),
+        false => text(state, function, within),
+    }
+}
+
+fn whole_text<'a>(
     state: &State,
     function: &str,
     value: &'a Value,
@@ -32,102 +59,38 @@ pub(super) fn text<'a>(
 }
 
 pub(super) fn mentions(state: &State, within: &Value, phrase: &Value) -> Result<bool, Error> {
-    let fold = |value| -> Result<String, Error> {
-        let text = text(state, "mentions", value)?.unwrap_or_default();
-        let words: Vec<_> = text.split_whitespace().collect();
-        // Through upper case, so that "straße" meets "STRASSE".
-        Ok(words.join(" ").to_uppercase().to_lowercase())
-    };
-    let (text, phrase) = (fold(within)?, fold(phrase)?);
-    let Some(first) = phrase.chars().next() else {
-        return Ok(false);
-    };
-    // Thai, Chinese and Japanese put no spaces between words, and Korean attaches its particles.
-    let in_word = |c: char| {
-        c.is_alphanumeric()
-            && !matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}' | '\u{20000}'..)
-    };
-    let splits_a_word =
-        |at: usize| text[..at].ends_with(in_word) && text[at..].starts_with(in_word);
-    let mut from = 0;
-    while let Some(found) = text[from..].find(&phrase) {
-        state.consume_fuel(1 + phrase.len() as u64 / 64)?;
-        let start = from + found;
-        if !splits_a_word(start) && !splits_a_word(start + phrase.len()) {
-            return Ok(true);
-        }
-        from = start + first.len_utf8();
-    }
-    Ok(false)
-}
-
-/// The number that the whole of `text` spells, such as `007`, `1,5` or `1,200`.
-pub(super) fn numeral(text: &str) -> Option<Value> {
-    static WHOLE: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern =
-            r"(?-u)^[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?$";
-        Regex::new(pattern).expect("the pattern is valid")
+    let phrase = whole_text(state, "mentions", phrase)?.unwrap_or_default();
+    let text = searched(state, "mentions", within, &phrase)?.unwrap_or_default();
+    let [text, phrase] = [text, phrase].map(|text| {
+        let folded = fold(&text);
+        folded.split_whitespace().collect::<Vec<_>>().join(" ")
     });
-    let text = text.trim();
-    // A comma that does not mark thousands marks decimals.
-    match WHOLE.is_match(text) && !text.trim_start_matches(['-', '+']).starts_with("0,") {
-        true => parse_number(&text.replace(',', "")),
-        false => parse_number(WHOLE.find(&text.replacen(',', ".", 1))?.as_str()),
-    }
-}
-
-fn parse_number(digits: &str) -> Option<Value> {
-    match (digits.parse::<i128>(), digits.parse::<f64>()) {
-        (Ok(whole), _) => Some(i64::try_from(whole).map_or(whole.into(), Value::from)),
-        (_, Ok(number)) if number.is_finite() => Some(number.into()),
-        _ => None,
-    }
+    // The most that the search can cost, where every place nearly matches.
+    state.consume_fuel((text.len() / 64 * (phrase.len() / 256)) as u64)?;
+    Ok(occurrences(&text, &phrase).next().is_some())
 }
 
 /// The F1 of a text's words against a reference's, ignoring case and punctuation.
 pub(super) fn word_f1(state: &State, within: &Value, reference: &Value) -> Result<f64, Error> {
-    let [found, wanted] = [within, reference].map(|value| text(state, "word_f1", value));
-    let (found, mut wanted) = (
-        words(&found?.unwrap_or_default()),
-        words(&wanted?.unwrap_or_default()),
-    );
-    state.consume_fuel((found.len() * wanted.len()) as u64 / 64)?;
-    let total = found.len() + wanted.len();
-    let common = found
-        .iter()
-        .filter_map(|word| Some(wanted.swap_remove(wanted.iter().position(|w| w == word)?)));
-    Ok(2.0 * common.count() as f64 / total.max(1) as f64)
-}
-
-pub(super) fn words(text: &str) -> Vec<String> {
-    let words = text.split(|c: char| !c.is_alphanumeric());
-    words
-        .filter(|word| !word.is_empty())
-        .map(str::to_lowercase)
-        .collect()
+    let found = words(&text(state, "word_f1", within)?.unwrap_or_default());
+    let wanted = words(&text(state, "word_f1", reference)?.unwrap_or_default());
+    let mut unmatched = HashMap::<_, usize>::new();
+    for word in &wanted {
+        *unmatched.entry(word).or_default() += 1;
+    }
+    let mut common = 0;
+    for word in &found {
+        if let Some(left @ 1..) = unmatched.get_mut(word) {
+            *left -= 1;
+            common += 1;
+        }
+    }
+    Ok(2.0 * f64::from(common) / (found.len() + wanted.len()).max(1) as f64)
 }
 
 pub(super) fn number(state: &State, within: &Value) -> Result<Value, Error> {
-    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?-u)(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
     let text = text(state, "number", within)?.unwrap_or_default();
-    let Some(found) = NUMBER.find_iter(&text).last() else {
-        return Ok(().into());
-    };
-    let mut digits = found.as_str().replace(',', "");
-    let mut before = &text[..found.start()];
-    // A mark that follows a word is punctuation or a subtraction: "done.5", "so...5", "8-5".
-    for (marks, sign) in [(".", '.'), ("-\u{2212}", '-')] {
-        if let Some(rest) = before.strip_suffix(|c| marks.contains(c))
-            && !rest.ends_with(|c: char| c.is_alphanumeric() || c == ')' || marks.contains(c))
-        {
-            digits.insert(0, sign);
-            before = rest;
-        }
-    }
-    Ok(parse_number(&digits).into())
+    Ok(super::number::last(&text).into())
 }
 
 pub(super) fn pattern(source: &str) -> Result<Rc<Regex>, String> {
@@ -165,7 +128,7 @@ fn matches(
     let source = regex.as_str();
     let source = source.ok_or_else(|| wrong_argument(function, "a regular expression", regex))?;
     let regex = pattern(source).map_err(invalid)?;
-    let Some(text) = text(state, function, within)? else {
+    let Some(text) = searched(state, function, within, source)? else {
         return Ok(Vec::new());
     };
     let group = usize::from(regex.captures_len() > 1);
@@ -211,20 +174,4 @@ pub(super) fn json(state: &State, within: &Value) -> Result<Value, Error> {
         rest = &rest[rest.ceil_char_boundary(fault.max(1))..];
     }
     Ok(().into())
-}
-
-pub(crate) fn from_json(json: serde_json::Value) -> Value {
-    use serde_json::Value as Json;
-    match json {
-        Json::Null => ().into(),
-        Json::Bool(value) => value.into(),
-        Json::String(text) => text.into(),
-        Json::Number(number) => match (number.as_i64(), number.as_u64()) {
-            (Some(whole), _) => whole.into(),
-            (_, Some(whole)) => whole.into(),
-            _ => number.as_f64().into(),
-        },
-        Json::Array(items) => items.into_iter().map(from_json).collect::<Vec<_>>().into(),
-        Json::Object(map) => Value::from_pairs(map.into_iter().map(|(k, v)| (k, from_json(v)))),
-    }
 }

@@ -8,6 +8,8 @@ use minijinja::machinery::ast::{self, BinOpKind, CallArg, Expr, Stmt, UnaryOpKin
 use minijinja::machinery::{Span, parse, parse_expr};
 use minijinja::{Error, Value};
 
+use super::functions::reserves;
+use super::reasoning::names_a_tag;
 use super::{JINJA, depth, function_names, operators, text};
 use crate::error::{nearest, unknown};
 
@@ -43,12 +45,24 @@ pub(crate) struct Usage {
     pub(super) draws: bool,
     /// The first thing in it that can never work.
     pub(super) fault: Option<(Range<usize>, String)>,
-    /// Variables used where a list makes no sense: alone under `not`, or compared with a number.
+    /// Variables used where a list makes no sense: negated, or compared with a number.
     pub(crate) singles: Vec<(String, Range<usize>)>,
+    /// Each `NAME` or `VARIABLE.NAME` that is used as a condition.
+    pub(crate) tested: Vec<Tested>,
+    /// The variables for which it provides for `none`.
+    pub(crate) optional: BTreeSet<String>,
+    /// Whether it spells a tag of a reply's reasoning, and so is about the whole reply.
+    pub(crate) names_a_tag: bool,
     /// Changes to the source, where minijinja and the scenario language disagree.
     edits: Vec<operators::Edit>,
     /// How many conditions enclose the part being read.
     conditions: usize,
+}
+
+pub(crate) struct Tested {
+    pub(crate) owner: Option<String>,
+    pub(crate) name: String,
+    pub(crate) span: Range<usize>,
 }
 
 /// A use of `task.NAME`.
@@ -60,12 +74,16 @@ pub(crate) struct Field {
 }
 
 impl Usage {
-    pub(super) fn of_expression(source: &str) -> Result<Usage, Error> {
+    pub(super) fn of_expression(source: &str, is_condition: bool) -> Result<Usage, Error> {
         depth::limit(source, true)?;
         let mut usage = Usage::default();
         let expression = parse_expr(source)?;
-        if let Expr::UnaryOp(whole) = &expression {
-            usage.single(&whole.expr);
+        match &expression {
+            Expr::UnaryOp(whole) if matches!(whole.op, UnaryOpKind::Neg) => {
+                usage.single(&whole.expr)
+            }
+            _ if is_condition => usage.condition(&expression),
+            _ => {}
         }
         usage.expression(&expression);
         usage.edits.extend(operators::edits(source, true));
@@ -123,6 +141,7 @@ impl Usage {
                 });
             }
             Stmt::IfCond(s) => {
+                self.condition(&s.expr);
                 self.expression(&s.expr);
                 self.conditionally(|usage| {
                     usage.statements(&s.true_body);
@@ -204,7 +223,7 @@ impl Usage {
             });
         }
         match expression {
-            Expr::Const(_) => {}
+            Expr::Const(e) => self.names_a_tag |= e.value.as_str().is_some_and(names_a_tag),
             Expr::Var(e) => {
                 self.whole.entry(e.id.to_owned()).or_insert(range(e.span()));
                 self.variable(e);
@@ -214,6 +233,9 @@ impl Usage {
                 self.expressions([&e.start, &e.stop, &e.step].into_iter().flatten());
             }
             Expr::UnaryOp(e) => {
+                if matches!(e.op, UnaryOpKind::Not) {
+                    self.condition(&e.expr);
+                }
                 if matches!(e.op, UnaryOpKind::Neg) && expression.as_const().is_none() {
                     // A boolean counts as 0 or 1, and minijinja will subtract one but not negate it.
                     let Range { start, end } = range(e.span());
@@ -226,6 +248,17 @@ impl Usage {
                 self.expression(&e.left);
                 match e.op {
                     BinOpKind::ScAnd | BinOpKind::ScOr => {
+                        match e.right.as_const() {
+                            // As in `verdict or ''`.
+                            Some(other)
+                                if matches!(e.op, BinOpKind::ScOr)
+                                    && (other.as_str().is_some()
+                                        || other.as_object().is_some()) =>
+                            {
+                                self.allow_none(&e.left);
+                            }
+                            _ => self.condition(&e.left),
+                        }
                         self.conditionally(|usage| usage.expression(&e.right));
                     }
                     _ => self.expression(&e.right),
@@ -235,6 +268,9 @@ impl Usage {
                     let plain = other
                         .as_const()
                         .is_some_and(|other| other.as_object().is_none() && !other.is_none());
+                    if other.as_const().is_some_and(|other| other.is_none()) {
+                        self.allow_none(side);
+                    }
                     if plain && matches!(e.op, Eq | Ne | Lt | Lte | Gt | Gte) {
                         self.single(side);
                     }
@@ -248,6 +284,7 @@ impl Usage {
                 self.expressions(e.ops.iter().map(|op| &op.expr));
             }
             Expr::IfExpr(e) => {
+                self.condition(&e.test_expr);
                 self.expression(&e.test_expr);
                 self.conditionally(|usage| {
                     usage.expression(&e.true_expr);
@@ -259,11 +296,17 @@ impl Usage {
                 if let ("default" | "d", Some(subject)) = (e.name, &e.expr) {
                     self.guard(subject);
                 }
+                if let ("default" | "d", Some(subject), [_, _]) = (e.name, &e.expr, &e.args[..]) {
+                    self.allow_none(subject);
+                }
                 self.expressions(&e.expr);
                 self.arguments(&e.args);
             }
             Expr::Test(e) => {
                 self.builtin("test", e.name, COMMON_TESTS, e.span());
+                if e.name == "none" {
+                    self.allow_none(&e.expr);
+                }
                 if matches!(e.name, "defined" | "undefined") {
                     self.guard(&e.expr);
                 }
@@ -288,7 +331,7 @@ impl Usage {
 
     fn variable(&mut self, variable: &ast::Spanned<ast::Var>) {
         let name = variable.id;
-        if function_names().any(|function| function == name) && !self.locals.contains(name) {
+        if reserves(name) && !self.locals.contains(name) {
             let cause = format!("`{name}` is a function: call it, as in {name}(...)");
             return self.refuse(variable.span(), cause);
         }
@@ -300,6 +343,31 @@ impl Usage {
         if let Expr::Var(variable) = expression {
             self.singles
                 .push((variable.id.to_owned(), range(variable.span())));
+        }
+    }
+
+    fn condition(&mut self, expression: &Expr) {
+        let (owner, name, span) = match expression {
+            Expr::Var(variable) => (None, variable.id, range(variable.span())),
+            Expr::GetAttr(field) => match &field.expr {
+                Expr::Var(owner) => {
+                    let span = range(owner.span()).start..range(field.span()).end;
+                    (Some(owner.id.to_owned()), field.name, span)
+                }
+                _ => return,
+            },
+            Expr::BinOp(both) if matches!(both.op, BinOpKind::ScAnd | BinOpKind::ScOr) => {
+                return self.condition(&both.right);
+            }
+            _ => return,
+        };
+        let name = name.to_owned();
+        self.tested.push(Tested { owner, name, span });
+    }
+
+    fn allow_none(&mut self, subject: &Expr) {
+        if let Expr::Var(variable) = subject {
+            self.optional.insert(variable.id.to_owned());
         }
     }
 

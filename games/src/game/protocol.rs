@@ -6,28 +6,39 @@ use serde_json::{Map, Value};
 use super::Position;
 
 /// The line to send, without its line break.
-pub(crate) fn question(seed: u32, moves: &[String]) -> String {
-    format!(r#"{{"seed": {seed}, "moves": {}}}"#, Value::from(moves))
+pub(crate) fn question(seed: u32, moves: &[String], task: &minijinja::Value) -> String {
+    let task = serde_json::to_string(task).ok().filter(|_| task.is_true());
+    let task = task.map_or(String::new(), |task| format!(r#", "task": {task}"#));
+    format!(
+        r#"{{"seed": {seed}, "moves": {}{task}}}"#,
+        Value::from(moves)
+    )
 }
 
+/// The fields beside `returns`.
+type Figures = Map<String, Value>;
+
 /// The position in a program's answer, or what is wrong with the answer.
-pub(crate) fn parse_answer(line: &str, seats: usize) -> Result<Position, String> {
+pub(crate) fn parse_answer(
+    line: &str,
+    seats: usize,
+) -> Result<(Position, Option<Figures>), String> {
     let answer = serde_json::from_str(line).map_err(|error| format!("invalid JSON: {error}"))?;
-    let Value::Object(fields) = answer else {
+    let Value::Object(mut fields) = answer else {
         return Err("expected a JSON object".into());
     };
-    let known = ["seat", "view", "legal", "returns"];
-    if let Some(key) = fields.keys().find(|key| !known.contains(&key.as_str())) {
-        return Err(format!(
-            "unknown key `{key}`: expected `seat`, `view` and `legal`, or `returns` alone"
-        ));
-    }
-    match fields.get("returns") {
-        Some(_) if fields.len() > 1 => {
+    let is_of_a_move = |key: &String| ["seat", "view", "legal"].contains(&key.as_str());
+    match fields.shift_remove("returns") {
+        Some(_) if fields.keys().any(is_of_a_move) => {
             Err("`returns` ends the game, so it cannot come with `seat`, `view` or `legal`".into())
         }
-        Some(returns) => parse_returns(returns, seats),
-        None => parse_move(&fields, seats),
+        Some(returns) => Ok((parse_returns(&returns, seats)?, Some(fields))),
+        None => match fields.keys().find(|key| !is_of_a_move(key)) {
+            Some(key) => Err(format!(
+                "unknown key `{key}`: expected `seat`, `view` and `legal`, or `returns` and any figures"
+            )),
+            None => Ok((parse_move(&fields, seats)?, None)),
+        },
     }
 }
 

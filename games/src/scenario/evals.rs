@@ -1,11 +1,10 @@
 //! Evaluations: the scenario again, with overrides.
 
 use super::train::MOST_EPISODES;
-use super::{KEYS, Payoff, Scenario, check_label, fields};
+use super::{KEYS, Scenario, check_label, fields};
 use crate::data::Files;
 use crate::document::{Node, Override, Section};
 use crate::error::{Error, unknown};
-use crate::names::Moment;
 
 const SETTABLE: [&str; 5] = ["roles", "turns", "game", "tasks", "metrics"];
 
@@ -49,14 +48,7 @@ pub(super) fn read(parent: &mut Scenario, files: &mut Files) -> Result<(), Error
         scenario.payoff = parent
             .payoff
             .as_ref()
-            .and_then(|&Payoff { ref bound, range }| {
-                let bound = scenario
-                    .rules
-                    .names
-                    .bind(&bound.formula, Moment::Root)
-                    .ok()?;
-                Some(Payoff { bound, range })
-            });
+            .and_then(|payoff| payoff.rebound(&scenario.rules.names));
         let rows = scenario.rows().map(|rows| rows as u64);
         if rows.is_none() && section.get("episodes").is_none() {
             let cause = format!("evaluation `{name}` has no task file, so it needs `episodes`");

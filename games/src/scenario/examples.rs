@@ -9,7 +9,7 @@ use super::{Gauge, Policy, Role, fields};
 use crate::address::Address;
 use crate::data::Files;
 use crate::document::{Node, Section};
-use crate::episode::{Message, compose};
+use crate::episode::{Composed, Message, compose};
 use crate::error::{Error, Place};
 use crate::formula::Formula;
 use crate::names::{Bound, Moment, Names, Reference};
@@ -79,15 +79,26 @@ impl Examples {
                 .map_err(|failure| task.error(bound, failure))
         };
         let example = || {
-            let mut messages = compose(&self.wording, value, |bound, failure| {
-                task.error(bound, failure)
-            })?
-            .concat();
+            let fail = |bound: &Bound, failure| task.error(bound, failure);
+            let Composed {
+                system,
+                own,
+                mut answer,
+            } = compose(&self.wording, value, fail)?;
+            let mut messages: Vec<_> = system.into_iter().chain(own).collect();
             let reply = match &self.reply {
                 Some(reply) => Some(value(reply)?.to_string()),
-                None => messages
-                    .pop_if(|last| last.role == "assistant")
-                    .map(|last| last.content),
+                None => {
+                    let last = answer.pop();
+                    messages.extend(answer);
+                    let calls = last
+                        .as_ref()
+                        .and_then(|last| last.extra.as_ref()?.get("tool_calls"));
+                    if calls.is_some() {
+                        return Err(self.place.error("the last message has `tool_calls`, and only a text can be trained; write it as the `reply`"));
+                    }
+                    last.map(|last| last.content)
+                }
             };
             let refused =
                 || "there is no `reply`, and the last message is not the assistant's".to_owned();

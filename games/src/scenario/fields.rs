@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{By, Scenario};
+use super::Scenario;
 use crate::error::{Error, list, nearest};
 use crate::formula::{Field, Formula};
 use crate::tasks::Tasks;
@@ -40,31 +40,12 @@ pub(super) fn check(scenario: &Scenario, training: Option<&Tasks>) -> Result<(),
             check(&bound.formula, &guarded, Some(index))?;
         }
     }
-    for turn in scenario
-        .rules
-        .turns
-        .iter()
-        .flat_map(|turn| &turn.memberships)
-    {
-        let keys = turn.by.iter().filter_map(|by| match by {
-            By::Value(bound) => Some(bound),
-            _ => None,
-        });
-        for bound in [&turn.of, &turn.among, &turn.weight]
-            .into_iter()
-            .flatten()
-            .chain(keys)
-        {
-            check(&bound.formula, &guarded, None)?;
-        }
+    for bound in scenario.term_formulas() {
+        check(&bound.formula, &guarded, None)?;
     }
-    let payoff = scenario.payoff.as_ref();
-    let mut from_root = scenario
-        .rules
-        .metrics
-        .values()
-        .chain(payoff.map(|payoff| &payoff.bound));
-    from_root.try_for_each(|bound| check(&bound.formula, &BTreeSet::new(), None))
+    scenario
+        .root_formulas()
+        .try_for_each(|bound| check(&bound.formula, &BTreeSet::new(), None))
 }
 
 /// The same for a formula that stands outside the turns.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use super::endpoint::variable;
 use super::players::read_folder;
 use crate::data::{Files, Input, Table};
 use crate::document::{Data, Node, Section};
@@ -28,6 +29,8 @@ pub enum Function {
         program: Program,
         /// The most calls that it has at once.
         concurrency: usize,
+        /// Whether one server serves all episodes. Otherwise each starts its own.
+        shared: bool,
     },
     /// Given by the Rust program that runs the scenario.
     Native,
@@ -77,6 +80,8 @@ pub struct Program {
     pub folder: PathBuf,
     /// How long one answer may take.
     pub timeout: Duration,
+    /// The environment variables that it gets, besides those that any program needs.
+    pub env: Vec<String>,
 }
 
 /// A file whose rows each have a `text`.
@@ -107,16 +112,24 @@ impl Database {
 }
 
 impl Function {
-    pub(super) fn file(&self) -> Option<&Arc<Input>> {
+    /// Its program, if it is one or a server.
+    pub fn program(&self) -> Option<&Program> {
         match self {
-            Function::Search { documents, .. } => Some(&documents.0.input),
-            Function::Sql { database, .. } => Some(&database.0),
+            Function::Program { program, .. } | Function::Mcp { program, .. } => Some(program),
+            _ => None,
+        }
+    }
+
+    pub(super) fn files(&self) -> Option<&[Arc<Input>]> {
+        match self {
+            Function::Search { documents, .. } => Some(&documents.0.inputs),
+            Function::Sql { database, .. } => Some(std::slice::from_ref(&database.0)),
             _ => None,
         }
     }
 }
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 17] = [
     "native",
     "command",
     "mcp",
@@ -132,6 +145,8 @@ const KEYS: [&str; 15] = [
     "isolate",
     "memory",
     "output",
+    "env",
+    "shared",
 ];
 /// Each kind, and the keys that it takes.
 const KINDS: [(&str, &[&str]); 8] = [
@@ -151,8 +166,14 @@ const KINDS: [(&str, &[&str]); 8] = [
             "processes",
         ],
     ),
-    ("command", &["command", "folder", "timeout", "processes"]),
-    ("mcp", &["mcp", "folder", "timeout", "concurrency"]),
+    (
+        "command",
+        &["command", "folder", "timeout", "processes", "env"],
+    ),
+    (
+        "mcp",
+        &["mcp", "folder", "timeout", "concurrency", "env", "shared"],
+    ),
     ("native", &["native"]),
 ];
 
@@ -202,6 +223,7 @@ fn read_kind(kind: &str, section: &mut Section, files: &mut Files) -> Result<Fun
         "mcp" => Function::Mcp {
             program: read_program(section, "mcp", 30.0, files.source)?,
             concurrency: section.count("concurrency", 1, 1..=256)?,
+            shared: section.optional_flag("shared")?,
         },
         "native" => Function::Native,
         "calculator" => Function::Calculator,
@@ -272,8 +294,24 @@ pub(super) fn read_program(
 ) -> Result<Program, Error> {
     let words = section.require(key)?.filled_list(key, "strings")?;
     let command = words.iter().map(|word| Ok(word.text(key)?.to_owned()));
+    let command = command.collect::<Result<_, Error>>()?;
+    let names = match section.get("env") {
+        Some(Node {
+            data: Data::List(names),
+            ..
+        }) => &names[..],
+        Some(node) => {
+            return Err(node
+                .place
+                .error("`env` must be a list of the names of environment variables")
+                .unquoted());
+        }
+        None => &[],
+    };
+    let env = names.iter().map(|name| variable("env", name));
     Ok(Program {
-        command: command.collect::<Result<_, Error>>()?,
+        command,
+        env: env.collect::<Result<_, _>>()?,
         folder: read_folder(
             "folder",
             section.or("folder", Data::Text(".".to_owned())),

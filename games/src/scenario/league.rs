@@ -11,14 +11,16 @@ use super::{Policy, Role, Seating, check_label};
 use crate::document::{Data, Entries, Node, Section};
 use crate::error::Error;
 use crate::formula::Formula;
-use crate::names::{Bound, Moment};
+use crate::names::{Bound, Moment, Names};
 use crate::rules::Rules;
 
 /// Two sides that meet each other's latest weights and snapshots.
 #[derive(Clone, Debug, PartialEq)]
 pub struct League {
-    /// The payoff is the first side's result.
+    /// The first is that of a payoff table's rows.
     pub sides: [Side; 2],
+    /// Whether each side has a payoff of its own. Otherwise the second gets what the first leaves.
+    pub own_payoffs: bool,
     /// The least and the greatest payoff, in that order.
     pub range: [f64; 2],
     /// Steps between snapshots.
@@ -65,10 +67,24 @@ pub struct Alternation {
     pub window: usize,
 }
 
-/// The first side's result, and its range.
+/// The sides' results, and their range.
 pub(crate) struct Payoff {
-    pub(crate) bound: Bound,
+    pub(crate) first: Bound,
+    /// `None` if it is what the first leaves of the range.
+    pub(crate) second: Option<Bound>,
     pub(crate) range: [f64; 2],
+}
+
+impl Payoff {
+    /// The same for other turns, if they still give it a meaning.
+    pub(super) fn rebound(&self, names: &Names) -> Option<Payoff> {
+        let bind = |bound: &Bound| names.bind(&bound.formula, Moment::Root);
+        Some(Payoff {
+            first: bind(&self.first).ok()?,
+            second: self.second.as_ref().map(bind).transpose().ok()?,
+            range: self.range,
+        })
+    }
 }
 
 /// A team of roles.
@@ -101,6 +117,9 @@ pub(super) fn read(
     game: Option<&Seating>,
     rules: &mut Rules,
 ) -> Result<Option<(League, Payoff)>, Error> {
+    let exchanges = root
+        .get("train")
+        .is_some_and(|train| train.get("exchange").is_some());
     let Some(node) = root.get_mut("league") else {
         return Ok(None);
     };
@@ -120,11 +139,16 @@ pub(super) fn read(
     ];
     let section = &mut node.section("league", &keys)?;
     let sides = read_sides(section, roles)?;
-    if let Some(seat) =
-        game.and_then(|game| game.seats.iter().position(|r| sides[0].roles.contains(r)))
-    {
-        section.or("payoff", Data::Text(format!("returns[{seat}]")));
-    }
+    let (first, second) = read_payoffs(section, &sides, game, &rules.names)?;
+    let learns = |name: &String| {
+        let role = &roles[name];
+        let trained = role
+            .policy
+            .as_ref()
+            .is_some_and(|policy| exchanges || policies[policy].tuning.is_some());
+        trained && role.temperature > 0.0
+    };
+    let can_learn = sides.each_ref().map(|side| side.roles.iter().any(learns));
     let opponents = read_opponents(section)?;
     if opponents.pfsp == 0.0 {
         section.forbid(&["pfsp"], "`opponents` gives `pfsp` no weight")?;
@@ -133,7 +157,8 @@ pub(super) fn read(
         .get("pfsp")
         .map(|node| node.choice("weighting", &["squared", "variance", "linear", "capped"]));
     let weighting = weighting.transpose()?.unwrap_or(0);
-    let league = League {
+    let mut league = League {
+        own_payoffs: second.is_some(),
         range: read_range(section, game.map_or([0.0, 1.0], |game| game.range))?,
         snapshot_every: section.count("snapshot_every", 10, 1..=u64::MAX)?,
         learners: read_learners(section, &sides)?,
@@ -170,10 +195,62 @@ pub(super) fn read(
             "`opponents` never draws from the pool",
         )?;
     }
-    let payoff = Formula::expression("payoff", section.require("payoff")?)?;
-    let bound = rules.names.bind(&Arc::new(payoff), Moment::Root)?;
+    // A side that is all scripted, frozen or greedy never takes an episode from the other.
+    if can_learn[0] != can_learn[1] {
+        league.learners = can_learn.map(usize::from);
+        league.alternate = None;
+    }
     let range = league.range;
-    Ok(Some((league, Payoff { bound, range })))
+    Ok(Some((
+        league,
+        Payoff {
+            first,
+            second,
+            range,
+        },
+    )))
+}
+
+/// `payoff` is the first side's, or a table with one for each side. A game gives each its return.
+fn read_payoffs(
+    league: &mut Section,
+    sides: &[Side; 2],
+    game: Option<&Seating>,
+    names: &Names,
+) -> Result<(Bound, Option<Bound>), Error> {
+    let bind = |node: &Node| {
+        names.bind(
+            &Arc::new(Formula::expression("payoff", node)?),
+            Moment::Root,
+        )
+    };
+    let [first_return, second_return] = sides.each_ref().map(|side| {
+        let seat = game?
+            .seats
+            .iter()
+            .position(|role| side.roles.contains(role))?;
+        Some(format!("returns[{seat}]"))
+    });
+    if let Some(first) = &first_return {
+        league.or("payoff", Data::Text(first.clone()));
+    }
+    let node = league.require("payoff")?;
+    if matches!(node.data, Data::Table { .. }) {
+        let [first, second] = sides.each_ref().map(|side| side.name.as_str());
+        let mut own = node.section("payoff", &[first, second])?;
+        return Ok((
+            bind(own.require(first)?)?,
+            Some(bind(own.require(second)?)?),
+        ));
+    }
+    let first = bind(node)?;
+    let zero_sum = game
+        .and_then(|game| game.built_in)
+        .is_some_and(|game| game.zero_sum());
+    let second = second_return
+        .filter(|_| !zero_sum && Some(first.formula.source.trim()) == first_return.as_deref())
+        .map(|source| bind(&Node::new(Data::Text(source), &node.place)));
+    Ok((first, second.transpose()?))
 }
 
 fn read_learners(league: &mut Section, sides: &[Side; 2]) -> Result<[usize; 2], Error> {

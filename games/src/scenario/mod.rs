@@ -1,6 +1,7 @@
 //! A scenario: read, overridden, checked and compiled.
 
 mod advantage;
+mod endpoint;
 mod entrants;
 mod evals;
 mod examples;
@@ -26,13 +27,14 @@ use crate::data::Files;
 use crate::document::{Data, Node, Override, Section};
 use crate::episode::{Episode, Request};
 use crate::error::{Error, unknown};
-use crate::names::{Name, Names};
+use crate::names::{Bound, Name, Names};
 use crate::rules::Rules;
 use crate::source::Source;
 use crate::tasks::{Task, Tasks};
 
 pub use advantage::{Baseline, Term};
 pub(crate) use advantage::{By, Membership};
+pub use endpoint::{Endpoint, public_url};
 pub use entrants::{Entrant, Exploiter};
 pub use evals::Evaluation;
 pub use examples::{Example, Examples};
@@ -42,14 +44,19 @@ pub(crate) use league::Payoff;
 pub use league::{Alternation, League, Opponents, Side, Weighting};
 pub use outline::TurnPlan;
 pub(crate) use players::SAMPLING;
-pub use players::{Endpoint, Model, ModelEntry, Policy, Role, Training};
+pub use players::{Model, ModelEntry, Policy, Role, Training};
 pub use pools::Pools;
 pub use resolved::Resolved;
 pub use seating::Seating;
 pub use train::{Exchange, Log, Train};
 pub use tuning::{Average, Rates, Tuning};
 
-const MOST_TURNS_IN_A_STEP: u64 = 10_000_000;
+/// A step holds them all in memory.
+pub const MOST_TURNS_IN_A_STEP: u64 = 1_000_000;
+/// Each episode has a server of its own for as long as its step lasts.
+const MOST_SERVERS: u64 = 256;
+/// Of the requests of one task. A long block's later passes show nothing new.
+const MOST_REHEARSED: usize = 64;
 const KEYS: [&str; 16] = [
     "name",
     "seed",
@@ -132,12 +139,7 @@ impl Scenario {
         let mut files = Files::new(source);
         let mut scenario = Scenario::read(document, None, &mut files)?;
         scenario.check_tunings()?;
-        let turns = scenario.rules.most_replies().0 * scenario.train.tasks_per_step as u64;
-        if turns > MOST_TURNS_IN_A_STEP {
-            let cause =
-                format!("a step could reach {turns} turns; the limit is {MOST_TURNS_IN_A_STEP}");
-            return Err(scenario.error_at(&["train", "tasks_per_step"], cause));
-        }
+
         fields::check(&scenario, None)?;
         evals::read(&mut scenario, &mut files)?;
         Ok(scenario)
@@ -200,6 +202,30 @@ impl Scenario {
         })
     }
 
+    /// The formulas of the advantage terms, once for each turn that they apply to.
+    fn term_formulas(&self) -> impl Iterator<Item = &Bound> {
+        let memberships = self.rules.turns.iter().flat_map(|turn| &turn.memberships);
+        memberships.flat_map(|term| {
+            let keys = term.by.iter().filter_map(|by| match by {
+                By::Value(bound) => Some(bound),
+                _ => None,
+            });
+            [&term.of, &term.among, &term.weight]
+                .into_iter()
+                .flatten()
+                .chain(keys)
+        })
+    }
+
+    /// The metrics and the payoffs.
+    fn root_formulas(&self) -> impl Iterator<Item = &Bound> {
+        let payoffs = self
+            .payoff
+            .iter()
+            .flat_map(|payoff| payoff.second.iter().chain([&payoff.first]));
+        self.rules.metrics.values().chain(payoffs)
+    }
+
     /// Tries each schedule at its ends, and checks that each reference can score the same tokens.
     fn check_tunings(&self) -> Result<(), Error> {
         let steps = self.train.steps.max(1);
@@ -227,6 +253,62 @@ impl Scenario {
 
 #[doc(hidden)]
 impl Scenario {
+    /// Refuses what loads, so that a run's weights can be exported, but must not be played.
+    pub fn check_playable(&self) -> Result<(), Error> {
+        let turns = &self.rules.turns;
+        let are_texts = |name| {
+            turns
+                .iter()
+                .any(|turn| turn.name == Some(name) && turn.block.is_none())
+        };
+        let in_turns = turns
+            .iter()
+            .flat_map(|turn| turn.when.iter().chain(turn.body()));
+        let mut formulas = in_turns
+            .chain(self.term_formulas())
+            .chain(self.root_formulas());
+        formulas.try_for_each(|bound| bound.check_conditions(are_texts))?;
+
+        let Train {
+            tasks_per_step,
+            max_staleness,
+            replay,
+            ..
+        } = self.train;
+        let episodes = tasks_per_step as u64 * (1 + max_staleness - replay);
+        let turns = self.rules.most_replies().0 * tasks_per_step as u64;
+        let cause = match self.server_per_episode() {
+            _ if turns > MOST_TURNS_IN_A_STEP => {
+                format!("a step could reach {turns} turns; the limit is {MOST_TURNS_IN_A_STEP}")
+            }
+            Some(name) if episodes > MOST_SERVERS => format!(
+                "{episodes} episodes at once would each start the MCP server `{name}`, and the limit is \
+                 {MOST_SERVERS}; if it keeps no state, set `functions.{name}.shared = true`"
+            ),
+            _ => return Ok(()),
+        };
+        Err(self.error_at(&["train", "tasks_per_step"], cause))
+    }
+
+    /// The first function that starts an MCP server for each episode.
+    pub fn server_per_episode(&self) -> Option<&str> {
+        let mut functions = self.functions.iter();
+        let found =
+            functions.find(|(_, function)| matches!(function, Function::Mcp { shared: false, .. }));
+        found.map(|(name, _)| name.as_str())
+    }
+
+    /// Whether some reward of the role reads the step, and so may be `none` in some steps by design.
+    pub fn reward_follows_step(&self, role: &str) -> bool {
+        let turns = self
+            .rules
+            .turns
+            .iter()
+            .filter(|turn| turn.is_played_by(role));
+        let mut rewards = turns.flat_map(|turn| &turn.reward);
+        rewards.any(|reward| reward.references.contains(&crate::names::Reference::Step))
+    }
+
     /// The policies that have weights here.
     pub fn local_policies(&self) -> impl Iterator<Item = &str> {
         let local = self.policies.iter().filter(|(_, policy)| policy.local);
@@ -317,7 +399,7 @@ impl Scenario {
         let mut episode = Episode::new(self, task, 1, address)?;
         let mut requests = episode.requests();
         let mut next = 0;
-        while let Some(request) = requests.get(next) {
+        while let Some(request) = requests.get(next).filter(|_| next < MOST_REHEARSED) {
             if let Some(replies) = request.script.clone() {
                 episode.answer(request.ticket, replies)?;
                 requests.extend(episode.requests());

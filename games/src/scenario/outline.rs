@@ -89,15 +89,14 @@ impl Scenario {
                 stand_ins: Vec::new(),
                 pools: &self.pools,
                 single: true,
+                stop: None,
             };
             let mut episode = Episode::start(self, self.task(address.purpose, index)?, setting)?;
             for _ in 0..WAVES {
-                let results = episode.calls().into_iter().map(|call| {
-                    let result =
-                        format!("<the result of {}>", self.functions.keys()[call.function]);
-                    (call, result.into())
-                });
-                episode.resolve(results)?;
+                for call in episode.calls() {
+                    let name = &self.functions.keys()[call.function];
+                    episode.resolve(&call, format!("<the result of {name}>").into())?;
+                }
                 for request in episode.requests() {
                     let choice = request
                         .choices
@@ -181,8 +180,14 @@ impl Scenario {
     pub fn data_files(&self) -> Vec<std::path::PathBuf> {
         self.files()
             .into_iter()
-            .map(|(_, input)| input.path.clone())
+            .flat_map(|(_, inputs)| inputs)
+            .map(|input| input.path.clone())
             .collect()
+    }
+
+    /// Each field of the tasks, with the kinds of value that its first rows have.
+    pub fn field_kinds(&self) -> Result<IndexMap<String, Vec<&'static str>>, Error> {
+        self.tasks.kinds()
     }
 
     /// The most replies in an episode of `[[turns]]`, if the file alone decides that.

@@ -1,11 +1,11 @@
 //! Models, policies and roles.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use indexmap::IndexMap;
 
 use super::check_label;
+use super::endpoint::{self, Endpoint};
 use super::tuning::{self, Tuning};
 use crate::document::{Data, Node, Section};
 use crate::error::{Error, unknown};
@@ -13,7 +13,6 @@ use crate::formula::Formula;
 use crate::rules::{Templates, compile};
 use crate::source::Source;
 
-const ENDPOINT: [&str; 4] = ["key_env", "concurrency", "timeout", "retries"];
 /// The keys of a role that only a policy gives a meaning.
 pub(crate) const SAMPLING: [&str; 6] = [
     "temperature",
@@ -58,23 +57,6 @@ pub enum Model {
     },
     /// Behind an OpenAI-compatible server.
     Endpoint(Endpoint),
-}
-
-/// How to reach a model on a server.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Endpoint {
-    /// What comes before `/chat/completions`.
-    pub url: String,
-    /// The server's name for the model.
-    pub model: String,
-    /// The environment variable that holds the key.
-    pub key_env: Option<String>,
-    /// The most requests under way at once.
-    pub concurrency: usize,
-    /// For one request.
-    pub timeout: Duration,
-    /// Tries after the first.
-    pub retries: u32,
 }
 
 /// A named set of parameters on a model.
@@ -128,6 +110,8 @@ pub struct Role {
     pub min_tokens: usize,
     /// Strings, none of them empty, that end a reply.
     pub stop: Vec<String>,
+    /// The sampling settings that a server is sent when its model plays the role.
+    pub request: serde_json::Map<String, serde_json::Value>,
 }
 
 pub(super) fn read_models(
@@ -140,7 +124,7 @@ pub(super) fn read_models(
             &[
                 "source", "init", "device", "workers", "template", "endpoint",
             ][..],
-            &ENDPOINT,
+            &endpoint::KEYS,
         ]
         .concat();
         let mut model = node.section(&format!("models.{name}"), &keys)?;
@@ -149,9 +133,9 @@ pub(super) fn read_models(
                 &["init", "device", "workers", "template"],
                 "the model is behind an `endpoint`",
             )?;
-            Model::Endpoint(read_endpoint(&mut model).map_err(Error::unquoted)?)
+            Model::Endpoint(endpoint::read(&mut model).map_err(Error::unquoted)?)
         } else {
-            model.forbid(&ENDPOINT, "the model has no `endpoint`")?;
+            model.forbid(&endpoint::KEYS, "the model has no `endpoint`")?;
             model.either("source", "init")?;
             match model.get_mut("source") {
                 Some(node) => read_origin(node, source)?,
@@ -171,45 +155,6 @@ pub(super) fn read_models(
             workers: model.optional_count("workers", 1..=1 << 16)?,
             template,
         })
-    })
-}
-
-fn read_endpoint(model: &mut Section) -> Result<Endpoint, Error> {
-    // Neither message quotes the value, which may be a key in the wrong place.
-    let url = model
-        .require("endpoint")?
-        .text("endpoint")?
-        .trim()
-        .to_owned();
-    let host = url
-        .strip_prefix("http://")
-        .or(url.strip_prefix("https://"))
-        .and_then(|rest| rest.split('/').next());
-    if host.is_none_or(|host| host.is_empty() || host.contains('@')) {
-        let cause = "`endpoint` must be a URL like \"http://localhost:8000/v1\", with any key left to `key_env`";
-        return Err(model.error("endpoint", cause));
-    }
-    let key_env = model
-        .get("key_env")
-        .map(|node| node.text("key_env"))
-        .transpose()?
-        .map(str::to_owned);
-    if key_env
-        .as_ref()
-        .is_some_and(|name| !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
-    {
-        return Err(model.error(
-            "key_env",
-            "`key_env` is the name of an environment variable, and not the key",
-        ));
-    }
-    Ok(Endpoint {
-        model: model.require("source")?.text("source")?.to_owned(),
-        concurrency: model.count("concurrency", 8, 1..=4096)?,
-        timeout: model.seconds("timeout", 60.0)?,
-        retries: model.count("retries", 4, 0..=100)?,
-        url,
-        key_env,
     })
 }
 
@@ -412,12 +357,16 @@ fn read_role(
         max_tokens: 64,
         min_tokens: 0,
         stop: Vec::new(),
+        request: serde_json::Map::new(),
     };
     let Some(policy) = section.get("policy") else {
         section.forbid(&SAMPLING, "a scripted role samples nothing")?;
         return Ok((role, templates));
     };
     role.local = policies[&*role.policy.insert(policy.reference("policy", policies)?)].local;
+    // A server's model has defaults of its own, and may refuse a setting that it is sent.
+    let unset = ["temperature", "top_p", "max_tokens"]
+        .map(|key| (!role.local && section.get(key).is_none()).then_some(key));
     role.top_k = section.optional_count("top_k", 1..=MOST_TOKENS)?;
     role.top_p = section.fraction("top_p", 1.0)?;
     role.temperature = section.non_negative("temperature", role.temperature)?;
@@ -440,6 +389,25 @@ fn read_role(
         let (min, max) = (role.min_tokens, role.max_tokens);
         let cause = format!("`min_tokens` ({min}) is more than `max_tokens` ({max})");
         return Err(section.error("min_tokens", cause));
+    }
+    unset
+        .into_iter()
+        .flatten()
+        .for_each(|key| section.unset(key));
+    // Some servers take only one of `temperature` and `top_p`, and 1 truncates nothing.
+    let truncates = role.top_p < 1.0 || section.get("temperature").is_none();
+    for (key, matters) in [
+        ("temperature", true),
+        ("max_tokens", true),
+        ("top_p", truncates),
+    ] {
+        let value = section.get(key).filter(|_| matters).map(endpoint::to_json);
+        role.request
+            .extend(value.map(|value| (key.to_owned(), value)));
+    }
+    if !role.stop.is_empty() {
+        role.request
+            .insert("stop".to_owned(), role.stop.clone().into());
     }
     Ok((role, templates))
 }

@@ -27,7 +27,7 @@ struct Pool {
     /// A list, oldest first. Its items have been through JSON, as a checkpoint's have.
     items: Value,
     size: usize,
-    file: Option<Arc<Input>>,
+    files: Vec<Arc<Input>>,
 }
 
 impl Pools {
@@ -56,7 +56,7 @@ impl Pools {
             Ok(Pool {
                 items,
                 size,
-                file: table.map(|table| table.input.clone()),
+                files: table.map_or(Vec::new(), |table| table.inputs.clone()),
             })
         })?;
         Ok(Pools::of(pools))
@@ -75,10 +75,10 @@ impl Pools {
         self.value.clone()
     }
 
-    pub(super) fn files(&self) -> impl Iterator<Item = (&str, &Arc<Input>)> {
+    pub(super) fn files(&self) -> impl Iterator<Item = (&str, &[Arc<Input>])> {
         self.pools
             .iter()
-            .filter_map(|(name, pool)| Some((name.as_str(), pool.file.as_ref()?)))
+            .map(|(name, pool)| (name.as_str(), &pool.files[..]))
     }
 
     /// Each pool's name and number of items.

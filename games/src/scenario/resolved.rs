@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{KEYS, Model, Scenario};
+use super::{KEYS, Model, Scenario, public_url};
 use crate::data::Input;
 use crate::document::{Data, Node};
 use crate::error::Error;
@@ -23,7 +23,7 @@ pub struct Resolved {
 }
 
 /// Settings that a resumed run may change. `*` stands for any name.
-const SAFE: [&str; 23] = [
+const SAFE: [&str; 29] = [
     "train.steps",
     "train.checkpoint_every",
     "train.keep_checkpoints",
@@ -38,6 +38,9 @@ const SAFE: [&str; 23] = [
     "models.*.device",
     "models.*.endpoint",
     "models.*.key_env",
+    "models.*.header_env",
+    "models.*.header_env.*",
+    "models.*.seed",
     "models.*.concurrency",
     "models.*.timeout",
     "models.*.retries",
@@ -45,6 +48,9 @@ const SAFE: [&str; 23] = [
     "functions.*.timeout",
     "functions.*.processes",
     "functions.*.concurrency",
+    "functions.*.env",
+    "functions.*.shared",
+    "game.env",
     "game.folder",
     "game.timeout",
 ];
@@ -73,7 +79,18 @@ impl Scenario {
                         .get(&key[1])
                         .is_some_and(|model| !matches!(model.origin, Model::Endpoint(_)))
                 };
-                if !(SAFE.into_iter().any(fits) || fits("models.*.source") && local()) {
+                // Format 1 filled in these defaults for a role that a server plays.
+                let filled = [
+                    ("roles.*.temperature", "1.0"),
+                    ("roles.*.top_p", "1.0"),
+                    ("roles.*.max_tokens", "64"),
+                ];
+                let was_filled = now == "unset"
+                    && filled
+                        .into_iter()
+                        .any(|(key, default)| fits(key) && before == default);
+                if !(SAFE.into_iter().any(fits) || fits("models.*.source") && local() || was_filled)
+                {
                     changes.push(format!("`{}` was {before} and is now {now}", key.join(".")));
                 }
             },
@@ -97,13 +114,27 @@ impl Scenario {
     fn resolved_text(&self) -> (String, Inputs, Vec<(String, PathBuf)>) {
         let mut document = self.document.clone();
         let mut inputs = Inputs::default();
-        for (key, input) in self.files() {
+        for (key, files) in self.files() {
             let node = key
                 .iter()
                 .chain(&["file"])
                 .try_fold(&mut document, |node, key| node.get_mut(key));
             if let Some(node) = node {
-                node.data = Data::Text(inputs.adopt(input));
+                let copies = files
+                    .iter()
+                    .map(|file| Node::new(Data::Text(inputs.adopt(file)), &node.place));
+                node.data = match <[Node; 1]>::try_from(copies.collect::<Vec<_>>()) {
+                    Ok([copy]) => copy.data,
+                    Err(copies) => Data::List(copies),
+                };
+            }
+        }
+        for (name, model) in &self.models {
+            let node = ["models", name, "endpoint"]
+                .iter()
+                .try_fold(&mut document, |node, key| node.get_mut(key));
+            if let (Some(node), Model::Endpoint(endpoint)) = (node, &model.origin) {
+                node.data = Data::Text(public_url(&endpoint.url));
             }
         }
         let mut adapters = Vec::new();
@@ -123,8 +154,8 @@ impl Scenario {
         (document.to_toml(), inputs, adapters)
     }
 
-    /// Each data file, with the table whose `file` names it.
-    pub(super) fn files(&self) -> Vec<(Vec<&str>, &Arc<Input>)> {
+    /// Each table that has a `file`, with the data files that it names.
+    pub(super) fn files(&self) -> Vec<(Vec<&str>, &[Arc<Input>])> {
         let evals = self
             .evals
             .iter()
@@ -137,7 +168,7 @@ impl Scenario {
             .into_iter()
             .chain(evals)
             .chain(examples);
-        (tasks.filter_map(|(key, tasks)| Some((key, &tasks.file.as_ref()?.input))))
+        (tasks.filter_map(|(key, tasks)| Some((key, &tasks.file.as_ref()?.inputs[..]))))
             .chain(
                 self.pools
                     .files()
@@ -146,7 +177,7 @@ impl Scenario {
             .chain(
                 self.functions
                     .iter()
-                    .filter_map(|(name, f)| Some((vec!["functions", name], f.file()?))),
+                    .filter_map(|(name, f)| Some((vec!["functions", name], f.files()?))),
             )
             .collect()
     }
@@ -176,6 +207,7 @@ impl Inputs {
                 "inputs/models.json",
                 "inputs/started.json",
                 "inputs/adapters",
+                "inputs/programs",
             ])
         };
         while taken().any(|taken| taken.eq_ignore_ascii_case(&path)) {

@@ -52,13 +52,14 @@ pub(super) fn read(
         "exploitability_every",
         "folder",
         "timeout",
+        "env",
         "range",
     ];
     let mut section = node.section("game", &keys)?;
-    let native = section.get("native").is_some() && section.flag("native", false)?;
+    let native = section.optional_flag("native")?;
     match native {
         true => section.forbid(
-            &["name", "command", "folder", "timeout"],
+            &["name", "command", "folder", "timeout", "env"],
             "the game is `native`",
         )?,
         false => section.either("name", "command")?,
@@ -71,7 +72,10 @@ pub(super) fn read(
         .and_then(|index| game::by_name(game::NAMES[index]));
     let (program, range) = match built_in {
         Some(game) => {
-            section.forbid(&["folder", "timeout", "range"], "this game is built in")?;
+            section.forbid(
+                &["folder", "timeout", "env", "range"],
+                "this game is built in",
+            )?;
             (None, game.range())
         }
         None => (

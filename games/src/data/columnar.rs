@@ -1,0 +1,207 @@
+//! Rows of a Parquet or an Arrow file, as pandas and Hugging Face datasets write them.
+
+use std::error::Error as StdError;
+use std::io::Cursor;
+
+use arrow_array::cast::AsArray;
+use arrow_array::temporal_conversions::{as_date, as_datetime, as_time};
+use arrow_array::types::*;
+use arrow_array::{Array, RecordBatchReader, downcast_dictionary_array, downcast_integer_array};
+use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_schema::{DataType, TimeUnit};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use serde_json::{Number, Value};
+
+use super::{Converted, Format, Input, Origin, Row, Shard};
+use crate::error::Error;
+use crate::source::LARGEST_DATA_FILE;
+
+type Failure = Box<dyn StdError>;
+
+pub(super) fn read(input: &Input, format: Format) -> Result<Shard, Error> {
+    let convert = || -> Result<Converted, Failure> {
+        let mut rows = Converted::default();
+        for batch in open(&input.bytes, format)? {
+            let batch = batch?;
+            for index in 0..batch.num_rows() {
+                let mut row = Row::new();
+                for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+                    let name = field.name();
+                    let number = rows.rows.len() + 1;
+                    let cell = cell(column, index)
+                        .map_err(|cause| format!("row {number}, column `{name}`: {cause}"));
+                    row.insert(name.clone(), cell?);
+                }
+                rows.push(row)?;
+            }
+        }
+        Ok(rows)
+    };
+    // The readers panic on some damage.
+    let rows = std::panic::catch_unwind(convert).unwrap_or_else(|_| Err("it is damaged".into()));
+    let kind = if format == Format::Parquet {
+        "Parquet"
+    } else {
+        "Arrow"
+    };
+    let rows =
+        rows.map_err(|cause| input.error(None, format!("cannot read this {kind} file: {cause}")))?;
+    Ok(rows.finish(input, Origin::Number))
+}
+
+fn open(bytes: &[u8], format: Format) -> Result<Box<dyn RecordBatchReader + '_>, Failure> {
+    if format == Format::Parquet {
+        let builder = ParquetRecordBatchReaderBuilder::try_new(Bytes::copy_from_slice(bytes))?;
+        let groups = builder.metadata().row_groups().iter();
+        if groups
+            .map(|group| i128::from(group.total_byte_size()))
+            .sum::<i128>()
+            > LARGEST_DATA_FILE.into()
+        {
+            return Err(format!("its rows come to over {} MiB", LARGEST_DATA_FILE >> 20).into());
+        }
+        // A batch holds each of its rows' own copy of a value that the file has once.
+        return Ok(Box::new(builder.with_batch_size(64).build()?));
+    }
+    Ok(match bytes.starts_with(b"ARROW1") {
+        true => Box::new(FileReader::try_new(Cursor::new(bytes), None)?),
+        false => Box::new(StreamReader::try_new(bytes, None)?),
+    })
+}
+
+fn cell(column: &dyn Array, row: usize) -> Result<Value, String> {
+    if column.is_null(row) || *column.data_type() == DataType::Null {
+        return Ok(Value::Null);
+    }
+    let list = |items: &dyn Array| (0..items.len()).map(|row| cell(items, row)).collect();
+    // Through its shortest text, so that 0.1 does not become 0.10000000149.
+    let narrow = |number: f32| {
+        number
+            .to_string()
+            .parse()
+            .ok()
+            .and_then(Number::from_f64)
+            .into()
+    };
+    Ok(match column.data_type() {
+        DataType::Boolean => column.as_boolean().value(row).into(),
+        DataType::Float16 => narrow(column.as_primitive::<Float16Type>().value(row).to_f32()),
+        DataType::Float32 => narrow(column.as_primitive::<Float32Type>().value(row)),
+        DataType::Float64 => column.as_primitive::<Float64Type>().value(row).into(),
+        DataType::Decimal32(..) => column
+            .as_primitive::<Decimal32Type>()
+            .value_as_string(row)
+            .into(),
+        DataType::Decimal64(..) => column
+            .as_primitive::<Decimal64Type>()
+            .value_as_string(row)
+            .into(),
+        DataType::Decimal128(..) => column
+            .as_primitive::<Decimal128Type>()
+            .value_as_string(row)
+            .into(),
+        DataType::Decimal256(..) => column
+            .as_primitive::<Decimal256Type>()
+            .value_as_string(row)
+            .into(),
+        DataType::Utf8 => column.as_string::<i32>().value(row).into(),
+        DataType::LargeUtf8 => column.as_string::<i64>().value(row).into(),
+        DataType::Utf8View => column.as_string_view().value(row).into(),
+        DataType::Binary => binary(column.as_binary::<i32>().value(row)),
+        DataType::LargeBinary => binary(column.as_binary::<i64>().value(row)),
+        DataType::BinaryView => binary(column.as_binary_view().value(row)),
+        DataType::FixedSizeBinary(_) => binary(column.as_fixed_size_binary().value(row)),
+        DataType::List(_) => return list(&column.as_list::<i32>().value(row)),
+        DataType::LargeList(_) => return list(&column.as_list::<i64>().value(row)),
+        DataType::FixedSizeList(..) => return list(&column.as_fixed_size_list().value(row)),
+        DataType::Struct(fields) => {
+            let parts = fields.iter().zip(column.as_struct().columns());
+            return parts
+                .map(|(field, part)| Ok((field.name().clone(), cell(part, row)?)))
+                .collect();
+        }
+        DataType::Map(..) => {
+            let entries = column.as_map().value(row);
+            let entry = |index| {
+                let key = match cell(entries.column(0), index)? {
+                    Value::String(key) => key,
+                    key => key.to_string(),
+                };
+                Ok((key, cell(entries.column(1), index)?))
+            };
+            return (0..entries.len()).map(entry).collect();
+        }
+        DataType::Dictionary(..) => downcast_dictionary_array!(
+            column => return column.key(row).map_or(Ok(Value::Null), |key| cell(column.values(), key)),
+            other => return Err(format!("the type {other} cannot be read")),
+        ),
+        _ => downcast_integer_array!(
+            column => column.value(row).into(),
+            other => temporal(column, row).ok_or_else(|| format!("this {other} cannot be read"))?.into(),
+        ),
+    })
+}
+
+/// Bytes that are text, as that text. Others, such as an image's, become a map that no prompt
+/// could take for their contents.
+fn binary(bytes: &[u8]) -> Value {
+    match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => {
+            let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+            let hex: String = digits
+                .filter_map(|digit| char::from_digit(digit.into(), 16))
+                .collect();
+            serde_json::json!({"hex": hex})
+        }
+    }
+}
+
+/// A date, a time or a duration as text, with every digit that it has.
+fn temporal(column: &dyn Array, row: usize) -> Option<String> {
+    fn raw<T: ArrowPrimitiveType<Native: Into<i64>>>(column: &dyn Array, row: usize) -> i64 {
+        column.as_primitive::<T>().value(row).into()
+    }
+    fn moment<T: ArrowTimestampType>(column: &dyn Array, row: usize) -> Option<String> {
+        Some(as_datetime::<T>(raw::<T>(column, row))?.to_string())
+    }
+    fn time<T: ArrowPrimitiveType<Native: Into<i64>>>(
+        column: &dyn Array,
+        row: usize,
+    ) -> Option<String> {
+        Some(as_time::<T>(raw::<T>(column, row))?.to_string())
+    }
+    match column.data_type() {
+        DataType::Date32 => {
+            Some(as_date::<Date32Type>(raw::<Date32Type>(column, row))?.to_string())
+        }
+        DataType::Date64 => {
+            Some(as_date::<Date64Type>(raw::<Date64Type>(column, row))?.to_string())
+        }
+        DataType::Time32(TimeUnit::Second) => time::<Time32SecondType>(column, row),
+        DataType::Time32(_) => time::<Time32MillisecondType>(column, row),
+        DataType::Time64(TimeUnit::Microsecond) => time::<Time64MicrosecondType>(column, row),
+        DataType::Time64(_) => time::<Time64NanosecondType>(column, row),
+        DataType::Timestamp(unit, zone) => {
+            let text = match unit {
+                TimeUnit::Second => moment::<TimestampSecondType>(column, row),
+                TimeUnit::Millisecond => moment::<TimestampMillisecondType>(column, row),
+                TimeUnit::Microsecond => moment::<TimestampMicrosecondType>(column, row),
+                TimeUnit::Nanosecond => moment::<TimestampNanosecondType>(column, row),
+            };
+            // One with a zone is stored in UTC.
+            Some(text? + zone.as_ref().map_or("", |_| " +00:00"))
+        }
+        DataType::Duration(unit) => {
+            let count = match unit {
+                TimeUnit::Second => raw::<DurationSecondType>(column, row),
+                TimeUnit::Millisecond => raw::<DurationMillisecondType>(column, row),
+                TimeUnit::Microsecond => raw::<DurationMicrosecondType>(column, row),
+                TimeUnit::Nanosecond => raw::<DurationNanosecondType>(column, row),
+            };
+            Some(format!("{count} {unit}"))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,299 @@
+//! Numbers as people and models write them: `1,200`, `-$5`, `3/4`, `\frac{1}{2}`, `2\sqrt{3}`.
+
+use std::sync::LazyLock;
+
+use minijinja::Value;
+use regex::Regex;
+
+use super::words::fold;
+
+/// Of braces in one number. It bounds the recursion.
+const DEEPEST: usize = 16;
+
+macro_rules! regex {
+    ($pattern:expr) => {{
+        static REGEX: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new($pattern).expect("the pattern is valid"));
+        &*REGEX
+    }};
+}
+
+/// The number that the whole of `text` spells, such as `007`, `1,5`, `1,200` or `3/4`.
+pub(crate) fn numeral(text: &str) -> Option<Value> {
+    let plain =
+        regex!(r"(?-u)^[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?$");
+    let text = text.trim();
+    if plain.is_match(text) && !text.trim_start_matches(['-', '+']).starts_with("0,") {
+        return parse(&text.replace(',', ""));
+    }
+    // A comma that does not mark thousands marks decimals.
+    if let Some(found) = plain.find(&text.replacen(',', ".", 1)) {
+        return parse(found.as_str());
+    }
+    if text.len() > 200 || !text.contains(['/', '\\', '^', '{']) {
+        return None;
+    }
+    let text = plain_spelling(text);
+    let mut reader = Reader::new(&text);
+    let value = reader.signed();
+    computed(value.filter(|_| reader.rest.is_empty())?)
+}
+
+/// The number in the last `\boxed{...}`, or else the last one in the text.
+pub(super) fn last(text: &str) -> Option<Value> {
+    let text = plain_spelling(text);
+    let Some((_, after)) = text.rsplit_once(r"\boxed{") else {
+        return last_in(&text);
+    };
+    let boxed = &after[..closing_brace(after)];
+    let mut reader = Reader::new(boxed);
+    match reader.sum() {
+        Some(value) if reader.rest.is_empty() && parse(boxed).is_none() => computed(value),
+        _ => last_in(boxed),
+    }
+}
+
+/// Without LaTeX's spacing and currency signs, and with one spelling of each sign.
+fn plain_spelling(text: &str) -> String {
+    let text = regex!("⁻?[⁰¹²³⁴-⁹]+").replace_all(text, "^{$0}");
+    let text = regex!("[₀-₉]+").replace_all(&text, "_{$0}");
+    let text = regex!("[¼-¾⅐-⅞]").replace_all(&text, " $0");
+    let text = fold(&text).replace(['⁄', '∕'], "/").replace('−', "-");
+    let text = regex!(r"(\d)(?:\{,\}|,\\! ?|\\,)(\d{3})").replace_all(&text, "$1,$2");
+    let text = regex!(r"(\d)(?:\{,\}|,\\! ?|\\,)(\d{3})").replace_all(&text, "$1,$2");
+    let text = regex!(r"\\?[$€£¥₹]|\\[!,;]|\\(?:left|right|displaystyle)\b").replace_all(&text, "");
+    regex!(r"\\[dtc]frac")
+        .replace_all(&text, r"\frac")
+        .replace('√', r"\sqrt")
+        .replace('π', r"\pi")
+}
+
+/// Where the group that `text` is the inside of ends.
+fn closing_brace(text: &str) -> usize {
+    let mut depth = 1;
+    let closes = |c| {
+        depth += i64::from(c == '{') - i64::from(c == '}');
+        depth == 0
+    };
+    text.find(closes).unwrap_or(text.len())
+}
+
+fn last_in(text: &str) -> Option<Value> {
+    // The exponent of a unit and the index of a variable are no numbers of their own.
+    let start = regex!(r"(?-u)[a-z})](?:\^|_)(?:\{[^{}]*\}|-?\d+)|\.?\d|\\(?:frac|sqrt|pi)");
+    let mut last = None;
+    let mut at = 0;
+    while let Some(found) = start.find_at(text, at) {
+        at = found.end();
+        if !found
+            .as_str()
+            .starts_with(|c: char| c.is_ascii_digit() || ".\\".contains(c))
+        {
+            continue;
+        }
+        // A mark that follows a word is punctuation or a subtraction: "done.5", "so...5", "8-5".
+        let follows_word = |before: &str, mark: char| {
+            before.ends_with(|c: char| c.is_ascii_alphanumeric() || ")}".contains(c) || c == mark)
+        };
+        let stop = found.as_str().starts_with('.') && follows_word(&text[..found.start()], '.');
+        let (before, rest) = text.split_at(found.start() + usize::from(stop));
+        let negative = before
+            .strip_suffix('-')
+            .is_some_and(|before| !follows_word(before, '-'));
+        let (value, length) = number_at(before, rest, negative);
+        last = value;
+        at = at.max(before.len() + length);
+    }
+    last
+}
+
+/// The number that `text` starts with, and its length. One that cannot be worked out, such as
+/// `\frac{x}{2}` or a date, has no value, so that no part of it passes for the whole.
+fn number_at(before: &str, text: &str, negative: bool) -> (Option<Value>, usize) {
+    let sign = if negative { "-" } else { "" };
+    let exactly = |digits: &str| parse(&format!("{sign}{}", digits.replace(',', "")));
+    if let Some(date) = regex!(r"(?-u)^\d+/\d+/\d+").find(text) {
+        return (None, date.end());
+    }
+    let digits = literal(text);
+    let rest = &text[digits.len()..];
+    if let Some(scale) = regex!(r"(?-u)^\** ?(out of|/) ?\d+").captures(rest) {
+        let line = before[before.floor_char_boundary(before.len().saturating_sub(40))..]
+            .rsplit(['.', '='])
+            .next();
+        let grade = regex!(r"(?-u)\b(?:scores?|scored|rating|rate|rated|grade|mark|give it)\b");
+        if &scale[1] == "out of" || line.is_some_and(|line| grade.is_match(line)) {
+            return (exactly(digits), digits.len() + scale[0].len());
+        }
+    }
+    let mut reader = Reader::new(text);
+    let value = reader.quotient();
+    let length = text.len() - reader.rest.len();
+    if length == digits.len() {
+        return (exactly(digits), length);
+    }
+    let signed = value.map(|value| if negative { -value } else { value });
+    (signed.and_then(computed), length)
+}
+
+/// The digits that `text` starts with, if any.
+fn literal(text: &str) -> &str {
+    let digits = regex!(r"(?-u)^(?:(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?");
+    digits.find(text).map_or("", |found| found.as_str())
+}
+
+fn parse(digits: &str) -> Option<Value> {
+    match (digits.parse::<i128>(), digits.parse::<f64>()) {
+        (Ok(whole), _) => Some(i64::try_from(whole).map_or(whole.into(), Value::from)),
+        (_, Ok(number)) if number.is_finite() => Some(number.into()),
+        _ => None,
+    }
+}
+
+fn computed(number: f64) -> Option<Value> {
+    parse(&number.to_string())
+}
+
+/// Reads one number from the start of a text. What cannot be worked out is NaN.
+struct Reader<'a> {
+    rest: &'a str,
+    depth: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn new(rest: &'a str) -> Self {
+        Reader { rest, depth: 0 }
+    }
+
+    fn take(&mut self, word: &str) -> bool {
+        let rest = self.rest.trim_start_matches(' ').strip_prefix(word);
+        self.rest = rest.unwrap_or(self.rest);
+        rest.is_some()
+    }
+
+    /// Reads one of `marks` and then `part`, or nothing.
+    fn after(&mut self, marks: &[&str], part: fn(&mut Self) -> Option<f64>) -> Option<f64> {
+        let start = self.rest;
+        let marked = marks.iter().any(|mark| self.take(mark));
+        let value = marked.then(|| part(self)).flatten();
+        if value.is_none() {
+            self.rest = start;
+        }
+        value
+    }
+
+    fn sum(&mut self) -> Option<f64> {
+        let mut value = self.signed()?;
+        loop {
+            if let Some(term) = self.after(&["+"], Self::quotient) {
+                value += term;
+            } else if let Some(term) = self.after(&["-"], Self::quotient) {
+                value -= term;
+            } else {
+                return Some(value);
+            }
+        }
+    }
+
+    fn signed(&mut self) -> Option<f64> {
+        let sign = if self.take("-") { -1.0 } else { 1.0 };
+        Some(sign * self.quotient()?)
+    }
+
+    fn quotient(&mut self) -> Option<f64> {
+        let whole = literal(self.rest);
+        let value = self.product()?;
+        let mixed = regex!(r"(?-u)^(?: +\d/\d{1,2}\b| ?\\frac(?:\{\d+\}|\d)(?:\{\d+\}|\d))");
+        if whole.parse() == Ok(value) && value.fract() == 0.0 && mixed.is_match(self.rest) {
+            let numerator = self.product()?;
+            return Some(value + numerator / self.after(&["/"], Self::product).unwrap_or(1.0));
+        }
+        Some(value / self.after(&["/"], Self::product).unwrap_or(1.0))
+    }
+
+    fn product(&mut self) -> Option<f64> {
+        let mut value = self.power()?;
+        loop {
+            let next = self.rest.trim_start_matches(' ');
+            let factor = if next.starts_with(r"\sqrt") || next.starts_with(r"\pi") {
+                self.power()
+            } else if regex!(r"^(?:\\times|\\cdot|[x×*]) ?10\^").is_match(next) {
+                self.after(&[r"\times", r"\cdot", "x", "×", "*"], Self::power)
+            } else {
+                None
+            };
+            match factor {
+                Some(factor) => value *= factor,
+                None => return Some(value),
+            }
+        }
+    }
+
+    fn power(&mut self) -> Option<f64> {
+        let base = self.atom()?;
+        let degrees = regex!(r"^\^\{?\\circ").is_match(self.rest);
+        let exponent = (!degrees).then(|| self.after(&["^"], Self::exponent));
+        Some(
+            exponent
+                .flatten()
+                .map_or(base, |exponent| base.powf(exponent)),
+        )
+    }
+
+    fn exponent(&mut self) -> Option<f64> {
+        let sign = if self.take("-") { -1.0 } else { 1.0 };
+        Some(sign * self.group().or_else(|| self.digits())?)
+    }
+
+    fn atom(&mut self) -> Option<f64> {
+        if self.take(r"\frac") {
+            return Some(self.argument() / self.argument());
+        }
+        if self.take(r"\sqrt") {
+            let degree = self.after(&["["], Self::digits);
+            self.take("]");
+            let radicand = self.group().or_else(|| self.digits()).unwrap_or(f64::NAN);
+            return Some(match degree {
+                None => radicand.sqrt(),
+                Some(3.0) => radicand.cbrt(),
+                Some(degree) => radicand.powf(degree.recip()),
+            });
+        }
+        if self.take(r"\pi") {
+            return Some(std::f64::consts::PI);
+        }
+        self.digits()
+    }
+
+    fn digits(&mut self) -> Option<f64> {
+        let rest = self.rest.trim_start_matches(' ');
+        let digits = literal(rest);
+        let value = digits.replace(',', "").parse().ok()?;
+        self.rest = &rest[digits.len()..];
+        Some(value)
+    }
+
+    /// Of `\frac`, which takes a group or one character.
+    fn argument(&mut self) -> f64 {
+        self.group().unwrap_or_else(|| {
+            let mut rest = self.rest.trim_start_matches(' ').chars();
+            let digit = rest.next().and_then(|c| c.to_digit(10));
+            self.rest = rest.as_str();
+            digit.map_or(f64::NAN, f64::from)
+        })
+    }
+
+    fn group(&mut self) -> Option<f64> {
+        if !self.take("{") {
+            return None;
+        }
+        let (inside, rest) = self.rest.split_at(closing_brace(self.rest));
+        self.rest = rest.strip_prefix('}').unwrap_or(rest);
+        let mut inner = Reader {
+            rest: inside.trim(),
+            depth: self.depth + 1,
+        };
+        let value = (self.depth < DEEPEST).then(|| inner.sum()).flatten();
+        Some(value.filter(|_| inner.rest.is_empty()).unwrap_or(f64::NAN))
+    }
+}
