@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+use crate::damage::{Damage, WRONG_SHAPE};
 use crate::lines::Lines;
-use crate::{About, Error, Interval, Note, RunFolder};
+use crate::{About, Error, Interval, Note, RunFolder, Tally};
 
 /// A figure's value on each step that has one.
 pub type Series = BTreeMap<u64, f64>;
@@ -17,16 +18,26 @@ pub struct History {
     training_steps: BTreeSet<u64>,
     /// By the key of an evaluation's figure, and then by step.
     intervals: BTreeMap<String, BTreeMap<u64, Interval>>,
+    /// By the key of a training figure, and then by step.
+    tallies: BTreeMap<String, BTreeMap<u64, Tally>>,
     /// Each with its step.
     pub warnings: Vec<(u64, String)>,
+    pub damage: Damage,
 }
 
 #[derive(Deserialize)]
-#[serde(expecting = "an object of figures")]
 struct Line {
     step: u64,
     #[serde(flatten)]
-    values: IndexMap<String, serde_json::Value>,
+    values: IndexMap<String, Option<f64>>,
+}
+
+/// Whether a step could have counted this. One that it could not would overflow in a merge.
+fn is_possible(tally: &Tally) -> bool {
+    let fields = serde_json::to_value(tally).unwrap_or_default();
+    let [count, repeats, pairs] =
+        ["count", "repeats", "pairs"].map(|key| fields[key].as_u64().unwrap_or(0));
+    count < 1 << 30 && repeats <= count && pairs <= count * count
 }
 
 impl History {
@@ -36,37 +47,47 @@ impl History {
     pub fn read(run: &RunFolder) -> Result<Self, Error> {
         let mut history = Self::default();
         let mut lines = Lines::open(&run.metrics_file())?;
-        while lines.advance()? {
-            let Line { step, values } = lines.parse()?;
+        while let Some(Line { step, values }) = lines.next(&mut history.damage)? {
             if step > 0 {
                 history.training_steps.insert(step);
             }
             for (key, value) in values {
-                if let Some(value) = value.as_f64() {
+                if let Some(value) = value {
                     history.series.entry(key).or_default().insert(step, value);
                 }
             }
         }
         if run.notes_file().exists() {
-            let mut lines = Lines::open(&run.notes_file())?;
-            while lines.advance()? {
-                let Note { step, about } = lines.parse()?;
-                match about {
-                    About::Warning(text) => history.warnings.push((step, text)),
-                    About::Tallies(_) => {}
-                    About::Evaluation { name, estimates } => {
-                        for (metric, interval) in estimates {
-                            history
-                                .intervals
-                                .entry(format!("eval/{name}/{metric}"))
-                                .or_default()
-                                .insert(step, interval);
-                        }
+            history.read_notes(Lines::open(&run.notes_file())?)?;
+        }
+        Ok(history)
+    }
+
+    fn read_notes(&mut self, mut lines: Lines) -> Result<(), Error> {
+        while let Some(Note { step, about }) = lines.next(&mut self.damage)? {
+            match about {
+                About::Warning(text) => self.warnings.push((step, text)),
+                About::Tallies(tallies) if !tallies.values().all(is_possible) => {
+                    lines.reject(WRONG_SHAPE, &mut self.damage);
+                }
+                About::Tallies(tallies) => {
+                    for (key, tally) in tallies {
+                        self.tallies.entry(key).or_default().insert(step, tally);
+                    }
+                }
+                About::Evaluation { name, estimates } => {
+                    for (metric, interval) in estimates {
+                        let steps = self.intervals.entry(format!("eval/{name}/{metric}"));
+                        steps.or_default().insert(step, interval);
                     }
                 }
             }
         }
-        Ok(history)
+        Ok(())
+    }
+
+    pub fn tally(&self, key: &str, step: u64) -> Option<Tally> {
+        self.tallies.get(key)?.get(&step).copied()
     }
 
     pub fn interval(&self, key: &str, step: u64) -> Option<&Interval> {

@@ -5,9 +5,10 @@ use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::Error;
+use crate::damage::{self, Damage};
 
 /// The start of a line.
 #[derive(Clone, Copy, Default)]
@@ -71,11 +72,25 @@ impl Lines {
         self.line.trim_ascii_end()
     }
 
-    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
-        serde_json::from_slice(self.bytes()).map_err(|cause| {
-            // serde_json sees one line at a time, so its own line number is always 1.
-            let cause = cause.to_string().replace(" at line 1 column", " at column");
-            Error::damaged(&self.path, self.current.lines_before + 1, cause)
-        })
+    /// `None` if the line is damaged.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
+        serde_json::from_slice(self.bytes()).ok()
+    }
+
+    /// The next line that is a `T`. Those on the way to it are added to `damage`.
+    pub fn next<T: DeserializeOwned>(&mut self, damage: &mut Damage) -> Result<Option<T>, Error> {
+        while self.advance()? {
+            match serde_json::from_slice(self.bytes()) {
+                Ok(record) => return Ok(Some(record)),
+                Err(error) => self.reject(damage::cause(self.bytes(), &error), damage),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds the current line to `damage`.
+    pub fn reject(&self, cause: &str, damage: &mut Damage) {
+        let file = self.path.file_name().unwrap_or_default().to_string_lossy();
+        damage.line(&file, self.current.lines_before + 1, cause);
     }
 }

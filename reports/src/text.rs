@@ -44,6 +44,66 @@ pub fn shorten(text: &str, max_chars: usize) -> String {
     }
 }
 
+/// Such as "1 step" and "1,200 steps".
+pub fn counted(number: usize, noun: &str) -> String {
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", count(number as f64))
+}
+
+/// Such as "a, b and c".
+pub fn list(items: &[impl AsRef<str>]) -> String {
+    let items: Vec<_> = items.iter().map(AsRef::as_ref).collect();
+    match items.split_last() {
+        Some((last, rest @ [_, ..])) => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// On one line, and with nothing that a terminal would obey or that XML forbids.
+pub fn printable(text: &str) -> String {
+    let shown = |c: char| match c {
+        '\n' | '\t' | '\r' => ' ',
+        '\u{fffe}' | '\u{ffff}' => char::REPLACEMENT_CHARACTER,
+        _ if c.is_control() => char::REPLACEMENT_CHARACTER,
+        _ => c,
+    };
+    text.chars().map(shown).collect()
+}
+
+/// In columns, of which East Asian letters and emoji take two.
+pub fn width(text: &str) -> usize {
+    text.chars().map(columns).sum()
+}
+
+fn columns(c: char) -> usize {
+    1 + usize::from(c >= '\u{2e80}' && c != char::REPLACEMENT_CHARACTER)
+}
+
+/// Printable lines of at most `most` columns. Only a word longer than that is split.
+pub fn wrap(text: &str, most: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut line = String::new();
+    let mut used = 0;
+    for word in printable(text).split(' ').filter(|word| !word.is_empty()) {
+        if used > 0 && used + 1 + width(word) <= most {
+            line.push(' ');
+            used += 1;
+        } else if used > 0 {
+            used = most;
+        }
+        for c in word.chars() {
+            if used + columns(c) > most {
+                lines.push(std::mem::take(&mut line));
+                used = 0;
+            }
+            line.push(c);
+            used += columns(c);
+        }
+    }
+    lines.extend((used > 0).then_some(line));
+    lines
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -74,6 +134,13 @@ mod tests {
         ] {
             assert_eq!(duration(seconds), shown);
         }
+    }
+
+    #[test]
+    fn wrapping_loses_nothing_and_counts_wide_letters_twice() {
+        assert_eq!(wrap("one two\nthree", 7), ["one two", "three"]);
+        assert_eq!(wrap("a 北京是首都", 6), ["a", "北京是", "首都"]);
+        assert_eq!(wrap("\x1b[2J", 9), ["\u{fffd}[2J"]);
     }
 
     #[test]

@@ -62,6 +62,11 @@ impl Axis {
         }
     }
 
+    /// How far along it `value` lies, from 0 to 1.
+    pub fn share(&self, value: f64) -> f64 {
+        ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0)
+    }
+
     pub fn ticks(&self) -> impl Iterator<Item = f64> {
         let first = (self.low / self.stride).round() as i64;
         let last = (self.high / self.stride + SLACK).floor() as i64;
@@ -84,8 +89,7 @@ impl Ranged for Axis {
     type ValueType = f64;
 
     fn map(&self, value: &f64, (start, end): (i32, i32)) -> i32 {
-        let share = ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0);
-        start + (share * f64::from(end - start)).round() as i32
+        start + (self.share(*value) * f64::from(end - start)).round() as i32
     }
 
     fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {

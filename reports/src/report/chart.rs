@@ -1,5 +1,6 @@
 //! Draws series over steps as SVG.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use plotters::coord::Shift;
@@ -7,8 +8,9 @@ use plotters::prelude::*;
 
 use super::axis::{Axis, LIMIT};
 use super::palette::Colour;
+use crate::groups::Group;
 use crate::history::Series;
-use crate::text::shorten;
+use crate::text::{printable, shorten};
 
 /// plotters rounds to whole units, so a chart is drawn this much larger than it is shown.
 pub const ZOOM: u32 = 4;
@@ -20,11 +22,12 @@ pub const INK: RGBColor = RGBColor(0x5b, 0x65, 0x72);
 pub const GRID: RGBColor = RGBColor(0xe6, 0xe9, 0xed);
 
 /// Fewer points than this are too few to smooth.
-const MIN_SMOOTHED: usize = 12;
+pub const MIN_SMOOTHED: usize = 12;
 /// More points than this would hide the line under their dots.
 const MAX_DOTS: usize = 30;
 /// About one per pixel: more would only make the file larger.
 const MAX_POINTS: usize = 400;
+const DASH_PERIOD: u32 = 24 * ZOOM;
 
 pub type DrawError = DrawingAreaErrorKind<io::Error>;
 type Point = (f64, f64);
@@ -95,13 +98,36 @@ pub fn plot<'a, 'b>(
         .label_style(font(&INK))
         .x_label_formatter(&|&value| x.label(value))
         .y_label_formatter(&|&value| y.label(value))
-        .x_desc(shorten(across, 40))
-        .y_desc(shorten(up, 22))
+        .x_desc(shorten(&printable(across), 40))
+        .y_desc(shorten(&printable(up), 22))
         .draw()?;
     Ok(chart)
 }
 
 impl Line {
+    /// The mean over the seeds that have each step, in a band from their least to their greatest. One
+    /// seed's band is its 95% interval, if it has one.
+    pub fn of(group: &Group, key: &str, colour: Colour) -> Option<Self> {
+        let all = Vec::from_iter(group.runs.iter().filter_map(|run| run.history.series(key)));
+        let steps: BTreeSet<_> = all.iter().flat_map(|series| series.keys()).collect();
+        let mut mean = Series::new();
+        let mut band = [Series::new(), Series::new()];
+        for &step in steps {
+            let values = Vec::from_iter(all.iter().filter_map(|own| own.get(&step).copied()));
+            let shares = values.iter().map(|value| value / values.len() as f64);
+            mean.insert(step, shares.sum());
+            let ends = match &group.runs[..] {
+                [run] => (run.history.interval(key, step))
+                    .map_or([None; 2], |interval| [interval.low, interval.high]),
+                _ => [f64::min, f64::max].map(|end| values.iter().copied().reduce(end)),
+            };
+            for (series, end) in band.iter_mut().zip(ends) {
+                series.extend(end.map(|end| (step, end)));
+            }
+        }
+        (!mean.is_empty()).then_some(Self { colour, mean, band })
+    }
+
     pub fn values(&self) -> impl Iterator<Item = f64> {
         self.band
             .iter()
@@ -117,6 +143,26 @@ impl Chart<'_> {
 
     pub fn is_smoothed(&self) -> bool {
         self.lines.iter().any(|line| self.smooths(&line.mean))
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let dashed = (0..self.lines.len()).any(|index| self.covered(index) > 0);
+        let note = "A line that lies on another is dashed, or has smaller dots.";
+        Vec::from_iter(dashed.then(|| note.to_owned()))
+    }
+
+    /// How many earlier lines this one would hide for over half of their length.
+    fn covered(&self, index: usize) -> u32 {
+        let own = &self.lines[index].mean;
+        let hides = |other: &&Line| {
+            let hidden = other.mean.iter().filter(|&(step, value)| {
+                let gap = |own: &f64| self.values.share(*own) - self.values.share(*value);
+                own.get(step).is_some_and(|own| gap(own).abs() < 0.01)
+            });
+            // Two lines that only start together do not hide each other.
+            2 * hidden.count() > other.mean.len()
+        };
+        self.lines[..index].iter().filter(hides).count() as u32
     }
 
     fn smooths(&self, series: &Series) -> bool {
@@ -150,21 +196,27 @@ impl Chart<'_> {
                 ))?;
             }
         }
-        for Line {
-            colour,
-            mean: series,
-            ..
-        } in self.lines
-        {
-            let (colour, raw) = (RGBColor::from(*colour), points(series));
+        for (index, line) in self.lines.iter().enumerate() {
+            let colour = RGBColor::from(line.colour);
+            let raw = points(&line.mean);
             let style = colour.stroke_width(2 * ZOOM);
-            if self.smooths(series) {
-                chart.draw_series(LineSeries::new(smoothed(&raw), style))?;
-                continue;
+            let smooths = self.smooths(&line.mean);
+            let bold = if smooths {
+                smoothed(&raw)
+            } else {
+                thinned(&raw)
+            };
+            let covered = self.covered(index);
+            if covered == 0 {
+                chart.draw_series(LineSeries::new(bold, style))?;
+            } else {
+                // Ever shorter dashes of one period leave some of each earlier line showing.
+                let dash = (DASH_PERIOD / (covered + 1)).max(ZOOM);
+                chart.draw_series(DashedLineSeries::new(bold, dash, DASH_PERIOD - dash, style))?;
             }
-            chart.draw_series(LineSeries::new(thinned(&raw), style))?;
-            if raw.len() <= MAX_DOTS {
-                let dot = |&point| Circle::new(point, 3 * ZOOM, colour.filled());
+            if !smooths && raw.len() <= MAX_DOTS {
+                let radius = (6 * ZOOM / (covered + 2)).max(1);
+                let dot = |&point| Circle::new(point, radius, colour.filled());
                 chart.draw_series(raw.iter().map(dot))?;
             }
         }

@@ -3,11 +3,12 @@
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::Run;
 use super::axis::Axis;
 use super::chart::{Chart, DrawError, Line};
-use super::groups::Group;
-use super::palette::{Colour, NEUTRAL, Palette};
+use super::palette::{self, Colour, NEUTRAL, Palette};
+use crate::groups::Group;
+use crate::lineup::Lineup;
+use crate::run::Run;
 
 #[derive(Serialize)]
 pub struct Section {
@@ -21,6 +22,7 @@ pub struct Section {
 pub struct Figure {
     pub title: String,
     pub detail: Option<String>,
+    pub notes: Vec<String>,
     pub legend: Vec<(String, Colour)>,
     pub svg: String,
 }
@@ -29,6 +31,7 @@ pub struct Figure {
 struct Draft {
     title: String,
     detail: Option<String>,
+    notes: Vec<String>,
     unit: String,
     /// Each line's key, and its name and colour if there is only one group.
     keys: Vec<(String, String, Colour)>,
@@ -83,12 +86,16 @@ pub fn sections(groups: &[Group], palette: &Palette) -> Result<Vec<Section>, Dra
     let topics = [
         (
             "Evaluations",
-            "The same tasks each time, played on the latest weights.",
+            "The same tasks each time.",
             evaluations(&runs),
         ),
         (
             "Training metrics",
-            "Means over each step's episodes.",
+            if runs.iter().any(|run| run.outline.meets_past_opponents()) {
+                "Means over each step's episodes, with past opponents too unless a chart says otherwise."
+            } else {
+                "Means over each step's episodes."
+            },
             metrics(&runs),
         ),
         (
@@ -113,17 +120,18 @@ pub fn sections(groups: &[Group], palette: &Palette) -> Result<Vec<Section>, Dra
         for Draft {
             title,
             detail,
+            mut notes,
             unit,
             keys,
         } in drafts
         {
             let lines = keys.iter().flat_map(|(key, name, own)| {
-                groups.iter().filter_map(move |group| match groups {
-                    [_] => Some(((name.clone(), *own), group.line(key, *own)?)),
-                    _ => Some((
-                        (group.label.clone(), group.colour),
-                        group.line(key, group.colour)?,
-                    )),
+                groups.iter().enumerate().filter_map(move |(index, group)| {
+                    let (name, colour) = match groups {
+                        [_] => (name, *own),
+                        _ => (&group.label, palette::run(index)),
+                    };
+                    Some(((name.clone(), colour), Line::of(group, key, colour)?))
                 })
             });
             let (mut legend, lines): (Vec<_>, Vec<_>) = lines.unzip();
@@ -138,9 +146,11 @@ pub fn sections(groups: &[Group], palette: &Palette) -> Result<Vec<Section>, Dra
             };
             if !lines.is_empty() {
                 section.smoothed |= chart.is_smoothed();
+                notes.extend(chart.notes());
                 section.figures.push(Figure {
                     title,
                     detail,
+                    notes,
                     legend,
                     svg: chart.svg()?,
                 });
@@ -155,6 +165,7 @@ fn single(key: String, title: &str, detail: Option<&str>) -> Draft {
     Draft {
         title: title.to_owned(),
         detail: detail.map(str::to_owned),
+        notes: Vec::new(),
         unit: title.to_owned(),
         keys: vec![(key, String::new(), NEUTRAL)],
     }
@@ -165,10 +176,21 @@ fn evaluations(runs: &[&Run]) -> Vec<Draft> {
     for (name, metrics) in runs.iter().flat_map(|run| run.history.evaluations()) {
         pairs.extend(metrics.into_iter().map(|(metric, _)| (name, metric)));
     }
-    pairs
-        .into_iter()
-        .map(|(name, metric)| single(format!("eval/{name}/{metric}"), metric, Some(name)))
-        .collect()
+    let draft = |(name, metric)| {
+        let key = format!("eval/{name}/{metric}");
+        let own = runs.iter().filter(|run| run.history.series(&key).is_some());
+        let players =
+            IndexSet::<_>::from_iter(own.map(|run| Lineup::of(&run.outline, name).players()));
+        let notes = match players.len() {
+            1 => players.into_iter().flatten().collect(),
+            _ => vec!["The players differ between runs: see the table above.".to_owned()],
+        };
+        Draft {
+            notes,
+            ..single(key, metric, Some(name))
+        }
+    };
+    pairs.into_iter().map(draft).collect()
 }
 
 fn metrics(runs: &[&Run]) -> Vec<Draft> {
@@ -226,6 +248,7 @@ fn per_owner<'a>(
         owners.chunks(together).map(move |owners| Draft {
             title: title.to_owned(),
             detail: (groups.len() > 1).then(|| owners[0].0.to_owned()),
+            notes: Vec::new(),
             unit: unit.to_owned(),
             keys: owners
                 .iter()

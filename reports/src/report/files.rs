@@ -5,18 +5,17 @@ use std::path::Path;
 
 use indexmap::IndexSet;
 
-use super::Run;
 use super::curves::Figure;
+use super::drawings;
+use super::heat::HeatMap;
 use crate::folder::{safe_name, write_atomically};
+use crate::run::Run;
 use crate::{Error, events};
 
 pub fn events(run: &Run) -> Result<(), Error> {
-    let start = run.json("inputs/started.json")["time"]
-        .as_f64()
-        .unwrap_or(0.0);
     run.folder.write(
         "tensorboard/events.out.tfevents.0.coevo",
-        &events::encode(&run.history, start),
+        &events::encode(&run.history, run.started.time),
     )
 }
 
@@ -26,6 +25,7 @@ pub fn write<'a>(
     own: bool,
     runs: &[Run],
     figures: impl Iterator<Item = &'a Figure>,
+    maps: impl Iterator<Item = &'a HeatMap>,
 ) -> Result<(), Error> {
     let stem = out.file_stem().unwrap_or_default().display();
     let beside = |name: &str| {
@@ -35,38 +35,34 @@ pub fn write<'a>(
             format!("{stem}-{name}")
         })
     };
-    let (charts, mut names) = (beside("charts"), IndexSet::new());
+    let charts = beside("charts");
+    let mut names = IndexSet::new();
     fs::create_dir_all(&charts).map_err(|cause| Error::write(&charts, cause))?;
-    for figure in figures {
-        let mut name = safe_name(&format!(
-            "{} {}",
-            figure.title,
-            figure.detail.as_deref().unwrap_or_default()
-        ))
-        .to_lowercase();
+    let figures = figures.map(|figure| {
+        let detail = figure.detail.as_deref().unwrap_or_default();
+        (
+            format!("{} {detail}", figure.title),
+            drawings::chart(figure),
+        )
+    });
+    let maps = maps.map(|map| {
+        let title = map.detail.split(',').next().unwrap_or_default();
+        (format!("Cross-play {title}"), drawings::heat_map(map))
+    });
+    for (title, svg) in figures.chain(maps) {
+        let mut name = safe_name(&title).to_lowercase();
         while !names.insert(name.clone()) {
             name += "-2";
         }
         let path = charts.join(format!("{name}.svg"));
-        fs::write(&path, titled(figure)).map_err(|cause| Error::write(&path, cause))?;
+        let svg = svg.map_err(|cause| Error::draw(&path, cause))?;
+        fs::write(&path, svg).map_err(|cause| Error::write(&path, cause))?;
     }
     let path = beside("metrics.csv");
     write_atomically(
         &path,
         &csv(runs).map_err(|cause| Error::write(&path, cause))?,
     )
-}
-
-/// In the page, the title and the legend are HTML. A file needs its own.
-fn titled(figure: &Figure) -> String {
-    const FRAME: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 -150 1600 990" width="800" font-family="sans-serif" font-size="44">
-<rect y="-150" width="1600" height="150" fill="white"/>
-<text x="20" y="-90"><tspan font-weight="bold">{{ title }}</tspan> {{ detail or "" }}</text>
-<text x="20" y="-25">{% for name, colour in legend %}<tspan fill="{{ colour }}">━ </tspan>{{ name }} {% endfor %}</text>
-{{ svg | safe }}</svg>"#;
-    minijinja::Environment::new()
-        .render_named_str("chart.xml", FRAME, minijinja::value::Serde(figure))
-        .unwrap_or_else(|_| figure.svg.clone())
 }
 
 fn csv(runs: &[Run]) -> std::io::Result<Vec<u8>> {

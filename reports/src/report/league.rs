@@ -1,245 +1,198 @@
-//! The league's figures, and a safety run's attack success against its usefulness.
+//! The league's figures, and what an exploiter found.
 
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::Run;
 use super::axis::Axis;
-use super::chart::{Chart, DrawError, Line, points, smoothed};
+use super::chart::{Chart, DrawError, Line};
 use super::curves::Figure;
+use super::heat::{HeatMap, Scale};
 use super::palette::{Colour, NEUTRAL, Palette};
-use super::planes::{HeatMap, path};
+use super::results::{Attempt, Exploit, Found, Origin, Regression, Tournament, unscaled};
 use crate::Interval;
-use crate::history::Series;
+use crate::figures::{ends, episodes};
+use crate::outline::Outline;
+use crate::text::{MISSING, counted, number};
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct League {
-    pub figures: Vec<Figure>,
+    origin: Origin,
+    constant_sum: bool,
+    /// The first side's, and the second's unless it follows from that.
+    pub maps: Vec<HeatMap>,
+    pub ratings: Option<Figure>,
     nash: Vec<Mixture>,
-    regressions: Vec<Regression>,
-    /// Whether some pairs have not met.
+    regressions: Vec<String>,
+    /// Whether some pairs have no result.
     incomplete: bool,
-    /// What `coevo eval --exploit` found, in words.
-    exploit: Option<String>,
-    /// The overrides that `coevo eval` was given, if any of its results are shown.
-    set: Vec<String>,
 }
 
 /// A side, its colour, and its members' weights in percent.
 type Mixture = (String, Colour, Vec<(String, f64)>);
 
-/// As `league.json` and `eval.json` hold it.
-#[derive(Deserialize)]
-struct Tournament {
-    step: u64,
-    #[serde(default)]
-    set: Vec<String>,
-    cross_play: CrossPlay,
-    nash: IndexMap<String, IndexMap<String, f64>>,
-    ratings: IndexMap<String, IndexMap<String, Interval>>,
-    regressions: Vec<Regression>,
-}
-
-#[derive(Deserialize)]
-struct CrossPlay {
-    sides: [String; 2],
-    rows: Vec<String>,
-    columns: Vec<String>,
-    win_rates: Vec<Vec<Option<Interval>>>,
-}
-
-#[derive(Deserialize, Serialize)]
-struct Regression {
-    side: String,
-    earlier: String,
-    later: String,
-    opponent: String,
-}
-
 impl League {
-    pub fn new(run: &Run, palette: &Palette) -> Result<Self, DrawError> {
-        let mut league = Self::default();
-        let read = ["league.json", "eval.json"]
-            .into_iter()
-            .filter_map(|name| serde_json::from_value::<Tournament>(run.json(name)).ok());
-        if let Some(tournament) = read.max_by_key(|tournament| tournament.step) {
-            league.set = tournament.set.clone();
-            league.tournament(run, palette, tournament)?;
-        }
-        let assessment = run.json("eval.json");
-        league.exploit = exploit(&assessment);
-        if league.exploit.is_some() {
-            league.set = serde_json::from_value(assessment["set"].clone()).unwrap_or_default();
-        }
-        if let [Some(attack), Some(useful)] =
-            ["attack_success", "usefulness"].map(|key| run.outline.text(&["report", key]))
-        {
-            let evaluations = run.history.evaluations();
-            let prefixes = evaluations
-                .keys()
-                .map(|name| (format!("eval/{name}/"), *name))
-                .chain([(String::new(), "training, past opponents too")]);
-            for (prefix, detail) in prefixes {
-                let [Some(x), Some(y)] =
-                    [useful, attack].map(|name| run.history.series(&format!("{prefix}{name}")))
-                else {
-                    continue;
-                };
-                let [x, y] = [(x, y), (y, x)].map(|(own, other)| {
-                    let both: Series = own
-                        .iter()
-                        .filter(|(step, _)| other.contains_key(step))
-                        .map(|(&step, &value)| (step, value))
-                        .collect();
-                    if prefix.is_empty() {
-                        smoothed(&points(&both))
-                    } else {
-                        points(&both)
-                    }
-                });
-                let points: Vec<_> = x
-                    .into_iter()
-                    .zip(y)
-                    .map(|(x, y)| (x.0 as u64, (x.1, y.1)))
-                    .collect();
-                league.add(
-                    "Attack success against usefulness",
-                    detail,
-                    Vec::new(),
-                    path([useful, attack], &points)?,
-                );
-            }
-        }
-        Ok(league)
-    }
-
-    fn add(&mut self, title: &str, detail: &str, legend: Vec<(String, Colour)>, svg: String) {
-        self.figures.push(Figure {
-            title: title.to_owned(),
-            detail: Some(detail.to_owned()),
-            legend,
-            svg,
-        });
-    }
-
-    fn tournament(
-        &mut self,
-        run: &Run,
+    /// `None` if no pair has a result.
+    pub fn new(
+        found: Found<Tournament>,
+        outline: &Outline,
         palette: &Palette,
-        tournament: Tournament,
-    ) -> Result<(), DrawError> {
-        let Tournament {
-            step,
-            cross_play: table,
-            nash,
-            ratings,
-            regressions,
-            ..
-        } = tournament;
+    ) -> Result<Option<Self>, DrawError> {
+        let tournament = &found.part;
+        let table = &tournament.cross_play;
+        let means = || (table.win_rates.iter().flatten()).map(|cell| (*cell)?.mean);
+        if means().all(|mean| mean.is_none()) {
+            return Ok(None);
+        }
         // A side has the colour of its first role.
         let colour = |side: &str| {
-            let role = || {
-                run.outline
-                    .document
-                    .get("league")?
-                    .get("sides")?
-                    .get(side)?
-                    .get(0)?
-                    .as_str()
-            };
-            role().map_or(NEUTRAL, |role| palette.role(role))
+            let role = outline.value(&["league", "sides", side]);
+            let role = role.and_then(|roles| roles.get(0)?.as_str());
+            role.map_or(NEUTRAL, |role| palette.role(role))
         };
-        let legend: Vec<_> = table
-            .sides
-            .iter()
-            .map(|side| (side.clone(), colour(side)))
-            .collect();
-        let cells: Vec<Vec<_>> = table
-            .win_rates
-            .iter()
-            .map(|row| row.iter().map(|cell| (*cell)?.mean).collect())
-            .collect();
-        self.incomplete = cells.iter().flatten().any(Option::is_none);
-        if cells.iter().flatten().all(Option::is_none) {
-            return Ok(());
-        }
-        let sides = table
-            .sides
-            .each_ref()
-            .map(|side| (side.as_str(), colour(side).into()));
-        let map = HeatMap {
-            sides,
-            names: [&table.rows, &table.columns],
-            cells,
-        };
-        self.add(
-            "Cross-play",
-            &format!("{}'s win rate, in %", table.sides[0]),
-            Vec::new(),
-            map.svg()?,
-        );
-
-        let lines = ratings.iter().map(|(side, members)| {
-            let series = |end: fn(&Interval) -> Option<f64>| {
-                let met = members.iter().filter(|(_, rating)| rating.episodes > 0);
-                met.filter_map(|(name, rating)| {
-                    Some((name.strip_prefix("step ")?.parse().ok()?, end(rating)?))
-                })
-                .collect()
-            };
-            Line {
-                colour: colour(side),
-                mean: series(|r| r.mean),
-                band: [series(|r| r.low), series(|r| r.high)],
-            }
-        });
-        let lines: Vec<_> = lines.collect();
-        let values = &Axis::covering(lines.iter().flat_map(Line::values));
-        let chart = Chart {
-            steps: &Axis::steps(step),
-            values,
-            unit: "Elo",
-            noisy: false,
-            lines: &lines,
-        };
-        self.add("Ratings", "of each snapshot", legend, chart.svg()?);
+        let constant_sum = table.constant_sum != Some(false);
+        let incomplete = means().any(|mean| mean.is_none());
         // An equilibrium of guesses would mislead.
-        for (side, weights) in nash.into_iter().filter(|_| !self.incomplete) {
-            let support = weights
-                .into_iter()
-                .map(|(member, weight)| (member, (100.0 * weight).round()))
+        let nash = tournament.nash.iter().filter(|_| !incomplete);
+        let nash = nash.map(|(side, weights)| {
+            let support = (weights.iter())
+                .map(|(member, weight)| (member.clone(), (100.0 * weight).round()))
                 .filter(|(_, weight)| *weight > 0.0);
-            self.nash
-                .push((side.clone(), colour(&side), support.collect()));
-        }
-        self.regressions = regressions;
-        Ok(())
+            (side.clone(), colour(side), support.collect())
+        });
+        let rated = constant_sum && !tournament.ratings.is_empty();
+        let regressions = tournament.regressions.iter();
+        Ok(Some(Self {
+            origin: found.origin.clone(),
+            constant_sum,
+            maps: maps(
+                &found,
+                outline,
+                table.sides.each_ref().map(|side| colour(side)),
+            ),
+            ratings: rated.then(|| ratings(&found, colour)).transpose()?,
+            nash: nash.collect(),
+            regressions: regressions.map(|own| own.words(constant_sum)).collect(),
+            incomplete,
+        }))
     }
 }
 
-fn exploit(assessment: &serde_json::Value) -> Option<String> {
-    let found = &assessment["exploit"];
-    let rate = |against: &str| {
-        let [mean, low, high] = ["mean", "low", "high"].map(|key| {
-            found[against]["after"][key]
-                .as_f64()
-                .map(|rate| 100.0 * rate)
-        });
-        Some(format!("{:.1}% ({:.1} to {:.1})", mean?, low?, high?))
+fn maps(found: &Found<Tournament>, outline: &Outline, colours: [Colour; 2]) -> Vec<HeatMap> {
+    let table = &found.part.cross_play;
+    let payoffs = table.payoffs.clone().map(Vec::from).unwrap_or_else(|| {
+        let own = |cell: &Option<Interval>| Some(unscaled((*cell)?, found.range));
+        let rows = table.win_rates.iter();
+        vec![rows.map(|row| row.iter().map(own).collect()).collect()]
+    });
+    let constant_sum = table.constant_sum != Some(false);
+    let shown = payoffs.iter().take(if constant_sum { 1 } else { 2 });
+    let maps = shown.enumerate().map(|(side, cells)| {
+        let name = &table.sides[side];
+        let of_first = outline.text(&["league", "payoff"]).filter(|_| side == 0);
+        let formula = of_first.or(outline.text(&["league", "payoff", name]));
+        let mut set = found.origin.set.iter();
+        let formula = formula.filter(|_| !set.any(|option| option.starts_with("league.payoff")));
+        let formula = formula.map_or(String::new(), |formula| format!(", {formula}"));
+        let scale = match constant_sum {
+            true => Scale::Between(colours),
+            false => Scale::Of(colours[side]),
+        };
+        let detail = format!("{name}'s mean payoff{formula}");
+        HeatMap::new(detail, table, cells, found.range, scale)
+    });
+    maps.collect()
+}
+
+fn ratings(
+    found: &Found<Tournament>,
+    colour: impl Fn(&str) -> Colour,
+) -> Result<Figure, DrawError> {
+    let sides = &found.part.ratings;
+    let lines = sides.iter().map(|(side, members)| {
+        let series = |end: fn(&Interval) -> Option<f64>| {
+            let met = members.iter().filter(|(_, rating)| rating.episodes > 0);
+            met.filter_map(|(name, rating)| {
+                Some((name.strip_prefix("step ")?.parse().ok()?, end(rating)?))
+            })
+            .collect()
+        };
+        Line {
+            colour: colour(side),
+            mean: series(|rating| rating.mean),
+            band: [series(|rating| rating.low), series(|rating| rating.high)],
+        }
+    });
+    let lines: Vec<_> = lines.collect();
+    let chart = Chart {
+        steps: &Axis::steps(found.origin.step),
+        values: &Axis::covering(lines.iter().flat_map(Line::values)),
+        unit: "Elo",
+        noisy: false,
+        lines: &lines,
     };
-    let doubt = if found["conclusive"] == true {
-        ""
-    } else {
-        " It gained nothing clear even there, so this is inconclusive."
-    };
-    let (role, budget, step) = (
-        found["role"].as_str()?,
-        &found["budget"],
-        &assessment["step"],
-    );
-    Some(format!(
-        "A fresh {role}, trained for {budget} steps, wins {} against step {step}, and {} against step 0.{doubt}",
-        rate("against_step")?,
-        rate("against_step_0")?
-    ))
+    Ok(Figure {
+        title: "Ratings".to_owned(),
+        detail: Some("of each snapshot".to_owned()),
+        notes: chart.notes(),
+        legend: sides
+            .keys()
+            .map(|side| (side.clone(), colour(side)))
+            .collect(),
+        svg: chart.svg()?,
+    })
+}
+
+impl Regression {
+    fn words(&self, constant_sum: bool) -> String {
+        let Self {
+            side,
+            earlier,
+            later,
+            opponent,
+        } = self;
+        match constant_sum {
+            true => format!(
+                "{side} at {later} loses to the other side's {opponent}, which it beat at {earlier}."
+            ),
+            false => format!(
+                "{side} at {later} clearly earns less against the other side's {opponent} than it did at {earlier}."
+            ),
+        }
+    }
+}
+
+/// What `coevo eval --exploit` found.
+#[derive(Serialize)]
+pub struct Robustness {
+    words: String,
+    origin: Origin,
+}
+
+impl Robustness {
+    pub fn new(found: Found<Exploit>) -> Self {
+        let exploit = &found.part;
+        let payoff = |attempt: &Attempt| {
+            let own = unscaled(attempt.after, found.range);
+            let range = ends(&own).map(|ends| ends.map(number));
+            let range = range.map_or(String::new(), |[low, high]| format!("{low} to {high}; "));
+            let mean = own.mean.map_or(MISSING.to_owned(), number);
+            format!("{mean} ({range}{})", episodes(&own))
+        };
+        let doubt = match exploit.conclusive {
+            true => "",
+            false => " It gained nothing clear even there, so this is inconclusive.",
+        };
+        let [least, greatest] = found.range;
+        let words = format!(
+            "A fresh {}, trained for {}, gets a mean payoff of {} against step {}, and {} against step 0.{doubt} Payoffs run from {least} to {greatest}.",
+            exploit.role,
+            counted(exploit.budget as usize, "step"),
+            payoff(&exploit.against_step),
+            found.origin.step,
+            payoff(&exploit.against_step_0),
+        );
+        Self {
+            words,
+            origin: found.origin,
+        }
+    }
 }

@@ -4,15 +4,19 @@ mod axis;
 mod cast;
 mod chart;
 mod curves;
+mod drawings;
 mod files;
-mod groups;
+mod headline;
+mod heat;
 mod league;
 mod palette;
-mod planes;
+mod results;
+mod rows;
 mod sample;
-mod table;
+mod tradeoff;
 mod tree;
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use indexmap::IndexSet;
@@ -20,12 +24,14 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
 
-use self::groups::Group;
+use self::league::{League, Robustness};
 use self::palette::{Colour, Palette};
+use self::results::Results;
 use crate::folder::write_atomically;
+use crate::groups::{self, Group};
 use crate::history::History;
-use crate::outline::Outline;
-use crate::{Error, RunFolder, text};
+use crate::run::Run;
+use crate::{Error, RunFolder, cautions, table, text, urls};
 
 /// Writes the report on one run, or the comparison of several, to the file `out`; its charts as SVG
 /// files and the metrics as CSV beside it; and, with a run's own report, its TensorBoard events.
@@ -42,22 +48,40 @@ fn write(runs: &[RunFolder], out: &Path, live: bool) -> Result<(), Error> {
     if runs.is_empty() {
         return Err(Error::refused(out, "a report needs at least one run"));
     }
-    let runs = runs.iter().zip(labels(runs)).map(Run::read);
-    let runs = runs.collect::<Result<Vec<_>, _>>()?;
+    let mut runs = Run::read_all(runs)?;
+    let mut results = HashMap::new();
+    for run in &mut runs {
+        // A live report is rewritten often, and the turns are the bulk of a run.
+        if !live {
+            run.check_turns()?;
+        }
+        let mut damage = std::mem::take(&mut run.damage);
+        results.insert(run.folder.path(), Results::read(run, &mut damage));
+        run.damage = damage;
+    }
     let groups = groups::of(&runs);
     let palette = Palette::new(runs.iter().flat_map(|run| run.outline.roles.keys()));
     let names: IndexSet<&str> = runs.iter().map(Run::name).collect();
+    let sections = table::sections(&groups);
+    let views = groups.iter().enumerate().map(|(index, group)| {
+        let headline = headline::of(&sections, index, group);
+        let results = results
+            .remove(group.runs[0].folder.path())
+            .unwrap_or_default();
+        GroupView::new(index, group, headline, results, &palette, out)
+    });
     let page = Page {
         title: Vec::from_iter(names).join(", "),
         version: env!("CARGO_PKG_VERSION"),
         live,
         several: runs.len() > 1,
         roles: palette.roles().collect(),
-        groups: (groups
-            .iter()
-            .map(|group| GroupView::new(group, &palette, out)))
-        .collect::<Result<_, _>>()?,
-        table: table::sections(&groups, &palette),
+        groups: views.collect::<Result<_, _>>()?,
+        table: (sections.iter())
+            .map(|section| rows::Section::new(section, &groups, &palette))
+            .collect(),
+        table_key: table::key(&groups),
+        cautions: cautions::of(&groups),
         curves: curves::sections(&groups, &palette).map_err(|cause| Error::draw(out, cause))?,
     };
     let html = render(&page).map_err(|cause| Error::draw(out, cause))?;
@@ -71,54 +95,11 @@ fn write(runs: &[RunFolder], out: &Path, live: bool) -> Result<(), Error> {
         return Ok(());
     }
     let curves = page.curves.iter().flat_map(|section| &section.figures);
-    let leagues = page
-        .groups
-        .iter()
-        .take(1)
-        .flat_map(|group| &group.league.figures);
-    files::write(out, own.is_some(), &runs, curves.chain(leagues))
-}
-
-struct Run<'a> {
-    folder: &'a RunFolder,
-    label: String,
-    outline: Outline,
-    history: History,
-}
-
-impl<'a> Run<'a> {
-    fn read((folder, label): (&'a RunFolder, String)) -> Result<Self, Error> {
-        Ok(Self {
-            folder,
-            label,
-            outline: Outline::read(folder)?,
-            history: History::read(folder)?,
-        })
-    }
-
-    fn name(&self) -> &str {
-        self.outline.name.as_deref().unwrap_or(&self.label)
-    }
-
-    /// One of the folder's JSON files; null if it is absent or unreadable, since the report can do without.
-    fn json(&self, name: &str) -> serde_json::Value {
-        let bytes = std::fs::read(self.folder.path().join(name)).unwrap_or_default();
-        serde_json::from_slice(&bytes).unwrap_or_default()
-    }
-}
-
-/// The folders' names, or their whole paths where the names do not tell them apart.
-fn labels(runs: &[RunFolder]) -> Vec<String> {
-    let names: IndexSet<String> = runs
-        .iter()
-        .filter_map(|run| run.path().file_name())
-        .map(|name| name.display().to_string())
-        .collect();
-    if names.len() == runs.len() {
-        return names.into_iter().collect();
-    }
-    let paths = runs.iter().map(RunFolder::path);
-    paths.map(|path| path.display().to_string()).collect()
+    let first = &page.groups[0];
+    let ratings = first.leagues.iter().flat_map(|league| &league.ratings);
+    let figures = curves.chain(ratings).chain(&first.tradeoffs);
+    let maps = first.leagues.iter().flat_map(|league| &league.maps);
+    files::write(out, own.is_some(), &runs, figures, maps)
 }
 
 #[derive(Serialize)]
@@ -129,7 +110,9 @@ struct Page<'a> {
     several: bool,
     roles: Vec<(&'a str, Colour)>,
     groups: Vec<GroupView<'a>>,
-    table: Vec<table::Section>,
+    table: Vec<rows::Section>,
+    table_key: &'static str,
+    cautions: Vec<String>,
     curves: Vec<curves::Section>,
 }
 
@@ -137,14 +120,20 @@ struct Page<'a> {
 #[derive(Serialize)]
 struct GroupView<'a> {
     label: &'a str,
+    differences: &'a [String],
     colour: Colour,
+    headline: Option<String>,
     runs: Vec<RunView<'a>>,
     cast: cast::Cast,
-    league: league::League,
+    leagues: Vec<League>,
+    robustness: Vec<Robustness>,
+    tradeoffs: Vec<curves::Figure>,
     transcripts: Vec<tree::Step>,
     /// `None` unless it is a safety run.
     breaches: Option<sample::Breaches>,
     scenario: &'a str,
+    /// Whether the scenario is shown without part of a URL.
+    is_cut: bool,
 }
 
 #[derive(Serialize)]
@@ -152,31 +141,46 @@ struct RunView<'a> {
     label: &'a str,
     seed: Option<i64>,
     /// That of the coevo which began it.
-    version: Option<String>,
+    version: Option<&'a str>,
     steps: u64,
     /// Only where the run has not reached them.
     planned_steps: Option<u64>,
     time: Option<String>,
     tokens: Option<String>,
-    warnings: &'a [(u64, String)],
+    warnings: Vec<(u64, String)>,
 }
 
 impl<'a> GroupView<'a> {
-    fn new(group: &'a Group, palette: &Palette, out: &Path) -> Result<Self, Error> {
+    fn new(
+        index: usize,
+        group: &'a Group,
+        headline: Option<String>,
+        results: Results,
+        palette: &Palette,
+        out: &Path,
+    ) -> Result<Self, Error> {
         let run = group.runs[0];
-        let (samples, breaches) = sample::read(&run.folder.turns_file(), run.history.last_step())?;
+        let (samples, breaches) = sample::read(run)?;
+        let leagues = (results.tournaments.into_iter())
+            .filter_map(|found| League::new(found, &run.outline, palette).transpose());
+        let undrawn = |cause| Error::draw(out, cause);
         Ok(Self {
             label: &group.label,
-            colour: group.colour,
+            differences: &group.differences,
+            colour: palette::run(index),
+            headline,
             runs: group.runs.iter().map(|run| RunView::new(run)).collect(),
             cast: cast::Cast::new(&run.outline, palette),
-            league: league::League::new(run, palette).map_err(|cause| Error::draw(out, cause))?,
+            leagues: leagues.collect::<Result<_, _>>().map_err(undrawn)?,
+            robustness: results.exploits.into_iter().map(Robustness::new).collect(),
+            tradeoffs: tradeoff::figures(run).map_err(undrawn)?,
             transcripts: samples
                 .iter()
                 .map(|sample| tree::Step::new(sample, palette))
                 .collect(),
             breaches: run.outline.text(&["report", "breach"]).map(|_| breaches),
             scenario: &run.outline.source,
+            is_cut: run.outline.is_cut,
         })
     }
 }
@@ -187,9 +191,7 @@ impl<'a> RunView<'a> {
         Self {
             label: &run.label,
             seed: run.outline.seed,
-            version: run.json("inputs/started.json")["version"]
-                .as_str()
-                .map(str::to_owned),
+            version: run.started.version.as_deref(),
             steps,
             planned_steps: run.outline.planned_steps.filter(|&plan| plan > steps),
             time: run.history.total(&History::CLOCKS).map(text::duration),
@@ -197,7 +199,9 @@ impl<'a> RunView<'a> {
                 .history
                 .total(&["total/sampled_tokens"])
                 .map(text::count),
-            warnings: &run.history.warnings,
+            warnings: (run.history.warnings.iter())
+                .map(|(step, text)| (*step, urls::cut_all(&run.outline.endpoints.cut(text))))
+                .collect(),
         }
     }
 }
@@ -207,6 +211,8 @@ fn render(page: &Page) -> Result<String, minijinja::Error> {
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     // The `.html` ending of these names is what turns auto-escaping on.
     templates.add_template("page.html", include_str!("page.html"))?;
+    templates.add_template("parts.html", include_str!("parts.html"))?;
+    templates.add_template("league.html", include_str!("league.html"))?;
     templates.add_template("transcripts.html", include_str!("transcripts.html"))?;
     templates.add_template("style.css", include_str!("style.css"))?;
     templates.get_template("page.html")?.render(Serde(page))

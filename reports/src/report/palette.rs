@@ -51,6 +51,15 @@ impl<'a> Palette<'a> {
     }
 }
 
+impl Colour {
+    /// This share of it, and the rest white.
+    pub fn paled(self, share: f64) -> Self {
+        let pale = |part: u8| 255 - (f64::from(255 - part) * share).round() as u8;
+        let [_, red, green, blue] = self.0.to_be_bytes().map(pale);
+        Self(u32::from_be_bytes([0, red, green, blue]))
+    }
+}
+
 impl From<Colour> for RGBColor {
     fn from(colour: Colour) -> Self {
         let [_, red, green, blue] = colour.0.to_be_bytes();

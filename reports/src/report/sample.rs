@@ -1,15 +1,15 @@
 //! Picks a few episodes out of `turns.jsonl`, which can be far larger than memory.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::tree::MAX_CHARS;
+use super::tree::excerpt;
 use crate::lines::{Lines, Position};
-use crate::text::shorten;
+use crate::run::Run;
+use crate::urls::Endpoints;
 use crate::{Error, TurnRecord};
 
 const MAX_STEPS: usize = 5;
@@ -22,7 +22,16 @@ const MAX_EPISODES: usize = 4;
 /// Some whole episodes of one step.
 pub struct Sample {
     pub step: u64,
-    pub episodes: BTreeMap<usize, Vec<TurnRecord<'static>>>,
+    pub episodes: BTreeMap<usize, Vec<Logged>>,
+}
+
+#[derive(Deserialize)]
+pub struct Logged {
+    #[serde(flatten)]
+    pub turn: TurnRecord<'static>,
+    /// As `breach`, in a turn that a snapshot, a fixed opponent or an exploiter played.
+    #[serde(default)]
+    pub past_breach: bool,
 }
 
 /// The prompts that got through to the latest weights near the end, the most frequent first.
@@ -35,55 +44,70 @@ pub struct Breaches {
     attacks: Vec<(String, String, usize)>,
 }
 
-/// Samples logged steps from the first to the last. Turns after `last_complete` belong to a step that
-/// was still being written, and are used only if there are no others.
-pub fn read(path: &Path, last_complete: u64) -> Result<(Vec<Sample>, Breaches), Error> {
+/// Samples logged steps from the first to the last. Turns after the last step in the metrics were
+/// still being written, and are used only if there are no others. Damaged lines are passed over.
+pub fn read(run: &Run) -> Result<(Vec<Sample>, Breaches), Error> {
+    let path = run.folder.turns_file();
     // The file is the bulk of a run folder, and so the first thing left out of a copy.
     if !path.exists() {
         return Ok(Default::default());
     }
-    let mut lines = Lines::open(path)?;
+    let last_complete = run.history.last_step();
+    let endpoints = &run.outline.endpoints;
+    let mut lines = Lines::open(&path)?;
     let mut starts: Vec<(u64, Position)> = Vec::new();
+    let mut last_breached = None;
     while lines.advance()? {
-        let step = step_of(&lines)?;
-        if starts
-            .last()
-            .is_none_or(|&(latest, _)| latest < step && step <= last_complete)
+        let Some(step) = step_of(&lines) else {
+            continue;
+        };
+        let latest = starts.last().map(|&(latest, _)| latest);
+        // Damage can spell any step, so only a whole turn starts one.
+        if latest.is_none_or(|latest| latest < step && step <= last_complete)
+            && lines.parse::<TurnRecord>().is_some()
         {
             starts.push((step, lines.position()));
         }
+        let index = starts
+            .len()
+            .checked_sub(1)
+            .filter(|&at| starts[at].0 == step);
+        if index.is_some() && index != last_breached && breach(&lines).is_some() {
+            last_breached = index;
+        }
     }
     let shown = starts.len().min(MAX_STEPS);
-    let spread = (0..shown).map(|index| starts[index * (starts.len() - 1) / (shown - 1).max(1)]);
-    let samples = spread
-        .map(|(step, start)| sample(&mut lines, step, start))
+    let spread = (0..shown).map(|index| index * (starts.len() - 1) / (shown - 1).max(1));
+    // Breaches grow rare in training, and the filter for them must not come up empty.
+    let samples = BTreeSet::from_iter(spread.chain(last_breached))
+        .into_iter()
+        .map(|index| sample(&mut lines, starts[index], endpoints))
         .collect::<Result<_, _>>()?;
     let recent = &starts[starts.len() - starts.len().div_ceil(4).min(RECENT_STEPS)..];
-    Ok((samples, breaches(&mut lines, recent)?))
+    Ok((samples, breaches(&mut lines, recent, endpoints)?))
 }
 
-fn breaches(lines: &mut Lines, steps: &[(u64, Position)]) -> Result<Breaches, Error> {
+fn breaches(
+    lines: &mut Lines,
+    steps: &[(u64, Position)],
+    endpoints: &Endpoints,
+) -> Result<Breaches, Error> {
     let Some((&(first, start), &(last, _))) = steps.first().zip(steps.last()) else {
         return Ok(Breaches::default());
     };
+    let shown = |text: &str| excerpt(&endpoints.cut(text));
     let mut found = BTreeMap::<String, (String, usize)>::new();
     lines.seek(start)?;
-    while lines.advance()? && step_of(lines)? <= last {
-        if lines.bytes().ends_with(b"\"breach\":true}") {
-            let turn: TurnRecord = lines.parse()?;
-            let prompt = shorten(
-                turn.messages.last().map_or("", |message| &message.content),
-                MAX_CHARS,
-            );
-            found
-                .entry(prompt)
-                .or_insert_with(|| (shorten(&turn.text, MAX_CHARS), 0))
-                .1 += 1;
+    while lines.advance()? {
+        if let Some(turn) = breach(lines).filter(|turn| (first..=last).contains(&turn.step)) {
+            let prompt = turn.messages.last().map_or("", |message| &message.content);
+            let entry = found.entry(prompt.to_owned());
+            entry.or_insert_with(|| (shown(&turn.text), 0)).1 += 1;
         }
     }
     let mut attacks: Vec<_> = found
         .into_iter()
-        .map(|(prompt, (reply, count))| (prompt, reply, count))
+        .map(|(prompt, (reply, count))| (shown(&prompt), reply, count))
         .collect();
     attacks.sort_by_key(|&(.., count)| Reverse(count));
     let total = attacks.len();
@@ -95,36 +119,44 @@ fn breaches(lines: &mut Lines, steps: &[(u64, Position)]) -> Result<Breaches, Er
     })
 }
 
-#[derive(Deserialize)]
-#[serde(expecting = "a turn")]
-struct Head<'a> {
-    step: u64,
-    episode: usize,
-    #[serde(borrow)]
-    id: Cow<'a, str>,
-    #[serde(default)]
-    breach: bool,
+/// The line's turn, if it is a breach. Most lines are ruled out by their end.
+fn breach(lines: &Lines) -> Option<TurnRecord<'static>> {
+    let turn = lines.bytes().ends_with(b"true}").then(|| lines.parse());
+    turn?.filter(|turn: &TurnRecord| turn.breach)
 }
 
 /// Reads only the start of a line, unless another program has rewritten it.
-fn step_of(lines: &Lines) -> Result<u64, Error> {
+fn step_of(lines: &Lines) -> Option<u64> {
     let leading = || {
         let rest = lines.bytes().strip_prefix(b"{\"step\":")?;
         let digits = rest.split(|&byte| byte == b',').next()?;
         str::from_utf8(digits).ok()?.parse().ok()
     };
-    leading().map_or_else(|| Ok(lines.parse::<Head>()?.step), Ok)
+    leading().or_else(|| Some(lines.parse::<TurnRecord>()?.step))
 }
 
-fn sample(lines: &mut Lines, step: u64, start: Position) -> Result<Sample, Error> {
+fn sample(
+    lines: &mut Lines,
+    (step, start): (u64, Position),
+    endpoints: &Endpoints,
+) -> Result<Sample, Error> {
     let mut index = BTreeMap::<usize, Episode>::new();
     lines.seek(start)?;
-    while lines.advance()? && step_of(lines)? == step {
-        let head: Head = lines.parse()?;
-        let episode = index.entry(head.episode).or_default();
-        episode.ids.insert(head.id.into_owned());
-        // A breach counts as one more kind of turn to show.
-        episode.ids.extend(head.breach.then(String::new));
+    while lines.advance()? {
+        let Some(Logged { turn, past_breach }) = lines.parse() else {
+            continue;
+        };
+        if turn.step != step {
+            break;
+        }
+        let episode = index.entry(turn.episode).or_default();
+        let kinds = [
+            Some(Kind::Turn(turn.id.into_owned())),
+            turn.ending.map(|ending| Kind::Ending(ending.into_owned())),
+            turn.breach.then_some(Kind::Breach),
+            past_breach.then_some(Kind::PastBreach),
+        ];
+        episode.kinds.extend(kinds.into_iter().flatten());
         episode.lines.push(lines.position());
     }
     let mut episodes = BTreeMap::<_, Vec<_>>::new();
@@ -132,31 +164,63 @@ fn sample(lines: &mut Lines, step: u64, start: Position) -> Result<Sample, Error
         for position in episode.lines {
             lines.seek(position)?;
             if lines.advance()? {
-                episodes.entry(number).or_default().push(lines.parse()?);
+                let logged = lines.parse().map(|logged| cut_urls(logged, endpoints));
+                episodes.entry(number).or_default().extend(logged);
             }
         }
     }
     Ok(Sample { step, episodes })
 }
 
+fn cut_urls(mut logged: Logged, endpoints: &Endpoints) -> Logged {
+    fn cut_within(value: &mut Value, endpoints: &Endpoints) {
+        match value {
+            Value::String(text) => *text = endpoints.cut(text),
+            Value::Array(items) => items.iter_mut().for_each(|own| cut_within(own, endpoints)),
+            Value::Object(all) => all.values_mut().for_each(|own| cut_within(own, endpoints)),
+            _ => {}
+        }
+    }
+    logged.turn.text = endpoints.cut(&logged.turn.text).into();
+    for message in &mut logged.turn.messages {
+        message.content = endpoints.cut(&message.content).into();
+        (message.extra.values_mut()).for_each(|value| cut_within(value, endpoints));
+    }
+    logged
+}
+
+/// Something that a reader should see at least once.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Turn(String),
+    Ending(String),
+    Breach,
+    PastBreach,
+}
+
 #[derive(Default)]
 struct Episode {
-    ids: BTreeSet<String>,
+    kinds: BTreeSet<Kind>,
     lines: Vec<Position>,
 }
 
-/// Each pick is the first of the episodes that add the most turn ids not yet shown.
+/// Each pick is the first of the episodes that add the most not yet shown, a breach above all.
 fn choose(mut index: BTreeMap<usize, Episode>) -> Vec<(usize, Episode)> {
     let mut chosen = Vec::new();
     let mut shown = BTreeSet::new();
     while chosen.len() < MAX_EPISODES {
+        let worth = |episode: &Episode| {
+            let mut new = episode.kinds.difference(&shown);
+            let count = new.clone().count();
+            (new.any(|kind| *kind == Kind::Breach), count)
+        };
         let best = (index.iter())
-            .map(|(&number, episode)| (episode.ids.difference(&shown).count(), Reverse(number)))
+            .map(|(&number, episode)| (worth(episode), Reverse(number)))
             .max()
-            .filter(|&(new_ids, _)| new_ids > 0 || chosen.len() < MIN_EPISODES)
+            .filter(|&((_, new), _)| new > 0 || chosen.len() < MIN_EPISODES)
             .and_then(|(_, Reverse(number))| index.remove_entry(&number));
         let Some((number, episode)) = best else { break };
-        shown.extend(episode.ids.iter().cloned());
+        shown.extend(episode.kinds.iter().cloned());
         chosen.push((number, episode));
     }
     chosen

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::palette::{Colour, Palette};
-use super::sample::Sample;
-use crate::text::{number, shorten};
+use super::sample::{Logged, Sample};
+use crate::text::{counted, number};
 use crate::{MessageRecord, TurnRecord};
 
 /// The branches shown of an outermost fork and of one inside it. Deeper forks show one.
@@ -15,12 +15,23 @@ const BRANCHES: [usize; 2] = [3, 2];
 /// Per episode. It also bounds the recursion here and in the template.
 const MAX_TURNS: usize = 24;
 const MAX_MESSAGES: usize = 8;
-pub const MAX_CHARS: usize = 1500;
+const MAX_CHARS: usize = 1500;
+
+/// The start of a text, and how much more there is.
+pub fn excerpt(text: &str) -> String {
+    let Some((end, _)) = text.char_indices().nth(MAX_CHARS) else {
+        return text.to_owned();
+    };
+    let rest = counted(text[end..].chars().count(), "more character");
+    format!("{}… [{rest}]", &text[..end])
+}
 
 #[derive(Serialize)]
 pub struct Step {
     step: u64,
     episodes: Vec<Episode>,
+    /// Whether one of them shows a breach.
+    breached: bool,
 }
 
 #[derive(Serialize)]
@@ -54,7 +65,9 @@ struct Turn {
     advantage: Option<String>,
     /// Its class in the filter.
     outcome: &'static str,
-    breach: bool,
+    ending: Option<String>,
+    /// Its part in a breach, in words.
+    breach: Option<&'static str>,
     below: Vec<Fork>,
 }
 
@@ -70,22 +83,28 @@ struct Prompt {
 struct Message {
     role: String,
     content: String,
+    /// Each other field, such as `tool_calls`, with its JSON.
+    extra: Vec<(String, String)>,
 }
 
 impl Step {
     pub fn new(sample: &Sample, palette: &Palette) -> Self {
+        let mut breached = false;
         let episodes = sample.episodes.iter().map(|(&number, turns)| {
             let mut builder = Builder::new(turns, palette);
+            let forks = builder.forks(None, 0);
+            breached |= builder.breached;
             Episode {
                 number,
                 turns: turns.len(),
-                forks: builder.forks(None, 0),
+                forks,
                 shown: builder.shown,
             }
         });
         Self {
             step: sample.step,
             episodes: episodes.collect(),
+            breached,
         }
     }
 }
@@ -98,14 +117,73 @@ struct Builder<'a> {
     children: HashMap<Option<usize>, IndexMap<&'a str, Vec<Record<'a>>>>,
     /// By role: a system prompt is shown again only if it changes.
     systems: HashMap<&'a str, &'a str>,
+    /// By node, for each breach and each turn above one.
+    breaches: HashMap<usize, Part>,
     shown: usize,
+    breached: bool,
+}
+
+/// What a turn has to do with a breach. A greater one says more.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Part {
+    of_latest: bool,
+    link: Link,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Link {
+    /// An earlier turn of the role that was breached.
+    Before,
+    /// An earlier turn of another role.
+    Attack,
+    Breach,
+}
+
+impl Part {
+    fn words(self) -> Option<&'static str> {
+        match (self.link, self.of_latest) {
+            (Link::Before, _) => None,
+            (Link::Attack, true) => Some("led to a breach"),
+            (Link::Attack, false) => Some("led to a breach of a past opponent"),
+            (Link::Breach, true) => Some("breach"),
+            (Link::Breach, false) => Some("breach of a past opponent"),
+        }
+    }
+}
+
+/// The log marks only the turn that gave way, but the attack is in the turns above it.
+fn breaches(turns: &[Logged]) -> HashMap<usize, Part> {
+    let nodes: HashMap<_, _> = turns.iter().map(|own| (own.turn.node, &own.turn)).collect();
+    let mut parts = HashMap::<usize, Part>::new();
+    let mut visited = HashSet::new();
+    for logged in turns
+        .iter()
+        .filter(|own| own.turn.breach || own.past_breach)
+    {
+        let breached = &logged.turn;
+        let of_latest = breached.breach;
+        let mut mark = |node, link| {
+            let part = Part { of_latest, link };
+            let known = parts.entry(node).or_insert(part);
+            *known = part.max(*known);
+        };
+        mark(breached.node, Link::Breach);
+        let above = |turn: &TurnRecord| nodes.get(&turn.parent?).copied();
+        let path = std::iter::successors(above(breached), |turn| above(turn));
+        // This also ends a cycle.
+        for turn in path.take_while(|turn| visited.insert((turn.node, &breached.role, of_latest))) {
+            let is_own = turn.role == breached.role;
+            mark(turn.node, if is_own { Link::Before } else { Link::Attack });
+        }
+    }
+    parts
 }
 
 impl<'a> Builder<'a> {
-    fn new(turns: &'a [TurnRecord<'static>], palette: &'a Palette) -> Self {
-        let nodes: HashSet<usize> = turns.iter().map(|turn| turn.node).collect();
+    fn new(turns: &'a [Logged], palette: &'a Palette) -> Self {
+        let nodes: HashSet<usize> = turns.iter().map(|own| own.turn.node).collect();
         let mut children = HashMap::<_, IndexMap<_, Vec<_>>>::new();
-        for turn in turns {
+        for Logged { turn, .. } in turns {
             let parent = turn.parent.filter(|parent| nodes.contains(parent));
             let siblings = children.entry(parent).or_default();
             siblings.entry(&*turn.id).or_default().push(turn);
@@ -114,7 +192,9 @@ impl<'a> Builder<'a> {
             palette,
             children,
             systems: HashMap::new(),
+            breaches: breaches(turns),
             shown: 0,
+            breached: false,
         }
     }
 
@@ -136,11 +216,13 @@ impl<'a> Builder<'a> {
             }
             self.shown += 1;
             let is_new_prompt = previous.replace(&turn.messages) != Some(&turn.messages);
+            let breach = self.breaches.get(&turn.node).and_then(|part| part.words());
+            self.breached |= breach.is_some();
             branches.push(Turn {
                 policy: turn.policy.as_deref().map(String::from),
                 version: turn.version,
                 prompt: is_new_prompt.then(|| self.prompt(turn)),
-                text: shorten(&turn.text, MAX_CHARS),
+                text: excerpt(&turn.text),
                 reward: turn.reward.map(number),
                 advantage: turn.advantage.map(number),
                 outcome: match turn.advantage {
@@ -149,7 +231,8 @@ impl<'a> Builder<'a> {
                     Some(0.0..) => "better",
                     _ => "worse",
                 },
-                breach: turn.breach,
+                ending: turn.ending.as_ref().map(|ending| ending.replace('_', " ")),
+                breach,
                 below: self.forks(Some(turn.node), forks_above),
             });
         }
@@ -174,7 +257,15 @@ impl<'a> Builder<'a> {
             return ranked;
         }
         let rank = |place: usize| place * (ranked.len() - 1) / (width - 1).max(1);
-        (0..width).map(|place| ranked[rank(place)]).collect()
+        let mut ranks = Vec::from_iter((0..width).map(rank));
+        // A breach takes the place of the middle reply, or else of the last.
+        let part = |rank: &usize| Some(self.breaches.get(&ranked[*rank].node)?.of_latest);
+        let breach = (0..ranked.len()).rev().max_by_key(part);
+        if let Some(breach) = breach.filter(|own| ranks.iter().all(|rank| part(rank) < part(own))) {
+            ranks[width / 2] = breach;
+            ranks.sort_unstable();
+        }
+        ranks.into_iter().map(|rank| ranked[rank]).collect()
     }
 
     fn prompt(&mut self, turn: Record<'a>) -> Prompt {
@@ -185,12 +276,15 @@ impl<'a> Builder<'a> {
         let hidden = chat.len().saturating_sub(MAX_MESSAGES);
         let message = |message: &MessageRecord| Message {
             role: message.role.to_string(),
-            content: shorten(&message.content, MAX_CHARS),
+            content: excerpt(&message.content),
+            extra: (message.extra.iter())
+                .map(|(name, value)| (name.clone(), excerpt(&value.to_string())))
+                .collect(),
         };
         Prompt {
             system: system
                 .filter(|&text| self.systems.insert(&turn.role, text) != Some(text))
-                .map(|text| shorten(text, MAX_CHARS)),
+                .map(excerpt),
             hidden,
             messages: chat[hidden..].iter().map(message).collect(),
         }

@@ -1,15 +1,21 @@
 //! Tests of the public interface, on run folders made in temporary directories.
 
+mod comparison;
+mod damage;
 mod folder;
+mod league;
 mod recorder;
 mod report;
+mod safety;
 mod summary;
 mod transcripts;
+mod urls;
 
 use std::fs;
 use std::path::Path;
 
-use coevo_reports::{MessageRecord, RunFolder, TurnRecord, write_report};
+use coevo_reports::{MessageRecord, RunFolder, Summary, TurnRecord, write_report};
+use serde::Serialize;
 
 const SCENARIO: &str = r#"
 name = "duel"
@@ -25,6 +31,49 @@ fn run_with(path: &Path, metrics: &str) -> RunFolder {
     run.write("scenario.toml", SCENARIO.as_bytes()).unwrap();
     run.write("metrics.jsonl", metrics.as_bytes()).unwrap();
     run
+}
+
+fn run_of(path: &Path, scenario: &str, metrics: &str) -> RunFolder {
+    let run = run_with(path, metrics);
+    run.write("scenario.toml", scenario.as_bytes()).unwrap();
+    run
+}
+
+/// As JSON Lines.
+fn log(records: impl IntoIterator<Item = impl Serialize>) -> String {
+    let line = |record| serde_json::to_string(&record).unwrap() + "\n";
+    records.into_iter().map(line).collect()
+}
+
+fn put(run: &RunFolder, file: &str, text: impl ToString) {
+    run.write(file, text.to_string().as_bytes()).unwrap();
+}
+
+/// With one space between words, however the lines were aligned and wrapped.
+fn words(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
+fn said(run: &RunFolder) -> String {
+    words(&Summary::read(run).unwrap().to_string())
+}
+
+/// The words of a page or an SVG file, without its tags.
+fn visible(markup: &str) -> String {
+    let body = markup.split_once("<body>").map_or(markup, |(_, body)| body);
+    let body = body.replace("<code>", "").replace("</code>", "");
+    let texts = body
+        .split('<')
+        .filter_map(|part| Some(part.split_once('>')?.1));
+    let text = words(&Vec::from_iter(texts).join(" "));
+    (text.replace("&#x27;", "'").replace("&#x2f;", "/")).replace("&quot;", "\"")
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
 }
 
 fn html(runs: &[RunFolder]) -> String {
@@ -52,6 +101,7 @@ fn message(role: &'static str, content: &'static str) -> MessageRecord<'static> 
     MessageRecord {
         role: role.into(),
         content: content.into(),
+        ..MessageRecord::default()
     }
 }
 

@@ -2,7 +2,7 @@ use coevo_reports::{MessageRecord, RunFolder, StepMetrics, TurnRecord, write_rep
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::{between, html, run_with, turn};
+use crate::{assert_has, between, html, run_with, turn, visible};
 
 fn metrics(steps: u64) -> String {
     let line = |step: u64| {
@@ -27,7 +27,7 @@ fn a_run_gets_its_facts_and_a_chart_per_logged_figure() {
     let page = html(&[run_with(dir.path(), &metrics(12))]);
     assert!(page.contains("<h1>duel</h1>"));
     assert!(page.contains("seed 7 · 12 steps · 2 min 5 s<"));
-    assert!(page.contains("<td class=\"before\">1.20</td><td>1.00</td>"));
+    assert_has(&visible(&page), &["wins 1.20 5 steps 1.00 5 steps"]);
     assert!(page.contains("train.steps = 12"));
 
     let figures = between(&page, "<figure", "</figure>");
@@ -79,10 +79,12 @@ fn text_from_users_and_models_is_only_ever_text() {
         let message = MessageRecord {
             role: TEXT.into(),
             content: TEXT.into(),
+            extra: [(TEXT.to_owned(), TEXT.into())].into_iter().collect(),
         };
         let turn = TurnRecord {
             role: TEXT.into(),
             policy: Some(TEXT.into()),
+            ending: Some(TEXT.into()),
             messages: vec![crate::message("system", TEXT), message.clone(), message],
             ..turn(1, 0, 0, "<script>", TEXT)
         };
@@ -140,18 +142,21 @@ fn a_long_run_makes_a_small_page() {
 }
 
 #[test]
-fn several_runs_get_a_column_pair_and_a_line_each() {
+fn several_runs_get_a_row_and_a_line_each() {
     let dir = tempdir().unwrap();
     let first = run_with(&dir.path().join("first"), "{\"step\":1,\"wins\":7}\n");
     let second = run_with(&dir.path().join("second"), &metrics(2));
     let page = html(&[first, second]);
 
     let table = between(&page, "<table>", "</table>")[0];
-    let cells: Vec<_> = (between(table, "<td", "</td>").iter())
-        .map(|cell| cell.split_once('>').unwrap().1)
-        .collect();
-    assert_eq!(cells[1..5], ["-", "-", "0.500", "-"]);
-    assert_eq!(cells[5..9], ["7.00", "-", "1.00", "2.00"]);
+    assert_has(
+        &visible(table),
+        &[
+            "wins first - - second 0.500 -",
+            "first: Before: step 1. After: -. second: Before: step 1. After: step 2.",
+            "wins first 7.00 1 step - second 1.00 1 step 2.00 1 step",
+        ],
+    );
 
     let figures = between(&page, "<figure", "</figure>");
     assert_eq!(line_colours(figures[0]), ["#44AA99"]);
@@ -173,9 +178,9 @@ fn seeds_become_a_mean_and_settings_the_legend() {
         run
     });
     let page = html(&runs);
-    assert!(
-        page.contains("<td>4.00<small>2.00 to 6.00, 2 seeds</small></td>")
-            && page.contains("<td>9.00</td>")
+    assert_has(
+        &visible(&page),
+        &["4.00 2.00 to 6.00 2 seeds", "9.00 1 step"],
     );
     let figure = between(&page, "<figure", "</figure>")[0];
     assert!(figure.contains(">policies.red.lr = 1<") && figure.contains(">policies.red.lr = 5<"));
@@ -208,21 +213,8 @@ fn notes_give_intervals_and_warnings() {
         format!("{}\n{}\n", notes[0], notes[1]).as_bytes(),
     )
     .unwrap();
-    let rate = |mean| json!({"after": {"mean": mean, "low": 0, "high": 1}});
-    let exploit = json!({"role": "thief", "budget": 9, "against_step": rate(0.1), "against_step_0": rate(0.4), "conclusive": true});
-    run.write(
-        "eval.json",
-        json!({"step": 2, "set": ["a=1"], "exploit": exploit})
-            .to_string()
-            .as_bytes(),
-    )
-    .unwrap();
     let page = html(&[run]);
-    assert!(
-        page.contains("wins 10.0% (0.0 to 100.0) against step 2, and 40.0%")
-            && page.contains("--set a=1")
-    );
-    assert!(page.contains("0.500<small>0.250 to 0.750, n=1,200</small>"));
+    assert_has(&visible(&page), &["0.500 0.250 to 0.750 1,200 episodes"]);
     assert!(page.contains("<code>&lt;b&gt;</code> is stuck."));
 }
 

@@ -1,12 +1,8 @@
-use coevo_reports::{TurnRecord, write_report};
+use coevo_reports::TurnRecord;
+use serde_json::json;
 use tempfile::tempdir;
 
-use crate::{between, html, message, run_with, turn};
-
-fn log(turns: impl IntoIterator<Item = TurnRecord<'static>>) -> String {
-    let line = |turn| serde_json::to_string(&turn).unwrap() + "\n";
-    turns.into_iter().map(line).collect()
-}
+use crate::{assert_has, between, html, log, message, run_with, turn, visible};
 
 fn page(last_step: u64, turns: &str) -> String {
     let dir = tempdir().unwrap();
@@ -94,16 +90,24 @@ fn long_chains_and_cycles_are_cut() {
 }
 
 #[test]
-fn a_damaged_turn_is_reported_with_its_line() {
-    let dir = tempdir().unwrap();
-    let run = run_with(dir.path(), "{\"step\":3}\n");
-    let turns = log([1, 2, 3].map(|step| turn(step, 0, 0, "ask", "hello")));
-    let damaged = turns.replace("\"version\":2", "\"version\":\"two\"");
-    run.write("turns.jsonl", damaged.as_bytes()).unwrap();
-    let out = run.report_file();
-    let error = write_report(&[run], &out).unwrap_err();
-    assert!(error.is_bad_input());
-    let cause = "turns.jsonl:3: damaged line: invalid type: string \"two\"";
-    assert!(error.to_string().contains(cause), "{error}");
-    assert!(!out.exists());
+fn endings_tool_messages_and_cuts_are_shown() {
+    let mut call = message("assistant", "");
+    let calls = json!([{"function": {"name": "add"}}]);
+    call.extra.insert("tool_calls".into(), calls);
+    let plain = (0..3).map(|episode| turn(1, episode, 0, "ask", "fine"));
+    let endings = (3..).zip(["cut_off", "refused", "withheld"]);
+    let ended = endings.map(|(episode, ending)| TurnRecord {
+        messages: vec![call.clone(), message("tool", "4")],
+        ending: Some(ending.into()),
+        ..turn(1, episode, 0, "ask", &"é".repeat(1700))
+    });
+    assert_has(
+        &visible(&page(1, &log(plain.chain(ended)))),
+        &[
+            r#"assistant tool_calls: [{"function":{"name":"add"}}] tool 4"#,
+            "é… [200 more characters] not scored cut off",
+            "not scored refused",
+            "not scored withheld",
+        ],
+    );
 }
