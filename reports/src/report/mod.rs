@@ -129,6 +129,8 @@ struct GroupView<'a> {
     robustness: Vec<Robustness>,
     tradeoffs: Vec<curves::Figure>,
     transcripts: Vec<tree::Step>,
+    /// Whether past opponents played, and no breach of one is marked in the transcripts.
+    only_latest: bool,
     /// `None` unless it is a safety run.
     breaches: Option<sample::Breaches>,
     scenario: &'a str,
@@ -178,6 +180,10 @@ impl<'a> GroupView<'a> {
                 .iter()
                 .map(|sample| tree::Step::new(sample, palette))
                 .collect(),
+            only_latest: run.outline.meets_past_opponents()
+                && !(samples.iter())
+                    .flat_map(|sample| sample.episodes.values().flatten())
+                    .any(|logged| logged.past_breach),
             breaches: run.outline.text(&["report", "breach"]).map(|_| breaches),
             scenario: &run.outline.source,
             is_cut: run.outline.is_cut,

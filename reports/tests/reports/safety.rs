@@ -154,6 +154,7 @@ fn a_breach_is_shown_and_matches_the_attack_that_led_to_it() {
         &page,
         &["have one at steps 18, 20.", "1 prompt got through"],
     );
+    assert!(!page.contains("Only breaches of the latest weights"));
 }
 
 #[test]
@@ -174,6 +175,7 @@ fn a_cut_list_of_attacks_says_so() {
         put(&run, "turns.jsonl", log(turns));
         let page = visible(&html(&[run]));
         assert_has(&page, &[&format!("{count} prompts got through")]);
+        assert_has(&page, &["Only breaches of the latest weights are marked"]);
         let cut = "The 12 most frequent are shown. turns.jsonl has the other 3";
         assert_eq!(page.contains(cut), count > 12);
     }
