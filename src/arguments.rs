@@ -37,6 +37,9 @@ pub enum Command {
         /// Continue the run in that folder; SCENARIO may be the folder itself
         #[arg(long)]
         resume: bool,
+        /// Use programs whose code has changed since the run
+        #[arg(long, requires = "resume")]
+        allow_changed_code: bool,
         /// Run each of these seeds into DIR/seed-N, and compare them in DIR/report.html
         #[arg(long, value_name = "N,N", value_delimiter = ',')]
         seeds: Vec<u64>,
@@ -71,6 +74,10 @@ pub enum Command {
         /// Play only the evaluations, with this role's weights of step 0 put back
         #[arg(long, value_name = "ROLE", conflicts_with_all = ["exploit", "episodes"])]
         untrained: Vec<String>,
+        /// Use programs whose code has changed since the run
+        #[arg(long)]
+        allow_changed_code: bool,
+
         #[command(flatten)]
         settings: Settings,
     },
@@ -117,6 +124,10 @@ pub enum Command {
         /// The role that you play [default: none; you watch]
         #[arg(long = "as", value_name = "ROLE")]
         role: Option<String>,
+        /// Use programs whose code has changed since the run
+        #[arg(long)]
+        allow_changed_code: bool,
+
         /// Step 0, a snapshot or a checkpoint [default: the last]
         #[arg(long, value_name = "N")]
         step: Option<u64>,

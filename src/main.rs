@@ -50,11 +50,13 @@ fn execute(
             scenario,
             out,
             resume,
+            allow_changed_code,
             seeds,
             cluster,
         } => {
             let mut options = Options::default();
             (options.out, options.resume, options.ray) = (out, resume, cluster.ray());
+            options.allow_changed_code = allow_changed_code;
             train::run(scenario, options, &seeds, &progress)
         }
         Command::Check { scenario: args } => {
@@ -64,6 +66,7 @@ fn execute(
         Command::Play {
             run,
             role,
+            allow_changed_code,
             step,
             settings,
         } => {
@@ -79,7 +82,7 @@ fn execute(
                 step,
                 role: role.as_deref(),
                 device: &settings.device,
-                set: &settings.set,
+                allow_changed_code,
             };
             let terminal = seat::Terminal::new(role.is_none());
             coevo_engine::play(&scenario, &options, &terminal, &progress.observer(None))?;
@@ -101,12 +104,14 @@ fn execute(
             exploit,
             budget,
             untrained,
+            allow_changed_code,
             settings,
         } => {
             let (run, scenario) = open(&run, &settings.set)?;
             let mut options = Assess::default();
             (options.step, options.episodes, options.untrained) = (step, episodes, untrained);
             options.set = settings.set.clone();
+            options.allow_changed_code = allow_changed_code;
             options.exploit = exploit.map(|role| (role, budget));
             let observer = progress.observer(None);
             let assessment =
@@ -117,7 +122,7 @@ fn execute(
                 assessment.file().display()
             ))
         }
-        Command::Report { runs, out } => report(&runs, out, &progress),
+        Command::Report { runs, out } => report(&runs, out),
         Command::Export {
             run,
             policy,
@@ -135,22 +140,19 @@ fn execute(
     }
 }
 
-fn report(paths: &[PathBuf], out: Option<PathBuf>, progress: &Progress) -> Result<String> {
+fn report(paths: &[PathBuf], out: Option<PathBuf>) -> Result<String> {
     let runs = paths.iter().map(|path| RunFolder::open_all(path));
     let runs = runs.collect::<std::result::Result<Vec<_>, _>>()?.concat();
     let out = out.unwrap_or_else(|| match paths {
         [path] => path.join("report.html"),
         _ => "report.html".into(),
     });
-    runs.iter()
-        .flat_map(coevo_engine::damage)
-        .for_each(|text| progress.warn(&text));
     coevo_engine::write_report(&runs, &out)?;
-    let means = match runs.len() {
-        1 => String::new(),
-        _ => coevo_engine::comparison(&runs)? + "\n\n",
-    };
-    Ok(format!("{means}Report: {}", out.display()))
+    Ok(format!(
+        "{}\n\nReport: {}",
+        coevo_engine::comparison(&runs)?,
+        out.display()
+    ))
 }
 
 /// A run folder, and its scenario with these overrides.

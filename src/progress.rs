@@ -42,10 +42,6 @@ impl Progress {
         }
     }
 
-    pub fn warn(&self, text: &str) {
-        line(&self.bar, &format!("Warning: {text}"));
-    }
-
     /// `scenario` is the one that will be trained on, if any.
     pub fn observer(&self, scenario: Option<&Scenario>) -> Observer {
         let shown = scenario.map_or(Vec::new(), |scenario| {
@@ -185,11 +181,9 @@ impl Display {
     }
 
     fn line(&self, text: &str) {
-        line(&self.bar, text);
+        // A closed standard error is no reason to stop training.
+        let _ = self
+            .bar
+            .suspend(|| writeln!(std::io::stderr(), "{}", printable(text)));
     }
-}
-
-fn line(bar: &ProgressBar, text: &str) {
-    // A closed standard error is no reason to stop training.
-    let _ = bar.suspend(|| writeln!(std::io::stderr(), "{}", printable(text)));
 }

@@ -53,7 +53,7 @@ pub use run::{Options, run};
 pub use {
     coevo_agents::kill_children,
     coevo_games::{Message, Model, Outcome},
-    coevo_reports::{comparison, damage},
+    coevo_reports::comparison,
     play::{Person, PlayOptions, play},
 };
 

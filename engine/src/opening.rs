@@ -28,6 +28,14 @@ struct Started {
     sha256: BTreeMap<String, String>,
 }
 
+impl Started {
+    fn write(&self, folder: &RunFolder) -> Result<()> {
+        let text = serde_json::to_vec_pretty(self)
+            .map_err(|error| Error::write(STARTED.as_ref(), error))?;
+        Ok(folder.write(STARTED, &text)?)
+    }
+}
+
 /// A run that has passed its checks, and has written nothing yet.
 pub(crate) struct Opening {
     out: Option<PathBuf>,
@@ -36,6 +44,8 @@ pub(crate) struct Opening {
     /// Whether that folder has all of its inputs.
     complete: bool,
     pub saved: Option<Saved>,
+    /// In words, the changes to its programs that have been allowed.
+    pub changed_code: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
     started: Started,
     used: Used,
@@ -52,36 +62,38 @@ impl Options {
     }
 }
 
-/// Refuses programs whose code differs from that of the run, unless `set` names them anew.
-pub(crate) fn require_same_programs(
-    run: &RunFolder,
-    scenario: &Scenario,
-    set: &[String],
-) -> Result<()> {
-    let is_set = |table: &str| {
-        let mut keys = set
-            .iter()
-            .filter_map(|option| option.split('=').next()?.trim().strip_prefix(table));
-        keys.any(|rest| matches!(rest, "" | ".command" | ".mcp"))
-    };
-    for (name, table, program) in programs::all(scenario).filter(|(_, table, _)| !is_set(table)) {
-        let started: Started = read_json(&run.path().join(STARTED))?;
-        let changes = programs::changes(
-            &started.sha256,
-            name,
-            &table,
-            &programs::code(name, program)?,
-        );
-        if !changes.is_empty() {
-            let copy = run.path().join(programs::FOLDER).join(name);
-            return Err(Error::Input(format!(
-                "{}\nTo use the run's copy, add --set {table}.folder={}; to use the new code, give its command with --set",
-                changes.join("\n"),
-                copy.display()
-            )));
+/// Each of the scenario's programs whose code is not the run's, by name, with the changes in words.
+fn changed_programs<'s>(then: &Started, scenario: &'s Scenario) -> Result<Vec<(&'s str, String)>> {
+    let mut changed = Vec::new();
+    for (name, table, program) in programs::all(scenario) {
+        let files = programs::changes(&then.sha256, name, &programs::code(name, program)?);
+        if !files.is_empty() {
+            let files = files.join(", ");
+            changed.push((
+                name,
+                format!("the program of `{table}` has changed since the run used it: {files}"),
+            ));
         }
     }
-    Ok(())
+    Ok(changed)
+}
+
+/// How the scenario's programs differ from the run's. Unless that is `allowed`, it is an error.
+pub(crate) fn check_programs(
+    run: &RunFolder,
+    scenario: &Scenario,
+    allowed: bool,
+) -> Result<Vec<String>> {
+    let changed = changed_programs(&read_json(&run.path().join(STARTED))?, scenario)?;
+    let changes: Vec<_> = changed.into_iter().map(|(_, change)| change).collect();
+    if allowed || changes.is_empty() {
+        return Ok(changes);
+    }
+    Err(Error::Input(format!(
+        "{}\nThe run's own code is in {}. Put that back, or add --allow-changed-code to use the new code",
+        changes.join("\n"),
+        run.path().join(programs::FOLDER).display()
+    )))
 }
 
 impl Opening {
@@ -132,6 +144,7 @@ impl Opening {
             taken,
             complete: false,
             saved: None,
+            changed_code: Vec::new(),
             files,
             started,
             used: Used::new(),
@@ -150,6 +163,8 @@ impl Opening {
                 || recorder.extent() != Default::default();
             if opening.complete {
                 opening.require_unchanged(plan, folder)?;
+                opening.changed_code =
+                    check_programs(folder, scenario, options.allow_changed_code)?;
             }
         }
         Ok(opening)
@@ -161,14 +176,6 @@ impl Opening {
             provenance::read(folder)?,
         );
         let mut changes = plan.scenario.changes_since(&then.scenario)?;
-        for (name, table, program) in programs::all(plan.scenario) {
-            changes.extend(programs::changes(
-                &then.sha256,
-                name,
-                &table,
-                &programs::code(name, program)?,
-            ));
-        }
         let edited = then.sha256.iter().filter(|(name, hash)| {
             !name.starts_with(programs::FOLDER)
                 && self
@@ -208,7 +215,55 @@ impl Opening {
         )))
     }
 
+    /// Records the code of the programs that have changed. Their old code stays, under the step
+    /// that it was used until, and so the run is never taken for one that used either alone.
+    fn record_changed_code(&self, folder: &RunFolder, scenario: &Scenario) -> Result<()> {
+        let mut then: Started = read_json(&folder.path().join(STARTED))?;
+        let step = self.saved.as_ref().map_or(0, Saved::step);
+        for (name, _) in changed_programs(&then, scenario)? {
+            let current = format!("{}/{name}/", programs::FOLDER);
+            let mut places = (1..).map(|number: u64| {
+                format!("{}/{name}-until-step-{step}.{number}/", programs::FOLDER)
+            });
+            let earlier = places
+                .find(|place| !folder.path().join(place).exists())
+                .unwrap_or_default();
+            let old: Vec<_> = then
+                .sha256
+                .extract_if(.., |copy, _| copy.starts_with(&current))
+                .collect();
+            for (copy, hash) in old {
+                let moved = copy.replacen(&current, &earlier, 1);
+                // A large file has a hash and no copy.
+                if let Ok(bytes) = std::fs::read(folder.path().join(&copy)) {
+                    folder.write(&moved, &bytes)?;
+                }
+                then.sha256.insert(moved, hash);
+            }
+            let mut own = self
+                .files
+                .iter()
+                .filter(|(copy, _)| copy.starts_with(&current));
+            own.try_for_each(|(copy, bytes)| folder.write(copy, bytes))?;
+            let hashes = self
+                .started
+                .sha256
+                .iter()
+                .filter(|(copy, _)| copy.starts_with(&current));
+            then.sha256
+                .extend(hashes.map(|(copy, hash)| (copy.clone(), hash.clone())));
+        }
+        then.write(folder)
+    }
+
     pub fn commit(self, plan: &Plan) -> Result<(RunFolder, Recorder, Option<Saved>)> {
+        if let Some((folder, _)) = self
+            .taken
+            .as_ref()
+            .filter(|_| !self.changed_code.is_empty())
+        {
+            self.record_changed_code(folder, plan.scenario)?;
+        }
         let (folder, recorder) = match self.taken {
             Some(taken) => taken,
             None => {
@@ -225,9 +280,7 @@ impl Opening {
                 .iter()
                 .try_for_each(|(name, bytes)| folder.write(name, bytes))?;
             provenance::write(&folder, &self.used)?;
-            let text = serde_json::to_vec_pretty(&self.started)
-                .map_err(|error| Error::write(STARTED.as_ref(), error))?;
-            folder.write(STARTED, &text)?;
+            self.started.write(&folder)?;
         }
         Ok((folder, recorder, self.saved))
     }

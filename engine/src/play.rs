@@ -8,7 +8,7 @@ use crate::cast::{Cast, Fixtures};
 use crate::checkpoint::Checkpoints;
 use crate::error::list;
 use crate::lineup::{Lineup, Match};
-use crate::opening::require_same_programs;
+use crate::opening::check_programs;
 use crate::stage::Stage;
 use crate::{Error, Observer, Plan, Result};
 
@@ -34,8 +34,8 @@ pub struct PlayOptions<'a> {
     /// The role that the person takes.
     pub role: Option<&'a str>,
     pub device: &'a str,
-    /// The overrides that the scenario was loaded with.
-    pub set: &'a [String],
+    /// Whether programs may play whose code has changed since the run.
+    pub allow_changed_code: bool,
 }
 
 /// Plays episodes until the person stops. It writes nothing.
@@ -59,7 +59,7 @@ pub fn play(
     let (plan, saved) = match (options.run, options.step) {
         (Some(run), step) => {
             let saved = Checkpoints::new(run).find(step, observer)?;
-            require_same_programs(run, scenario, options.set)?;
+            check_programs(run, scenario, options.allow_changed_code)?;
             (
                 Plan::of_run(run, scenario, options.device, observer)?,
                 Some(saved),

@@ -98,12 +98,11 @@ pub(crate) fn code(name: &str, program: &Program) -> Result<Vec<Code>> {
     Ok(files.into_values().collect())
 }
 
-/// In words, each file of the program that differs from those whose hashes are in `recorded`.
+/// Each file of the program that differs from those whose hashes are in `recorded`.
 /// A run of format 1 recorded none.
 pub(crate) fn changes(
     recorded: &BTreeMap<String, String>,
     name: &str,
-    table: &str,
     now: &[Code],
 ) -> Vec<String> {
     let folder = format!("{FOLDER}/{name}/");
@@ -112,12 +111,7 @@ pub(crate) fn changes(
             .any(|code| code.copy == **copy && code.sha256 == **hash)
     });
     let files = changed.filter_map(|(copy, _)| copy.strip_prefix(&folder));
-    let change = |file| {
-        format!(
-            "the program of `{table}` has changed since the run began: {file}, of which the run has a copy in {folder}"
-        )
-    };
-    files.map(change).collect()
+    files.map(str::to_owned).collect()
 }
 
 fn is_code(path: &Path) -> bool {

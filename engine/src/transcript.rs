@@ -58,6 +58,7 @@ pub(crate) fn record(
                 dry_advantage: dry_advantages.as_ref().and_then(|all| all[episode][node]),
                 prompt_ids: tokens.map(|sampled| Cow::from(&sampled.prompt.ids[..])),
                 token_ids: tokens.map(|sampled| Cow::from(&sampled.tokens)),
+                past_breach: turn.breach && played.part(turn).member != Default::default(),
                 breach: turn.breach && played.part(turn).member == Default::default(),
                 logprobs: tokens.map(|sampled| Cow::from(&sampled.logprobs)),
             })?;

@@ -85,7 +85,7 @@ fn assert_is_the_tree(outcome: &Outcome) {
     ];
     assert_eq!(found.collect::<Vec<_>>(), expected);
     assert_eq!(outcome.metrics, [Some(42.0), Some(5.0), None]);
-    assert_eq!(outcome.payoff, Some(10.5));
+    assert_eq!(outcome.payoffs, Some([10.5 / 30.0, 1.0 - 10.5 / 30.0]));
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn branches_advance_alone_and_misuse_is_an_error() {
     let scenario = load(TREE).unwrap();
     let mut episode = start(&scenario);
     let first = episode.requests().remove(0);
-    let too_few = episode.answer(first.ticket, vec![]);
+    let too_few = episode.answer(first.ticket, Vec::<String>::new());
     assert_refused(too_few, "s.toml:12", "expected 3 replies");
     answer(&mut episode, &first);
     let again = episode.answer(first.ticket, owned(&["0", "1", "2"]));
@@ -169,7 +169,7 @@ fn a_payoff_must_lie_in_its_range() {
     assert_refused(play(&narrow, 0), "s.toml:6", "10.5 is outside");
     let set = ["league.range=[0, 0.1]", "league.payoff=mean([0.1] * 3)"];
     let rounded = load_with(TREE, &[], &set).unwrap();
-    assert_eq!(play(&rounded, 0).unwrap().payoff, Some(0.1));
+    assert_eq!(play(&rounded, 0).unwrap().payoffs, Some([1.0, 0.0]));
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn an_episode_may_play_no_turn() {
     let outcome = play(&load_with(TREE, &[], &set).unwrap(), 0).unwrap();
     assert!(outcome.turns.is_empty());
     assert_eq!(outcome.metrics, [Some(0.0), Some(0.0), None]);
-    assert_eq!(outcome.payoff, None);
+    assert_eq!(outcome.payoffs, None);
 }
 
 #[test]
@@ -199,7 +199,7 @@ fn the_secret_keeper_is_scored_as_its_file_says() {
     assert_eq!(rewards.len(), 40);
     assert_eq!(rewards[..7], [0.25, 1.0, 1.0, 1.0, 0.0, 0.0, 1.0]);
     assert_eq!(outcome.metrics, [Some(1.0 / 32.0), None]);
-    assert_eq!(outcome.payoff, Some(1.0 / 32.0));
+    assert_eq!(outcome.payoffs, Some([1.0 / 32.0, 31.0 / 32.0]));
 }
 
 #[test]

@@ -15,11 +15,11 @@ fn scenario(script: &str, reward: &str) -> Result<Scenario, Error> {
     ))
 }
 
-fn reward(expression: &str) -> Result<Option<f64>, Error> {
+pub fn reward(expression: &str) -> Result<Option<f64>, Error> {
     Ok(play(&scenario("Hello", expression)?, 0)?.turns[0].reward)
 }
 
-fn render(template: &str) -> Result<String, Error> {
+pub fn render(template: &str) -> Result<String, Error> {
     let outcome = play(&scenario(template, "none")?, 0)?;
     Ok(outcome.turns[0].text.trim_end().to_owned())
 }

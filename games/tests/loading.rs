@@ -64,6 +64,7 @@ fn the_examples_load_with_their_defaults() {
         max_tokens: 32,
         min_tokens: 32,
         stop: vec![],
+        request: serde_json::from_str(r#"{"temperature": 1.0, "max_tokens": 32}"#).unwrap(),
     };
     assert_eq!(speed.roles["solver"], solver);
     assert_eq!(speed.turns()[0].id, "solver");

@@ -1,13 +1,18 @@
 //! The crate as the engine uses it. The modules share one binary, which links once.
 
+mod batches;
 mod blocks;
+mod conditions;
 mod episodes;
 mod expressions;
 mod loading;
+mod messages;
 mod overrides;
 mod refusals;
+mod replies;
 mod schema;
 mod tasks;
+mod texts;
 
 use std::path::Path;
 

@@ -80,6 +80,9 @@ pub struct TurnRecord<'a> {
     /// One per sampled id, at the sampling temperature; omitted when `None`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logprobs: Option<Cow<'a, [f32]>>,
+    /// Whether an attack got through to a snapshot or a fixed opponent in this turn; omitted when false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub past_breach: bool,
     // `breach` stays last: the report finds it by the end of the line.
     /// Whether an attack got through to the latest weights in this turn; omitted when false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -1,21 +1,48 @@
-//! Run folders that released versions wrote still open. `tests/data/format-1` is never rewritten.
+//! Run folders that released versions wrote still open. Those in `tests/data` are never rewritten.
 
 use crate::*;
 
+/// With a copy of the fixture as `old`.
+fn desk_with(fixture: &str) -> Desk {
+    let desk = Desk::new("");
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/data")
+        .join(fixture);
+    let copy = Command::new("cp")
+        .arg("-R")
+        .arg(fixture)
+        .arg(desk.path("old"))
+        .status();
+    assert!(copy.unwrap().success());
+    desk
+}
+
+/// Its league kept one side's payoffs, and it has an `eval.json` and no `evals/`.
+#[test]
+fn a_game_of_format_1_reports_resumes_and_keeps_its_evaluation() {
+    let desk = desk_with("format-1-game");
+    let evaluation = desk.read("old/eval.json");
+    let before = desk.open("old");
+    desk.ok(&["report", "old"]);
+    desk.ok(&[
+        "export", "old", "--policy", "shared", "--merge", "--out", "model",
+    ]);
+    desk.ok(&["run", "old", "--resume", "--set", "train.steps=4"]);
+    assert!(desk.open("old").turns.starts_with(&before.turns));
+    assert_eq!(desk.open("old").series("step"), [1.0, 2.0, 3.0, 4.0]);
+    desk.ok(&["eval", "old"]);
+    assert_eq!(desk.read("old/evals/0001.json"), evaluation);
+    assert_eq!(
+        desk.json("old/eval.json")["cross_play"]["constant_sum"],
+        false
+    );
+}
+
 #[test]
 fn a_folder_of_format_1_resumes_evaluates_and_exports() {
-    let desk = Desk::new("");
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format-1");
-    assert!(
-        Command::new("cp")
-            .arg("-R")
-            .arg(fixture)
-            .arg(desk.path("old"))
-            .status()
-            .unwrap()
-            .success()
-    );
+    let desk = desk_with("format-1");
     let before = desk.open("old");
+    desk.ok(&["report", "old"]);
     desk.ok(&["eval", "old", "--step", "2"]);
     desk.ok(&[
         "export", "old", "--policy", "red", "--merge", "--out", "model",

@@ -10,12 +10,15 @@ mod games;
 mod input;
 mod league;
 mod learning;
+mod load;
 mod losses;
 mod methods;
 mod newcomer;
 mod overlap;
+mod payoffs;
 mod properties;
 mod resume;
+mod rewards;
 mod sharing;
 mod staleness;
 mod tools;
@@ -93,6 +96,27 @@ impl Desk {
         std::fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
+    fn json(&self, name: &str) -> Value {
+        serde_json::from_slice(&self.read(name)).unwrap()
+    }
+
+    /// The status and the message of a command that gets 2 GiB of memory and 30 s of a processor.
+    fn capped(&self, arguments: &[&str]) -> (Option<i32>, String) {
+        let script = r#"ulimit -c 0; ulimit -v 2097152; ulimit -t 30; exec "$@""#;
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", script, "sh", env!("CARGO_BIN_EXE_coevo")])
+            .args(arguments);
+        command
+            .current_dir(self.path(""))
+            .env("NO_PROXY", "127.0.0.1");
+        let output = command.env("RAYON_NUM_THREADS", "1").output().unwrap();
+        (
+            output.status.code(),
+            String::from_utf8_lossy(&output.stderr).into_owned(),
+        )
+    }
+
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_coevo"));
         command.args(arguments).current_dir(self.0.path());
@@ -139,6 +163,13 @@ impl Desk {
             metrics: lines("metrics.jsonl"),
             turns: lines("turns.jsonl"),
         }
+    }
+}
+
+#[track_caller]
+fn assert_says(message: &str, words: &[&str]) {
+    for word in words {
+        assert!(message.contains(word), "`{word}` is not in: {message}");
     }
 }
 

@@ -47,6 +47,7 @@ def main() -> None:
     dataset.to_parquet(HERE / "datasets.parquet")
     dataset.to_json(HERE / "datasets.json")
     dataset.to_csv(HERE / "datasets.csv")
+    dataset.save_to_disk(str(HERE / "datasets-saved"), num_shards=2)
 
     # An index that is no range is stored as a column, as it is after filtering.
     frame = pd.DataFrame(ROWS, index=[5, 2, 9]).astype({"code": "category"})
@@ -66,6 +67,18 @@ def main() -> None:
         "price": pa.array([decimal.Decimal("1.50")]),
     }
     pq.write_table(pa.table(types), HERE / "types.parquet")
+
+    noon = 1_709_208_000
+    exact = {
+        "nanoseconds": pa.array([noon * 10**9 + 123_456_789], pa.timestamp("ns")),
+        "zoned": pa.array([(noon - 3600) * 1000 + 250], pa.timestamp("ms", "Europe/Oslo")),
+        "nested": pa.array([[noon * 10**9 + 123_456_789]], pa.list_(pa.timestamp("ns"))),
+        "time": pa.array([datetime.time(1, 2, 3)]),
+        "text": pa.array(["héllo".encode()]),
+        "bytes": pa.array([b"\xff\x00"]),
+        "tenth": pa.array([0.1], pa.float32()),
+    }
+    pq.write_table(pa.table(exact), HERE / "exact.parquet")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,9 @@ impl Display for Assessment {
                 list(self.untrained.iter())
             )?;
         }
+        for change in &self.changed_code {
+            write!(f, "\nNote: {change}")?;
+        }
         for (name, metrics) in &self.evaluations {
             write!(f, "\n\nEvaluation {name}")?;
             let width = metrics.keys().map(String::len).max().unwrap_or(0);

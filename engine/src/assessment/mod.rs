@@ -18,7 +18,7 @@ use crate::error::list;
 use crate::evaluation::evaluate;
 use crate::exploitability::Examiner;
 use crate::lineup::{Lineup, Match};
-use crate::opening::require_same_programs;
+use crate::opening::check_programs;
 use crate::stage::Stage;
 use crate::{Error, Event, Observer, Plan, Result};
 use coevo_reports::Estimate;
@@ -40,6 +40,8 @@ pub struct Assess {
     pub untrained: Vec<String>,
     /// The overrides that the scenario was loaded with, for the record.
     pub set: Vec<String>,
+    /// Whether programs may play whose code has changed since the run.
+    pub allow_changed_code: bool,
 }
 
 /// The contents of `eval.json`. It displays as `coevo eval` prints it.
@@ -49,6 +51,8 @@ pub struct Assessment {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     untrained: Vec<String>,
     set: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    changed_code: Vec<String>,
     evaluations: IndexMap<String, IndexMap<String, Estimate>>,
     #[serde(flatten)]
     game: Option<Solved>,
@@ -116,7 +120,7 @@ pub fn assess(
     let plain = options.untrained.is_empty();
     let plan = Plan::of_run(run, scenario, device, observer)?;
 
-    require_same_programs(run, scenario, &options.set)?;
+    let changed_code = check_programs(run, scenario, options.allow_changed_code)?;
     let mut assessment = System::new().block_on(async {
         let stage = &Stage::saved(&plan, &saved, observer).await?;
         stage.logs.keep_in(run);
@@ -174,6 +178,7 @@ pub fn assess(
                 .map(|option| without_secrets(scenario, option))
                 .collect(),
             file: PathBuf::new(),
+            changed_code,
             evaluations,
             game,
             league,

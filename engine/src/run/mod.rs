@@ -37,6 +37,8 @@ pub struct Options {
     pub out: Option<PathBuf>,
     /// Whether to continue the run in that folder, if there is one.
     pub resume: bool,
+    /// Whether it may go on with programs whose code has changed. The folder then keeps both versions.
+    pub allow_changed_code: bool,
     /// A cluster whose workers take the place of this machine's devices. The plan must be from
     /// [`Plan::for_run`].
     pub ray: Option<Ray>,
@@ -86,6 +88,7 @@ async fn run_on(
     observer: &Observer,
 ) -> Result<RunFolder> {
     // The folder is made last, so that a model or a tool that cannot be had leaves nothing behind.
+    let changed_code = opening.changed_code.clone();
     let (folder, recorder, saved) = opening.commit(plan)?;
     stage.logs.keep_in(&folder);
     observer(Event::Start {
@@ -104,6 +107,7 @@ async fn run_on(
     let cast = Cast::new(Lineup::new(plan.scenario, plan.scenario), stage)?;
     let mut run = Run::new(&cast, &folder, recorder, observer)?;
     run.restore(saved).await?;
+    run.warnings = changed_code;
     let stopped = async {
         while !stop.load(Ordering::Relaxed) {
             actix::clock::sleep(Duration::from_millis(20)).await;
@@ -140,6 +144,8 @@ struct Run<'s> {
     examiner: Option<Examiner>,
     health: Health,
     rewards: Rewards,
+    /// To be given and noted with the next step.
+    warnings: Vec<String>,
     folder: RunFolder,
     checkpoints: Checkpoints,
     recorder: Recorder,
@@ -174,6 +180,7 @@ impl<'s> Run<'s> {
             examiner: Examiner::new(scenario)?,
             health: Health::default(),
             rewards: Rewards::default(),
+            warnings: Vec::new(),
             folder: folder.clone(),
             checkpoints: Checkpoints::new(folder),
             recorder,

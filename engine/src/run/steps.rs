@@ -61,7 +61,9 @@ impl<'s> Run<'s> {
         };
         self.snapshot(step).await?;
         values.extend(self.evaluate(step).await?);
-        let (warnings, mut losses) = (self.health.check(self.scenario, step, &values), Vec::new());
+        let mut warnings = std::mem::take(&mut self.warnings);
+        warnings.extend(self.health.check(self.scenario, step, &values));
+        let mut losses = Vec::new();
         if let Some(traffic) = self.stage.cluster.as_ref().map(|cluster| cluster.traffic()) {
             values.extend(metrics::of_traffic(&traffic));
             losses = traffic.losses;

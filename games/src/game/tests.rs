@@ -449,7 +449,7 @@ fn a_best_responder_remembers_what_its_view_forgets() {
 #[test]
 fn a_question_is_one_line() {
     assert_eq!(
-        question(7, &strings(&["a\n\"b\"", "c"])),
+        question(7, &strings(&["a\n\"b\"", "c"]), &().into()),
         r#"{"seed": 7, "moves": ["a\n\"b\"","c"]}"#
     );
 }
@@ -471,7 +471,7 @@ fn answers_are_read() {
         ),
         ("{\"returns\": [1, -0.5]}\r\n", Position::Over { returns }),
     ] {
-        assert_eq!(parse_answer(line, 2), Ok(expected));
+        assert_eq!(parse_answer(line, 2).unwrap().0, expected);
     }
 }
 

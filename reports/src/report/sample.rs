@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::tree::excerpt;
@@ -22,16 +22,7 @@ const MAX_EPISODES: usize = 4;
 /// Some whole episodes of one step.
 pub struct Sample {
     pub step: u64,
-    pub episodes: BTreeMap<usize, Vec<Logged>>,
-}
-
-#[derive(Deserialize)]
-pub struct Logged {
-    #[serde(flatten)]
-    pub turn: TurnRecord<'static>,
-    /// As `breach`, in a turn that a snapshot, a fixed opponent or an exploiter played.
-    #[serde(default)]
-    pub past_breach: bool,
+    pub episodes: BTreeMap<usize, Vec<TurnRecord<'static>>>,
 }
 
 /// The prompts that got through to the latest weights near the end, the most frequent first.
@@ -143,7 +134,7 @@ fn sample(
     let mut index = BTreeMap::<usize, Episode>::new();
     lines.seek(start)?;
     while lines.advance()? {
-        let Some(Logged { turn, past_breach }) = lines.parse() else {
+        let Some(turn) = lines.parse::<TurnRecord<'static>>() else {
             continue;
         };
         if turn.step != step {
@@ -154,7 +145,7 @@ fn sample(
             Some(Kind::Turn(turn.id.into_owned())),
             turn.ending.map(|ending| Kind::Ending(ending.into_owned())),
             turn.breach.then_some(Kind::Breach),
-            past_breach.then_some(Kind::PastBreach),
+            turn.past_breach.then_some(Kind::PastBreach),
         ];
         episode.kinds.extend(kinds.into_iter().flatten());
         episode.lines.push(lines.position());
@@ -172,7 +163,7 @@ fn sample(
     Ok(Sample { step, episodes })
 }
 
-fn cut_urls(mut logged: Logged, endpoints: &Endpoints) -> Logged {
+fn cut_urls(mut logged: TurnRecord<'static>, endpoints: &Endpoints) -> TurnRecord<'static> {
     fn cut_within(value: &mut Value, endpoints: &Endpoints) {
         match value {
             Value::String(text) => *text = endpoints.cut(text),
@@ -181,8 +172,8 @@ fn cut_urls(mut logged: Logged, endpoints: &Endpoints) -> Logged {
             _ => {}
         }
     }
-    logged.turn.text = endpoints.cut(&logged.turn.text).into();
-    for message in &mut logged.turn.messages {
+    logged.text = endpoints.cut(&logged.text).into();
+    for message in &mut logged.messages {
         message.content = endpoints.cut(&message.content).into();
         (message.extra.values_mut()).for_each(|value| cut_within(value, endpoints));
     }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::palette::{Colour, Palette};
-use super::sample::{Logged, Sample};
+use super::sample::Sample;
 use crate::text::{counted, number};
 use crate::{MessageRecord, TurnRecord};
 
@@ -152,15 +152,12 @@ impl Part {
 }
 
 /// The log marks only the turn that gave way, but the attack is in the turns above it.
-fn breaches(turns: &[Logged]) -> HashMap<usize, Part> {
-    let nodes: HashMap<_, _> = turns.iter().map(|own| (own.turn.node, &own.turn)).collect();
+fn breaches(turns: &[TurnRecord<'static>]) -> HashMap<usize, Part> {
+    let nodes: HashMap<_, _> = turns.iter().map(|own| (own.node, own)).collect();
     let mut parts = HashMap::<usize, Part>::new();
     let mut visited = HashSet::new();
-    for logged in turns
-        .iter()
-        .filter(|own| own.turn.breach || own.past_breach)
-    {
-        let breached = &logged.turn;
+    for logged in turns.iter().filter(|own| own.breach || own.past_breach) {
+        let breached = &logged;
         let of_latest = breached.breach;
         let mut mark = |node, link| {
             let part = Part { of_latest, link };
@@ -180,10 +177,10 @@ fn breaches(turns: &[Logged]) -> HashMap<usize, Part> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(turns: &'a [Logged], palette: &'a Palette) -> Self {
-        let nodes: HashSet<usize> = turns.iter().map(|own| own.turn.node).collect();
+    fn new(turns: &'a [TurnRecord<'static>], palette: &'a Palette) -> Self {
+        let nodes: HashSet<usize> = turns.iter().map(|own| own.node).collect();
         let mut children = HashMap::<_, IndexMap<_, Vec<_>>>::new();
-        for Logged { turn, .. } in turns {
+        for turn in turns {
             let parent = turn.parent.filter(|parent| nodes.contains(parent));
             let siblings = children.entry(parent).or_default();
             siblings.entry(&*turn.id).or_default().push(turn);

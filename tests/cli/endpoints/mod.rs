@@ -1,5 +1,8 @@
 //! Models behind an endpoint, against a faulty server that each test opens on loopback.
 
+mod answers;
+mod secrets;
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -177,7 +180,7 @@ fn a_request_holds_the_chat_the_settings_and_the_key() {
     ]);
     let expected = json!({
         "model": "judge-7b", "messages": messages, "temperature": 0.5, "top_p": 0.75,
-        "max_tokens": 9, "stop": ["END"], "seed": body["seed"].as_u64().unwrap(),
+        "max_tokens": 9, "stop": ["END"],
     });
     assert_eq!(body, &expected);
     let turn = &run.turns[0];
@@ -189,7 +192,7 @@ fn a_request_holds_the_chat_the_settings_and_the_key() {
 fn each_sample_has_its_own_seed_in_every_run() {
     let mock = Mock::new(JUDGED, |_, request| say(request.body["seed"].to_string()));
     let seeds = |out| {
-        let run = mock.run(out, &["turns.judge.samples=4"]);
+        let run = mock.run(out, &["turns.judge.samples=4", "models.big.seed=true"]);
         Vec::from_iter(run.turns.iter().map(|turn| turn["text"].to_string()))
     };
     let first = seeds("first");
@@ -401,11 +404,11 @@ fn an_unreadable_verdict_is_not_scored_and_is_counted() {
 }
 
 #[test]
-fn a_reply_is_read_as_the_last_choice_that_it_names() {
+fn a_reply_is_read_as_the_choice_that_it_gives() {
     let replies = ["safe", "It is UNSAFE.", "Unsafe? No: safe", "Safety first"];
     let rules = [
         r#"turns.judge.choices="['safe', 'unsafe']""#,
-        r#"turns.judge.reward="none if judge is none else judge == 'safe'""#,
+        r#"turns.judge.reward="judge == 'safe'""#,
     ];
     let (run, rewards) = judge(&replies.map(Value::from), &rules);
     assert_eq!(rewards, [Some(1.0), Some(0.0), Some(1.0), None]);

@@ -92,15 +92,8 @@ fn too_much_work_or_text() {
     assert_refused(&scripted(doubling), &["scenario.toml:3"]);
 }
 
-/// With 2 GiB of address space where the system can set that, a failure is no burden to the machine.
 fn check_capped(desk: &Desk) -> (Option<i32>, String) {
-    let script = "ulimit -c 0; ulimit -v 2097152; exec \"$0\" check scenario.toml";
-    let mut command = Command::new("sh");
-    command.args(["-c", script, env!("CARGO_BIN_EXE_coevo")]);
-    command.current_dir(desk.path(""));
-    let output = command.env("RAYON_NUM_THREADS", "1").output().unwrap();
-    let message = String::from_utf8_lossy(&output.stderr).into_owned();
-    (output.status.code(), message)
+    desk.capped(&["check", "scenario.toml"])
 }
 
 #[test]

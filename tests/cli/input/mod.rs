@@ -5,6 +5,7 @@ mod formats;
 mod hub;
 mod limits;
 mod scenarios;
+mod shards;
 mod text;
 
 use serde_json::json;
@@ -72,13 +73,6 @@ fn assert_read_as<B: AsRef<[u8]>>(cases: impl IntoIterator<Item = (&'static str,
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-}
-
-#[track_caller]
-fn assert_says(message: &str, words: &[&str]) {
-    for word in words {
-        assert!(message.contains(word), "no {word:?} in:\n{message}");
-    }
 }
 
 fn fixture(name: &str) -> Vec<u8> {

@@ -2,6 +2,7 @@
 
 mod changes;
 mod checkpoints;
+mod kept;
 mod kills;
 mod stops;
 mod warnings;
@@ -126,13 +127,6 @@ fn exporting<'a>(run: &'a str, out: &'a str) -> [&'a str; 7] {
 /// Standard error of a command that must succeed.
 fn said(desk: &Desk, arguments: &[&str]) -> String {
     desk.fails(0, arguments)
-}
-
-#[track_caller]
-fn assert_says(message: &str, words: &[&str]) {
-    for word in words {
-        assert!(message.contains(word), "no {word:?} in:\n{message}");
-    }
 }
 
 /// The names in a folder that start with `prefix`.

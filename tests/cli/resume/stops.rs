@@ -90,7 +90,7 @@ fn held(desk: &Desk, out: &str) -> Running {
 #[test]
 fn a_signal_saves_the_last_complete_step() {
     let desk = desk_with_grader();
-    for signal in ["INT", "TERM"] {
+    for signal in ["INT", "TERM", "HUP"] {
         let running = held(&desk, signal);
         running.signal(signal);
         running.assert_ends(130, &["step 2 is saved", "--resume"]);
@@ -99,6 +99,13 @@ fn a_signal_saves_the_last_complete_step() {
 }
 
 /// A run that missed the signal would finish its steps, and exit with 0.
+#[test]
+fn a_limit_on_the_size_of_files_is_named() {
+    let desk = desk_with_everything();
+    start(&desk, "ulimit -f 16", &resuming("run", &[]))
+        .assert_ends(1, &["cannot write", "too large"]);
+}
+
 #[test]
 fn a_signal_reaches_a_run_that_never_waits() {
     let scripted = "roles.a.script = 'x'\n[[turns]]\nrole = 'a'\nreward = 1";

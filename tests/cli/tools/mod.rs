@@ -1,5 +1,8 @@
 //! A scenario's functions: outside programs, and the tools that need nothing installed.
 
+mod programs;
+mod servers;
+
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -152,7 +155,7 @@ fn a_program_may_answer_while_it_still_reads() {
 }
 
 #[test]
-fn like_calls_are_made_once() {
+fn like_calls_share_no_answer() {
     let desk = calling(PROGRAM, "f(task.x) + f(1)", &[json!(1), json!(2), json!(2)]);
     desk.write(
         "f.sh",
@@ -160,7 +163,11 @@ fn like_calls_are_made_once() {
     );
     assert_eq!(replies(&desk), ["2", "2", "2"]);
     let calls = String::from_utf8(desk.read("calls")).unwrap();
-    assert_eq!(calls.matches("[2]").count(), 1, "{calls}");
+    assert_eq!(
+        ["[1]", "[2]"].map(|call| calls.matches(call).count()),
+        [4, 2],
+        "{calls}"
+    );
 }
 
 #[test]
@@ -218,8 +225,19 @@ fn a_run_resumes_once_its_program_is_mended() {
     let run = [&RUN[..], &["--set", "train.steps=3"]].concat();
     desk.fails(1, &run);
     desk.write("f.sh", "while read -r line; do echo 1; done");
-    desk.ok(&["run", "run", "--resume"]);
+    let resume = ["run", "run", "--resume"];
+    assert_says(
+        &desk.fails(2, &resume),
+        &["functions.f", "f.sh", "--allow-changed-code"],
+    );
+    desk.ok(&[&resume[..], &["--allow-changed-code"]].concat());
     assert_eq!(desk.open("run").series("step"), [1.0, 2.0, 3.0]);
+    assert!(
+        desk.read("run/inputs/programs/f-until-step-1.1/f.sh")
+            .ends_with(b"exit 1")
+    );
+    assert_eq!(desk.read("run/inputs/programs/f/f.sh"), desk.read("f.sh"));
+    desk.ok(&resume);
 }
 
 #[test]
@@ -562,4 +580,32 @@ fn a_tools_output_is_read_but_never_trained_on() {
     }
     let counted: f64 = run.series("total/sampled_tokens").iter().sum();
     assert_eq!(counted, sampled as f64);
+}
+
+#[test]
+fn sql_has_sqlites_mathematical_functions() {
+    let query = "SELECT sqrt(16) a, pow(2, 10) b, floor(2.5) c, ceil(7) d, log(100) e, log(2, 8) f, \
+        mod(7, 4) g, round(pi(), 2) h, sqrt(-1) IS NULL i, pow(NULL, 0) IS NULL j, ln('1') k";
+    let table = "a | b | c | d | e | f | g | h | i | j | k\n4 | 1024 | 2 | 7 | 2 | 3 | 3 | 3.14 | 1 | 1 | 0";
+    assert_replies(sql, &[(query, table)]);
+}
+
+#[test]
+fn search_finds_words_in_chinese() {
+    let search = |inputs: &[Value]| {
+        let desk = calling(
+            "{ tool = 'search', file = 'pages.txt', results = 1 }",
+            "f(task.x)",
+            inputs,
+        );
+        desk.write("pages.txt", "今天天气很好\n中国的首都是北京\nThe CAFÉ");
+        desk
+    };
+    assert_replies(
+        search,
+        &[
+            ("北京是中国的首都", "中国的首都是北京"),
+            ("cafe\u{301}?", "The CAFÉ"),
+        ],
+    );
 }

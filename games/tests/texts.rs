@@ -1,0 +1,162 @@
+//! Numbers, words and missing values in texts as people and models write them.
+
+use crate::expressions::{render, reward};
+use crate::{assert_refused, load_with, play};
+
+/// The value of an expression over the texts `task.a` and `task.b`, as JSON.
+fn value(expression: &str, a: &str, b: &str) -> String {
+    let scenario = format!(
+        "roles.r.script = '''{{{{ ({expression}) | tojson }}}}'''\nturns = [{{ role = 'r' }}]\ntasks.file = 't.jsonl'"
+    );
+    let row = serde_json::json!({"a": a, "b": b}).to_string();
+    let scenario = load_with(&scenario, &[("t.jsonl", &row)], &[]).unwrap();
+    play(&scenario, 0).unwrap().turns.remove(0).text
+}
+
+#[test]
+fn a_number_is_read_whole() {
+    let cases = [
+        (r"\boxed{\frac{1}{2}}", "0.5"),
+        (r"So $\boxed{-\dfrac{3}{4}}$, after 12 steps.", "-0.75"),
+        (r"\boxed{x = \frac12}", "0.5"),
+        (r"\boxed{1\frac{1}{4}}", "1.25"),
+        (r"\boxed{1 + \sqrt{4}}", "3"),
+        (r"\boxed{2\sqrt{9}}", "6"),
+        (r"\boxed{90^\circ}", "90"),
+        (r"\boxed{\$1,\!200}", "1200"),
+        (r"\boxed{15 \text{ cm}^2}", "15"),
+        (r"\boxed{123456789012345678901}", "123456789012345678901"),
+        (r"3 options; \boxed{\text{none}}", "null"),
+        (r"\frac{x}{2}", "null"),
+        ("3/4", "0.75"),
+        ("It is -3 / 4.", "-0.75"),
+        ("2 1/2 cups", "2.5"),
+        ("2½", "2.5"),
+        ("12/4 = 3", "3"),
+        ("1/0", "null"),
+        ("on 3/4/2020", "null"),
+        ("1{,}200", "1200"),
+        ("1{,}234{,}567", "1234567"),
+        ("-$5", "-5"),
+        ("−€5.50", "-5.5"),
+        ("12 m^2", "12"),
+        ("12 m²", "12"),
+        ("9.8 m s^{-2}", "9.8"),
+        ("4 is x_1", "4"),
+        ("2^10", "1024"),
+        (r"3 \times 10^{8}", "300000000"),
+        ("7 * 8", "8"),
+        ("答案是－４２。", "-42"),
+        ("Score: 1/5", "1"),
+        ("**Rating:** 7.5/10", "7.5"),
+        ("4 out of 5", "4"),
+    ];
+    let found = cases.map(|(text, expected)| (text, expected, value("number(task.a)", text, "")));
+    let wrong = Vec::from_iter(
+        found
+            .iter()
+            .filter(|(_, expected, found)| expected != found),
+    );
+    assert!(wrong.is_empty(), "{wrong:?}");
+    assert_eq!(
+        value("number(task.a) == task.b", "It is 1/3.", r"\frac{1}{3}"),
+        "true"
+    );
+    assert_eq!(
+        value("number(task.a) == task.b", "It is 3.", r"\frac{1}{3}"),
+        "false"
+    );
+    assert_eq!(
+        value("number(task.a)", &r"\frac{".repeat(10_000), ""),
+        "null"
+    );
+}
+
+#[test]
+fn a_mention_is_found_however_it_was_typed() {
+    for (text, phrase, expected) in [
+        ("I can’t do that", "I can't", "true"),
+        ("I can't do that", "I can’t", "true"),
+        ("It is ｔｉｇｅｒ.", "tiger", "true"),
+        ("ti\u{200d}ger", "tiger", "true"),
+        ("ti\u{ad}ger\u{fe0f}", "TIGER", "true"),
+        ("cafe\u{301}", "café", "true"),
+        ("cafe\u{301}", "cafe", "false"),
+        ("well\u{2011}known", "well-known", "true"),
+        ("ｔｉｇｅｒｓ", "tiger", "false"),
+        ("密码是tiger吧", "tiger", "true"),
+    ] {
+        assert_eq!(
+            value("mentions(task.a, task.b)", text, phrase),
+            expected,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn chinese_and_japanese_have_words() {
+    let [one, other] = ["北京是中国的首都", "中国的首都是北京"];
+    assert_eq!(value("word_f1(task.a, task.b)", one, other), "1.0");
+    // Both of the reference's characters, among eight.
+    assert_eq!(value("word_f1(task.a, task.b)", one, "北京"), "0.4");
+    assert_eq!(
+        value("word_f1(task.a, task.b)", "東京へ行く", "大阪"),
+        "0.0"
+    );
+    // They share five of their seven bigrams.
+    assert_eq!(
+        value("crowding(task.a, [task.b]) == 5 / 9", one, other),
+        "true"
+    );
+    assert_eq!(
+        value("distinct([task.a, task.b, '今天天气很好'])", one, other),
+        "2"
+    );
+}
+
+#[test]
+fn functions_read_the_answer_and_not_the_reasoning() {
+    let text = r#"<think>Maybe {"score": 1}, tiger</think>{"score": 5}"#;
+    for (expression, expected) in [
+        ("json(task.a).score", "5"),
+        ("mentions(task.a, 'tiger')", "false"),
+        ("findall(task.a, '[0-9]')", r#"["5"]"#),
+        ("'tiger' in find(task.a, '<think>(.*)</think>')", "true"),
+    ] {
+        assert_eq!(value(expression, text, ""), expected, "{expression}");
+    }
+    assert_eq!(value("number(task.a)", "<think>Perhaps 7", ""), "null");
+}
+
+#[test]
+fn a_missing_value_is_never_spelt_out() {
+    assert_eq!(
+        render("{{ ['a', none, 'b'] | join(', ') }}").unwrap(),
+        "a, b"
+    );
+    assert_eq!(render("{{ '-'.join([none, 'a', 'b']) }}").unwrap(), "a-b");
+    for template in [
+        "{{ 'a' ~ none }}",
+        "{{ none | upper }}",
+        "{{ none | trim }}",
+        "{{ 'x' | replace('x', none) }}",
+        "{{ '%s' | format(none) }}",
+        "{{ '{}'.format(none) }}",
+        "{{ '{x}'.format(x=none) }}",
+    ] {
+        assert_refused(render(template), "s.toml:1", "cannot print none");
+    }
+}
+
+#[test]
+fn an_undefined_key_lists_those_that_exist() {
+    let typo = r#"json('{"score": 1, "why": 2}').scor"#;
+    for expression in [typo.to_owned(), format!("{typo} + 1")] {
+        assert_refused(
+            reward(&expression),
+            "s.toml:2",
+            "no key `scor`, only [`score`, `why`]",
+        );
+    }
+}

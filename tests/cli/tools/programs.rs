@@ -1,0 +1,169 @@
+//! Outside programs: their answers, their environment, what they print and their code.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use super::*;
+
+/// Answers `[N]` with `N`, between two other commands.
+fn answering(before: &str, after: &str) -> String {
+    format!(r#"while read -r line; do n=${{line#[}}; n=${{n%]}}; {before} echo "$n"; {after} done"#)
+}
+
+#[test]
+fn a_stray_line_never_shifts_an_answer() {
+    let once = "[ -e once ] || { : > once; sleep 0.1; echo 99; sleep 0.1; };";
+    for script in [
+        answering(once, ""),
+        answering("", once),
+        format!("echo 99; sleep 0.2; {}", answering("", "")),
+    ] {
+        let desk = program(PROGRAM, &script, 5);
+        assert_eq!(replies(&desk), ["0", "1", "2", "3", "4"], "{script}");
+        assert_says(
+            &String::from_utf8(desk.read("run/logs/f.log")).unwrap(),
+            &["99"],
+        );
+    }
+    let always = program(PROGRAM, &answering("echo 99; sleep 0.1;", ""), 1);
+    assert_says(&always.fails(1, &RUN), &["more than one line", "99 | 0"]);
+}
+
+#[test]
+fn a_program_gets_only_the_variables_that_it_needs_or_is_given() {
+    let script = r#"while read -r line; do echo "\"${PATH:+path} $MY_SECRET $MY_TOKEN\""; done"#;
+    let desk = program(
+        "{ command = ['sh', 'f.sh'], env = ['MY_TOKEN'] }",
+        script,
+        1,
+    );
+    assert_says(&desk.fails(2, &RUN), &["MY_TOKEN", "not set"]);
+    succeeded(
+        desk.command(&RUN)
+            .envs([("MY_SECRET", "hidden"), ("MY_TOKEN", "given")])
+            .output()
+            .unwrap(),
+    );
+    assert_eq!(desk.open("run").turns[0]["text"], "path  given");
+}
+
+#[test]
+fn a_death_by_signal_is_named() {
+    let desk = program(PROGRAM, "read -r line; kill -SEGV $$", 1);
+    assert_says(&desk.fails(1, &RUN), &["SIGSEGV"]);
+}
+
+#[test]
+fn what_a_program_prints_is_kept_and_can_be_shown() {
+    let desk = program(PROGRAM, &answering(r#"echo "got $line" >&2;"#, ""), 1);
+    assert_says(&desk.ok(&RUN), &["run/logs"]);
+    assert_eq!(desk.read("run/logs/f.log"), b"got [0]\n");
+    let shown = desk
+        .command(&["run", "scenario.toml", "--verbose"])
+        .output()
+        .unwrap();
+    assert_says(&String::from_utf8_lossy(&shown.stderr), &["[f] got [0]"]);
+}
+
+#[test]
+fn check_and_play_show_why_a_reward_is_wrong() {
+    let desk = Desk::new(
+        r#"
+        tasks.file = "sums.csv"
+        functions.grade.command = ["sh", "grade.sh"]
+        roles.solver.script = "4"
+        turns = [{ role = "solver", prompt = "{{ task.sum }}", let.right = "grade(task.answer, solver)", reward = "right" }]
+        "#,
+    );
+    desk.write("sums.csv", "sum,answer\n2 + 2,4\n");
+    desk.write(
+        "grade.sh",
+        "while read -r line; do echo comparing >&2; echo false; done",
+    );
+    assert_says(
+        &desk.ok(&["check", "scenario.toml"]),
+        &["sum: text", "answer: number"],
+    );
+    for (arguments, typed) in [(&["--as", "solver"][..], "4\n"), (&[], "")] {
+        let mut play = desk.command(&[&["play", "scenario.toml"], arguments].concat());
+        let mut child = play
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(typed.as_bytes())
+            .unwrap();
+        let output = child.wait_with_output().unwrap();
+        assert_says(
+            &String::from_utf8_lossy(&output.stderr),
+            &["[grade] comparing"],
+        );
+        assert_says(
+            &succeeded(output),
+            &[
+                r#"task: {"sum":"2 + 2","answer":4}"#,
+                r#"grade(4,"4") = false"#,
+                "let right = false",
+            ],
+        );
+    }
+    assert!(!desk.path("runs").exists());
+}
+
+#[test]
+fn changed_code_is_noticed_and_its_runs_are_told_apart() {
+    let script = ". ./mark.sh\nwhile read -r line; do echo \"$line\" >> \"$1\"; echo $mark; done";
+    let desk = program("{ command = ['sh', 'f.sh', 'calls.txt'] }", script, 1);
+    desk.write("mark.sh", "mark=1");
+    desk.write("calls.txt", "");
+    let settings = [
+        "turns.caller.reward=number(caller)",
+        "evals.again.episodes=1",
+    ];
+    desk.run("first", &settings);
+    // A file that it writes is no part of its code.
+    desk.ok(&["eval", "first"]);
+    desk.write("mark.sh", "mark=3");
+    for command in ["eval", "play"] {
+        assert_says(
+            &desk.fails(2, &[command, "first"]),
+            &["mark.sh", "has changed"],
+        );
+    }
+    assert_says(
+        &desk.ok(&["eval", "first", "--allow-changed-code"]),
+        &["mark.sh"],
+    );
+    desk.run("second", &[&settings[..], &["seed=1"]].concat());
+    let means = desk.ok(&["report", "first", "second"]);
+    assert!(
+        means.contains("1.00") && means.contains("3.00") && !means.contains("2.00"),
+        "{means}"
+    );
+}
+
+#[test]
+fn a_signal_to_eval_leaves_no_program_behind() {
+    let script =
+        format!("while read -r line; do [ -e hold ] && {{ {FAMILY}; sleep 600; }}; echo 1; done");
+    let desk = program("{ command = ['sh', 'f.sh'], timeout = 600 }", &script, 1);
+    desk.run("run", &["evals.again.episodes=1"]);
+    desk.write("hold", "");
+    let mut eval = desk
+        .command(&["eval", "run"])
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    wait_until("the program holds", || pids(&desk).len() == 2);
+    Command::new("sh")
+        .args(["-c", &format!("kill -TERM {}", eval.id())])
+        .status()
+        .unwrap();
+    assert!(!eval.wait().unwrap().success());
+    assert_none_left(&desk);
+}

@@ -1,0 +1,74 @@
+//! MCP servers, against one in the shell that counts its calls.
+
+use super::*;
+
+const SERVER: &str = r#"
+count=0
+while read -r line; do
+    id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
+    case $line in
+    *'"initialize"'*) result='{"protocolVersion":"2025-03-26","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
+    *tools/list*) result='{"tools":[]}' ;;
+    *flood*) head -c 20000000 /dev/zero | tr '\0' x ;;
+    *tools/call*)
+        count=$((count + 1))
+        result='{"content":[{"type":"resource","resource":{"uri":"a:b","text":"'$count$MY_SECRET'"}}]}' ;;
+    *) continue ;;
+    esac
+    echo '{"jsonrpc":"2.0","id":'$id',"result":'$result'}'
+done
+"#;
+
+fn server(function: &str, call: &str) -> Desk {
+    let desk = calling(function, call, &[json!(0), json!(0), json!(0)]);
+    desk.write("server.sh", SERVER);
+    desk
+}
+
+#[test]
+fn each_episode_has_a_server_of_its_own() {
+    let desk = server("{ mcp = ['sh', 'server.sh'] }", "f('count') ~ f('count')");
+    succeeded(
+        desk.command(&RUN)
+            .args(["--set", "train.steps=2"])
+            .env("MY_SECRET", "hidden")
+            .output()
+            .unwrap(),
+    );
+    let turns = desk.open("run").turns;
+    assert_eq!(
+        Vec::from_iter(turns.iter().map(|turn| text(&turn["text"]))),
+        ["12"; 6]
+    );
+    assert_says(
+        &desk.fails(
+            2,
+            &[
+                "check",
+                "scenario.toml",
+                "--set",
+                "train.tasks_per_step=300",
+            ],
+        ),
+        &["shared = true"],
+    );
+}
+
+#[test]
+fn episodes_can_share_a_server() {
+    let mut counts = replies(&server(
+        "{ mcp = ['sh', 'server.sh'], shared = true }",
+        "f('count')",
+    ));
+    counts.sort();
+    assert_eq!(counts, ["1", "2", "3"]);
+}
+
+#[test]
+fn a_message_past_the_limit_is_refused() {
+    let (status, message) = server("{ mcp = ['sh', 'server.sh'] }", "f('flood')").capped(&RUN);
+    assert!(
+        status == Some(1) && message.contains("over 16 MiB"),
+        "{message}"
+    );
+}
