@@ -68,12 +68,15 @@ impl Learner {
                     .zip(scores)
                     .for_each(|(turn, logprobs)| turn.loss.reference = Some(logprobs));
             }
-            // Later updates are clipped against the weights before the first, and those did not draw a stale turn.
-            if updates > 1 && turns.iter().any(|turn| turn.loss.stale.is_some()) {
-                let scores = workers.score(&first, turns).await?;
-                for (Sequence { loss, .. }, logprobs) in turns.iter_mut().zip(scores) {
+            // Later updates are clipped against the weights before the first. Those did not draw a stale
+            // turn, and a sequence ratio's clip is narrower than a bf16 sampler's rounding.
+            let stale = turns.iter().any(|turn| turn.loss.stale.is_some());
+            if updates > 1 && (stale || objective.sequence_ratio) {
+                share.start = workers.score(&first, turns).await?;
+                for (Sequence { loss, .. }, logprobs) in turns.iter_mut().zip(&share.start) {
                     if let Some(stale) = &mut loss.stale {
-                        (stale.start, loss.old) = (Some(logprobs.clone()), Some(logprobs));
+                        stale.start = Some(logprobs.clone());
+                        loss.old = Some(logprobs.clone());
                     }
                 }
             }
@@ -89,8 +92,8 @@ impl Learner {
                         .iter_mut()
                         .for_each(|sequence| sequence.loss.old = None);
                 } else if objective.sequence_ratio && share.turns > 0 {
-                    let clipped =
-                        fold_ratios(&workers, &version, &mut sequences[..share.turns]).await?;
+                    let turns = &mut sequences[..share.turns];
+                    let clipped = fold_ratios(&workers, &version, turns, &share.start).await?;
                     figures.extend(
                         clipped
                             .into_iter()
@@ -198,14 +201,85 @@ async fn fold_ratios(
     workers: &Workers,
     version: &Arc<Version>,
     turns: &mut [Sequence],
+    start: &[Vec<f32>],
 ) -> Result<Vec<bool>> {
     let now = workers.score(version, turns).await?;
-    let fold = |(turn, now): (&mut Sequence, Vec<f32>)| {
-        let old = turn.loss.old.take().unwrap_or_default();
+    let fold = |((turn, now), old): ((&mut Sequence, Vec<f32>), &Vec<f32>)| {
+        turn.loss.old = None;
         let ratio = ((now.iter().sum::<f32>() - old.iter().sum::<f32>()) / now.len() as f32).exp();
         let clipped = turn.loss.clips(ratio);
         turn.loss.advantage *= if clipped { 0.0 } else { ratio };
         clipped
     };
-    Ok(turns.iter_mut().zip(now).map(fold).collect())
+    Ok(turns.iter_mut().zip(now).zip(start).map(fold).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use coevo_backbone::Loss;
+
+    use super::*;
+    use crate::{Batch, Device, Limits, Model, Origin, Shape, Worker};
+
+    #[test]
+    fn a_sequence_ratio_does_not_see_the_samplers_rounding() {
+        let shape = Shape {
+            layers: 1,
+            hidden: 16,
+            heads: 2,
+            context: 32,
+        };
+        let origin = Origin::Init {
+            shape,
+            seed: [0; 32],
+        };
+        let model = Arc::new(Model::open(&origin, Arc::new(|_, _, _| ())).unwrap());
+        let figures = actix::System::new().block_on(async {
+            let worker = Worker::start(Device::Cpu, Limits::default_for(Device::Cpu));
+            let weights = Weights::lora(&model, 2, 4.0, [0; 32]).unwrap();
+            let registry = Registry::default();
+            registry.add("p", model, [worker].into_iter().collect(), weights);
+            let mut turn = Sequence {
+                prompt: [1, 2].into(),
+                tokens: vec![3, 4],
+                temperature: 1.0,
+                min_tokens: 0,
+                choices: None,
+                kept: Vec::new(),
+                loss: Loss {
+                    advantage: 1.0,
+                    ..Loss::default()
+                },
+            };
+            let first = registry.resolve(&Seat::latest("p")).unwrap();
+            let workers = registry.workers("p").unwrap();
+            let exact = workers
+                .score(&first, &[turn.clone()])
+                .await
+                .unwrap()
+                .remove(0);
+            turn.loss.old = Some(exact.iter().map(|logprob| logprob - 0.03).collect());
+            let lesson = Lesson {
+                role: "r".to_owned(),
+                turns: Some(Batch {
+                    sequences: vec![turn],
+                    max_tokens: 2,
+                }),
+                examples: Vec::new(),
+                weight: 0.0,
+            };
+            let objective = Objective {
+                epochs: 2,
+                clip: [3e-4, 4e-4],
+                sequence_ratio: true,
+                ..Objective::plain(1e-7)
+            };
+            let mut learner = Learner::new("p", Seat::latest("p"));
+            let update = learner.update(&registry, &[lesson], objective).await;
+            update.unwrap().unwrap().figures
+        });
+        let figure = |name: &str| figures.iter().find(|(own, _)| own == name).unwrap().1;
+        assert_eq!(figure("p/clipped"), 0.0);
+        assert!((figure("p/logprob_gap") - 0.03).abs() < 1e-4);
+    }
 }

@@ -61,6 +61,8 @@ pub(crate) struct Share {
     /// The turns and then the examples.
     pub sequences: Vec<Sequence>,
     pub turns: usize,
+    /// The turns' log-probabilities before the step's first update, if they have been scored.
+    pub start: Vec<Vec<f32>>,
 }
 
 /// The `index`th of `parts` runs of nearly equal length. Runs keep a prompt's samples together.
@@ -139,6 +141,7 @@ impl Objective {
                         lesson: number,
                         sequences,
                         turns,
+                        start: Vec::new(),
                     }
                 });
         shares.filter(|share| !share.sequences.is_empty()).collect()
