@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::Checkpoint;
 use crate::kernels::{Isa, Kernels, Plain, Tuned};
-use crate::model::Checkpoint;
 use crate::network::{Adapter, Loaded, Network};
 use crate::weights::Kind;
 use crate::{Error, Gradient, Model, Prompt, Reply, Result, Sequence, Weights, gradient, sampler};
@@ -212,7 +212,7 @@ impl<K: Kernels> Work for Resident<K> {
                 model,
                 &Checkpoint::Held(tensors.clone()),
             )?),
-            _ => self.base(model)?,
+            _ => self.base(model)?.under(&self.kernels, tensors)?,
         };
         let adapter = match *kind {
             Kind::Lora { rank, alpha } => Some(Adapter::new(

@@ -4,34 +4,54 @@
 
 use candle_core::{DType, Result, Tensor};
 
-use crate::config::{EMBEDDING, FINAL_NORM, Norm, Projection};
+use crate::config::{EMBEDDING, FINAL_NORM, HEAD, Norm, Projection};
 use crate::kernels::{Direction, Kernels};
-use crate::transformer::{Activations, Pass};
-use crate::weights::{Tensors, lora_names};
+use crate::network::{Factors, Loaded};
+use crate::transformer::{Activations, Pass, low_rank};
+use crate::weights::{Tensors, lora_names, lora_names_of, module};
 
 /// A pass over one version's tree, adding to that version's gradient.
 pub(crate) struct Backward<'a, K: Kernels> {
     pub pass: &'a Pass<'a, K>,
-    /// Whether the network's own weights are trained.
-    pub full: bool,
-    /// On the device. The entry for LoRA's B is the gradient of `Factors::up`.
+    pub version: &'a Loaded<K>,
+    /// On the device. The entry for LoRA's B is the gradient of `Factors::up`, and that for the
+    /// embedding's A of `Factors::down`.
     pub sums: &'a mut Tensors,
 }
 
 impl<K: Kernels> Backward<'_, K> {
     /// The gradient of the last block's output at the rows that [`Pass::select`] gave.
-    pub fn head(&mut self, dlogits: &Tensor, [selected, normed]: &[Tensor; 2]) -> Result<Tensor> {
+    pub fn head(
+        &mut self,
+        dlogits: &Tensor,
+        [selected, normed]: &[Tensor; 2],
+        inner: Option<&Tensor>,
+    ) -> Result<Tensor> {
         let Pass {
-            kernels,
-            network,
-            config,
-            ..
+            kernels, network, ..
         } = *self.pass;
-        if self.full {
-            self.add_outer(config.head_name().to_owned(), dlogits, normed)?;
+        if let Some(name) = self.version.trained(|| HEAD.to_owned()) {
+            self.add_outer(name, dlogits, normed)?;
         }
-        let (dnormed, _) =
-            kernels.linear(dlogits, network.head(), Direction::Backward, &[], None)?;
+        let rows = 0..dlogits.dim(0)?;
+        let factors = self
+            .version
+            .adapter
+            .as_ref()
+            .and_then(|own| own.head.as_ref());
+        let adapter = factors.map(|factors| low_rank(factors, rows, Direction::Backward));
+        let (dnormed, dinner) = kernels.linear(
+            dlogits,
+            &network.head,
+            Direction::Backward,
+            adapter.as_slice(),
+            None,
+        )?;
+        if let (Some(inner), Some(dinner)) = (inner, dinner.first()) {
+            let [a, b] = lora_names_of(module(HEAD));
+            self.add_outer(a, dinner, normed)?;
+            self.add_outer(b, inner, dlogits)?;
+        }
         self.norm(
             FINAL_NORM.to_owned(),
             &network.norm,
@@ -98,15 +118,34 @@ impl<K: Kernels> Backward<'_, K> {
     }
 
     pub fn embed(&mut self, dx: &Tensor) -> Result<()> {
-        if self.full {
-            let Pass { config, tokens, .. } = self.pass;
-            let sum = match self.sums.remove(EMBEDDING) {
-                Some(sum) => sum,
-                None => Tensor::zeros((config.vocab, config.hidden), DType::F32, dx.device())?,
-            };
-            let sum = sum.index_add(&Tensor::new(&tokens[..], dx.device())?, dx, 0)?;
-            self.sums.insert(EMBEDDING.to_owned(), sum);
+        let tokens = Tensor::new(&self.pass.tokens[..], dx.device())?;
+        if let Some(name) = self.version.trained(|| EMBEDDING.to_owned()) {
+            self.add_rows(name, &tokens, dx)?;
         }
+        let adapter = self.version.adapter.as_ref();
+        if let Some(Factors { down, up }) = adapter.and_then(|own| own.embedding.as_ref()) {
+            let [a, b] = lora_names_of(module(EMBEDDING));
+            let dinner =
+                self.pass
+                    .kernels
+                    .outer(&dx.t()?.contiguous()?, &up.t()?.contiguous()?, None)?;
+            self.add_rows(a, &tokens, &dinner)?;
+            self.add_outer(b, &down.index_select(&tokens, 0)?, dx)?;
+        }
+        Ok(())
+    }
+
+    /// Adds to the gradient of a matrix that has a row for each token of the vocabulary.
+    fn add_rows(&mut self, name: String, tokens: &Tensor, rows: &Tensor) -> Result<()> {
+        let sum = match self.sums.remove(&name) {
+            Some(sum) => sum,
+            None => Tensor::zeros(
+                (self.pass.config.vocab, rows.dim(1)?),
+                DType::F32,
+                rows.device(),
+            )?,
+        };
+        self.sums.insert(name, sum.index_add(tokens, rows, 0)?);
         Ok(())
     }
 
@@ -146,12 +185,13 @@ impl<K: Kernels> Backward<'_, K> {
             self.add_outer(a, dinner, x)?;
             self.add_outer(b, inner, dy)?;
         }
-        if self.full {
-            let path = projection.path(layer);
-            self.add_outer(format!("{path}.weight"), dy, x)?;
-            if linear.bias.is_some() {
-                self.add(format!("{path}.bias"), dy.sum(0)?)?;
-            }
+        let version = self.version;
+        let trained = |leaf: &str| version.trained(|| format!("{}.{leaf}", projection.path(layer)));
+        if let Some(name) = trained("weight") {
+            self.add_outer(name, dy, x)?;
+        }
+        if let Some(name) = linear.bias.as_ref().and_then(|_| trained("bias")) {
+            self.add(name, dy.sum(0)?)?;
         }
         Ok(dx)
     }
@@ -187,7 +227,7 @@ impl<K: Kernels> Backward<'_, K> {
         let Pass {
             kernels, config, ..
         } = *self.pass;
-        if self.full {
+        if let Some(name) = self.version.trained(|| name) {
             let unit = kernels.rms_norm(x, &weight.ones_like()?, config.eps)?;
             self.add(name, (unit * dy)?.sum(0)?)?;
         }

@@ -136,16 +136,20 @@ impl Config {
             _ => file.hidden_size / heads.max(1),
         });
         let sizes = [
-            ("vocab_size", file.vocab_size),
-            ("hidden_size", file.hidden_size),
-            ("intermediate_size", file.intermediate_size),
-            ("num_hidden_layers", file.num_hidden_layers),
-            ("num_attention_heads", heads),
-            ("num_key_value_heads", key_heads),
-            ("head_dim", head),
+            ("vocab_size", file.vocab_size, 1 << 22),
+            ("hidden_size", file.hidden_size, 1 << 17),
+            ("intermediate_size", file.intermediate_size, 1 << 20),
+            ("num_hidden_layers", file.num_hidden_layers, 1 << 10),
+            ("num_attention_heads", heads, 1 << 10),
+            ("num_key_value_heads", key_heads, 1 << 10),
+            ("head_dim", head, 1 << 14),
         ];
-        if let Some((key, size)) = sizes.iter().find(|(_, size)| !(1..1 << 22).contains(size)) {
-            return Err(format!("`{key}` cannot be {size}"));
+        for (key, size, most) in sizes {
+            if !(1..=most).contains(&size) {
+                return Err(format!(
+                    "`{key}` cannot be {size}: the limit is from 1 to {most}"
+                ));
+            }
         }
         if head % 2 != 0 || heads % key_heads != 0 {
             return Err(format!(
@@ -206,6 +210,16 @@ impl Config {
     /// The name of the matrix that makes the logits.
     pub fn head_name(&self) -> &'static str {
         if self.tied { EMBEDDING } else { HEAD }
+    }
+
+    /// The parameters with the head as one of its own, which is how an adapter sees even a tied one.
+    pub fn untied_parameters(&self) -> Vec<(String, Vec<usize>)> {
+        let mut all = self.parameters();
+        all.extend(
+            self.tied
+                .then(|| (HEAD.to_owned(), vec![self.vocab, self.hidden])),
+        );
+        all
     }
 
     /// Every parameter's name and shape.

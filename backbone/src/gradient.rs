@@ -180,9 +180,12 @@ pub(crate) fn evaluate<K: Kernels>(
     for (name, sum) in update.sums {
         let sum = sum.to_device(&Device::Cpu)?;
         let sum = match &version.adapter {
-            Some(adapter) if name.ends_with("lora_B.weight") => {
+            Some(adapter)
+                if name.ends_with("lora_B.weight") || name.ends_with("lora_embedding_B") =>
+            {
                 (sum.t()?.contiguous()? * adapter.scale)?
             }
+            Some(_) if name.ends_with("lora_embedding_A") => sum.t()?.contiguous()?,
             _ => sum,
         };
         tensors.insert(name, sum);
@@ -252,15 +255,14 @@ impl<K: Kernels> Update<'_, K> {
 
         let mut backward = Backward {
             pass: &pass,
-            full: version.owns_network,
+            version,
             sums: &mut self.sums,
         };
         let mut dhidden = hidden.zeros_like()?;
         for readouts in readouts(uses.into_iter()).chunks(pass.logit_rows()) {
             let rows = Tensor::from_iter(readouts.iter().map(|r| r.row as u32), kernels.device())?;
-            let distributions: Vec<_> = readouts.iter().map(|r| r.distribution.clone()).collect();
             let selected = pass.select(&hidden, &rows)?;
-            let logprobs = pass.logprobs(&selected[1], &distributions)?;
+            let (logprobs, inner) = pass.logprobs(&selected[1], readouts)?;
 
             let uses: Vec<(usize, usize, usize)> = (readouts.iter().enumerate())
                 .flat_map(|(row, r)| {
@@ -287,7 +289,8 @@ impl<K: Kernels> Update<'_, K> {
                 continue;
             }
             let dlogits = kernels.log_softmax_backward(logprobs, &terms)?;
-            dhidden = dhidden.index_add(&rows, &backward.head(&dlogits, &selected)?, 0)?;
+            let dselected = backward.head(&dlogits, &selected, inner.as_ref())?;
+            dhidden = dhidden.index_add(&rows, &dselected, 0)?;
         }
 
         if !self.differentiate {

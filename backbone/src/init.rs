@@ -21,7 +21,7 @@ pub struct Shape {
 
 /// They follow the 256 bytes; the first ends a reply.
 const CONTROL: [&str; 4] = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>"];
-const TEMPLATE: &str = "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}\
+pub(crate) const TEMPLATE: &str = "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}\
     <|end|>{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}";
 const MOST_PARAMETERS: usize = 2_000_000_000;
 

@@ -8,27 +8,38 @@
 
 mod backbone;
 mod backward;
+mod bounds;
 mod chat;
+mod checkpoint;
 mod choices;
 mod config;
 mod error;
 mod export;
 mod files;
+mod generation;
 mod gradient;
+mod hub;
 mod init;
 mod job;
 mod kernels;
+mod memory;
 mod model;
 mod network;
 mod optimizer;
 mod peft;
+mod peft_config;
+mod pickle;
+mod plain;
 mod sampler;
 mod template;
+mod template_limits;
 #[cfg(test)]
 mod tests;
+mod tool_calls;
 mod transformer;
 mod tree;
 mod truncation;
+mod vocabulary;
 mod weights;
 mod wire;
 
@@ -43,9 +54,10 @@ pub use init::Shape;
 pub use job::{Done, Job};
 #[doc(hidden)]
 pub use kernels::matrix_rate;
+pub use memory::Memory;
 pub use model::{Model, Origin, Provenance};
 pub use optimizer::Optimizer;
-pub use peft::ADAPTER_FILES;
+pub use peft::adapter_files;
 pub use sampler::{Prompt, Reply, Sampling};
 pub use truncation::Truncation;
 pub use weights::Weights;

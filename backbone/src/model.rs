@@ -5,17 +5,19 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use candle_core::safetensors::MmapedSafetensors;
-use candle_core::{DType, Device, Tensor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::bounds::read_text;
 use crate::chat::{Chat, Message};
-use crate::config::{Config, HEAD};
+use crate::checkpoint::{Checkpoint, map, shards};
+use crate::config::{Config, EMBEDDING};
 use crate::files::{Files, Progress};
+use crate::generation::Generation;
 use crate::init::{self, Shape};
-use crate::{Choices, Error, Result};
+use crate::vocabulary::Vocabulary;
+use crate::{Choices, Error, Result, plain};
 
 /// Where a model comes from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +55,8 @@ pub struct Model {
     pub(crate) chat: Chat,
     /// The tokens that end a reply.
     pub(crate) ends: Vec<u32>,
+    /// The texts that end any reply.
+    pub(crate) stops: Vec<String>,
     /// The model's small files, by name.
     pub(crate) texts: BTreeMap<&'static str, String>,
     store: Store,
@@ -60,7 +64,8 @@ pub struct Model {
     provenance: OnceLock<Result<Provenance>>,
 }
 
-const REQUIRED: [&str; 3] = ["config.json", "tokenizer.json", "tokenizer_config.json"];
+const REQUIRED: [&str; 2] = ["config.json", "tokenizer.json"];
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const OPTIONAL: [&str; 3] = [
     "generation_config.json",
     "chat_template.jinja",
@@ -78,17 +83,19 @@ impl Model {
             }
         };
         let named = |cause: String| Error::Input(format!("{}: {cause}", files.name()));
-        let read =
-            |path: PathBuf| std::fs::read_to_string(&path).map_err(|e| Error::file(&path, e));
         let mut texts = BTreeMap::new();
         for name in REQUIRED {
-            texts.insert(name, read(files.require(name)?)?);
+            texts.insert(name, read_text(name, &files.require(name)?)?);
             // An unsupported model should be called that, not blamed for the files it lacks.
             config(&texts).map_err(named)?;
         }
+        // It may hold the chat template, so a cache that merely lacks it must not pass for a base model.
+        if let Some(path) = files.get(TOKENIZER_CONFIG)? {
+            texts.insert(TOKENIZER_CONFIG, read_text(TOKENIZER_CONFIG, &path)?);
+        }
         for name in OPTIONAL {
             if let Some(path) = files.find(name)? {
-                texts.insert(name, read(path)?);
+                texts.insert(name, read_text(name, &path)?);
             }
         }
         let name = files.name();
@@ -106,20 +113,20 @@ impl Model {
         store: Store,
     ) -> std::result::Result<Self, String> {
         let config = config(&texts)?;
-        let chat = Chat::new(
-            &texts["tokenizer.json"],
-            texts.get("chat_template.jinja").map(String::as_str),
-            &json(&texts, "tokenizer_config.json")?,
-            &json(&texts, "special_tokens_map.json")?,
-        )?;
+        let generation = json(&texts, "generation_config.json")?;
+        let Generation { ends, mut stops } =
+            Generation::parse(&generation, &json(&texts, "config.json")?)?;
+        let settings = json(&texts, TOKENIZER_CONFIG)?;
+        let specials = json(&texts, "special_tokens_map.json")?;
+        let vocabulary = Vocabulary::new(&texts["tokenizer.json"], &settings, &specials, &ends)?;
         // `generate` stops at the generation config's tokens and TRL at the tokenizer's: we at all.
-        let mut ends: BTreeSet<u64> = chat.end_token().map(u64::from).into_iter().collect();
-        let mut listed = json(&texts, "generation_config.json")?["eos_token_id"].take();
-        if listed.is_null() {
-            listed = json(&texts, "config.json")?["eos_token_id"].take();
+        let mut ends = BTreeSet::from_iter(ends);
+        ends.extend(vocabulary.end_token().map(u64::from));
+        let template = texts.get("chat_template.jinja").map(String::as_str);
+        let chat = Chat::new(vocabulary, template, &settings)?;
+        if chat.plain {
+            stops.extend(plain::STOPS.map(str::to_owned));
         }
-        let listed = listed.as_array().cloned().unwrap_or(vec![listed]);
-        ends.extend(listed.iter().filter_map(Value::as_u64));
         match ends.last() {
             None => Err("neither the tokenizer nor the config names an end token".to_owned()),
             Some(&last) if last >= config.vocab as u64 => Err(format!(
@@ -130,6 +137,7 @@ impl Model {
                 config,
                 chat,
                 ends: ends.into_iter().map(|end| end as u32).collect(),
+                stops,
                 texts,
                 store,
                 provenance: OnceLock::new(),
@@ -154,9 +162,14 @@ impl Model {
 
     /// The tokens of a whole reply, with the end token.
     pub fn encode_reply(&self, text: &str) -> Result<Vec<u32>> {
-        let mut ids = self.chat.encode_text(text).map_err(Error::Input)?;
-        ids.push(self.chat.end_token().unwrap_or(self.ends[0]));
+        let mut ids = self.chat.encode_reply(text).map_err(Error::Input)?;
+        ids.push(self.end_token());
         self.check(&ids).map(|()| ids)
+    }
+
+    /// The one that a whole reply is given.
+    pub(crate) fn end_token(&self) -> u32 {
+        self.chat.vocabulary.end_token().unwrap_or(self.ends[0])
     }
 
     /// Restricts a reply to one of `texts`, of which there must be at least one.
@@ -202,52 +215,25 @@ impl Model {
             .sum()
     }
 
-    /// A rough count of the bytes that a run needs for this model. Each policy is its LoRA rank, 0 if it
-    /// is frozen, or `None` if it is a full copy.
-    pub fn memory(&self, policies: &[Option<usize>], limits: crate::Limits) -> usize {
-        let Config {
-            hidden,
-            intermediate,
-            layers,
-            heads,
-            key_heads,
-            head,
-            ..
-        } = self.config;
-        let (queries, keys, trained) = (
-            heads * head,
-            key_heads * head,
-            policies.iter().any(|rank| *rank != Some(0)),
-        );
-        // The base stays as it is stored, and training packs a transposed copy.
-        let width = if self
-            .texts
-            .get("config.json")
-            .is_some_and(|text| text.contains("\"bfloat16\""))
-        {
-            2
-        } else {
-            4
+    /// The bytes of a base weight on a CPU: bf16 stays as it is, and all else is f32.
+    pub(crate) fn stored_width(&self) -> usize {
+        let in_header = |files: &Files| {
+            shards(files).ok()?.values().find_map(|path| {
+                let dtype = map(path).ok()?.get(EMBEDDING).ok()?.dtype();
+                Some(candle_core::DType::try_from(dtype).ok()? == candle_core::DType::BF16)
+            })
         };
-        let base = if policies.iter().any(Option::is_some) {
-            width * self.parameters() * (1 + usize::from(trained))
-        } else {
-            0
+        let is_bf16 = match &self.store {
+            Store::Seeded(..) => false,
+            Store::Files(files @ Files::Folder(_)) => in_header(files).unwrap_or(true),
+            // The weights may not be here yet.
+            Store::Files(Files::Hub(_)) => {
+                let config = json(&self.texts, "config.json").unwrap_or_default();
+                let dtype = config["dtype"].as_str().or(config["torch_dtype"].as_str());
+                dtype.is_none_or(|dtype| dtype == "bfloat16")
+            }
         };
-        // In f32: weights and both moments before and after a step, the gradient, and the device's two copies.
-        let per_rank = layers * (7 * hidden + 2 * queries + 2 * keys + 3 * intermediate);
-        let own: usize = policies
-            .iter()
-            .map(|rank| 9 * rank.map_or(self.parameters(), |rank| rank * per_rank))
-            .sum();
-        let per_token = if limits.recompute {
-            hidden
-        } else {
-            2 * (hidden + keys + intermediate) + queries
-        };
-        let work = (limits.batch_tokens * 2 * keys)
-            .max(usize::from(trained) * limits.chunk_tokens * per_token);
-        base + 4 * (own + layers * work)
+        if is_bf16 { 2 } else { 4 }
     }
 
     /// The hub id or the folder; `None` for a model that starts from random weights.
@@ -261,8 +247,8 @@ impl Model {
     /// Where another machine finds this very model.
     pub(crate) fn origin(&self) -> Origin {
         match &self.store {
-            Store::Files(Files::Hub { id, .. }) => Origin::Hub {
-                id: id.clone(),
+            Store::Files(Files::Hub(hub)) => Origin::Hub {
+                id: hub.id.clone(),
                 revision: self.revision(),
             },
             Store::Files(Files::Folder(folder)) => Origin::Folder(folder.clone()),
@@ -272,7 +258,7 @@ impl Model {
 
     pub(crate) fn revision(&self) -> Option<String> {
         match &self.store {
-            Store::Files(Files::Hub { revision, .. }) => Some(revision.clone()),
+            Store::Files(Files::Hub(hub)) => Some(hub.revision.clone()),
             _ => None,
         }
     }
@@ -291,7 +277,14 @@ impl Model {
             sha256.insert("the seed".to_owned(), hex(seed));
         }
         if let Store::Files(files) = &self.store {
-            self.checkpoint()?;
+            let checkpoint = self.checkpoint()?;
+            if self.config.tied && checkpoint.has_own_head()? {
+                return Err(Error::Input(format!(
+                    "{}: config.json has `tie_word_embeddings` = true, but the weights hold an \
+                     lm_head that differs from the embedding; set it to false",
+                    files.name()
+                )));
+            }
             for (name, path) in shards(files)? {
                 sha256.insert(name, hash(&path).map_err(|e| Error::file(&path, e))?);
             }
@@ -305,105 +298,11 @@ impl Model {
 
     /// The base weights, to be read one tensor at a time.
     pub(crate) fn checkpoint(&self) -> Result<Checkpoint> {
-        let files = match &self.store {
-            Store::Seeded(_, seed) => {
-                return Ok(Checkpoint::Held(init::weights(&self.config, *seed)?));
-            }
-            Store::Files(files) => files,
-        };
-        let paths: Vec<PathBuf> = shards(files)?.into_values().collect();
-        let refuse = |cause: String| Error::Input(format!("{}: {cause}", files.name()));
-        let mut expected: BTreeMap<_, _> = self.config.parameters().into_iter().collect();
-        let mut places = BTreeMap::new();
-        for path in paths {
-            for (name, tensor) in map(&path)?.tensors() {
-                let dtype = DType::try_from(tensor.dtype());
-                match expected.remove(&name) {
-                    Some(shape) if shape != tensor.shape() => {
-                        return Err(refuse(format!(
-                            "{name} has shape {:?}, but config.json calls for {shape:?}",
-                            tensor.shape()
-                        )));
-                    }
-                    Some(_) if !matches!(dtype, Ok(DType::F32 | DType::F16 | DType::BF16)) => {
-                        let dtype = tensor.dtype();
-                        return Err(refuse(format!(
-                            "{name} is {dtype:?}, which is not supported"
-                        )));
-                    }
-                    Some(_) => drop(places.insert(name, path.clone())),
-                    // Older checkpoints store these two, which follow from the config.
-                    None if name == HEAD || name.ends_with("rotary_emb.inv_freq") => {}
-                    None => {
-                        let cause = format!("the weights hold {name}, which is not supported");
-                        return Err(refuse(cause));
-                    }
-                }
-            }
-        }
-        match expected.into_keys().next() {
-            Some(name) => Err(refuse(format!("the weights lack {name}"))),
-            None => Ok(Checkpoint::Mapped(places)),
+        match &self.store {
+            Store::Seeded(_, seed) => Ok(Checkpoint::Held(init::weights(&self.config, *seed)?)),
+            Store::Files(files) => Checkpoint::open(files, &self.config),
         }
     }
-}
-
-pub(crate) enum Checkpoint {
-    /// The file that holds each tensor.
-    Mapped(BTreeMap<String, PathBuf>),
-    Held(BTreeMap<String, Tensor>),
-}
-
-impl Checkpoint {
-    /// A parameter on the host, in the type it is stored in.
-    pub fn get(&self, name: &str) -> Result<Tensor> {
-        let missing = || Error::Input(format!("the weights lack {name}"));
-        match self {
-            // Mapped anew each time, so that pages already copied do not stay resident.
-            Self::Mapped(places) => {
-                Ok(map(places.get(name).ok_or_else(missing)?)?.load(name, &Device::Cpu)?)
-            }
-            Self::Held(tensors) => tensors.get(name).cloned().ok_or_else(missing),
-        }
-    }
-}
-
-#[allow(unsafe_code)]
-fn map(path: &Path) -> Result<MmapedSafetensors> {
-    // SAFETY: the map is read-only and short-lived; model files are not rewritten in place.
-    unsafe { MmapedSafetensors::new(path) }.map_err(|error| {
-        Error::Input(format!(
-            "a weights file is damaged or cut off; delete it and get it again: {error}"
-        ))
-    })
-}
-
-/// The weight files, by name.
-fn shards(files: &Files) -> Result<BTreeMap<String, PathBuf>> {
-    const SINGLE: &str = "model.safetensors";
-    if let Some(path) = files.find(SINGLE)? {
-        return Ok([(SINGLE.to_owned(), path)].into());
-    }
-    let Some(index) = files.find("model.safetensors.index.json")? else {
-        return Err(files.lacks(SINGLE));
-    };
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, String>,
-    }
-    let names: BTreeSet<String> = read_json::<Index>(&index)?
-        .weight_map
-        .into_values()
-        .collect();
-    names
-        .into_iter()
-        .map(|name| files.require(&name).map(|path| (name, path)))
-        .collect()
-}
-
-pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
-    serde_json::from_slice(&bytes).map_err(|error| Error::file(path, error))
 }
 
 /// One of the small files as JSON; null if it is absent.

@@ -71,7 +71,9 @@ impl Optimizer {
         if !norm.is_finite() {
             return Err(unchanged("the gradient is"));
         }
-        if !gradient.tensors.keys().eq(weights.tensors.keys()) {
+        let (frozen, trained): (Tensors, Tensors) =
+            (weights.tensors.clone().into_iter()).partition(|(name, _)| weights::is_frozen(name));
+        if !gradient.tensors.keys().eq(trained.keys()) {
             return Err(Error::Failure(
                 "the gradient is of other weights".to_owned(),
             ));
@@ -83,7 +85,7 @@ impl Optimizer {
         let (rate, correction) = ((lr / first_bias) as f32, second_bias.sqrt() as f32);
         let [first_share, second_share] = BETAS.map(|beta| (1.0 - beta) as f32);
 
-        for (name, tensor) in &weights.tensors {
+        for (name, tensor) in &trained {
             let zeros = || Arc::new([(); 2].map(|()| vec![0.0; tensor.elem_count()]));
             self.moments.entry(name.clone()).or_insert_with(zeros);
         }
@@ -110,7 +112,8 @@ impl Optimizer {
                 Tensor::from_vec(new, old.shape(), &Device::Cpu)?,
             ))
         });
-        let tensors = tensors.collect::<Result<Tensors>>()?;
+        let mut tensors = tensors.collect::<Result<Tensors>>()?;
+        tensors.extend(frozen);
         Ok((
             Weights {
                 kind: weights.kind,

@@ -1,115 +1,222 @@
 //! Reading a PEFT adapter folder.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use candle_core::DType;
-use serde_json::{Map, Value, json};
+use candle_core::{DType, Device, Tensor};
 
-use crate::config::{Projection, same};
-use crate::model::read_json;
-use crate::weights::{self, Kind, Tensors, lora_names};
-use crate::{Error, Model, Result, Weights};
+use crate::config::{EMBEDDING, HEAD};
+use crate::peft_config::{CONFIG, Settings};
+use crate::weights::{self, Kind, PREFIX, Tensors, frozen_name, lora_names_of, module};
+use crate::{Error, Model, Result, Weights, checkpoint, pickle};
 
-pub(crate) const CONFIG: &str = "adapter_config.json";
 pub(crate) const WEIGHTS: &str = "adapter_model.safetensors";
+const PICKLED: &str = "adapter_model.bin";
 
-/// The files of an adapter folder.
-pub const ADAPTER_FILES: [&str; 2] = [CONFIG, WEIGHTS];
+/// The files that make the adapter in `folder`.
+pub fn adapter_files(folder: &Path) -> Vec<&'static str> {
+    vec![CONFIG, weights_file(folder)]
+}
 
-/// Settings that we read, or that say nothing about what the saved tensors compute.
-const UNDERSTOOD: [&str; 20] = [
-    "r",
-    "lora_alpha",
-    "use_rslora",
-    "auto_mapping",
-    "base_model_name_or_path",
-    "revision",
-    "inference_mode",
-    "peft_version",
-    // Which layers have an adapter shows in the tensors.
-    "target_modules",
-    "exclude_modules",
-    "layers_pattern",
-    "layers_to_transform",
-    // Dropout is for supervised training: a policy must learn from the distribution it sampled.
-    "lora_dropout",
-    // These only count beside a setting that is refused.
-    "megatron_core",
-    "qalora_group_size",
-    "eva_config",
-    "corda_config",
-    "loftq_config",
-    "runtime_config",
-    "ensure_weight_tying",
-];
+fn weights_file(folder: &Path) -> &'static str {
+    match !folder.join(WEIGHTS).exists() && folder.join(PICKLED).exists() {
+        true => PICKLED,
+        false => WEIGHTS,
+    }
+}
 
 impl Weights {
     /// The LoRA adapter that PEFT saved in `folder`.
     pub fn from_peft(model: &Model, folder: &Path) -> Result<Self> {
-        let path = folder.join(CONFIG);
-        let config: Map<String, Value> = read_json(&path)?;
-        for (key, value) in &config {
-            let harmless = match key.as_str() {
-                key if UNDERSTOOD.contains(&key) => continue,
-                "peft_type" => vec![json!("LORA")],
-                "task_type" => vec![json!("CAUSAL_LM"), Value::Null],
-                "bias" => vec![json!("none")],
-                // The other ways to start, such as PiSSA, also change the base weights.
-                "init_lora_weights" => {
-                    vec![
-                        json!(true),
-                        json!(false),
-                        json!("gaussian"),
-                        json!("eva"),
-                        json!("orthogonal"),
-                    ]
-                }
-                _ => vec![Value::Null, json!(false), json!({}), json!([])],
-            };
-            if !harmless.iter().any(|harmless| same(harmless, value)) {
-                return Err(Error::file(
-                    &path,
-                    format!("`{key}` = {value} is not supported"),
-                ));
+        let settings = Settings::read(folder)?;
+        let file = weights_file(folder);
+        let path = folder.join(file);
+        let found = match file {
+            PICKLED => pickle::load(&path)?,
+            _ => {
+                let file = checkpoint::map(&path)?;
+                let load = |(name, _): (String, _)| {
+                    let tensor = file.load(&name, &Device::Cpu);
+                    Ok((name, tensor.map_err(|error| Error::file(&path, error))?))
+                };
+                file.tensors()
+                    .into_iter()
+                    .map(load)
+                    .collect::<Result<_>>()?
             }
+        };
+        let mut reader = Reader {
+            model,
+            settings: &settings,
+            path: &path,
+            found,
+            tensors: Tensors::new(),
+        };
+        reader.read_factors()?;
+        let frozen = reader.read_copies()?;
+        if let Some(name) = reader.found.keys().next() {
+            let cause =
+                format!("{name} is neither LoRA on a layer of this model nor a copy of one");
+            return Err(Error::file(&path, cause));
         }
-        let number = |key: &str| config.get(key).and_then(Value::as_f64).unwrap_or(8.0);
-        let (rank, mut alpha) = (number("r") as usize, number("lora_alpha"));
-        if config.get("use_rslora") == Some(&json!(true)) {
-            alpha *= (rank as f64).sqrt();
+        if reader.tensors.is_empty() {
+            return Err(Error::file(&path, "it holds no adapter"));
         }
+        if settings.ties && model.config.tied {
+            reader.tie()?;
+        }
+        reader.keep_changed(frozen)?;
+        Ok(Self {
+            kind: Kind::Lora {
+                rank: settings.rank,
+                alpha: settings.alpha,
+            },
+            tensors: reader.tensors,
+        })
+    }
 
-        let path = folder.join(WEIGHTS);
-        let mut found = weights::load(&path)?;
-        let mut tensors = Tensors::new();
-        for layer in 0..model.config.layers {
-            for projection in Projection::ALL {
-                let names = lora_names(projection, layer);
-                if !names.iter().any(|name| found.contains_key(name)) {
+    /// Refuses this adapter, read from `folder`, if it asks for training of a kind that is not done.
+    pub fn require_trainable(&self, model: &Model, folder: &Path) -> Result<()> {
+        let settings = Settings::read(folder)?;
+        let head = format!("{PREFIX}{}.", module(HEAD));
+        let adapts_head = |name: &String| name.starts_with(&head) && !weights::is_frozen(name);
+        let cause = if settings.dropout > 0.0 {
+            format!(
+                "`lora_dropout` is {}, but a policy learns from the distribution that it sampled, \
+                 without dropout. Write \"lora_dropout\": 0 there, which changes no reply",
+                settings.dropout
+            )
+        } else if settings.ties && model.config.tied && self.tensors.keys().any(adapts_head) {
+            "`ensure_weight_tying` is true, but the head and the embedding are trained apart. \
+             Write \"ensure_weight_tying\": false there, and name `lm_head` beside `embed_tokens`"
+                .to_owned()
+        } else {
+            return Ok(());
+        };
+        let cause = format!("{cause}; or give the policy train = \"frozen\"");
+        Err(Error::file(&folder.join(CONFIG), cause))
+    }
+}
+
+/// Moves what it understands from `found` to `tensors`.
+struct Reader<'a> {
+    model: &'a Model,
+    settings: &'a Settings,
+    path: &'a Path,
+    found: Tensors,
+    tensors: Tensors,
+}
+
+impl Reader<'_> {
+    fn take(&mut self, name: &str, shape: &[usize]) -> Result<Option<Tensor>> {
+        let Some(tensor) = self.found.remove(name) else {
+            return Ok(None);
+        };
+        if tensor.dims() != shape || !tensor.dtype().is_float() {
+            let advice = match shape.contains(&self.model.config.vocab) {
+                true => "; if tokens were added for it, use the resized model as `source`",
+                false => "",
+            };
+            let cause = format!(
+                "this model needs {name} of shape {shape:?}, and it is {:?} of {:?}{advice}",
+                tensor.dtype(),
+                tensor.dims()
+            );
+            return Err(Error::file(self.path, cause));
+        }
+        Ok(Some(tensor.to_dtype(DType::F32)?))
+    }
+
+    fn read_factors(&mut self) -> Result<()> {
+        let rank = self.settings.rank;
+        for (name, shape) in self.model.config.untied_parameters() {
+            let (module, inputs, outputs) = match shape[..] {
+                [tokens, width] if name == EMBEDDING => (module(&name), tokens, width),
+                [outputs, inputs] => (module(&name), inputs, outputs),
+                _ => continue,
+            };
+            let names = lora_names_of(module);
+            let a = self.take(&names[0], &[rank, inputs])?;
+            let b = self.take(&names[1], &[outputs, rank])?;
+            let cause = match (a, b) {
+                (None, None) => continue,
+                (Some(a), Some(b)) if self.settings.targets(module) => {
+                    self.tensors.extend(names.into_iter().zip([a, b]));
                     continue;
                 }
-                let [outputs, inputs] = model.config.shape(projection);
-                for (name, shape) in names.into_iter().zip([[rank, inputs], [outputs, rank]]) {
-                    let Some(tensor) = found.remove(&name).filter(|t| t.dims() == shape) else {
-                        let cause = format!("this model needs {name} of shape {shape:?}");
-                        return Err(Error::file(&path, cause));
-                    };
-                    tensors.insert(name, tensor.to_dtype(DType::F32)?);
-                }
+                (Some(_), Some(_)) => format!("it has LoRA on {module}, which {CONFIG} leaves out"),
+                _ => format!("it has only one of LoRA's two matrices for {module}"),
+            };
+            return Err(Error::file(self.path, cause));
+        }
+        Ok(())
+    }
+
+    /// Keeps the copies of `modules_to_save`, which train. Returns by name the parameters that PEFT
+    /// saved as it had them, and writes over the model's when it loads the adapter.
+    fn read_copies(&mut self) -> Result<BTreeMap<String, Tensor>> {
+        let mut frozen = BTreeMap::new();
+        for (name, shape) in self.model.config.untied_parameters() {
+            let module = module(&name);
+            let leaf = &name[module.len()..];
+            let saved = self.settings.saves(module);
+            for (wrapper, trains) in [
+                (".modules_to_save", true),
+                ("", saved),
+                (".base_layer", false),
+                (".original_module", false),
+            ] {
+                match self.take(&format!("{PREFIX}{module}{wrapper}{leaf}"), &shape)? {
+                    Some(tensor) if trains => {
+                        self.tensors.insert(format!("{PREFIX}{name}"), tensor)
+                    }
+                    Some(tensor) => frozen.insert(name.clone(), tensor),
+                    None => None,
+                };
             }
         }
-        match found.into_keys().next() {
-            Some(name) => Err(Error::file(
-                &path,
-                format!("{name} is not LoRA on a linear layer of one of this model's blocks"),
-            )),
-            None if tensors.is_empty() || rank == 0 => {
-                Err(Error::file(&path, "it holds no adapter"))
-            }
-            None => Ok(Self {
-                kind: Kind::Lora { rank, alpha },
-                tensors,
-            }),
+        Ok(frozen)
+    }
+
+    /// Gives the head what the embedding has, as `ensure_weight_tying` asks.
+    fn tie(&mut self) -> Result<()> {
+        if let Some(copy) = self.tensors.get(&format!("{PREFIX}{EMBEDDING}")) {
+            self.tensors.insert(format!("{PREFIX}{HEAD}"), copy.clone());
+            return Ok(());
         }
+        let factors = lora_names_of(module(EMBEDDING)).map(|name| self.tensors.get(&name).cloned());
+        if let [Some(a), Some(b)] = factors {
+            let transposed = [b.t()?.contiguous()?, a.t()?.contiguous()?];
+            self.tensors
+                .extend(lora_names_of(module(HEAD)).into_iter().zip(transposed));
+        }
+        Ok(())
+    }
+
+    /// PEFT saves the embedding and the head beside any LoRA on them, and most often they are the
+    /// model's own. Those would only swell every checkpoint.
+    fn keep_changed(&mut self, mut frozen: BTreeMap<String, Tensor>) -> Result<()> {
+        let config = &self.model.config;
+        let shared = frozen.get(HEAD).or(frozen.get(EMBEDDING));
+        if let Some(shared) = shared.filter(|_| config.tied).cloned() {
+            frozen.extend([HEAD, EMBEDDING].map(|name| (name.to_owned(), shared.clone())));
+        }
+        frozen.retain(|name, _| !self.tensors.contains_key(&format!("{PREFIX}{name}")));
+        if frozen.is_empty() {
+            return Ok(());
+        }
+        let checkpoint = self.model.checkpoint()?;
+        for (name, tensor) in frozen {
+            let own = checkpoint.get(if name == HEAD {
+                config.head_name()
+            } else {
+                &name
+            })?;
+            let differing = own.to_dtype(DType::F32)?.ne(&tensor)?.flatten_all()?;
+            if differing.max(0)?.to_scalar::<u8>()? > 0 {
+                self.tensors.insert(frozen_name(&name), tensor);
+            }
+        }
+        Ok(())
     }
 }

@@ -62,12 +62,12 @@ pub struct Reply {
     pub kept: Vec<Arc<[u32]>>,
     /// Whether `max_tokens` ended it.
     pub cut_off: bool,
-    /// Without special tokens, and cut before the `stop` text.
+    /// Without the end token, and cut before the `stop` text.
     pub text: String,
 }
 
 /// The most rows in one pass, which bounds the activations while a long prompt is read.
-const PASS_ROWS: usize = 512;
+pub(crate) const PASS_ROWS: usize = 512;
 
 /// One reply in the making.
 struct Sample<'a> {
@@ -204,8 +204,7 @@ fn draw<K: Kernels>(
 ) -> Result<()> {
     let vocab = pass.config.vocab;
     let rows = Tensor::from_iter(readouts.iter().map(|r| r.row as u32), hidden.device())?;
-    let distributions: Vec<_> = readouts.iter().map(|r| r.distribution.clone()).collect();
-    let logprobs = pass.logprobs(&pass.select(hidden, &rows)?[1], &distributions)?;
+    let (logprobs, _) = pass.logprobs(&pass.select(hidden, &rows)?[1], readouts)?;
     let [blocks, entropies] = pass.kernels.mass(&logprobs)?;
     let (blocks, entropies) = (blocks.to_vec2::<f32>()?, entropies.to_vec2::<f32>()?);
     let broken =
@@ -328,7 +327,7 @@ impl Sample<'_> {
         }
         let ended = model.ends.contains(&last);
         let complete = ended || tokens.len() >= *max_tokens;
-        if !complete && stop.is_empty() {
+        if !complete && stop.is_empty() && model.stops.is_empty() {
             return Ok(Some(last));
         }
         // A character cut in half decodes as U+FFFD, and is not settled yet.
@@ -336,21 +335,21 @@ impl Sample<'_> {
         *text = model
             .chat
             .decode(&tokens[..tokens.len() - usize::from(ended)])?;
-        let found = stop.iter().filter_map(|stop| {
+        let found = stop.iter().chain(&model.stops).filter_map(|stop| {
             let from =
                 text.ceil_char_boundary((settled + 1).saturating_sub(stop.len()).min(text.len()));
             text[from..].find(stop).map(|at| from + at)
         });
         match found.min().filter(|_| tokens.len() >= *min_tokens) {
-            Some(at) => {
-                text.truncate(at);
-                Ok(None)
-            }
-            None => {
-                *cut_off = complete && !ended;
-                Ok(Some(last).filter(|_| !complete))
-            }
+            Some(at) => text.truncate(at),
+            None if complete => *cut_off = !ended,
+            None => return Ok(Some(last)),
         }
+        if model.chat.plain {
+            // The space before the reply and the line breaks after it are the layout's.
+            *text = text.trim().to_owned();
+        }
+        Ok(None)
     }
 }
 

@@ -8,7 +8,7 @@ use candle_core::{DType, Result, Tensor};
 
 use crate::config::{Config, Norm, Projection};
 use crate::kernels::{Direction, Distribution, Kernels, LowRank};
-use crate::network::{Adapter, Network};
+use crate::network::{Adapter, Factors, Network};
 use crate::tree::Tree;
 
 /// One layer's keys and values for each node of a tree: `[slots, key heads * head]` each.
@@ -93,7 +93,24 @@ impl<'a, K: Kernels> Pass<'a, K> {
     }
 
     pub fn embed(&self) -> Result<Tensor> {
-        self.kernels.embed(&self.network.embedding, &self.tokens)
+        let x = self.kernels.embed(&self.network.embedding, &self.tokens)?;
+        for (rows, adapter) in &self.adapters {
+            let Some(Factors { down, up }) = &adapter.embedding else {
+                continue;
+            };
+            let inner =
+                down.index_select(&Tensor::new(&self.tokens[rows.clone()], x.device())?, 0)?;
+            let mut sum = x.narrow(0, rows.start, rows.len())?;
+            // A rank at a time, since a matrix product's rounding depends on the other rows.
+            for rank in 0..up.dim(0)? {
+                sum = (sum
+                    + inner
+                        .narrow(1, rank, 1)?
+                        .broadcast_mul(&up.narrow(0, rank, 1)?)?)?;
+            }
+            x.slice_set(&sum, 0, rows.start)?;
+        }
+        Ok(x)
     }
 
     /// One block. With a cache, the rows' keys and values join those of the earlier rows; without
@@ -206,16 +223,11 @@ impl<'a, K: Kernels> Pass<'a, K> {
         direction: Direction,
     ) -> Vec<LowRank<'a>> {
         let terms = self.adapters.iter().filter_map(|(rows, adapter)| {
-            let factors = adapter.get(layer, projection)?;
-            let (down, up) = match direction {
-                Direction::Forward => (&factors.down, &factors.up),
-                Direction::Backward => (&factors.up, &factors.down),
-            };
-            Some(LowRank {
-                rows: rows.clone(),
-                down,
-                up,
-            })
+            Some(low_rank(
+                adapter.get(layer, projection)?,
+                rows.clone(),
+                direction,
+            ))
         });
         terms.collect()
     }
@@ -229,12 +241,30 @@ impl<'a, K: Kernels> Pass<'a, K> {
         Ok([selected, normed])
     }
 
-    /// `[rows, vocab]` log-probabilities of the next token.
-    pub fn logprobs(&self, normed: &Tensor, distributions: &[Distribution]) -> Result<Tensor> {
-        let (logits, _) =
-            (self.kernels).linear(normed, self.network.head(), Direction::Forward, &[], None)?;
-        self.kernels
-            .log_softmax(logits, distributions, &self.network.model.ends)
+    /// `[rows, vocab]` log-probabilities of the next token, and the first adapter's `x Aᵀ` on the head.
+    pub fn logprobs<T>(
+        &self,
+        normed: &Tensor,
+        readouts: &[Readout<T>],
+    ) -> Result<(Tensor, Option<Tensor>)> {
+        let place = |row: usize| readouts.partition_point(|readout| readout.row < row);
+        let adapters = self.adapters.iter().filter_map(|(rows, adapter)| {
+            let rows = Some(place(rows.start)..place(rows.end)).filter(|rows| !rows.is_empty())?;
+            Some(low_rank(adapter.head.as_ref()?, rows, Direction::Forward))
+        });
+        let adapters: Vec<_> = adapters.collect();
+        let (logits, inners) = (self.kernels).linear(
+            normed,
+            &self.network.head,
+            Direction::Forward,
+            &adapters,
+            None,
+        )?;
+        let distributions: Vec<_> = readouts.iter().map(|r| r.distribution.clone()).collect();
+        let logprobs =
+            self.kernels
+                .log_softmax(logits, &distributions, &self.network.model.ends)?;
+        Ok((logprobs, inners.into_iter().next()))
     }
 
     /// How many rows of logits to hold at once: on a CPU, about what its cache holds.
@@ -245,6 +275,14 @@ impl<'a, K: Kernels> Pass<'a, K> {
             512
         }
     }
+}
+
+pub(crate) fn low_rank(factors: &Factors, rows: Range<usize>, direction: Direction) -> LowRank<'_> {
+    let (down, up) = match direction {
+        Direction::Forward => (&factors.down, &factors.up),
+        Direction::Backward => (&factors.up, &factors.down),
+    };
+    LowRank { rows, down, up }
 }
 
 /// The given elements of a tensor, counted through all its rows, on the host.

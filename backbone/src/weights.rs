@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Projection;
+use crate::config::{EMBEDDING, Projection};
 use crate::{Error, Model, Result, init};
 
 pub(crate) type Tensors = BTreeMap<String, Tensor>;
@@ -17,7 +17,7 @@ pub(crate) type Tensors = BTreeMap<String, Tensor>;
 pub(crate) enum Kind {
     /// No parameters of its own: the model as it was published.
     Base,
-    /// Tensors named as PEFT names them.
+    /// Tensors named as PEFT names them: LoRA's matrices, and copies of whole parameters.
     Lora { rank: usize, alpha: f64 },
     /// Tensors named as the model's checkpoint names them.
     Full,
@@ -34,10 +34,42 @@ pub struct Weights {
 /// In a saved adapter, holds `[rank, alpha]`, so that the file describes itself.
 const LORA: &str = "lora";
 
-/// The names of LoRA's A and B for a linear layer.
+/// What PEFT puts before a module's name. With a parameter's, it names a copy that trains.
+pub(crate) const PREFIX: &str = "base_model.model.";
+
+/// The module that a parameter belongs to.
+pub(crate) fn module(parameter: &str) -> &str {
+    parameter
+        .rsplit_once('.')
+        .map_or(parameter, |(module, _)| module)
+}
+
+/// The names of LoRA's A and B for a linear layer of a block.
 pub(crate) fn lora_names(projection: Projection, layer: usize) -> [String; 2] {
-    let path = projection.path(layer);
-    ["A", "B"].map(|factor| format!("base_model.model.{path}.lora_{factor}.weight"))
+    lora_names_of(&projection.path(layer))
+}
+
+pub(crate) fn lora_names_of(path: &str) -> [String; 2] {
+    ["A", "B"].map(|factor| match path == module(EMBEDDING) {
+        true => format!("{PREFIX}{path}.lora_embedding_{factor}"),
+        false => format!("{PREFIX}{path}.lora_{factor}.weight"),
+    })
+}
+
+/// An adapter's name for a parameter that it replaces and does not train.
+pub(crate) fn frozen_name(parameter: &str) -> String {
+    let (module, leaf) = parameter.split_at(module(parameter).len());
+    format!("{PREFIX}{module}.base_layer{leaf}")
+}
+
+pub(crate) fn is_frozen(name: &str) -> bool {
+    name.contains(".base_layer.")
+}
+
+/// What an adapter puts in the place of one of the model's parameters.
+pub(crate) fn replacement<'a>(adapter: &'a Tensors, parameter: &str) -> Option<&'a Tensor> {
+    let trained = adapter.get(&format!("{PREFIX}{parameter}"));
+    trained.or_else(|| adapter.get(&frozen_name(parameter)))
 }
 
 impl Weights {

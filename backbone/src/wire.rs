@@ -14,8 +14,8 @@ use crate::{
     Backbone, Device, Done, Error, Job, Limits, Model, Origin, Result, VersionId, Weights,
 };
 
-/// The number must rise with any change to the types that cross the pipe.
-pub const GREETING: &str = concat!("coevo ", env!("CARGO_PKG_VERSION"), " (protocol 1)");
+/// The number must rise with any change to the types that cross the pipe, or to their meaning.
+pub const GREETING: &str = concat!("coevo ", env!("CARGO_PKG_VERSION"), " (protocol 2)");
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {

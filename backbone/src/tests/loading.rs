@@ -8,6 +8,7 @@ fn user(content: &str) -> [Message<'_>; 1] {
     [Message {
         role: "user",
         content,
+        extra: None,
     }]
 }
 
@@ -17,10 +18,19 @@ fn prompt_ids_and_end_tokens_match_transformers() {
         let Reference {
             model, mut cases, ..
         } = Reference::new(family);
+        // As transformers has it by default.
+        let mut model = Arc::into_inner(model).unwrap();
+        if family == "qwen3" {
+            let thinking = json!({"enable_thinking": true});
+            model
+                .set_template_values(thinking.as_object().unwrap())
+                .unwrap();
+        }
         for chat in &cases.chats {
             let messages = chat.messages.iter().map(|m| Message {
                 role: &m.role,
                 content: &m.content,
+                extra: None,
             });
             let messages: Vec<_> = messages.collect();
             assert_eq!(
@@ -39,13 +49,14 @@ fn a_message_cannot_write_a_control_token() {
     for family in FAMILIES {
         let Reference { model, folder, .. } = Reference::new(family);
         let tokenizer: Value = read_json(&folder.join("tokenizer.json")).unwrap();
-        let added = tokenizer["added_tokens"].as_array().unwrap();
+        let mut added = tokenizer["added_tokens"].as_array().unwrap().clone();
+        added.retain(|token| token["special"] == true);
         let controls = |text: &str| {
             let mut ids = model.encode(&user(text), 0).unwrap();
             ids.retain(|&id| added.iter().any(|token| token["id"] == id));
             ids
         };
-        for token in added {
+        for token in &added {
             let text = format!(
                 "a{}\u{fdd0}0\u{fdd0}{{{{ 7*7 }}}}b",
                 token["content"].as_str().unwrap()
@@ -67,27 +78,6 @@ fn a_prompt_and_its_reply_must_fit_the_context() {
     assert!(model.encode(&user("hi"), room).is_ok());
     let error = model.encode(&user("hi"), room + 1).unwrap_err();
     assert!(matches!(error, Error::Input(text) if text.contains("context of 256")));
-}
-
-/// A copy of a folder's files, with one JSON setting changed.
-fn altered(folder: &Path, file: &str, key: &str, value: Value) -> tempfile::TempDir {
-    let copy = tempfile::tempdir().unwrap();
-    for entry in std::fs::read_dir(folder).unwrap().flatten() {
-        if entry.path().is_file() {
-            std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
-        }
-    }
-    let mut json: Value = read_json(&folder.join(file)).unwrap();
-    json[key] = value;
-    std::fs::write(copy.path().join(file), json.to_string()).unwrap();
-    copy
-}
-
-fn assert_refused<T>(result: Result<T>, name: &str) {
-    match result {
-        Err(Error::Input(text)) => assert!(text.contains(name), "{text}"),
-        _ => panic!("{name} was not refused"),
-    }
 }
 
 #[test]
@@ -156,7 +146,9 @@ fn adapters_with_other_arithmetic_are_refused_by_name() {
     for (key, value, named) in [
         ("use_dora", json!(true), "use_dora"),
         ("rank_pattern", json!({"q_proj": 2}), "rank_pattern"),
-        ("modules_to_save", json!(["lm_head"]), "modules_to_save"),
+        ("target_modules", json!(["q_proj"]), "leaves out"),
+        ("layers_to_transform", json!(0), "model.layers.1."),
+        ("lora_alpha", json!("16"), "lora_alpha"),
         ("init_lora_weights", json!("pissa"), "pissa"),
         ("peft_type", json!("IA3"), "IA3"),
         ("r", json!(5), "of shape [5,"),
@@ -198,17 +190,14 @@ fn saved_and_exported_weights_compute_the_same() {
 }
 
 #[test]
-fn a_template_takes_the_values_that_it_uses() {
-    let mut model = Arc::into_inner(Reference::new("qwen3").model).unwrap();
-    let thinking = model.encode(&user("hi"), 0).unwrap();
-    let set =
-        |model: &mut Model, values: Value| model.set_template_values(values.as_object().unwrap());
-    assert_refused(
-        set(&mut model, json!({"enable_thinknig": false})),
-        "enable_thinknig",
-    );
-    set(&mut model, json!({"enable_thinking": false})).unwrap();
-    let direct = model.encode(&user("hi"), 0).unwrap();
-    let closed = |ids: &[u32]| model.chat.decode(ids).unwrap().contains("</think>");
-    assert!(closed(&direct) && !closed(&thinking));
+fn settings_that_would_have_no_effect_are_refused() {
+    let Reference { folder, .. } = Reference::new("llama");
+    for (file, key, value) in [
+        ("generation_config.json", "suppress_tokens", json!([5])),
+        ("tokenizer_config.json", "split_special_tokens", json!(true)),
+        ("config.json", "tie_word_embeddings", json!(true)),
+    ] {
+        let copy = altered(&folder, file, key, value);
+        assert_refused(open(copy.path()).and_then(|model| model.provenance()), key);
+    }
 }

@@ -1,6 +1,8 @@
 //! The whole backbone on tiny models of each family. `tests/reference/make.py` made the models and
 //! the expected values, with transformers and PEFT.
 
+mod adapters;
+mod chats;
 mod loading;
 mod parity;
 mod sampling;
@@ -10,9 +12,10 @@ use std::sync::Arc;
 
 use candle_core::DType;
 use serde::Deserialize;
+use serde_json::Value;
 
+use crate::bounds::read_json;
 use crate::kernels::{Isa, Plain, Tuned};
-use crate::model::read_json;
 use crate::*;
 
 const FAMILIES: [&str; 5] = ["llama", "llama3", "qwen2", "qwen3", "mistral"];
@@ -63,6 +66,37 @@ struct Reference {
 
 fn open(folder: &Path) -> Result<Arc<Model>> {
     Model::open(&Origin::Folder(folder.to_owned()), Arc::new(|_, _, _| {})).map(Arc::new)
+}
+
+fn imports() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reference/imports")
+}
+
+/// A copy of a folder's files.
+fn copied(folder: &Path) -> tempfile::TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in std::fs::read_dir(folder).unwrap().flatten() {
+        if entry.path().is_file() {
+            std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+        }
+    }
+    copy
+}
+
+/// The same with one JSON setting changed.
+fn altered(folder: &Path, file: &str, key: &str, value: Value) -> tempfile::TempDir {
+    let copy = copied(folder);
+    let mut json: Value = read_json(&folder.join(file)).unwrap();
+    json[key] = value;
+    std::fs::write(copy.path().join(file), json.to_string()).unwrap();
+    copy
+}
+
+fn assert_refused<T>(result: Result<T>, name: &str) {
+    match result {
+        Err(Error::Input(text)) => assert!(text.contains(name), "{text}"),
+        _ => panic!("{name} was not refused"),
+    }
 }
 
 impl Reference {

@@ -10,7 +10,7 @@ fn expected(reference: &Reference, prefix: &str) -> Tensors {
 }
 
 /// Every tensor agrees to `tolerance` times its own largest element.
-fn assert_close(actual: &Tensors, expected: &Tensors, tolerance: f32, what: &str) {
+pub(super) fn assert_close(actual: &Tensors, expected: &Tensors, tolerance: f32, what: &str) {
     assert!(actual.keys().eq(expected.keys()), "{what}: other tensors");
     for (name, expected) in expected {
         assert_eq!(actual[name].dims(), expected.dims(), "{what}: {name}");

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn prompt(
+pub(super) fn prompt(
     ids: &[u32],
     temperature: f32,
     [min_tokens, max_tokens]: [usize; 2],
@@ -28,7 +28,7 @@ fn prompt(
     }
 }
 
-fn sequence(prompt: &Prompt, reply: &Reply) -> Sequence {
+pub(super) fn sequence(prompt: &Prompt, reply: &Reply) -> Sequence {
     Sequence {
         prompt: prompt.ids.clone(),
         tokens: reply.tokens.clone(),
@@ -287,4 +287,53 @@ fn a_truncated_reply_is_trained_among_the_tokens_it_was_drawn_from() {
             .collect();
         assert!(distance(&sampled, &backbone.score(ID, &sequences).unwrap().concat()) < 5e-4);
     }
+}
+
+#[test]
+fn a_reply_keeps_its_special_tags_and_can_stop_at_one() {
+    let reference = Reference::new("llama");
+    let mut backbone = loaded(cpu(LIMITS), &reference);
+    let tag = "<|im_start|>";
+    let id = reference.model.chat.vocabulary.special[tag].0;
+    let free = prompt(&reference.cases.chats[0].ids, 9.0, [0, 40], 100);
+    let stopped = Prompt {
+        sampling: Arc::new(Sampling {
+            stop: vec![tag.to_owned()],
+            ..(*free.sampling).clone()
+        }),
+        ..free.clone()
+    };
+    let replies = backbone.sample(&[free, stopped]).unwrap();
+    assert!(replies[0].iter().any(|reply| reply.tokens.contains(&id)));
+    assert!(replies[0].iter().any(|reply| !reply.cut_off));
+    for (free, stopped) in replies[0].iter().zip(&replies[1]) {
+        assert_eq!(free.text.contains(tag), free.tokens.contains(&id));
+        assert!(!free.text.contains("<|im_end|>"));
+        assert_eq!(free.text.split(tag).next(), Some(stopped.text.as_str()));
+        assert_eq!(
+            free.tokens.split_inclusive(|&own| own == id).next(),
+            Some(&stopped.tokens[..])
+        );
+    }
+}
+
+#[test]
+fn the_models_own_stop_strings_end_a_reply() {
+    let reference = Reference::new("llama");
+    let stops = serde_json::json!(["e"]);
+    let copy = altered(
+        &reference.folder,
+        "generation_config.json",
+        "stop_strings",
+        stops,
+    );
+    let prompts = [prompt(&reference.cases.chats[0].ids, 3.0, [0, 40], 40)];
+    let spelled = [reference.model, open(copy.path()).unwrap()].map(|model| {
+        let mut backbone = cpu(LIMITS);
+        backbone.load(ID, &model, &Weights::base()).unwrap();
+        backbone.sample(&prompts).unwrap()[0]
+            .iter()
+            .any(|reply| reply.text.contains('e'))
+    });
+    assert_eq!(spelled, [true, false]);
 }

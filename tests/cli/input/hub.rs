@@ -3,6 +3,10 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
 use super::*;
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -13,7 +17,8 @@ fn llama() -> PathBuf {
 }
 
 /// `lab/open` is the tiny Llama, and `lab/gated` is too for those who have the token.
-fn answer(mut stream: TcpStream) -> std::io::Result<()> {
+/// `fault` sees the request's method and file first, and may give a status in place of the answer.
+fn answer(mut stream: TcpStream, fault: &Fault) -> std::io::Result<()> {
     let head = BufReader::new(&stream).lines().map_while(Result::ok);
     let head: Vec<_> = head.take_while(|line| !line.is_empty()).collect();
     let request: Vec<_> = head.first().map_or("", |line| line).split(' ').collect();
@@ -21,6 +26,7 @@ fn answer(mut stream: TcpStream) -> std::io::Result<()> {
     let trusted = head.iter().any(|l| l.ends_with(&format!("Bearer {TOKEN}")));
     let refusal = |status, code| (status, format!("X-Error-Code: {code}"), Vec::new());
     let (status, header, body) = match path[..] {
+        _ if let Some(status) = fault(request[0], path[path.len() - 1]) => refusal(status, "Busy"),
         ["", "lab", "gated", ..] if !trusted => refusal("401 Unauthorized", "GatedRepo"),
         ["", "lab", "open" | "gated", "resolve", _, name] => {
             match std::fs::read(llama().join(name)) {
@@ -41,11 +47,22 @@ fn answer(mut stream: TcpStream) -> std::io::Result<()> {
     stream.write_all(if request[0] == "HEAD" { &[] } else { &body })
 }
 
-/// The address of a mock that lasts as long as the tests.
+type Fault = dyn Fn(&str, &str) -> Option<&'static str> + Send + Sync;
+
 fn serve() -> String {
+    serve_with(Arc::new(|_, _| None))
+}
+
+/// The address of a mock that lasts as long as the tests.
+fn serve_with(fault: Arc<Fault>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || listener.incoming().flatten().for_each(|s| drop(answer(s))));
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let fault = fault.clone();
+            std::thread::spawn(move || answer(stream, &*fault));
+        }
+    });
     address
 }
 
@@ -122,4 +139,60 @@ fn without_a_network_the_cache_serves_or_the_message_says_what_to_do() {
     std::fs::write(desk.path(&weights), &whole[..whole.len() - 100]).unwrap();
     let advice = ["model.safetensors", "cut off", "again"];
     assert_ends(run(&desk, &dead, "lab/open", &offline), 2, &advice);
+}
+
+#[test]
+fn a_hub_that_is_busy_or_silent_leaves_the_cache_to_serve() {
+    let busy = serve_with(Arc::new(|_, _| Some("429 Too Many Requests")));
+    let silent = serve_with(Arc::new(|_, _| {
+        std::thread::sleep(Duration::from_secs(600));
+        None
+    }));
+    let desk = Desk::new(DUET);
+    let soon = [("HF_HUB_ETAG_TIMEOUT", "1")];
+    assert_ends(
+        run(&desk, &silent, "lab/open", &soon),
+        1,
+        &["sent nothing for 1 s"],
+    );
+    assert_ends(run(&desk, &serve(), "lab/open", &[]), 0, &[]);
+    // A download of the whole repository leaves no record of the files that it lacks.
+    std::fs::remove_dir_all(desk.path("home/hub/models--lab--open/.no_exist")).unwrap();
+    assert_ends(run(&desk, &busy, "lab/open", &[]), 0, &[]);
+    assert_ends(run(&desk, &silent, "lab/open", &soon), 0, &[]);
+}
+
+#[test]
+fn a_failed_download_is_not_kept_as_the_file() {
+    let failing = serve_with(Arc::new(|method, file| {
+        (method == "GET" && file == "model.safetensors").then_some("403 Forbidden")
+    }));
+    let desk = Desk::new(DUET);
+    assert_ends(
+        run(&desk, &failing, "lab/open", &[]),
+        1,
+        &["cannot download model.safetensors"],
+    );
+    assert_ends(run(&desk, &serve(), "lab/open", &[]), 0, &[]);
+}
+
+#[test]
+fn runs_that_start_together_share_a_slow_download() {
+    let downloads = Arc::new(AtomicUsize::new(0));
+    let counted = downloads.clone();
+    let slow = serve_with(Arc::new(move |method, file| {
+        if method == "GET" && file == "model.safetensors" {
+            counted.fetch_add(1, Ordering::Relaxed);
+            std::thread::sleep(Duration::from_secs(12));
+        }
+        None
+    }));
+    let cache = tempfile::tempdir().unwrap();
+    let shared = [("HF_HUB_CACHE", cache.path().to_str().unwrap())];
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| assert_ends(run(&Desk::new(DUET), &slow, "lab/open", &shared), 0, &[]));
+        }
+    });
+    assert_eq!(downloads.load(Ordering::Relaxed), 1);
 }

@@ -1,0 +1,168 @@
+//! Adapters that reach beyond the blocks' linear layers. `tests/reference/imports.py` made them.
+
+use std::io::Write;
+
+use serde_json::json;
+
+use super::parity::assert_close;
+use super::*;
+use crate::weights::{self, is_frozen};
+
+const ADAPTERS: [&str; 8] = [
+    "llama-head",
+    "qwen2-head",
+    "qwen2-changed",
+    "llama-saved",
+    "qwen2-saved",
+    "qwen2-tied",
+    "qwen2-shared",
+    "llama-pickled",
+];
+
+fn import(name: &str) -> (Reference, Weights) {
+    let reference = Reference::new(name.split('-').next().unwrap());
+    let weights = Weights::from_peft(&reference.model, &imports().join(name));
+    (reference, weights.unwrap())
+}
+
+/// The loss is minus the sum of the log-probabilities.
+fn gradient(
+    mut backbone: Backbone,
+    reference: &Reference,
+    model: &Arc<Model>,
+    weights: &Weights,
+) -> Gradient {
+    let mut sequences = reference.sequences(true);
+    for sequence in &mut sequences {
+        sequence.loss = Loss {
+            advantage: 1.0,
+            ..Loss::default()
+        };
+    }
+    backbone.load(ID, model, weights).unwrap();
+    backbone.gradient(ID, &sequences).unwrap()
+}
+
+#[test]
+fn logprobs_and_gradients_match_peft() {
+    for name in ADAPTERS {
+        let (reference, weights) = import(name);
+        let mut expected =
+            weights::load(&imports().join(name).join("expected.safetensors")).unwrap();
+        let logprobs = values(&expected.remove("logprobs").unwrap());
+        let trainable = weights.require_trainable(&reference.model, &imports().join(name));
+        assert_eq!(trainable.is_ok(), !expected.is_empty(), "{name}");
+        for backbone in backbones(LIMITS) {
+            let found = gradient(backbone, &reference, &reference.model, &weights);
+            let error = distance(&found.logprobs.concat(), &logprobs);
+            assert!(error < 1e-4, "{name}: {error}");
+            if trainable.is_ok() {
+                assert_close(&found.tensors, &expected, 2e-4, name);
+            }
+        }
+        let keeps_a_base = weights.tensors.keys().any(|name| is_frozen(name));
+        assert_eq!(keeps_a_base, name == "qwen2-changed", "{name}");
+    }
+}
+
+#[test]
+fn a_trained_adapter_is_the_same_saved_sent_exported_and_merged() {
+    for name in ADAPTERS {
+        let (reference, first) = import(name);
+        let model = &reference.model;
+        let before = gradient(cpu(LIMITS), &reference, model, &first);
+        let (trained, _) = Optimizer::default().step(&first, &before, 0.01).unwrap();
+        let after = gradient(cpu(LIMITS), &reference, model, &trained)
+            .logprobs
+            .concat();
+        assert!(distance(&after, &before.logprobs.concat()) > 0.01, "{name}");
+
+        let [peft, merged] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let saved = peft.path().join("saved");
+        trained.save(&saved).unwrap();
+        export_adapter(model, &trained, peft.path()).unwrap();
+        export_model(model, &trained, merged.path()).unwrap();
+        let sent = postcard::to_allocvec(&trained).unwrap();
+        for (model, weights) in [
+            (model.clone(), Weights::load(&saved).unwrap()),
+            (model.clone(), postcard::from_bytes(&sent).unwrap()),
+            (
+                model.clone(),
+                Weights::from_peft(model, peft.path()).unwrap(),
+            ),
+            (open(merged.path()).unwrap(), Weights::base()),
+        ] {
+            let found = gradient(cpu(LIMITS), &reference, &model, &weights).logprobs;
+            assert!(distance(&found.concat(), &after) < 1e-4, "{name}");
+        }
+    }
+}
+
+#[test]
+fn adapters_in_one_batch_each_sample_what_they_score() {
+    let mut backbone = cpu(LIMITS);
+    let (reference, head) = import("llama-head");
+    let versions = [
+        reference.adapter(),
+        head,
+        Weights::base(),
+        import("llama-saved").1,
+    ];
+    let mut prompts = Vec::new();
+    for (weights, id) in versions.iter().zip(0..) {
+        backbone
+            .load(VersionId(id), &reference.model, weights)
+            .unwrap();
+        prompts.push(Prompt {
+            version: VersionId(id),
+            ..sampling::prompt(&reference.cases.chats[0].ids, 1.0, [0, 6], 3)
+        });
+    }
+    for (prompt, replies) in prompts.iter().zip(backbone.sample(&prompts).unwrap()) {
+        for reply in replies {
+            let scores = backbone.score(prompt.version, &[sampling::sequence(prompt, &reply)]);
+            assert_eq!(scores.unwrap(), [reply.logprobs]);
+        }
+    }
+}
+
+#[test]
+fn dropout_is_refused_only_for_training() {
+    let Reference { model, folder, .. } = Reference::new("llama");
+    let copy = altered(
+        &folder.join("adapter"),
+        "adapter_config.json",
+        "lora_dropout",
+        json!(0.05),
+    );
+    let weights = Weights::from_peft(&model, copy.path()).unwrap();
+    assert_refused(
+        weights.require_trainable(&model, copy.path()),
+        "\"lora_dropout\": 0",
+    );
+}
+
+#[test]
+fn a_pickle_that_is_not_plain_tensors_is_refused() {
+    let Reference { model, .. } = Reference::new("llama");
+    let doubling = [&b")"[..], &b"q\x00h\x00\x86".repeat(100), b"."].concat();
+    for (pickle, cause) in [
+        (b"cbuiltins\nprint\n)R.".to_vec(), "calls `builtins print`"),
+        (b"X\xff\xff\xff\xff".to_vec(), "damaged"),
+        (
+            b"ctorch._utils\n_rebuild_tensor_v2\n)R.".to_vec(),
+            "not a vector",
+        ),
+        (doubling, "nests deeper"),
+        (vec![b'N'; 9 << 20], "limit of 8 MB"),
+    ] {
+        let copy = copied(&imports().join("llama-pickled"));
+        let file = std::fs::File::create(copy.path().join("adapter_model.bin")).unwrap();
+        let mut zip = zip::ZipWriter::new(file);
+        zip.start_file("a/data.pkl", zip::write::SimpleFileOptions::default())
+            .unwrap();
+        zip.write_all(&pickle).unwrap();
+        zip.finish().unwrap();
+        assert_refused(Weights::from_peft(&model, copy.path()), cause);
+    }
+}
