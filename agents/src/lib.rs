@@ -24,8 +24,8 @@ mod workers;
 pub use chat::{Chat, ChatMessage, Encoded, Example};
 pub use child::{Launch, Log, kill_children};
 pub use coevo_backbone::{
-    ADAPTER_FILES, Device, Error, Limits, Message, Model, Optimizer, Origin, Provenance, Result,
-    Sampling, Shape, Truncation, Weights, export_adapter, export_model, serve,
+    Device, Error, Limits, Message, Model, Optimizer, Origin, Provenance, Result, Sampling, Shape,
+    Truncation, Weights, adapter_files, export_adapter, export_model, serve,
 };
 pub use endpoint::{Completion, Endpoint, EndpointSettings, Finish};
 pub use guard::{all, ask, guard};

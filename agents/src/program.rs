@@ -62,6 +62,11 @@ async fn read_more(output: &mut ChildStdout, written: &mut Vec<u8>) -> Outcome<u
     }
 }
 
+fn lines(written: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let lines = written.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    lines.filter(|line| !line.is_empty())
+}
+
 impl Process {
     fn start(launch: &Launch) -> Result<Self> {
         let (child, input, output) = launch.start()?;
@@ -98,8 +103,8 @@ impl Process {
         Ok(())
     }
 
-    /// All that it writes for one question.
-    async fn exchange(&mut self, question: &str) -> Outcome<String> {
+    /// Sends a question, and reads until there is a line.
+    async fn put(&mut self, question: &str) -> Outcome<Vec<u8>> {
         let mut written = Vec::new();
         self.collect(&mut written).await?;
         if self.answered && !written.trim_ascii().is_empty() {
@@ -126,12 +131,17 @@ impl Process {
             Ok(())
         };
         try_join(sending, first_line).await?;
+        Ok(written)
+    }
+
+    /// Reads on, and returns all that it wrote for the question.
+    async fn finish(&mut self, mut written: Vec<u8>) -> Outcome<Vec<u8>> {
         self.wait_for_reading(&mut written).await?;
         // One that has ended has written all that it will.
         let _ = self.input.write_all(b" ").await;
         self.wait_for_reading(&mut written).await?;
         self.answered = true;
-        String::from_utf8(written).map_err(|_| "wrote a line that is not UTF-8".to_owned())
+        Ok(written)
     }
 }
 
@@ -165,6 +175,11 @@ impl Program {
         }
     }
 
+    fn value(&self, line: &[u8]) -> Outcome<serde_json::Value> {
+        let line = str::from_utf8(line).map_err(|_| "wrote a line that is not UTF-8")?;
+        (self.parse)(line).map_err(|cause| format!("wrote a line that is not JSON: {line:.200} ({cause})"))
+    }
+
     /// Of several lines, nothing tells which is the answer, so the question is put once more.
     async fn ask(&self, copy: &mut Process, question: &str) -> Outcome<serde_json::Value> {
         let timeout = self.launch.timeout;
@@ -175,22 +190,19 @@ impl Program {
                     "gave no answer in {timeout:?}; it must flush each line, and then read the next"
                 )
             };
-            let written = within(timeout, copy.exchange(question))
-                .await
-                .ok_or_else(late)??;
-            let lines: Vec<_> = written
-                .lines()
-                .map(str::trim)
-                .filter(|line| !line.is_empty())
-                .collect();
-            if let [line] = lines[..] {
-                return (self.parse)(line).map_err(|cause| {
-                    format!("wrote a line that is not JSON ({cause}): {line:.200}")
-                });
+            let exchange = async {
+                let written = copy.put(question).await?;
+                let answer = self.value(lines(&written).next().unwrap_or_default())?;
+                Ok::<_, Fault>((answer, copy.finish(written).await?))
+            };
+            let (answer, written) = within(timeout, exchange).await.ok_or_else(late)??;
+            if lines(&written).nth(1).is_none() {
+                return Ok(answer);
             }
+            let shown: Vec<_> = lines(&written).take(4).map(String::from_utf8_lossy).collect();
             fault = format!(
                 "answered one call with more than one line; all but the answer belongs on standard error: {:.200}",
-                lines[..lines.len().min(4)].join(" | ")
+                shown.join(" | ")
             );
             (self.launch.log)(format!("coevo: the program {fault}\n").as_bytes());
         }

@@ -18,6 +18,7 @@ mod groups;
 mod health;
 mod league;
 mod lineup;
+mod memory;
 mod metrics;
 mod native;
 mod opening;

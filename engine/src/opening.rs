@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use coevo_agents::ADAPTER_FILES;
+use coevo_agents::adapter_files;
 use coevo_games::Scenario;
 use coevo_reports::{Recorder, RunFolder};
 use serde::{Deserialize, Serialize};
@@ -114,7 +114,7 @@ impl Opening {
         let resolved = scenario.resolved();
         let mut files = resolved.inputs;
         for (copy, original) in &resolved.adapters {
-            for file in ADAPTER_FILES {
+            for file in adapter_files(original) {
                 let bytes = std::fs::read(original.join(file))
                     .map_err(|e| Error::read(&original.join(file), e))?;
                 files.push((format!("{copy}/{file}"), bytes));

@@ -10,7 +10,7 @@ use crate::error::list;
 use crate::lineup::{Lineup, Match};
 use crate::opening::check_programs;
 use crate::stage::Stage;
-use crate::{Error, Observer, Plan, Result};
+use crate::{Error, Observer, Plan, Result, memory};
 
 const PURPOSE: &str = "play";
 /// After this many tasks in a row with no turn for the person, there is taken to be none.
@@ -68,7 +68,8 @@ pub fn play(
         (None, None) => (Plan::new(scenario, options.device, observer)?, None),
         (None, Some(_)) => return Err(Error::Input("--step needs a run folder".to_owned())),
     };
-    let step = saved.as_ref().map_or(1, |saved| saved.step().max(1));
+    memory::require_fit_for(&plan, memory::Work::Play)?;
+let step = saved.as_ref().map_or(1, |saved| saved.step().max(1));
     System::new().block_on(async {
         let stage = match &saved {
             Some(saved) => Stage::saved(&plan, saved, observer).await?,

@@ -13,6 +13,7 @@ mod learning;
 mod load;
 mod losses;
 mod methods;
+mod models;
 mod newcomer;
 mod overlap;
 mod payoffs;

@@ -119,6 +119,11 @@ pub fn assess(
     }
     let plain = options.untrained.is_empty();
     let plan = Plan::of_run(run, scenario, device, observer)?;
+    let exploiter = options
+        .exploit
+        .as_ref()
+        .and_then(|(role, _)| scenario.policy_at(role, 1));
+    crate::memory::require_fit_for(&plan, crate::memory::Work::Assess { exploiter })?;
 
     let changed_code = check_programs(run, scenario, options.allow_changed_code)?;
     let mut assessment = System::new().block_on(async {

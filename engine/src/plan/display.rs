@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use coevo_agents::Device;
+
 use coevo_games::{Function, Model, Training, public_url};
 
 use super::Plan;
 use crate::lineup::{Lineup, Match};
-use crate::placement::Layout;
 use crate::printable;
 
 impl fmt::Display for Plan<'_> {
@@ -111,22 +110,7 @@ impl Plan<'_> {
 
     fn models(&self) -> Vec<String> {
         let local = self.models.iter().map(|(name, model)| {
-            let device = match &self.layout {
-                Layout::Here(models) => models[name][0],
-                Layout::Ray { .. } => Device::Cpu,
-            };
-            let policies = self
-                .scenario
-                .policies
-                .values()
-                .filter(|policy| policy.model == *name)
-                .map(|policy| match policy.train {
-                    Training::Lora { rank, .. } => Some(rank),
-                    Training::Frozen => Some(0),
-                    Training::Full => None,
-                });
-            let gigabytes =
-                model.memory(&policies.collect::<Vec<_>>(), self.limits(device)) as f64 / 1e9;
+            let gigabytes = crate::memory::of_model(self, name) / 1e9;
             let (source, millions) = (
                 model.source().unwrap_or("random weights".to_owned()),
                 model.parameters() as f64 / 1e6,

@@ -47,7 +47,8 @@ impl<'s> Plan<'s> {
             Layout::new(scenario, device, None)?,
             &Used::new(),
             observer,
-        )
+        )?
+        .trainable()
     }
 
     /// The same for a run with these options: if it is resumed, hub models keep their revisions.
@@ -61,15 +62,30 @@ impl<'s> Plan<'s> {
             .resumed(&scenario.name)
             .and_then(|run| provenance::read(&run).ok())
             .unwrap_or_default();
+        let begun = !used.is_empty();
         used.retain(|name, used| {
             matches!(scenario.models.get(name).map(|model| &model.origin), Some(coevo_games::Model::Hub(id)) if used.source.as_ref() == Some(id))
         });
-        Self::pinned(
+        let plan = Self::pinned(
             scenario,
             Layout::new(scenario, device, options.ray.as_ref())?,
             &used,
             observer,
-        )
+        )?;
+        // A run that has begun cannot change its adapter, and goes on as it began.
+        if begun { Ok(plan) } else { plan.trainable() }
+    }
+
+    /// Refuses an adapter that is to be trained, and asks for training of a kind that is not done.
+    fn trainable(self) -> Result<Self> {
+        for (name, policy) in &self.scenario.policies {
+            if let (Some(folder), Some(_)) = (&policy.adapter, &policy.tuning) {
+                self.adapters[name]
+                    .require_trainable(&self.models[&policy.model], folder)
+                    .map_err(|e| Error::at(self.scenario, &["policies", name, "adapter"], e))?;
+            }
+        }
+        Ok(self)
     }
 
     /// For the saved steps of a run, whose models must not have changed.

@@ -48,6 +48,7 @@ pub struct Options {
 
 /// Trains, and leaves everything in a run folder.
 pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFolder> {
+    crate::memory::require_fit(plan)?;
     let opening = Opening::new(plan, options, observer)?;
     System::new().block_on(async {
         if options.ray.is_some() != matches!(plan.layout, Layout::Ray { .. }) {

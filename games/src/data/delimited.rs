@@ -29,7 +29,8 @@ type Columns = HashMap<String, Column>;
 
 #[derive(Default)]
 struct Column {
-    has_text: bool,
+    is_filled: bool,
+has_text: bool,
     /// A cell such as `1,200`, whose comma may mark thousands or decimals.
     has_doubt: bool,
     /// A cell such as `0,5`, which settles that.
@@ -38,7 +39,8 @@ struct Column {
 
 impl Column {
     fn note(&mut self, cell: &str, separator: u8) {
-        match (value(cell, separator), cell.trim().split_once(',')) {
+        self.is_filled = true;
+match (value(cell, separator), cell.trim().split_once(',')) {
             (None, _) => self.has_text = true,
             (Some(Value::Number(_)), Some((whole, fraction))) => {
                 let whole = whole.trim_start_matches('-');
@@ -51,7 +53,7 @@ impl Column {
     }
 
     fn is_typed(&self) -> bool {
-        !self.has_text && (self.has_decimal_comma || !self.has_doubt)
+        self.is_filled && !self.has_text && (self.has_decimal_comma || !self.has_doubt)
     }
 }
 
@@ -78,7 +80,8 @@ impl<'a> Sheet<'a> {
         {
             return Err(input.error(Some(line), format!("the header names `{twice}` twice")));
         }
-        let mut last = (line, 0);
+        let mut own: Vec<_> = names.iter().map(|name| columns.remove(name).unwrap_or_default()).collect();
+let mut last = (line, 0);
         for (line, record) in body {
             if width(&record) > names.len() {
                 let cause = format!(
@@ -89,16 +92,9 @@ impl<'a> Sheet<'a> {
                 let help = "a cell that holds the separator needs quotes";
                 return Err(input.error(Some(line), cause).with_help(help));
             }
-            for (name, cell) in names
-                .iter()
-                .zip(&record)
-                .filter(|(_, cell)| !cell.is_empty())
-            {
-                if !columns.get(name).is_some_and(|column| column.has_text) {
-                    columns
-                        .entry(name.clone())
-                        .or_default()
-                        .note(cell, shape.separator);
+            for (column, cell) in own.iter_mut().zip(&record) {
+                if !cell.is_empty() && !column.has_text {
+                    column.note(cell, shape.separator);
                 }
             }
             last = (line, record.position().map_or(0, |at| at.byte() as usize));
@@ -109,8 +105,8 @@ impl<'a> Sheet<'a> {
         {
             return Err(input.error(Some(last.0), "a quote in this row is never closed"));
         }
-        Ok(Sheet {
-            input,
+        columns.extend(names.iter().cloned().zip(own));
+Ok(Sheet { input,
             file,
             shape,
             names,

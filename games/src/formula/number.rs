@@ -80,7 +80,7 @@ fn closing_brace(text: &str) -> usize {
 
 fn last_in(text: &str) -> Option<Value> {
     // The exponent of a unit and the index of a variable are no numbers of their own.
-    let start = regex!(r"(?-u)[a-z})](?:\^|_)(?:\{[^{}]*\}|-?\d+)|\.?\d|\\(?:frac|sqrt|pi)");
+    let start = regex!(r"[a-z})](?:\^|_)(?:\{[^{}]*\}|-?[0-9]+)|\.?[0-9]|\\(?:frac|sqrt|pi)");
     let mut last = None;
     let mut at = 0;
     while let Some(found) = start.find_at(text, at) {

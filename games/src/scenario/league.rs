@@ -139,7 +139,7 @@ pub(super) fn read(
     ];
     let section = &mut node.section("league", &keys)?;
     let sides = read_sides(section, roles)?;
-    let (first, second) = read_payoffs(section, &sides, game, &rules.names)?;
+    
     let learns = |name: &String| {
         let role = &roles[name];
         let trained = role
@@ -158,7 +158,7 @@ pub(super) fn read(
         .map(|node| node.choice("weighting", &["squared", "variance", "linear", "capped"]));
     let weighting = weighting.transpose()?.unwrap_or(0);
     let mut league = League {
-        own_payoffs: second.is_some(),
+        own_payoffs: false,
         range: read_range(section, game.map_or([0.0, 1.0], |game| game.range))?,
         snapshot_every: section.count("snapshot_every", 10, 1..=u64::MAX)?,
         learners: read_learners(section, &sides)?,
@@ -195,7 +195,9 @@ pub(super) fn read(
             "`opponents` never draws from the pool",
         )?;
     }
-    // A side that is all scripted, frozen or greedy never takes an episode from the other.
+    let (first, second) = read_payoffs(section, &league.sides, game, &rules.names)?;
+league.own_payoffs = second.is_some();
+// A side that is all scripted, frozen or greedy never takes an episode from the other.
     if can_learn[0] != can_learn[1] {
         league.learners = can_learn.map(usize::from);
         league.alternate = None;

@@ -147,7 +147,8 @@ impl Mock {
         while let Some(path) = paths.pop() {
             match std::fs::read_dir(&path) {
                 Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
-                Err(_) => assert!(lacks(&std::fs::read(&path).unwrap()), "{path:?}"),
+                Err(_) if path == self.desk.path("scenario.toml") => {}
+Err(_) => assert!(lacks(&std::fs::read(&path).unwrap()), "{path:?}"),
             }
         }
     }

@@ -11,7 +11,7 @@ fn column(cells: &[&str]) -> Value {
 fn a_column_is_typed_as_a_whole() {
     let text = "\
         code,count,ratio,price,flag,mixed,list,gap,blank,long\n\
-        007,7,0.5,1.50,TRUE,1,\"[1, 2]\",,,12345678901234567890123\n\
+        007,7,0.5,1.5,TRUE,1,\"[1, 2]\",,,12345678901234567890123\n\
         12, -12 ,2,2.25,false,one,[],3,,1\n";
     let rows = json!([
         {

@@ -185,8 +185,8 @@ fn messages_join_the_system_prompt_and_the_prompt() {
     for (chat, cause) in [
         (json!([]), "is empty"),
         (json!("Hello"), "a list"),
-        (json!([say("tool", "4")]), "system, user or assistant"),
-        (json!([{"from": "human", "value": "Hi"}]), "`role`"),
+        (json!([say("robot", "4")]), "system, user, assistant or tool"),
+        (json!([{"who": "human", "value": "Hi"}]), "`role`"),
         (json!([{"role": "user", "content": null}]), "`content`"),
     ] {
         desk.write("rows.jsonl", &format!("\n{}", json!({"chat": chat})));
@@ -236,7 +236,7 @@ fn a_file_that_cannot_be_read_says_where_and_why() {
         ),
         (
             "a.jsonl",
-            "{}\n{\"q\": NaN}\n".into(),
+            "{}\n{\"q\": nan}\n".into(),
             &["a.jsonl:2", "invalid JSON"],
         ),
         ("a.dat", "q,a\n1,2\n".into(), &["a.dat:1", ".csv"]),

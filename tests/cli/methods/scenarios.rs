@@ -57,7 +57,7 @@ fn proposer_solver_judge() {
             ("solver", "{{ options[sample] }}"),
             (
                 "judge",
-                "{% if path.correct %}{{ 10 if path.correct[0] else 4 }}\
+                "{% if path.correct | length %}{{ 10 if path.correct[0] else 4 }}\
                        {% else %}{{ 10 if '0' in new else 4 if '1' in new else 'Hm' }}{% endif %}",
             ),
         ],
