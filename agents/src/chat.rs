@@ -39,7 +39,7 @@ impl Chat {
         let messages = self.messages.iter().map(|message| Message {
             role: message.role,
             content: &message.content,
-extra: message.extra.as_deref(),
+            extra: message.extra.as_deref(),
         });
         let room = choices.as_ref().map_or(max_tokens, Choices::longest);
         let ids = model.encode(&messages.collect::<Vec<_>>(), room)?.into();

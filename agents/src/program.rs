@@ -26,8 +26,7 @@ const QUICK_LOOKS: u32 = 200;
 /// Copies are started as they are needed, and killed when it is dropped.
 pub struct Program {
     launch: Launch,
-    /// Turns a line into its value.
-    parse: fn(&str) -> serde_json::Result<serde_json::Value>,
+
     permits: Semaphore,
     idle: Mutex<Vec<Process>>,
 }
@@ -62,9 +61,16 @@ async fn read_more(output: &mut ChildStdout, written: &mut Vec<u8>) -> Outcome<u
     }
 }
 
-fn lines(written: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let lines = written.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    lines.filter(|line| !line.is_empty())
+fn lines(written: &[u8]) -> Outcome<impl Iterator<Item = &str>> {
+    // A read can end inside a character of a later line.
+    let text = match str::from_utf8(written) {
+        Err(error) if error.error_len().is_none() => {
+            str::from_utf8(&written[..error.valid_up_to()])
+        }
+        text => text,
+    };
+    let lines = text.map_err(|_| "wrote a line that is not UTF-8")?.lines();
+    Ok(lines.map(str::trim).filter(|line| !line.is_empty()))
 }
 
 impl Process {
@@ -147,15 +153,10 @@ impl Process {
 
 impl Program {
     /// Starts the first of at most `copies`.
-    pub fn start(
-        launch: Launch,
-        copies: usize,
-        parse: fn(&str) -> serde_json::Result<serde_json::Value>,
-    ) -> Result<Self> {
+    pub fn start(launch: Launch, copies: usize) -> Result<Self> {
         Ok(Self {
             idle: Mutex::new(vec![Process::start(&launch)?]),
             permits: Semaphore::new(copies),
-            parse,
             launch,
         })
     }
@@ -175,11 +176,6 @@ impl Program {
         }
     }
 
-    fn value(&self, line: &[u8]) -> Outcome<serde_json::Value> {
-        let line = str::from_utf8(line).map_err(|_| "wrote a line that is not UTF-8")?;
-        (self.parse)(line).map_err(|cause| format!("wrote a line that is not JSON: {line:.200} ({cause})"))
-    }
-
     /// Of several lines, nothing tells which is the answer, so the question is put once more.
     async fn ask(&self, copy: &mut Process, question: &str) -> Outcome<serde_json::Value> {
         let timeout = self.launch.timeout;
@@ -192,14 +188,17 @@ impl Program {
             };
             let exchange = async {
                 let written = copy.put(question).await?;
-                let answer = self.value(lines(&written).next().unwrap_or_default())?;
+                let line = lines(&written)?.next().unwrap_or_default();
+                let answer = serde_json::from_str(line).map_err(|cause| {
+                    format!("wrote a line that is not JSON: {line:.200} ({cause})")
+                })?;
                 Ok::<_, Fault>((answer, copy.finish(written).await?))
             };
             let (answer, written) = within(timeout, exchange).await.ok_or_else(late)??;
-            if lines(&written).nth(1).is_none() {
+            let shown: Vec<_> = lines(&written)?.take(4).collect();
+            if shown.len() == 1 {
                 return Ok(answer);
             }
-            let shown: Vec<_> = lines(&written).take(4).map(String::from_utf8_lossy).collect();
             fault = format!(
                 "answered one call with more than one line; all but the answer belongs on standard error: {:.200}",
                 shown.join(" | ")

@@ -12,7 +12,7 @@ use coevo_games::{
 use indexmap::IndexMap;
 
 use crate::credit::Advantages;
-use crate::functions::start_program;
+use crate::functions::launch;
 use crate::lineup::{Lineup, Match, Part};
 use crate::stage::Stage;
 use crate::waves::Waves;
@@ -103,8 +103,8 @@ impl<'s> Cast<'s> {
             .game
             .as_ref()
             .and_then(|game| game.program.as_ref());
-        let program =
-            program.map(|program| start_program(program, 1, stage.logs.of(programs::GAME)));
+        let program = program
+            .map(|program| Program::start(launch(program, stage.logs.of(programs::GAME)), 1));
         let program = program
             .transpose()
             .map_err(|error| Error::at(scenario, &["game", "command"], error))?;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use coevo_agents::{
     Launch, Log, Mcp, Program, Python, PythonLimits, Search, Session, Sql, Tool, guard,
 };
-use coevo_games::{Call, Function, Scenario, from_python, words};
+use coevo_games::{Call, Function, Scenario, words};
 
 use crate::native::NativeFunction;
 use crate::program_logs::ProgramLogs;
@@ -45,7 +45,7 @@ pub(crate) fn not_given(scenario: &Scenario, key: &[&str]) -> Error {
         .into()
 }
 
-fn launch(program: &coevo_games::Program, log: Log) -> Launch {
+pub(crate) fn launch(program: &coevo_games::Program, log: Log) -> Launch {
     let coevo_games::Program {
         command,
         folder,
@@ -61,16 +61,6 @@ fn launch(program: &coevo_games::Program, log: Log) -> Launch {
     }
 }
 
-pub(crate) fn start_program(
-    program: &coevo_games::Program,
-    copies: usize,
-    log: Log,
-) -> coevo_agents::Result<Program> {
-    Program::start(launch(program, log), copies, |line| {
-        serde_json::from_str(&from_python(line))
-    })
-}
-
 impl Functions {
     pub async fn start(plan: &Plan<'_>, logs: &ProgramLogs) -> Result<Self> {
         let (scenario, mut tools) = (plan.scenario, Vec::new());
@@ -79,7 +69,7 @@ impl Functions {
                 Function::Program {
                     ref program,
                     processes,
-                } => start_program(program, processes, logs.of(name)).map(Tool::Program),
+                } => Program::start(launch(program, logs.of(name)), processes).map(Tool::Program),
                 Function::Mcp {
                     ref program,
                     concurrency,

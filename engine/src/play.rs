@@ -69,7 +69,7 @@ pub fn play(
         (None, Some(_)) => return Err(Error::Input("--step needs a run folder".to_owned())),
     };
     memory::require_fit_for(&plan, memory::Work::Play)?;
-let step = saved.as_ref().map_or(1, |saved| saved.step().max(1));
+    let step = saved.as_ref().map_or(1, |saved| saved.step().max(1));
     System::new().block_on(async {
         let stage = match &saved {
             Some(saved) => Stage::saved(&plan, saved, observer).await?,

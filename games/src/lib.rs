@@ -22,7 +22,7 @@ mod source;
 mod tasks;
 
 pub use address::Address;
-pub use data::from_python;
+
 pub use episode::{
     Claim, Ending, Episode, Message, Outcome, PolicyTable, Reply, Request, Setting, Solution,
     Ticket, Turn,

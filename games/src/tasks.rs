@@ -18,11 +18,18 @@ use crate::formula::{Failure, from_json};
 use crate::names::{Bound, Reference};
 
 /// One row of input, with its drawn fields filled in.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Task {
     pub(crate) fields: Value,
     /// The row's line, if it came from a file.
     pub(crate) place: Option<Place>,
+}
+
+/// Without its place, so that a task is the same wherever its file has been copied to.
+impl fmt::Debug for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Task").field(&self.fields).finish()
+    }
 }
 
 /// Its fields, as JSON.

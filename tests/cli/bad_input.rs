@@ -18,7 +18,8 @@ fn what_can_be_known_early_is_refused_before_anything_is_written() {
     for (old, new, cause) in [
         (
             "reward = \"letters\"",
-            "reward = \"not capitals\"", "is a list here",
+            "reward = \"not capitals\"",
+            "is a list here",
         ),
         ("samples = 3", "sampels = 3", "did you mean `samples`"),
         (

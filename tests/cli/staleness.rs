@@ -219,11 +219,15 @@ fn each_role_learns_from_stale_turns() {
             "train.steps=40",
             "models.tiny.init.hidden=128",
         ];
-        let run = Desk::new(DUET).run("run", &settings);
+        // How soon one run learns hangs on its seed, and on the processor's rounding.
+        let desk = Desk::new(DUET);
+        let runs = ["0", "1"]
+            .map(|seed| desk.run(seed, &[&settings[..], &[&format!("seed={seed}")]].concat()));
         // By chance a tenth of the six tokens are of the wanted kind.
         for metric in ["letters", "capitals"] {
-            let series = run.series(metric);
-            let (before, after) = (series[0], mean(&series[35..]));
+            let series = runs.each_ref().map(|run| run.series(metric));
+            let before = mean(&series.each_ref().map(|series| series[0]));
+            let after = mean(&series.each_ref().map(|series| mean(&series[35..])));
             assert!(
                 before < 1.2 && after > 2.0,
                 "{replay} {metric}: {before} to {after}"

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-
 use coevo_games::{Function, Model, Training, public_url};
 
 use super::Plan;

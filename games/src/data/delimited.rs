@@ -30,7 +30,7 @@ type Columns = HashMap<String, Column>;
 #[derive(Default)]
 struct Column {
     is_filled: bool,
-has_text: bool,
+    has_text: bool,
     /// A cell such as `1,200`, whose comma may mark thousands or decimals.
     has_doubt: bool,
     /// A cell such as `0,5`, which settles that.
@@ -40,7 +40,7 @@ has_text: bool,
 impl Column {
     fn note(&mut self, cell: &str, separator: u8) {
         self.is_filled = true;
-match (value(cell, separator), cell.trim().split_once(',')) {
+        match (value(cell, separator), cell.trim().split_once(',')) {
             (None, _) => self.has_text = true,
             (Some(Value::Number(_)), Some((whole, fraction))) => {
                 let whole = whole.trim_start_matches('-');
@@ -80,8 +80,11 @@ impl<'a> Sheet<'a> {
         {
             return Err(input.error(Some(line), format!("the header names `{twice}` twice")));
         }
-        let mut own: Vec<_> = names.iter().map(|name| columns.remove(name).unwrap_or_default()).collect();
-let mut last = (line, 0);
+        let mut own: Vec<_> = names
+            .iter()
+            .map(|name| columns.remove(name).unwrap_or_default())
+            .collect();
+        let mut last = (line, 0);
         for (line, record) in body {
             if width(&record) > names.len() {
                 let cause = format!(
@@ -106,7 +109,8 @@ let mut last = (line, 0);
             return Err(input.error(Some(last.0), "a quote in this row is never closed"));
         }
         columns.extend(names.iter().cloned().zip(own));
-Ok(Sheet { input,
+        Ok(Sheet {
+            input,
             file,
             shape,
             names,

@@ -13,7 +13,7 @@ use super::{Input, Origin, Row, Shard, check_size, note_fields};
 use crate::error::{Error, File, Place};
 
 /// JSON as Python writes it, with `null` for each `NaN` and `Infinity`, which JSON lacks.
-pub fn from_python(json: &str) -> Cow<'_, str> {
+fn from_python(json: &str) -> Cow<'_, str> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(?:[^"\\\n]|\\.)*"|NaN|-?Infinity"#).expect("the pattern is valid")
     });

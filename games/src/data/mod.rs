@@ -18,8 +18,6 @@ use crate::document::Node;
 use crate::error::{Error, File, Place};
 use crate::source::{LARGEST_DATA_FILE, Source, decode};
 
-pub use json::from_python;
-
 pub(crate) type Row = serde_json::Map<String, serde_json::Value>;
 
 /// In bytes, as JSON.

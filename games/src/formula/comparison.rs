@@ -14,6 +14,20 @@ use super::number::numeral;
 use super::size::charge;
 
 pub(super) const FUNCTION: &str = "compare_";
+pub(super) const OPERAND: &str = "operand_";
+
+/// Refuses a text that was meant as a number, where `*` would repeat it or `+` join it to another.
+pub(super) fn operand(operator: &str, value: Value) -> Result<Value, Error> {
+    let is_number =
+        |text: &str| numeral(text).is_some() && (operator == "*" || text.contains(['.', ',']));
+    match value.as_str().is_some_and(is_number) {
+        true => Err(invalid(format!(
+            "`{operator}` was given {}; for arithmetic, write number(...)",
+            describe(&value)
+        ))),
+        false => Ok(value),
+    }
+}
 
 /// The number or the boolean that a text spells.
 pub(super) fn spelt(text: &Value) -> Option<Value> {

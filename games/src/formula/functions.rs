@@ -52,6 +52,7 @@ minijinja::escape_formatter(out, state, value)
     jinja.add_function("word_f1", text::word_f1);
     jinja.add_function("json", text::json);
     jinja.add_function(comparison::FUNCTION, comparison::compare);
+    jinja.add_function(comparison::OPERAND, comparison::operand);
     // Each operator, and the tests that mean it.
     for tests in [
         "== eq equalto",

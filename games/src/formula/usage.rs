@@ -10,7 +10,7 @@ use minijinja::{Error, Value};
 
 use super::functions::reserves;
 use super::reasoning::names_a_tag;
-use super::{JINJA, depth, function_names, operators, text};
+use super::{JINJA, comparison, depth, function_names, operators, text};
 use crate::error::{nearest, unknown};
 
 /// minijinja cannot list its filters or tests; these serve only to suggest a spelling.
@@ -263,6 +263,17 @@ impl Usage {
                     }
                     _ => self.expression(&e.right),
                 }
+                match e.op {
+                    BinOpKind::Mul => [&e.left, &e.right]
+                        .into_iter()
+                        .for_each(|side| self.operand(side, "*")),
+                    BinOpKind::Add if task_field(&e.left).and(task_field(&e.right)).is_some() => {
+                        [&e.left, &e.right]
+                            .into_iter()
+                            .for_each(|side| self.operand(side, "+"));
+                    }
+                    _ => {}
+                }
                 use BinOpKind::{Eq, Gt, Gte, Lt, Lte, Ne};
                 for (side, other) in [(&e.left, &e.right), (&e.right, &e.left)] {
                     let plain = other
@@ -363,6 +374,20 @@ impl Usage {
         };
         let name = name.to_owned();
         self.tested.push(Tested { owner, name, span });
+    }
+
+    /// Has a name or a field checked before `operator` takes it.
+    fn operand(&mut self, expression: &Expr, operator: &str) {
+        let span = match expression {
+            Expr::Var(variable) => Some(range(variable.span())),
+            other => task_field(other).map(|(_, span)| span),
+        };
+        if let Some(Range { start, end }) = span {
+            // Its name sorts after the other calls that can start here, so it lies inside them.
+            self.edits
+                .push((start, 0, format!(" {}('{operator}',", comparison::OPERAND)));
+            self.edits.push((end, 0, ")".to_owned()));
+        }
     }
 
     fn allow_none(&mut self, subject: &Expr) {

@@ -139,7 +139,7 @@ pub(super) fn read(
     ];
     let section = &mut node.section("league", &keys)?;
     let sides = read_sides(section, roles)?;
-    
+
     let learns = |name: &String| {
         let role = &roles[name];
         let trained = role
@@ -196,8 +196,8 @@ pub(super) fn read(
         )?;
     }
     let (first, second) = read_payoffs(section, &league.sides, game, &rules.names)?;
-league.own_payoffs = second.is_some();
-// A side that is all scripted, frozen or greedy never takes an episode from the other.
+    league.own_payoffs = second.is_some();
+    // A side that is all scripted, frozen or greedy never takes an episode from the other.
     if can_learn[0] != can_learn[1] {
         league.learners = can_learn.map(usize::from);
         league.alternate = None;

@@ -148,7 +148,7 @@ impl Mock {
             match std::fs::read_dir(&path) {
                 Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
                 Err(_) if path == self.desk.path("scenario.toml") => {}
-Err(_) => assert!(lacks(&std::fs::read(&path).unwrap()), "{path:?}"),
+                Err(_) => assert!(lacks(&std::fs::read(&path).unwrap()), "{path:?}"),
             }
         }
     }

@@ -124,7 +124,13 @@ fn no_comparison_with_a_cell_is_quietly_false() {
         ("a.csv", "q,n\n9.50,10.50\n", "task.q < task.n"),
         ("a.csv", "q,n\nx,1.50\n", "task.n * 2 == 3"),
         ("a.csv", "q;n\nx;1,50\n", "task.n == 1.5"),
-        ("a.csv", "q;n\nx;1,250\n", "task.n != 1250"),
+        ("a.csv", "q;n\nx;1,250\n", "task.n == 1250"),
+        ("a.csv", "q,n\n0.50,1.50\n", "task.q + task.n == 2"),
+        (
+            "a.csv",
+            "q,n\nx,1.50\n",
+            "-(task.n) * 2 < 0 and number(task.n) * 2 == 3",
+        ),
         (
             "a.csv",
             "q;n\nx;0,5\ny;none\n",

@@ -185,7 +185,10 @@ fn messages_join_the_system_prompt_and_the_prompt() {
     for (chat, cause) in [
         (json!([]), "is empty"),
         (json!("Hello"), "a list"),
-        (json!([say("robot", "4")]), "system, user, assistant or tool"),
+        (
+            json!([say("robot", "4")]),
+            "system, user, assistant or tool",
+        ),
         (json!([{"who": "human", "value": "Hi"}]), "`role`"),
         (json!([{"role": "user", "content": null}]), "`content`"),
     ] {

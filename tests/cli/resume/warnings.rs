@@ -31,7 +31,11 @@ fn warnings(desk: &Desk, out: &str, settings: &[&str]) -> (Vec<String>, Vec<u64>
     let step = |line| serde_json::from_str::<Value>(line).unwrap()["step"].as_u64();
     (
         told.map(str::to_owned).collect(),
-        notes.lines().filter(|line| line.contains(r#""warning":"#)).filter_map(step).collect(),
+        notes
+            .lines()
+            .filter(|line| line.contains(r#""warning":"#))
+            .filter_map(step)
+            .collect(),
     )
 }
 

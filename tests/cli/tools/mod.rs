@@ -430,7 +430,10 @@ fn slow_queries_do_not_use_up_a_programs_time() {
     inputs.extend((0..8).map(|n| json!(format!("{ENDLESS} -- {n}"))));
     let desk = calling(functions, "f(task.x) if task.x else g() | length", &inputs);
     // An answer that is too long for one read.
-    desk.write("g.sh", r#"while read -r line; do printf '"%0300000d"\n' 0; done"#);
+    desk.write(
+        "g.sh",
+        r#"while read -r line; do printf '"%0300000d"\n' 0; done"#,
+    );
     assert_eq!(replies(&desk)[0], "300000");
 }
 
