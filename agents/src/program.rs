@@ -22,6 +22,8 @@ use crate::{Launch, Result};
 pub(crate) const LONGEST_ANSWER: usize = 16 << 20;
 /// Looks at a pipe before each look is followed by a sleep. Most programs read again at once.
 const QUICK_LOOKS: u32 = 200;
+/// Looks after which one that has written several lines is not waited for.
+const SLOW_LOOKS: u32 = 2000;
 
 /// Copies are started as they are needed, and killed when it is dropped.
 pub struct Program {
@@ -73,6 +75,14 @@ fn lines(written: &[u8]) -> Outcome<impl Iterator<Item = &str>> {
     Ok(lines.map(str::trim).filter(|line| !line.is_empty()))
 }
 
+fn several_lines(written: &[u8]) -> Outcome<Fault> {
+    let shown: Vec<_> = lines(written)?.take(4).collect();
+    Ok(format!(
+        "answered one call with more than one line; all but the answer belongs on standard error: {:.200}",
+        shown.join(" | ")
+    ))
+}
+
 impl Process {
     fn start(launch: &Launch) -> Result<Self> {
         let (child, input, output) = launch.start()?;
@@ -100,6 +110,8 @@ impl Process {
             self.collect(written).await?;
             if done {
                 break;
+            } else if look % SLOW_LOOKS == SLOW_LOOKS - 1 && lines(written)?.nth(1).is_some() {
+                return Err(several_lines(written)?);
             } else if look < QUICK_LOOKS {
                 std::thread::yield_now();
             } else {
@@ -195,14 +207,10 @@ impl Program {
                 Ok::<_, Fault>((answer, copy.finish(written).await?))
             };
             let (answer, written) = within(timeout, exchange).await.ok_or_else(late)??;
-            let shown: Vec<_> = lines(&written)?.take(4).collect();
-            if shown.len() == 1 {
+            if lines(&written)?.nth(1).is_none() {
                 return Ok(answer);
             }
-            fault = format!(
-                "answered one call with more than one line; all but the answer belongs on standard error: {:.200}",
-                shown.join(" | ")
-            );
+            fault = several_lines(&written)?;
             (self.launch.log)(format!("coevo: the program {fault}\n").as_bytes());
         }
         Err(fault)
