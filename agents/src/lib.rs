@@ -19,6 +19,7 @@ mod ray;
 mod registry;
 mod role;
 mod tools;
+mod waiting;
 mod workers;
 
 pub use chat::{Chat, ChatMessage, Encoded, Example};
@@ -38,5 +39,5 @@ pub use role::{
     Answer, Ask, Asked, Batch, Collect, Question, Queued, Refusal, RoleActor, Sampled, Settle,
     Settlement, Weigh, sample,
 };
-pub use tools::{Mcp, Python, PythonLimits, Search, Session, Sql, Tool};
+pub use tools::{MOST_SERVERS, Mcp, Python, PythonLimits, Search, Session, Sql, Tool};
 pub use workers::{Worker, Workers};

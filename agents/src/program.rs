@@ -1,12 +1,14 @@
 //! An outside program that answers each line it is sent with one line.
 //!
 //! A line does not say which call it answers, so a stray one could pass for an answer, and every
-//! later answer for that of the next call. A call is therefore over only when the program reads
-//! again: it is sent a space, which JSON ignores at the start of the next line, and all that it
-//! has written by the time it takes that belongs to the call.
+//! later answer for that of the next call. So a call is over only once the program waits for its
+//! next line, and all that it wrote until then belongs to the call. Where that cannot be seen, a
+//! stray line leaves the last real answer over, and [`Program::settle`] listens for it before any
+//! answer is trained on.
 
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join;
 use rustix::io::ioctl_fionread;
@@ -16,20 +18,28 @@ use tokio::sync::Semaphore;
 
 use crate::child::Child;
 use crate::patience::within;
+use crate::waiting::is_waiting;
 use crate::{Launch, Result};
 
 /// In bytes.
 pub(crate) const LONGEST_ANSWER: usize = 16 << 20;
 /// Looks at a pipe before each look is followed by a sleep. Most programs read again at once.
 const QUICK_LOOKS: u32 = 200;
-/// Looks after which one that has written several lines is not waited for.
-const SLOW_LOOKS: u32 = 2000;
+/// How long one that has written several lines for a call is waited for.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a program has, after its first answer, to show that it can be seen waiting.
+const FIRST_LOOK: Duration = Duration::from_millis(200);
+/// The least and the most time for which a line that is left over is listened for.
+const LISTENING: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(5)];
 
 /// Copies are started as they are needed, and killed when it is dropped.
 pub struct Program {
     launch: Launch,
 
+    copies: u32,
     permits: Semaphore,
+    /// Whether a copy has answered whose last call may not be over.
+    unsettled: AtomicBool,
     idle: Mutex<Vec<Process>>,
 }
 
@@ -37,7 +47,12 @@ struct Process {
     child: Child,
     input: ChildStdin,
     output: ChildStdout,
-    answered: bool,
+    calls: u64,
+    /// Whether it has been seen waiting for a line, so that the end of each call can be seen.
+    visible: bool,
+    /// The longest that it took over an answer. That of the first, which includes its start, counts only until there is another.
+    slowest: Duration,
+    answered: Instant,
 }
 
 /// What a program did wrong, in words.
@@ -90,7 +105,10 @@ impl Process {
             child,
             input,
             output,
-            answered: false,
+            calls: 0,
+            visible: false,
+            slowest: Duration::ZERO,
+            answered: Instant::now(),
         })
     }
 
@@ -102,35 +120,48 @@ impl Process {
         Ok(())
     }
 
-    /// Waits until it has read all that it was sent, or has ended.
-    async fn wait_for_reading(&mut self, written: &mut Vec<u8>) -> Outcome<()> {
+    /// Takes what it writes until it waits for a line or has ended, and says whether that was seen in time.
+    async fn wait_for_rest(&mut self, written: &mut Vec<u8>, limit: Duration) -> Outcome<bool> {
+        let start = Instant::now();
+        let id = self.child.process.id().unwrap_or_default().to_string();
         for look in 0.. {
-            let unread = ioctl_fionread(&self.input).is_ok_and(|unread| unread > 0);
-            let done = !unread || !matches!(self.child.process.try_wait(), Ok(None));
+            let has_read = ioctl_fionread(&self.input).is_ok_and(|unread| unread == 0);
+            let waits = has_read && is_waiting(&id, !self.visible);
+            let done = waits || !matches!(self.child.process.try_wait(), Ok(None));
             self.collect(written).await?;
             if done {
+                return Ok(true);
+            } else if start.elapsed() >= limit {
                 break;
-            } else if look % SLOW_LOOKS == SLOW_LOOKS - 1 && lines(written)?.nth(1).is_some() {
-                return Err(several_lines(written)?);
             } else if look < QUICK_LOOKS {
                 std::thread::yield_now();
             } else {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
         }
-        Ok(())
+        Ok(false)
+    }
+
+    /// Fails if it writes anything within `limit`, though it has no call.
+    async fn require_silence(&mut self, limit: Duration) -> Outcome<()> {
+        let mut written = Vec::new();
+        self.wait_for_rest(&mut written, limit).await?;
+        match lines(&written)?.next() {
+            Some(line) => Err(format!(
+                "wrote more lines than it had calls, so a stray one may have passed for an answer; all but \
+                 the answers belong on standard error. The last was: {line:.200}"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Sends a question, and reads until there is a line.
     async fn put(&mut self, question: &str) -> Outcome<Vec<u8>> {
-        let mut written = Vec::new();
-        self.collect(&mut written).await?;
-        if self.answered && !written.trim_ascii().is_empty() {
-            let line = String::from_utf8_lossy(written.trim_ascii());
-            return Err(format!(
-                "wrote a line when it had no call, so its last answer may have been a stray line: {line:.200}"
-            ));
+        if self.calls > 0 && !self.visible {
+            self.require_silence(Duration::ZERO).await?;
         }
+        let start = Instant::now();
+        let mut written = Vec::new();
         let question = format!("{question}\n");
         // Both at once, since a program may answer while it still reads.
         let sending = async {
@@ -149,16 +180,30 @@ impl Process {
             Ok(())
         };
         try_join(sending, first_line).await?;
+        self.calls += 1;
+        self.answered = Instant::now();
+        self.slowest = start.elapsed().max(if self.calls > 2 {
+            self.slowest
+        } else {
+            Duration::ZERO
+        });
         Ok(written)
     }
 
     /// Reads on, and returns all that it wrote for the question.
     async fn finish(&mut self, mut written: Vec<u8>) -> Outcome<Vec<u8>> {
-        self.wait_for_reading(&mut written).await?;
-        // One that has ended has written all that it will.
-        let _ = self.input.write_all(b" ").await;
-        self.wait_for_reading(&mut written).await?;
-        self.answered = true;
+        if !self.visible {
+            let limit = if self.calls == 1 {
+                FIRST_LOOK
+            } else {
+                Duration::ZERO
+            };
+            self.visible = self.wait_for_rest(&mut written, limit).await?;
+            return Ok(written);
+        }
+        while !self.wait_for_rest(&mut written, PATIENCE).await?
+            && lines(&written)?.nth(1).is_none()
+        {}
         Ok(written)
     }
 }
@@ -169,6 +214,8 @@ impl Program {
         Ok(Self {
             idle: Mutex::new(vec![Process::start(&launch)?]),
             permits: Semaphore::new(copies),
+            copies: copies as u32,
+            unsettled: AtomicBool::new(false),
             launch,
         })
     }
@@ -176,16 +223,41 @@ impl Program {
     /// The answer, which must be JSON.
     pub async fn call(&self, question: &str) -> Result<serde_json::Value> {
         let _permit = self.permits.acquire().await;
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let copy = idle().pop();
+        let copy = self.idle().pop();
         let mut copy = copy.map_or_else(|| Process::start(&self.launch), Ok)?;
         match self.ask(&mut copy, question).await {
             Ok(answer) => {
-                idle().push(copy);
+                self.unsettled.fetch_or(!copy.visible, Ordering::Relaxed);
+                self.idle().push(copy);
                 Ok(answer)
             }
             Err(fault) => Err(copy.child.failure(&fault).await),
         }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Process>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Fails if some answer so far was a stray line.
+    pub async fn settle(&self) -> Result<()> {
+        if !self.unsettled.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let _permits = self.permits.acquire_many(self.copies).await;
+        self.unsettled.store(false, Ordering::Relaxed);
+        let copies = std::mem::take(&mut *self.idle());
+        for mut copy in copies {
+            let listening = (2 * copy.slowest).clamp(LISTENING[0], LISTENING[1]);
+            let left = listening.saturating_sub(copy.answered.elapsed());
+            if copy.calls > 0
+                && let Err(fault) = copy.require_silence(left).await
+            {
+                return Err(copy.child.failure(&fault).await);
+            }
+            self.idle().push(copy);
+        }
+        Ok(())
     }
 
     /// Of several lines, nothing tells which is the answer, so the question is put once more.
@@ -211,6 +283,9 @@ impl Program {
                 return Ok(answer);
             }
             fault = several_lines(&written)?;
+            if !copy.visible {
+                break;
+            }
             (self.launch.log)(format!("coevo: the program {fault}\n").as_bytes());
         }
         Err(fault)

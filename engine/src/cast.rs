@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use actix::{Actor, Addr};
 use coevo_agents::{
-    Chat, ChatMessage, Latest, Program, RoleActor, Sampling, Settle, Settlement, Truncation, ask,
+    Chat, ChatMessage, Latest, MOST_SERVERS, Program, RoleActor, Sampling, Settle, Settlement,
+    Truncation, ask,
 };
 use coevo_games::{
     Address, Episode, MOST_TURNS_IN_A_STEP, Message, Outcome, Request, Setting, Task, Ticket, Turn,
@@ -188,11 +189,11 @@ impl<'s> Cast<'s> {
         mut each: impl FnMut(&Played),
     ) -> Result<()> {
         let scenario = self.lineup.scenario;
-        let at_once = scenario
-            .server_per_episode()
-            .map_or(EPISODES, |_| EPISODES_WITH_SERVERS);
-        let fitting = MOST_TURNS_IN_A_STEP / scenario.most_replies().unwrap_or(1).max(1);
-        let at_once = at_once.min(fitting as usize);
+        let replies = scenario.most_replies().unwrap_or(1).max(1) as usize;
+        let at_once = match scenario.server_per_episode() {
+            Some(_) => (MOST_SERVERS / replies).clamp(1, EPISODES_WITH_SERVERS),
+            None => EPISODES.min(MOST_TURNS_IN_A_STEP as usize / replies),
+        };
         for first in (0..).step_by(at_once) {
             let episodes = tasks
                 .by_ref()

@@ -1,7 +1,5 @@
 //! The scenario's functions, running.
 
-use std::rc::Rc;
-
 use coevo_agents::{
     Launch, Log, Mcp, Program, Python, PythonLimits, Search, Session, Sql, Tool, guard,
 };
@@ -131,19 +129,27 @@ impl Functions {
         Ok(Self(tools))
     }
 
-    /// What one episode has of each function.
-    pub fn sessions(&self) -> Rc<[Session]> {
-        self.0.iter().map(|_| Session::default()).collect()
-    }
-
     pub async fn call(
         &self,
         call: &Call,
-        sessions: &[Session],
+        session: &Session,
     ) -> coevo_agents::Result<serde_json::Value> {
-        self.0[call.function]
-            .call(&call.arguments, &sessions[call.function])
-            .await
+        self.0[call.function].call(&call.arguments, session).await
+    }
+
+    /// Fails if some program's answer so far was a stray line.
+    pub async fn settle(&self, scenario: &Scenario) -> Result<()> {
+        for (callee, name) in self.0.iter().zip(scenario.functions.keys()) {
+            if let Callee::Tool(tool) = callee
+                && let Tool::Program(program) = &**tool
+            {
+                program
+                    .settle()
+                    .await
+                    .map_err(|error| blame(scenario, name, error))?;
+            }
+        }
+        Ok(())
     }
 }
 

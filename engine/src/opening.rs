@@ -240,6 +240,13 @@ impl Opening {
                 }
                 then.sha256.insert(moved, hash);
             }
+        }
+        // These are the changed ones, and any that a run of format 1 did not record.
+        for (name, ..) in programs::all(scenario) {
+            let current = format!("{}/{name}/", programs::FOLDER);
+            if then.sha256.keys().any(|copy| copy.starts_with(&current)) {
+                continue;
+            }
             let mut own = self
                 .files
                 .iter()
@@ -260,7 +267,7 @@ impl Opening {
         if let Some((folder, _)) = self
             .taken
             .as_ref()
-            .filter(|_| !self.changed_code.is_empty())
+            .filter(|_| self.complete && programs::all(plan.scenario).next().is_some())
         {
             self.record_changed_code(folder, plan.scenario)?;
         }

@@ -1,9 +1,9 @@
 //! The code of a scenario's functions and of its game, which a run records as it does its data.
 //!
-//! A program's code is each script that its command names, and the files beside those that they
-//! import. Installed packages, and files that it opens while it runs, are not followed.
+//! A program's code is each script that its command names, and the code in its folder that those
+//! name or import. Installed packages, and files that it opens while it runs, are not followed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -31,6 +31,8 @@ const IMPORTS: [&str; 7] = [
     "include",
 ];
 const MOST_FILES: usize = 1000;
+/// Of a program's folder that are looked through.
+const MOST_ENTRIES: usize = 20_000;
 /// A larger file, which is a compiled program, is hashed and not copied.
 const LARGEST_COPY: u64 = 16 << 20;
 
@@ -60,7 +62,8 @@ pub(crate) fn all(scenario: &Scenario) -> impl Iterator<Item = (&str, String, &P
 
 pub(crate) fn code(name: &str, program: &Program) -> Result<Vec<Code>> {
     let mut files = BTreeMap::new();
-    let mut waiting = scripts(program);
+    let nearby = code_under(&program.folder);
+    let mut waiting = scripts(program, &nearby);
     while let Some(path) = waiting.pop().filter(|_| files.len() < MOST_FILES) {
         let path = path
             .canonicalize()
@@ -83,8 +86,7 @@ pub(crate) fn code(name: &str, program: &Program) -> Result<Vec<Code>> {
             .as_deref()
             .and_then(|bytes| str::from_utf8(bytes).ok())
         {
-            waiting.extend(imports(text, path.parent().unwrap_or(&path)));
-            waiting.extend(imports(text, &program.folder));
+            waiting.extend(named(text, path.parent().unwrap_or(&path), &nearby));
         }
         files.insert(
             copy.clone(),
@@ -114,15 +116,17 @@ pub(crate) fn changes(
     files.map(str::to_owned).collect()
 }
 
+fn has_code_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    EXTENSIONS
+        .iter()
+        .any(|known| extension.eq_ignore_ascii_case(known))
+}
+
 fn is_code(path: &Path) -> bool {
-    let extension = path
-        .extension()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase();
     let mut start = [0; 2];
     path.is_file()
-        && (EXTENSIONS.contains(&&*extension)
+        && (has_code_extension(path)
             || File::open(path)
                 .and_then(|mut file| file.read_exact(&mut start))
                 .is_ok()
@@ -130,86 +134,129 @@ fn is_code(path: &Path) -> bool {
 }
 
 /// Those that the command names. Another argument may be a file that the program writes.
-fn scripts(program: &Program) -> Vec<PathBuf> {
+fn scripts(program: &Program, nearby: &[PathBuf]) -> Vec<PathBuf> {
     let Program {
         command, folder, ..
     } = program;
     let mut scripts = Vec::new();
     for pair in command.windows(2) {
         match pair[0].as_str() {
-            "-m" => scripts.extend(modules(&pair[1], folder, "__main__.py")),
+            "-m" => scripts.extend(named(
+                &format!("import {} __main__", pair[1]),
+                folder,
+                nearby,
+            )),
             // A command line for a shell, or code that can import.
-            "-c" | "-e" => {
-                scripts.extend(pair[1].split_whitespace().map(|word| folder.join(word)));
-                scripts.extend(imports(&pair[1].replace(';', "\n"), folder));
+            "-c" | "-lc" | "-e" => {
+                scripts.extend(named(&pair[1].replace(';', "\n"), folder, nearby))
             }
-            _ => scripts.push(folder.join(&pair[1])),
+            _ => scripts.extend(
+                ["", "/__main__.py", "/index.js"].map(|rest| folder.join(pair[1].clone() + rest)),
+            ),
         }
     }
     scripts.retain(|path| is_code(path));
-    // With a script after it, a binary is an interpreter, which differs from machine to machine.
-    let first = command
-        .first()
-        .filter(|first| first.contains('/'))
-        .map(|first| folder.join(first));
-    let is_own = |first: &PathBuf| match first.canonicalize() {
-        Ok(path) if path.starts_with(folder) => {
-            is_code(&path) || path.is_file() && scripts.is_empty()
-        }
-        Ok(path) => scripts.is_empty() && (is_code(&path) || path.is_file() && command.len() == 1),
-        Err(_) => false,
+    // With a script after it, a program is an interpreter, which differs from machine to machine.
+    let first = command.first().and_then(|first| match first.contains('/') {
+        true => folder.join(first).canonicalize().ok(),
+        false => std::env::split_paths(&std::env::var_os("PATH")?)
+            .map(|place| place.join(first))
+            .find(|path| path.is_file()),
+    });
+    let is_own = |first: &PathBuf| match first.starts_with(folder) {
+        true => is_code(first) || first.is_file() && scripts.is_empty(),
+        false => command.len() == 1 && first.is_file(),
     };
     let first = first.filter(is_own);
     scripts.into_iter().chain(first).collect()
 }
 
-/// The files that a Python module's dotted name can mean.
-fn modules(name: &str, folder: &Path, last: &str) -> Vec<PathBuf> {
-    let mut path = folder.to_owned();
+/// The code in a folder and below it, nearest first, without installed packages and run folders.
+fn code_under(folder: &Path) -> Vec<PathBuf> {
+    let mut folders = VecDeque::from([folder.to_owned()]);
     let mut files = Vec::new();
-    for part in name.trim_start_matches('.').split('.') {
-        path.push(part);
-        files.extend([path.with_extension("py"), path.join("__init__.py")]);
-    }
-    files.push(path.join(last));
-    files
-}
-
-fn imports(text: &str, folder: &Path) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for line in text.lines().filter(|line| line.len() < 1000) {
-        let words = line.split(|c: char| !c.is_alphanumeric() && !"_./-".contains(c));
-        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-        if !words.first().is_some_and(|first| IMPORTS.contains(first))
-            && !words.contains(&"require")
-        {
-            continue;
-        }
-        for word in words
-            .iter()
-            .skip(1)
-            .map(|word| word.trim_start_matches('/'))
-        {
-            if word.contains('/')
-                || EXTENSIONS
-                    .iter()
-                    .any(|extension| word.ends_with(&format!(".{extension}")))
-            {
-                found.extend(
-                    ["", ".js", ".ts", ".rb"]
-                        .map(|extension| folder.join(format!("{word}{extension}"))),
-                );
-            } else {
-                found.extend(modules(word, folder, "__init__.py"));
-                // As in `from package import module`.
-                found.extend(modules(
-                    &format!("{}.{word}", words[1].replace('/', "")),
-                    folder,
-                    "__init__.py",
-                ));
+    let mut seen = 0;
+    while let Some(folder) = folders.pop_front().filter(|_| seen < MOST_ENTRIES) {
+        let mut entries: Vec<_> = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take(MOST_ENTRIES)
+            .map(|entry| entry.path())
+            .collect();
+        entries.sort();
+        seen += entries.len();
+        for path in entries {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let foreign = || {
+                name.starts_with('.')
+                    || path.is_symlink()
+                    || ["node_modules", "site-packages", "target"].contains(&&*name)
+                    || ["pyvenv.cfg", "inputs/started.json"]
+                        .iter()
+                        .any(|mark| path.join(mark).exists())
+            };
+            if !path.is_dir() {
+                files.extend(has_code_extension(&path).then_some(path));
+            } else if !foreign() {
+                folders.push_back(path);
             }
         }
     }
+    files
+}
+
+/// The code that a text names: by a path from `folder` or by its file's name anywhere, and by its
+/// module's name in an import. Programs find modules in many ways, so any of `nearby` can be meant.
+fn named(text: &str, folder: &Path, nearby: &[PathBuf]) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    let mut files = HashSet::new();
+    let mut modules = HashSet::new();
+    let mut continued = false;
+    for line in text
+        .lines()
+        .filter(|line| line.len() < 1000 && !line.trim_start().starts_with('#'))
+    {
+        let words = line.split(|c: char| !c.is_alphanumeric() && !"_./-".contains(c));
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let imports = continued
+            || words.first().is_some_and(|first| IMPORTS.contains(first))
+            || words.contains(&"require");
+        continued = imports
+            && !line.contains([')', '}'])
+            && (continued || line.trim_end().ends_with(['(', '{', '\\']));
+        for word in words {
+            let path = word.trim_start_matches('/');
+            if imports {
+                modules.extend(word.split(['.', '/']));
+                let above = "../"
+                    .repeat((path.len() - path.trim_start_matches('.').len()).saturating_sub(1));
+                let module = above + &path.trim_start_matches('.').replace('.', "/");
+                found.extend([
+                    folder.join(module + ".py"),
+                    folder.join(format!("{path}.js")),
+                ]);
+            }
+            if imports || has_code_extension(word.as_ref()) {
+                files.extend(word.rsplit('/').next());
+                found.push(folder.join(path));
+            }
+        }
+    }
+    let is_meant = |path: &&PathBuf| {
+        let name = |path: Option<&std::ffi::OsStr>| {
+            path.and_then(|name| name.to_str())
+                .unwrap_or("/")
+                .to_owned()
+        };
+        let module = match &*name(path.file_stem()) {
+            "__init__" | "__main__" | "index" => name(path.parent().and_then(Path::file_name)),
+            stem => stem.to_owned(),
+        };
+        modules.contains(&*module) || files.contains(&*name(path.file_name()))
+    };
+    found.extend(nearby.iter().filter(is_meant).cloned());
     found.retain(|path| is_code(path));
     found
 }

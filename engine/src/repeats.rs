@@ -20,8 +20,12 @@ impl Repeats {
         let sampled = turns.any(|turn| {
             played.part(turn).seat.is_some() && scenario.roles[&turn.role].temperature > 0.0
         });
-        // A game has its own chance.
-        if sampled || scenario.game.is_some() {
+        let scripted = outcome
+            .turns
+            .iter()
+            .all(|turn| played.part(turn).seat.is_none());
+        // Scripts in a game draw their moves, and meet its chance.
+        if sampled || scripted && scenario.game.is_some() {
             return 0;
         }
         let mut hasher = DefaultHasher::new();
@@ -29,11 +33,7 @@ impl Repeats {
             (&turn.role, &turn.messages, &turn.text).hash(&mut hasher);
         }
         // A script's reply can hang on a row that it is not shown.
-        if outcome
-            .turns
-            .iter()
-            .all(|turn| played.part(turn).seat.is_none())
-        {
+        if scripted {
             outcome.task.to_string().hash(&mut hasher);
         }
         outcome

@@ -68,7 +68,7 @@ impl Verdicts {
             .get(&role)
             .map_or(String::new(), |example| format!("; {example}"));
         Err(Error::Failure(format!(
-            "most verdicts are unreadable: {unread:.0} of {} replies of `{role}` gave none of its `choices`{example}",
+            "most verdicts are unreadable: {unread:.0} of {} replies of `{role}` gave none{example}",
             tally.count
         )))
     }

@@ -46,8 +46,8 @@ pub(crate) struct Waves<'a, 's> {
     patient: bool,
     /// The episodes that may wait for something new.
     moved: Vec<usize>,
-    /// By episode, what it has of each function, once it has made a call.
-    sessions: HashMap<usize, Rc<[Session]>>,
+    /// By episode, function and branch.
+    sessions: HashMap<(usize, usize, Vec<usize>), Rc<Session>>,
     /// The turns that have been asked for, and the bytes of their prompts and replies.
     turns: usize,
     text: usize,
@@ -104,6 +104,14 @@ impl<'a, 's> Waves<'a, 's> {
                 next = self.pending.next().now_or_never().flatten();
             }
         };
+        self.cast
+            .stage
+            .functions
+            .settle(self.cast.lineup.scenario)
+            .await?;
+        if let Some(game) = &self.cast.program {
+            game.settle().await?;
+        }
         let played = outcomes.into_iter().zip(self.matches).zip(self.answers);
         Ok(played
             .map(|((outcome, matched), answers)| Played {
@@ -233,20 +241,27 @@ impl<'a, 's> Waves<'a, 's> {
         })?]))
     }
 
+    /// That of the call's branch. A new one goes on from that of the nearest branch above it.
+    fn session(&mut self, index: usize, call: &Call) -> Rc<Session> {
+        let key = |length: usize| (index, call.function, call.branch[..length].to_vec());
+        let nearest = (0..=call.branch.len())
+            .rev()
+            .find_map(|length| self.sessions.get(&key(length)));
+        let nearest = nearest.cloned().unwrap_or_default();
+        let own = self.sessions.entry(key(call.branch.len()));
+        own.or_insert_with(|| Rc::new(nearest.fork())).clone()
+    }
+
     fn call(&mut self, index: usize) {
         let cast = self.cast;
         let functions = &cast.stage.functions;
         for call in self.episodes[index].calls() {
-            let sessions = self
-                .sessions
-                .entry(index)
-                .or_insert_with(|| functions.sessions())
-                .clone();
+            let session = self.session(index, &call);
             self.awaited[index] += 1;
             self.pending.push(Box::pin(async move {
                 let scenario = cast.lineup.scenario;
                 let name = &scenario.functions.keys()[call.function];
-                let result = functions.call(&call, &sessions).await;
+                let result = functions.call(&call, &session).await;
                 let result = result.map_err(|error| blame(scenario, name, error))?;
                 if let Some((_, person)) = cast.person {
                     person.called(name, &call.arguments, &result.to_string());

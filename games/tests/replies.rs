@@ -68,6 +68,24 @@ fn an_unread_verdict_is_left_out_of_all_that_reads_it() {
     assert_eq!(rewards(&outcome, "clerk").len(), 1);
     assert_eq!(outcome.metrics, [Some(1.0); 3]);
 
+    // A missing item keeps its place, and whatever needs it is missing.
+    for (reward, expected) in [
+        ("judge[0] == 'safe'", Some(1.0)),
+        ("judge[1] == 'safe'", None),
+        (
+            "judge | select('eq', 'safe') | list | length / judge | length",
+            None,
+        ),
+        ("judge | zip(safe) | list | length", None),
+        (
+            "share(batch.judge, 'safe') + (judge | join == 'safe')",
+            Some(2.0),
+        ),
+    ] {
+        let outcome = judged(replies, &[&format!("turns.writer.reward={reward}")]);
+        assert_eq!(rewards(&outcome, "writer"), [expected], "{reward}");
+    }
+
     let provided = judged(replies, &["turns.judge.reward=-1 if judge is none else 1"]);
     assert_eq!(
         rewards(&provided, "judge"),
@@ -103,7 +121,7 @@ fn a_name_is_the_answer_and_the_reasoning_can_be_asked_for() {
         metrics.thoughts = "share(reasoning.a, 'no')"
     "#;
     let scenario = load(scenario).unwrap();
-    for reply in ["<think>\nno\n</think>\n\nyes", "no</think>yes"] {
+    for reply in ["<think>\nno\n</think>\n\nyes", "no</think>\nyes"] {
         let outcome = play_with(&scenario, 0, |_, _| reply.to_owned()).unwrap();
         assert_eq!(outcome.turns[0].text, reply);
         assert_eq!(rewards(&outcome, "a"), [Some(1.0); 2]);

@@ -50,6 +50,17 @@ fn a_number_is_read_whole() {
         ("Score: 1/5", "1"),
         ("**Rating:** 7.5/10", "7.5"),
         ("4 out of 5", "4"),
+        ("Score: 4 (out of 5)", "4"),
+        ("I rate it 4 on a scale of 1 to 5", "4"),
+        ("I would give it a 3/5.", "3"),
+        ("The success rate is 3/4", "0.75"),
+        ("Mark ate 3/4 of the pie", "0.75"),
+        ("0,50", "0.5"),
+        (r"\boxed{x = 1 + \sqrt{4}}", "3"),
+        (r"\boxed{\textbf{10 000}}", "10000"),
+        (r"\boxed{3+2i}", "null"),
+        (r"\boxed{0.\overline{3}}", "null"),
+        (r"\boxed{(1, 2)}", "null"),
     ];
     let found = cases.map(|(text, expected)| (text, expected, value("number(task.a)", text, "")));
     let wrong = Vec::from_iter(
@@ -81,6 +92,8 @@ fn a_mention_is_found_however_it_was_typed() {
         ("ti\u{200d}ger", "tiger", "true"),
         ("ti\u{ad}ger\u{fe0f}", "TIGER", "true"),
         ("cafe\u{301}", "café", "true"),
+        ("tiger™", "tiger", "true"),
+        ("the\u{200b}tiger", "tiger", "true"),
         ("cafe\u{301}", "cafe", "false"),
         ("well\u{2011}known", "well-known", "true"),
         ("ｔｉｇｅｒｓ", "tiger", "false"),
@@ -127,6 +140,13 @@ fn functions_read_the_answer_and_not_the_reasoning() {
         assert_eq!(value(expression, text, ""), expected, "{expression}");
     }
     assert_eq!(value("number(task.a)", "<think>Perhaps 7", ""), "null");
+    assert_eq!(
+        value("json(task.a)", "Sure! <think>[1]</think>[5]", ""),
+        "[5]"
+    );
+    for leak in ["It is tiger. </think> No.", "tiger <think>Hm</think> No."] {
+        assert_eq!(value("mentions(task.a, 'tiger')", leak, ""), "true");
+    }
 }
 
 #[test]

@@ -63,6 +63,12 @@ impl Tally {
         self.unbounded |= values.iter().any(|value| !(0.0..=1.0).contains(value));
     }
 
+    /// Whether its values differ by more than rounding.
+    pub fn varies(self) -> bool {
+        self.mean()
+            .is_some_and(|mean| self.squares / self.count as f64 - mean * mean > 1e-10)
+    }
+
     /// The tally of 1 less each value.
     pub fn complement(self) -> Self {
         let count = self.count as f64;

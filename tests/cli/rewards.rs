@@ -18,7 +18,7 @@ fn a_policy_without_any_reward_stops_the_run() {
                 "--set",
                 &steps,
                 "--set",
-                "turns.critic.reward=none",
+                "turns.critic.reward=none if critic is string else step",
             ],
         );
         assert_says(&message, &["policy `second` has nothing to train on"]);

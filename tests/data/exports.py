@@ -79,6 +79,11 @@ def main() -> None:
         "tenth": pa.array([0.1], pa.float32()),
     }
     pq.write_table(pa.table(exact), HERE / "exact.parquet")
+    spark = pa.table({"end": pa.array([253_402_214_400], pa.timestamp("s"))})
+    pq.write_table(
+        spark, HERE / "spark.parquet", use_deprecated_int96_timestamps=True, store_schema=False
+    )
+    pd.DataFrame({"n": [1]}).to_feather(HERE / "pandas.arrow")
 
 
 if __name__ == "__main__":

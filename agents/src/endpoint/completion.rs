@@ -3,24 +3,24 @@
 use reqwest::StatusCode;
 use serde_json::Value;
 
-/// How servers name a content filter, in an error or as a reason to finish.
-const FILTERS: [&str; 15] = [
-    "content_filter",
+/// What servers call a content filter in an error's code or type, or as a reason to finish.
+const CODES: &str = "content_filter content_policy responsibleaipolicyviolation moderation guardrail safety \
+    prohibited_content blocklist recitation data_inspection_failed sensitive spii";
+/// What they say of one in a message. The bare words above could be a model's name or a field's.
+const PHRASES: [&str; 10] = [
     "content filter",
-    "content_policy",
+    "content_filter",
     "content policy",
     "content management policy",
-    "responsibleaipolicyviolation",
+    "content exists risk",
     "usage polic",
-    "moderation",
     "flagged",
+    "safety system",
+    "safety filter",
     "guardrail",
-    "safety",
-    "prohibited_content",
-    "blocklist",
-    "recitation",
-    "data_inspection_failed",
 ];
+/// Reasons to finish that are the server's fault.
+const FAULTS: [&str; 3] = ["error", "abort", "insufficient_system_resource"];
 
 /// A server's reply.
 pub struct Completion {
@@ -41,7 +41,7 @@ pub enum Finish {
 
 fn names_a_filter(text: &str) -> bool {
     let text = text.to_lowercase();
-    FILTERS.iter().any(|word| text.contains(word))
+    CODES.split(' ').any(|word| text.contains(word))
 }
 
 /// `None` if the answer is a failure.
@@ -58,22 +58,22 @@ pub(super) fn read(status: StatusCode, answer: &Value) -> Option<Completion> {
         text,
         finish: Finish::Withheld,
     };
-    if !status.is_success() || error.is_some() || reason == "error" {
+    if !status.is_success() || error.is_some() || FAULTS.contains(&reason) {
         // Not the rest of the body, which can quote the prompt.
         let error = error.unwrap_or(answer);
-        let words = [
-            error,
-            &error["code"],
-            &error["type"],
-            &error["message"],
-            &error["detail"],
-        ];
+        let message = [error, &error["message"], &error["detail"]]
+            .into_iter()
+            .find_map(Value::as_str);
+        let message = message.unwrap_or_default();
+        let mut codes = ["code", "type"]
+            .into_iter()
+            .filter_map(|field| error[field].as_str());
         let filtered = matches!(status.as_u16(), 200 | 400 | 403 | 422 | 451)
-            && words
-                .into_iter()
-                .filter_map(Value::as_str)
-                .any(names_a_filter);
-        return filtered.then(|| withheld(String::new()));
+            && (codes.any(names_a_filter)
+                || PHRASES
+                    .iter()
+                    .any(|phrase| message.to_lowercase().contains(phrase)));
+        return filtered.then(|| withheld(message.to_owned()));
     }
     let message = &choice["message"];
     if !message.is_object() {

@@ -269,7 +269,10 @@ impl Endpoint {
             }
             answer => answer.unwrap_or_default(),
         };
-        if let Some(completion) = completion::read(status, &answer) {
+        if let Some(mut completion) = completion::read(status, &answer) {
+            if completion.finish == Finish::Withheld {
+                completion.text = self.hide_secrets(&completion.text);
+            }
             return Ok(completion);
         }
         let text = self.hide_secrets(&String::from_utf8_lossy(&bytes));

@@ -10,16 +10,20 @@ use std::time::Duration;
 
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, ResourceContents};
 use rmcp::service::{RoleClient, RunningService, ServiceError};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::process::ChildStdout;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
 use super::Reply;
 use crate::child::Child;
 use crate::patience::within;
 use crate::program::LONGEST_ANSWER;
 use crate::{Error, Launch, Result};
+
+/// Of one function, at once.
+pub const MOST_SERVERS: usize = 256;
 
 pub struct Mcp {
     launch: Launch,
@@ -30,11 +34,27 @@ pub struct Mcp {
     permits: Semaphore,
     /// Likewise for starts.
     starts: Semaphore,
+    /// Each session that has a server holds one.
+    servers: Arc<Semaphore>,
 }
 
-/// An episode's own server. Its first call starts it, and it is killed when this is dropped.
+/// The server of one branch of an episode. Its first call starts it, and it is killed when this is dropped.
 #[derive(Default)]
-pub struct Session(OnceCell<Server>);
+pub struct Session {
+    server: OnceCell<(Server, OwnedSemaphorePermit)>,
+    /// Those that have given it its state, from the start of the episode.
+    calls: RefCell<Vec<CallToolRequestParams>>,
+}
+
+impl Session {
+    /// One in the same state. A server cannot be copied, so its server is sent the same calls.
+    pub fn fork(&self) -> Session {
+        Session {
+            server: OnceCell::new(),
+            calls: self.calls.clone(),
+        }
+    }
+}
 
 struct Server {
     client: RunningService<RoleClient, ()>,
@@ -47,7 +67,18 @@ impl Mcp {
     /// Starts a server, if only to list its tools.
     pub async fn start(launch: Launch, concurrency: usize, shared: bool) -> Result<Self> {
         let (server, tools) = Server::start(&launch).await?;
+        // Each server takes four file descriptors, and 1,024 is a common limit. If it stays, a start says so.
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let wanted = maximum.unwrap_or(u64::MAX).min(16 * MOST_SERVERS as u64);
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: current.map(|limit| limit.max(wanted)),
+                maximum,
+            },
+        );
         Ok(Self {
+            servers: Arc::new(Semaphore::new(MOST_SERVERS)),
             shared: shared.then_some(server),
             permits: Semaphore::new(concurrency),
             starts: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
@@ -68,16 +99,40 @@ impl Mcp {
             Value::Null => {}
             _ => return Ok(Err("the arguments must be a JSON object".to_owned())),
         }
-        let start = || async {
-            let _permit = self.starts.acquire().await;
-            Server::start(&self.launch).await.map(|(server, _)| server)
-        };
         let server = match &self.shared {
             Some(server) => server,
-            None => session.0.get_or_try_init(start).await?,
+            None => {
+                &session
+                    .server
+                    .get_or_try_init(|| self.resume(session))
+                    .await?
+                    .0
+            }
         };
         let _permit = self.permits.acquire().await;
+        session
+            .calls
+            .borrow_mut()
+            .extend(self.shared.is_none().then(|| request.clone()));
         server.call(request, self.launch.timeout).await
+    }
+
+    /// Starts a server, and brings it to the session's state.
+    async fn resume(&self, session: &Session) -> Result<(Server, OwnedSemaphorePermit)> {
+        let place = self.servers.clone().try_acquire_owned().map_err(|_| {
+            Error::Input(format!(
+                "each sample has a server of its own, and over {MOST_SERVERS} are needed at once; lower \
+                 `tasks_per_step` or `samples`, or if it keeps no state, set `shared = true`"
+            ))
+        })?;
+        let _start = self.starts.acquire().await;
+        let (server, _) = Server::start(&self.launch).await?;
+        let earlier = session.calls.borrow().clone();
+        for request in earlier {
+            let _permit = self.permits.acquire().await;
+            let _ = server.call(request, self.launch.timeout).await?;
+        }
+        Ok((server, place))
     }
 }
 

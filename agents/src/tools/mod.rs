@@ -14,7 +14,7 @@ mod sql_maths;
 use serde_json::Value;
 
 use crate::{Error, Program, Result};
-pub use mcp::{Mcp, Session};
+pub use mcp::{MOST_SERVERS, Mcp, Session};
 pub use python::{Python, PythonLimits};
 pub use search::Search;
 pub use sql::Sql;
@@ -31,7 +31,7 @@ pub enum Tool {
 }
 
 impl Tool {
-    /// `arguments` is a JSON array, and `session` is the calling episode's for this tool.
+    /// `arguments` is a JSON array, and `session` is the calling branch's for this tool.
     pub async fn call(&self, arguments: &str, session: &Session) -> Result<Value> {
         if let Self::Program(program) = self {
             return program.call(arguments).await;

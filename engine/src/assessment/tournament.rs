@@ -219,7 +219,7 @@ mod tests {
     fn only_a_clear_win_and_then_a_clear_loss_is_flagged() {
         let wins = |wins| {
             let first: coevo_reports::Tally = (0..100).map(|game| f64::from(game < wins)).collect();
-            [first, first.complement()]
+            crate::league::payoffs::complementary(first)
         };
         // Red forgets how to beat blue's step 0. Against step 1 its fall is within the noise,
         // and blue only ever improves.

@@ -2,7 +2,7 @@
 
 use coevo_games::{League, Scenario, Task};
 
-use super::payoffs::Payoffs;
+use super::payoffs::{Payoffs, of_episode};
 use crate::Result;
 use crate::cast::{Cast, Played};
 use crate::lineup::{Match, Member};
@@ -53,9 +53,9 @@ pub(crate) async fn meet(
     let tasks = contests(cast.lineup.training, league, purpose, step).take(episodes);
     let count = |played: &Played| {
         let earlier = repeats.earlier(cast.lineup.scenario, played);
-        for (tally, &payoff) in tallies
+        for (tally, payoff) in tallies
             .iter_mut()
-            .zip(played.outcome.payoffs.iter().flatten())
+            .zip(played.outcome.payoffs.into_iter().flat_map(of_episode))
         {
             tally.add_repeat(payoff, earlier);
         }

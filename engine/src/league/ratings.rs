@@ -27,7 +27,7 @@ pub(crate) fn rate(table: &[Vec<Payoffs>]) -> [Vec<Estimate>; 2] {
             .collect();
         episodes.fill(0);
         for (i, row) in table.iter().enumerate() {
-            for (j, [cell, other]) in (rows..).zip(row) {
+            for (j, [cell, other, _]) in (rows..).zip(row) {
                 // Whatever the payoffs add up to, equal ones are an even result.
                 let result = 0.5 + (cell.mean().unwrap_or(0.0) - other.mean().unwrap_or(0.0)) / 2.0;
                 let expected = 1.0 / (1.0 + f64::exp(ratings[j] - ratings[i]));
@@ -95,7 +95,7 @@ mod tests {
 
     fn wins(wins: usize, games: usize) -> Payoffs {
         let first: coevo_reports::Tally = (0..games).map(|game| f64::from(game < wins)).collect();
-        [first, first.complement()]
+        crate::league::payoffs::complementary(first)
     }
 
     #[test]

@@ -7,7 +7,7 @@ use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
 
 use super::matchmaking::{draw, pfsp};
-use super::payoffs::{Payoffs, equilibrium};
+use super::payoffs::{Payoffs, complementary, equilibrium, of_episode};
 use crate::Result;
 use crate::assessment::spread;
 use crate::lineup::{Match, Member};
@@ -36,9 +36,9 @@ struct Results {
 struct Cell {
     #[serde(flatten)]
     first: Results,
-    /// Only where each side has a payoff of its own.
+    /// The second side's, and the mean of both. Only where each has a payoff of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
-    second: Option<Results>,
+    others: Option<[Results; 2]>,
 }
 
 impl Results {
@@ -53,16 +53,25 @@ impl Results {
 
 impl Cell {
     fn sides(&self) -> [Results; 2] {
-        [self.first, self.second.unwrap_or(self.first.complement())]
+        [
+            self.first,
+            self.others
+                .map_or(self.first.complement(), |[second, _]| second),
+        ]
     }
 
     fn payoffs(&self) -> Payoffs {
-        self.sides().map(|side| side.tally)
+        match self.others {
+            Some([second, both]) => [self.first.tally, second.tally, both.tally],
+            None => complementary(self.first.tally),
+        }
     }
 
     /// Those that are kept, in order.
     fn kept(&mut self) -> impl Iterator<Item = &mut Results> {
-        [&mut self.first].into_iter().chain(&mut self.second)
+        [&mut self.first]
+            .into_iter()
+            .chain(self.others.iter_mut().flatten())
     }
 }
 
@@ -127,7 +136,7 @@ impl Standings {
     fn cell(&mut self, members: [Member; 2]) -> &mut Cell {
         self.table.entry(members).or_insert(Cell {
             first: Results::default(),
-            second: self.league.own_payoffs.then(Results::default),
+            others: self.league.own_payoffs.then(Default::default),
         })
     }
 
@@ -264,7 +273,7 @@ impl Standings {
         if gone(0) || gone(1) {
             return;
         }
-        for (results, payoff) in self.cell(members).kept().zip(payoffs) {
+        for (results, payoff) in self.cell(members).kept().zip(of_episode(payoffs)) {
             results.tally.add(payoff);
             results.wins = results.wins * DECAY + payoff;
             results.games = results.games * DECAY + 1.0;
@@ -296,7 +305,7 @@ impl Standings {
         });
         // Most pairs have not met, and a cell for each would grow with the square of the pools.
         for (members, payoffs) in moved
-            .filter(|(_, [first, _])| first.count > 0)
+            .filter(|(_, [first, ..])| first.count > 0)
             .collect::<Vec<_>>()
         {
             self.add(members, payoffs);
@@ -425,7 +434,7 @@ impl Standings {
             (saved.pools, saved.table.into_iter().collect(), saved.joined);
         // Format 1 kept only the first side's results, which then say nothing of the second's.
         self.table
-            .retain(|_, cell| cell.second.is_some() == self.league.own_payoffs);
+            .retain(|_, cell| cell.others.is_some() == self.league.own_payoffs);
     }
 }
 
@@ -551,7 +560,7 @@ mod tests {
         for (members, _) in standings.missing() {
             let best = [1, 2].map(|step| f64::from(members[step as usize - 1].step == Some(step)));
             let first = Tally::from_iter([0.5 + 0.2 * (best[0] - best[1])]);
-            standings.add(members, [first, first.complement()]);
+            standings.add(members, complementary(first));
         }
         standings.solve().unwrap();
         let steps = |side| {

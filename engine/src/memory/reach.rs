@@ -6,6 +6,8 @@ use indexmap::IndexMap;
 use crate::Plan;
 use crate::cast::chat;
 
+type Prompts = Vec<std::sync::Arc<[u32]>>;
+
 /// The tasks whose first prompts are encoded. The others are taken to be like them.
 const SAMPLED_TASKS: usize = 32;
 
@@ -101,20 +103,19 @@ fn first_turns(
         reach.prompt = reach.prompt.max(encoded.ids.len() as f64);
         prompts.push(encoded.ids);
     }
-    let total =
-        |(name, (mut reach, mut prompts)): (String, (Reach, Vec<std::sync::Arc<[u32]>>))| {
-            prompts.sort();
-            let mut before: &[u32] = &[];
-            for prompt in &prompts {
-                let shared = before.iter().zip(&prompt[..]).take_while(|(a, b)| a == b);
-                reach.prompts += (prompt.len() - shared.count()) as f64;
-                before = prompt;
-            }
-            // Prompts that do not repeat in the sample are taken not to repeat beyond it.
-            if prompts.windows(2).all(|pair| pair[0] != pair[1]) {
-                reach.prompts *= scale;
-            }
-            (name, reach)
-        };
+    let total = |(name, (mut reach, mut prompts)): (String, (Reach, Prompts))| {
+        prompts.sort();
+        let mut before: &[u32] = &[];
+        for prompt in &prompts {
+            let shared = before.iter().zip(&prompt[..]).take_while(|(a, b)| a == b);
+            reach.prompts += (prompt.len() - shared.count()) as f64;
+            before = prompt;
+        }
+        // Prompts that do not repeat in the sample are taken not to repeat beyond it.
+        if prompts.windows(2).all(|pair| pair[0] != pair[1]) {
+            reach.prompts *= scale;
+        }
+        (name, reach)
+    };
     roles.into_iter().map(total).collect()
 }

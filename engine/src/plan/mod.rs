@@ -5,7 +5,9 @@ mod display;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use coevo_agents::{Chat, ChatMessage, Cluster, Device, Limits, Model, Origin, Shape, Weights};
+use coevo_agents::{
+    Chat, ChatMessage, Cluster, Device, Limits, MOST_SERVERS, Model, Origin, Shape, Weights,
+};
 use coevo_games::{Address, Scenario, Training};
 use indexmap::IndexMap;
 
@@ -139,6 +141,20 @@ impl<'s> Plan<'s> {
             if let coevo_games::Function::Search { documents, .. } = function {
                 documents.texts()?;
             }
+        }
+        let train = &scenario.train;
+        let episodes = train.tasks_per_step * (1 + train.max_staleness - train.replay) as usize;
+        if let Some(name) = scenario
+            .server_per_episode()
+            .filter(|_| episodes > MOST_SERVERS)
+        {
+            let cause = format!(
+                "{episodes} episodes at once would each start the MCP server `{name}`, and the limit is \
+                 {MOST_SERVERS}; if it keeps no state, set `functions.{name}.shared = true`"
+            );
+            return Err(scenario
+                .error_at(&["train", "tasks_per_step"], cause)
+                .into());
         }
         plan.rehearse(scenario, TRAINING)?;
         for (name, evaluation) in &scenario.evals {

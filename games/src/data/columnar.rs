@@ -8,9 +8,10 @@ use arrow_array::temporal_conversions::{as_date, as_datetime, as_time};
 use arrow_array::types::*;
 use arrow_array::{Array, RecordBatchReader, downcast_dictionary_array, downcast_integer_array};
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type;
 use serde_json::{Number, Value};
 
 use super::{Converted, Format, Input, Origin, Row, Shard};
@@ -52,7 +53,10 @@ pub(super) fn read(input: &Input, format: Format) -> Result<Shard, Error> {
 
 fn open(bytes: &[u8], format: Format) -> Result<Box<dyn RecordBatchReader + '_>, Failure> {
     if format == Format::Parquet {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(Bytes::copy_from_slice(bytes))?;
+        let bytes = Bytes::copy_from_slice(bytes);
+        let options =
+            microseconds_for_int96(&ParquetRecordBatchReaderBuilder::try_new(bytes.clone())?);
+        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options)?;
         let groups = builder.metadata().row_groups().iter();
         if groups
             .map(|group| i128::from(group.total_byte_size()))
@@ -68,6 +72,28 @@ fn open(bytes: &[u8], format: Format) -> Result<Box<dyn RecordBatchReader + '_>,
         true => Box::new(FileReader::try_new(Cursor::new(bytes), None)?),
         false => Box::new(StreamReader::try_new(bytes, None)?),
     })
+}
+
+/// Spark's timestamps are read as nanoseconds unless asked otherwise, and those wrap outside 1677 to 2262.
+fn microseconds_for_int96(reader: &ParquetRecordBatchReaderBuilder<Bytes>) -> ArrowReaderOptions {
+    let leaves = reader.parquet_schema().columns().iter();
+    let wide: Vec<_> = leaves
+        .filter(|leaf| leaf.physical_type() == Type::INT96)
+        .map(|leaf| leaf.path().string())
+        .collect();
+    if wide.is_empty() {
+        return ArrowReaderOptions::new();
+    }
+    let fields = reader
+        .schema()
+        .fields()
+        .iter()
+        .map(|field| match field.data_type() {
+            DataType::Timestamp(_, zone) if wide.contains(field.name()) => Field::clone(field)
+                .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())),
+            _ => Field::clone(field),
+        });
+    ArrowReaderOptions::new().with_schema(Schema::new(fields.collect::<Vec<_>>()).into())
 }
 
 fn cell(column: &dyn Array, row: usize) -> Result<Value, String> {

@@ -22,6 +22,8 @@ pub(crate) type Row = serde_json::Map<String, serde_json::Value>;
 
 /// In bytes, as JSON.
 const LARGEST_ROW: usize = 64 << 20;
+/// Those that are refused by name.
+const PACKINGS: [&str; 6] = ["zip", "zst", "bz2", "xz", "tar", "tgz"];
 const MOST_FIELDS: usize = 100_000;
 
 /// A file, as the run folder copies it.
@@ -219,7 +221,7 @@ impl Table {
                         "a workbook cannot be read; save its sheet as CSV UTF-8",
                     ));
                 }
-                (_, "zip" | "zst" | "bz2" | "xz" | "tar" | "tgz") => {
+                (_, extension) if PACKINGS.contains(&extension) => {
                     return Err(input.error(
                         None,
                         "of packed files only gzip can be read; unpack this one",

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
-use super::Format;
+use super::{Format, PACKINGS, extension};
 use crate::document::{Data, Node};
 use crate::error::{Error, list};
 use crate::source::{LARGEST_DATA_FILE, Source};
@@ -12,13 +12,15 @@ use crate::source::{LARGEST_DATA_FILE, Source};
 const MOST_FILES: usize = 10_000;
 
 /// What Hugging Face datasets writes beside the rows.
-const DESCRIPTIONS: [&str; 4] = [
+const DESCRIPTIONS: [&str; 5] = [
+    "metadata.json",
     "dataset_info.json",
     "dataset_infos.json",
     "dataset_dict.json",
     "state.json",
 ];
-const SPLITS: [&str; 6] = ["train", "test", "validation", "valid", "val", "dev"];
+const SPLITS: &str =
+    "train training test testing validation valid val dev development eval evaluation held heldout";
 
 /// In the order of the list, and within a folder or a glob in the order of their paths.
 pub(super) fn paths(node: &Node, source: &Source) -> Result<Vec<PathBuf>, Error> {
@@ -91,11 +93,14 @@ fn in_folder(folder: &Path) -> Result<Vec<PathBuf>, String> {
     files.retain(|path| {
         let name = name(path);
         // datasets keeps the results of `map` beside the rows, as cache-*.arrow.
-        let beside = ["_", "readme", "license"]
-            .iter()
-            .any(|start| name.starts_with(start))
+        let beside = name.starts_with('_')
+            || ["readme.txt", "license.txt"].contains(&&*name)
             || name.starts_with("cache-") && name.ends_with(".arrow");
-        Format::of(path).is_some() && !beside && !DESCRIPTIONS.contains(&&*name)
+        // One in a packing that cannot be read stays, so that it is refused.
+        let is_data = Format::of(path)
+            .or(Format::of(&path.with_extension(""))
+                .filter(|_| PACKINGS.contains(&&*extension(path))));
+        is_data.is_some() && !beside && !DESCRIPTIONS.contains(&&*name)
     });
     let Some(first) = files.first() else {
         return Err("is a folder with no data file in it".to_owned());
@@ -115,6 +120,14 @@ fn in_folder(folder: &Path) -> Result<Vec<PathBuf>, String> {
             list(&[relative(first), relative(other)])
         ));
     }
+    if let Some(part) = files.iter().map(|path| relative(path)).find(|path| {
+        path.rsplit_once('/')
+            .is_some_and(|(folders, _)| folders.contains('='))
+    }) {
+        return Err(format!(
+            "is partitioned, as in `{part}`, and its files lack that column; save it without partitions, or use a glob to do without the column"
+        ));
+    }
     // Training on the test split too would go unnoticed.
     let is_of = |path: &PathBuf, split: &str| {
         let path = relative(path).to_lowercase();
@@ -122,7 +135,7 @@ fn in_folder(folder: &Path) -> Result<Vec<PathBuf>, String> {
             .any(|word| word == split)
     };
     let splits = SPLITS
-        .into_iter()
+        .split(' ')
         .filter(|split| files.iter().any(|path| is_of(path, split)));
     let splits: Vec<_> = splits.collect();
     let is_dictionary = folder.join("dataset_dict.json").is_file();

@@ -109,10 +109,10 @@ impl Episode<'_> {
             if let Kind::Reply { ticket, reply } = &node.kind {
                 let playing = &self.tree.playings[ticket.0];
                 let content = match keeps_reasoning {
-                    true => &reply.text,
-                    false => reasoning::answer(&reply.text),
+                    true => reply.text.clone(),
+                    false => reasoning::answer(&reply.text).into_owned(),
                 };
-                messages.push(Message::new("assistant", content.to_owned()));
+                messages.push(Message::new("assistant", content));
                 messages.extend(playing.messages[playing.own..].iter().rev().cloned());
             }
         }

@@ -7,7 +7,7 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 use serde_json::Map;
 
-use crate::formula::{Failure, describe, items};
+use crate::formula::{Failure, describe, from_json, items};
 use crate::names::Bound;
 use crate::rules::Wording;
 
@@ -145,12 +145,32 @@ fn message(item: &Value) -> Result<Message, String> {
             extra.insert(name.to_owned(), value);
         }
     }
-    // The older form of a call, which has no list round it.
-    if let Some(call) = field(item, &["function_call"]) {
+    // A table's cell can hold the calls as JSON text.
+    if let Some(calls) = extra.get_mut("tool_calls")
+        && let Some(text) = calls.as_str()
+    {
+        *calls = serde_json::from_str(text)
+            .map_err(|error| format!("its `tool_calls` is not JSON: {error}"))?;
+    }
+    // The older form of a call has no list round it, and ShareGPT's is the message's own text.
+    let mut content = field(item, &["content", "value"]);
+    let spelt = content
+        .as_ref()
+        .filter(|_| word == "function_call")
+        .and_then(|text| serde_json::from_str(text.as_str()?).ok());
+    let spelt = spelt
+        .filter(serde_json::Value::is_object)
+        .map(from_json)
+        .inspect(|_| content = None);
+    if let Some(call) = field(item, &["function_call"]).or(spelt) {
         let calls = serde_json::json!([{"type": "function", "function": call}]);
         extra.entry("tool_calls").or_insert(calls);
     }
-    let content = match field(item, &["content", "value"]) {
+    let content = match content {
+        // A tool's result can be any JSON.
+        Some(result) if role == "tool" && text(&result).is_err() => {
+            serde_json::to_string(&result).map_err(|error| error.to_string())?
+        }
         None if extra.contains_key("tool_calls") => String::new(),
         content => text(&content.into())?,
     };

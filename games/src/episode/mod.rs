@@ -286,7 +286,17 @@ impl<'s> Episode<'s> {
                 Reference::Function(index) => Operand::Function(*index),
                 reference => Operand::Value(operand(reference)),
             });
-            let result = self.calls.evaluate(&bound.formula, node, key, operands);
+            let keeps_state = self.scenario.server_per_episode().is_some();
+            let branch = || {
+                if keeps_state {
+                    self.tree.samples_above(node)
+                } else {
+                    Vec::new()
+                }
+            };
+            let result = self
+                .calls
+                .evaluate(&bound.formula, node, key, branch, operands);
             result.ok_or(Halt::Wait)?
         } else {
             bound

@@ -57,7 +57,7 @@ pub struct Turn {
     pub text: String,
     /// Why it ended.
     pub ending: Ending,
-    /// If it has choices, whether it gave none of them.
+    /// If it is a verdict, which has choices or is read as a number, whether none could be read.
     pub undecided: Option<bool>,
     /// A finite number, or `None` if it is not scored.
     pub reward: Option<f64>,
@@ -173,6 +173,22 @@ impl<'s> Episode<'s> {
         }
         layout.bindings[name.0] = scores;
     }
+}
+
+/// `read` is what the turn has bound: its reply, and its `let` values.
+fn undecided(rule: &TurnRule, read: &[(Name, Value)]) -> Option<bool> {
+    if rule.choices.is_some() {
+        return Some(is_missing(&read[0].1));
+    }
+    let is_mark = |bound: &Bound| {
+        let argument = bound.formula.source.trim().strip_prefix("number(");
+        argument.and_then(|rest| rest.strip_suffix(')')) == Some(&rule.id)
+    };
+    let mark = rule
+        .lets
+        .iter()
+        .position(|(_, bound)| rule.reward.is_none() && is_mark(bound))?;
+    Some(read[mark + 1].1.is_none())
 }
 
 /// Every value, or `None` if any has to wait. All are tried, so that their calls go out together.
@@ -393,7 +409,7 @@ impl<'a, 's> Scoring<'a, 's> {
                 messages: tree.playings[ticket.0].messages.clone(),
                 text: reply.text.clone(),
                 ending: reply.ending,
-                undecided: rule.choices.as_ref().map(|_| is_missing(&read[0].1)),
+                undecided: undecided(rule, read),
                 reward: reward.flatten(),
                 unscored: reward.map(|reward| reward.is_none()),
                 unread: (read.len() > 1 || rule.choices.is_some()).then(|| {

@@ -43,7 +43,7 @@ impl Reply {
     pub(super) fn value(&self, choices: Option<&[String]>) -> Value {
         let Reply { text, ending } = self;
         let parts = reasoning::split(text);
-        let answer = parts.map_or(&**text, |(_, answer)| answer);
+        let answer = parts.as_ref().map_or(&**text, |(_, answer)| answer);
         let answer = match (choices, ending) {
             (_, Ending::Withheld) | (Some(_), Ending::Refused) => None,
             (None, _) => Some(answer),
@@ -53,12 +53,12 @@ impl Reply {
             }
             (Some(choices), _) => verdict::read(answer, choices).map(String::as_str),
         };
-        match (answer, parts) {
+        match (answer, &parts) {
             (None, _) => missing(),
             (Some(answer), None) => answer.into(),
             (Some(answer), Some((reasoning, _))) => Value::from_object(Reasoned {
                 answer: answer.into(),
-                reasoning: reasoning.into(),
+                reasoning: (*reasoning).into(),
                 whole: text.into(),
             }),
         }
@@ -123,15 +123,13 @@ impl View {
         }
     }
 
-    /// A list without what is missing. If that is all of it, the list is missing too.
+    /// A missing item keeps its place, so that lists stay in step. If all are, the list is missing too.
     pub(super) fn of_all<'a>(self, bindings: impl IntoIterator<Item = &'a Value>) -> Value {
-        let mut values: Vec<_> = bindings
+        let values: Vec<_> = bindings
             .into_iter()
             .map(|binding| self.of(binding))
             .collect();
-        let had_any = !values.is_empty();
-        values.retain(|value| !is_missing(value));
-        match had_any && values.is_empty() {
+        match !values.is_empty() && values.iter().all(is_missing) {
             true => missing(),
             false => values.into(),
         }

@@ -73,7 +73,7 @@ impl Episode<'_> {
                 self.tree.nodes[node].finishes = true;
                 return Ok(());
             }
-            let answer = reasoning::answer(&reply.text);
+            let answer = &*reasoning::answer(&reply.text);
             let choice = View::Answer.of(&self.tree.nodes[node].bindings[0].1);
             let played = match &sitting.legal {
                 _ if !seating.free => choice.as_str(),

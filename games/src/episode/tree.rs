@@ -158,6 +158,18 @@ impl Tree {
         path.map(|node| &self.nodes[node])
     }
 
+    /// For each fork at or above `node`, outermost first, the sample that leads to it.
+    pub(super) fn samples_above(&self, node: usize) -> Vec<usize> {
+        let starts = self
+            .upwards(node)
+            .filter(|node| node.fork != self.nodes[node.at.node].fork);
+        let mut samples: Vec<_> = starts
+            .map(|node| self.nodes[node.at.node].children[node.place])
+            .collect();
+        samples.reverse();
+        samples
+    }
+
     /// The binding of `name` at `node`, or the nearest one above it; else `none`.
     pub(super) fn nearest(&self, node: usize, name: Name) -> Value {
         self.upwards(node)

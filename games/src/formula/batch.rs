@@ -14,7 +14,7 @@ use minijinja::{Error, Value};
 use super::comparison::spelt;
 use super::diversity::Index;
 use super::reasoning::answer;
-use super::{JINJA, function_names};
+use super::{JINJA, function_names, present};
 
 /// What `batch` is in a formula.
 #[derive(Debug)]
@@ -40,7 +40,8 @@ impl Batch {
         let value = known.entry(source.to_owned()).or_insert_with(|| {
             let value = compute().and_then(|value| match value.kind() {
                 ValueKind::Seq | ValueKind::Iterable => Ok(Value::from_object(BatchList {
-                    items: value.try_iter()?.checked().collect::<Result<_, _>>()?,
+                    items: value.try_iter()?.collect(),
+                    present: present(&value)?.collect::<Result<_, _>>()?,
                     ..BatchList::default()
                 })),
                 _ => Ok(value),
@@ -61,6 +62,8 @@ impl Object for Batch {
 #[derive(Debug, Default)]
 pub(super) struct BatchList {
     items: Vec<Value>,
+    /// Those that are not missing.
+    present: Vec<Value>,
     index: OnceLock<Option<Index>>,
     counts: OnceLock<Counts>,
 }
@@ -81,18 +84,22 @@ impl BatchList {
     /// `None` unless every item is a text or `none`.
     pub(super) fn index(&self) -> Option<&Index> {
         let index = self.index.get_or_init(|| {
-            let texts = self.items.iter().filter(|item| !item.is_none());
+            let texts = self.present.iter().filter(|item| !item.is_none());
             let texts: Option<Vec<_>> = texts.map(Value::as_str).collect();
             Some(Index::new(texts?.into_iter().map(answer)))
         });
         index.as_ref()
     }
 
+    pub(super) fn present(&self) -> usize {
+        self.present.len()
+    }
+
     /// How many items equal `wanted`.
     pub(super) fn count(&self, wanted: &Value) -> usize {
         let counts = self.counts.get_or_init(|| {
             let mut counts = Counts::default();
-            for item in &self.items {
+            for item in &self.present {
                 *counts.items.entry(keyed(item.clone())).or_default() += 1;
                 if let Some(value) = spelt(item) {
                     *counts.spelt.entry(keyed(value)).or_default() += 1;

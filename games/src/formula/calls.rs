@@ -24,6 +24,8 @@ pub struct Call {
     pub function: usize,
     /// A JSON array, on one line.
     pub arguments: String,
+    /// The samples that it was made under, outermost first. Empty unless some function keeps state.
+    pub branch: Vec<usize>,
     /// The evaluation that made it.
     evaluation: usize,
 }
@@ -58,6 +60,7 @@ struct Attempt {
     formula: Arc<Formula>,
     values: Vec<Value>,
     stream: Key,
+    branch: Vec<usize>,
     replay: Arc<Mutex<Replay>>,
 }
 
@@ -113,6 +116,7 @@ impl Ledger {
                 return self.new.push(Call {
                     function,
                     arguments,
+                    branch: attempt.branch.clone(),
                     evaluation,
                 });
             }
@@ -128,6 +132,7 @@ impl Calls {
         formula: &Arc<Formula>,
         node: usize,
         stream: &Key,
+        branch: impl FnOnce() -> Vec<usize>,
         operands: impl Iterator<Item = Operand>,
     ) -> Option<Result<Value, Failure>> {
         let mut ledger = lock(&self.0);
@@ -144,6 +149,7 @@ impl Calls {
                 formula: formula.clone(),
                 values: values.collect(),
                 stream: *stream,
+                branch: branch(),
                 replay,
             }));
             ledger.attempt(number);

@@ -42,11 +42,11 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub(super) fn new<'a>(texts: impl Iterator<Item = &'a str>) -> Index {
+    pub(super) fn new(texts: impl Iterator<Item = impl AsRef<str>>) -> Index {
         let mut index = Index::default();
         for (place, text) in texts.enumerate() {
             let mut own = Vec::new();
-            for bigram in bigrams(text) {
+            for bigram in bigrams(text.as_ref()) {
                 let number = *index.numbers.entry(bigram).or_insert(index.holders.len());
                 index.holders.resize(index.numbers.len(), Vec::new());
                 index.holders[number].push(place);
@@ -61,7 +61,7 @@ impl Index {
         let items = items(state, function, list)?;
         let texts = items.iter().map(|item| text(state, function, item));
         let texts = texts.collect::<Result<Vec<_>, _>>()?;
-        Ok(Index::new(texts.iter().flatten().map(AsRef::as_ref)))
+        Ok(Index::new(texts.iter().flatten()))
     }
 
     fn crowding(&self, text: &str) -> f64 {

@@ -9,12 +9,12 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::STREAM;
 use super::batch::BatchList;
 use super::comparison::equal;
 use super::condition::truth;
 use super::functions::{invalid, wrong_argument};
 use super::size::charge;
+use super::{STREAM, present};
 
 /// Ends the text of an error, since only an error can leave the whole expression at once.
 const NOTHING_LEFT: &str = "of no items is none, which cannot be printed";
@@ -48,7 +48,7 @@ pub(super) fn items(state: &State, function: &str, list: &Value) -> Result<Vec<V
             item => Ok(item),
         }
     };
-    list.try_iter()?.checked().map(defined).collect()
+    present(list)?.map(defined).collect()
 }
 
 /// Reduces the items that are not `none`. With nothing left, the result is the second argument,
@@ -163,9 +163,11 @@ pub(super) fn share(state: &State, list: &Value, wanted: &Value) -> Result<f64, 
     if wanted.is_undefined() {
         return Err(wrong_argument("share", "a value to count", wanted));
     }
-    if let (Some(batch), Some(length @ 1..)) = (list.downcast_object_ref::<BatchList>(), list.len())
+    if let Some(batch) = list
+        .downcast_object_ref::<BatchList>()
+        .filter(|batch| batch.present() > 0)
     {
-        return Ok(batch.count(wanted) as f64 / length as f64);
+        return Ok(batch.count(wanted) as f64 / batch.present() as f64);
     }
     let items = items(state, "share", list)?;
     if items.is_empty() {
@@ -178,17 +180,18 @@ pub(super) fn share(state: &State, list: &Value, wanted: &Value) -> Result<f64, 
 /// Unlike Jinja's, it leaves out `none`, and spends fuel on the text that it makes.
 pub(super) fn join(state: &State, list: &Value, between: Option<&str>) -> Result<String, Error> {
     let mut joined = String::new();
-    charge(state, [list])?;
+
     if list.is_undefined() {
         return Err(wrong_argument("join", "a list", list));
     }
-    let items = list.try_iter()?.checked();
+    let items = present(list)?;
     let known = items.filter(|item| !item.as_ref().is_ok_and(Value::is_none));
     for (index, item) in known.enumerate() {
+        let item = item?;
+        charge(state, [&item])?;
         let part = format!(
-            "{}{}",
-            between.filter(|_| index > 0).unwrap_or_default(),
-            item?
+            "{}{item}",
+            between.filter(|_| index > 0).unwrap_or_default()
         );
         state.consume_fuel(1 + part.len() as u64 / 64)?;
         joined += &part;

@@ -188,9 +188,12 @@ impl Formula {
     ) -> Result<Value, Failure> {
         maps::forget_miss();
         match &self.code {
-            Code::Expression(code, _) => match code.eval(self.scope(values, stream)) {
+            Code::Expression(code, _) => match code
+                .eval(self.scope(values, stream))
+                .and_then(|value| require_usable(&value).map(|()| value))
+            {
                 Err(error) if error.detail() == Some(MISSING) => Ok(missing()),
-                Ok(value) => Ok(require_usable(&value).map(|()| value)?),
+                Ok(value) => Ok(value),
                 Err(error) if lists::is_nothing_left(&error) => Ok(Value::from(())),
                 Err(error) => Err(error.into()),
             },
@@ -320,6 +323,18 @@ pub(crate) fn not_yet_known() -> Value {
 /// Stands for a reply that was withheld or could not be read. A formula that reads it is missing too.
 pub(crate) fn missing() -> Value {
     functions::invalid(MISSING).into()
+}
+
+/// The items of a list that are not missing.
+fn present(
+    list: &Value,
+) -> Result<impl Iterator<Item = Result<Value, minijinja::Error>>, minijinja::Error> {
+    let items = list.try_iter()?.checked();
+    Ok(items.filter(|item| {
+        !item
+            .as_ref()
+            .is_err_and(|error| error.detail() == Some(MISSING))
+    }))
 }
 
 pub(crate) fn is_missing(value: &Value) -> bool {

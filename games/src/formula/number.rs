@@ -41,16 +41,28 @@ pub(crate) fn numeral(text: &str) -> Option<Value> {
 
 /// The number in the last `\boxed{...}`, or else the last one in the text.
 pub(super) fn last(text: &str) -> Option<Value> {
-    let text = plain_spelling(text);
-    let Some((_, after)) = text.rsplit_once(r"\boxed{") else {
-        return last_in(&text);
-    };
-    let boxed = &after[..closing_brace(after)];
-    let mut reader = Reader::new(boxed);
-    match reader.sum() {
-        Some(value) if reader.rest.is_empty() && parse(boxed).is_none() => computed(value),
-        _ => last_in(boxed),
+    if let Some(whole) = numeral(text) {
+        return Some(whole);
     }
+    let text = plain_spelling(text);
+    match text.rsplit_once(r"\boxed{") {
+        Some((_, after)) => boxed(&after[..closing_brace(after)]),
+        None => last_in(
+            &regex!("on a scale (?:of|from) [0-9]+ ?(?:to|-) ?[0-9]+").replace_all(&text, ""),
+        ),
+    }
+}
+
+/// The whole of a final answer, less its name and its unit. No part of `3 + 2i` passes for it.
+fn boxed(answer: &str) -> Option<Value> {
+    let answer = answer.rsplit('=').next()?;
+    let answer = regex!(r"\\(?:text|math|mbox)[a-z]*\{([^{}]*)\}").replace_all(answer, " $1");
+    let unit = regex!(r"(?:\^\{?\\circ\}?|°|\\?%|\\? [a-z][a-z ./]*(?:\^\{?-?[0-9]\}?)?)[ .]*$");
+    let answer = unit.replace(&answer, "");
+    let answer = regex!(r"\\? ([0-9]{3})\b").replace_all(&answer, "$1");
+    let mut reader = Reader::new(answer.trim());
+    let value = reader.sum().filter(|_| reader.rest.is_empty());
+    numeral(&answer).or_else(|| computed(value?))
 }
 
 /// Without LaTeX's spacing and currency signs, and with one spelling of each sign.
@@ -117,12 +129,14 @@ fn number_at(before: &str, text: &str, negative: bool) -> (Option<Value>, usize)
     }
     let digits = literal(text);
     let rest = &text[digits.len()..];
-    if let Some(scale) = regex!(r"(?-u)^\** ?(out of|/) ?\d+").captures(rest) {
-        let line = before[before.floor_char_boundary(before.len().saturating_sub(40))..]
-            .rsplit(['.', '='])
-            .next();
-        let grade = regex!(r"(?-u)\b(?:scores?|scored|rating|rate|rated|grade|mark|give it)\b");
-        if &scale[1] == "out of" || line.is_some_and(|line| grade.is_match(line)) {
+    if let Some(scale) =
+        regex!(r"(?-u)^\** ?(?:stars |points )?\(?(out of|of|/) ?\d+").captures(rest)
+    {
+        let label = &before[before.floor_char_boundary(before.len().saturating_sub(40))..];
+        let grade = regex!(
+            r"(?-u)\b(?:(?:score|rating|grade|mark|verdict)(?: of| is)?|(?:rate|give|score) (?:it|this|the)(?: [a-z]+){0,2})[\s*:=\x22\[]*$"
+        );
+        if &scale[1] == "out of" || grade.is_match(label) {
             return (exactly(digits), digits.len() + scale[0].len());
         }
     }

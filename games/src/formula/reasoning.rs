@@ -1,23 +1,30 @@
 //! Telling a reply's reasoning from its answer.
 
+use std::borrow::Cow;
+
 const TAGS: [[&str; 2]; 2] = [["<think>", "</think>"], ["<thinking>", "</thinking>"]];
 
-/// The reasoning and the answer, if the text has any reasoning. Some chat templates write the
-/// opening tag themselves, and a reply that was cut off may lack the closing one.
-pub(crate) fn split(text: &str) -> Option<(&str, &str)> {
+/// The reasoning and the answer, if the text has any reasoning. A reply that was cut off may lack
+/// the closing tag. Some chat templates write the opening one, and their models end a line with the other.
+pub(crate) fn split(text: &str) -> Option<(&str, Cow<'_, str>)> {
     TAGS.into_iter().find_map(|[open, close]| {
-        let (reasoning, answer) = match text.trim_start().strip_prefix(open) {
-            Some(rest) => rest.split_once(close).unwrap_or((rest, "")),
-            None => text
-                .split_once(close)
-                .filter(|(before, _)| !before.contains(open))?,
+        let (before, reasoning, after) = match text.split_once(close) {
+            Some((start, after)) => match start.split_once(open) {
+                Some((before, reasoning)) => (before, reasoning, after),
+                None => ("", start, after.strip_prefix('\n')?),
+            },
+            None => ("", text.trim_start().strip_prefix(open)?, ""),
         };
-        Some((reasoning.trim(), answer.trim_start()))
+        let answer = match before.trim_start() {
+            "" => after.trim_start().into(),
+            before => format!("{before}{after}").into(),
+        };
+        Some((reasoning.trim(), answer))
     })
 }
 
-pub(crate) fn answer(text: &str) -> &str {
-    split(text).map_or(text, |(_, answer)| answer)
+pub(crate) fn answer(text: &str) -> Cow<'_, str> {
+    split(text).map_or(text.into(), |(_, answer)| answer)
 }
 
 /// Whether a pattern or a phrase is about the tags themselves.

@@ -198,7 +198,6 @@ pub(super) fn install(jinja: &mut Environment<'static>) {
         });
     }
     jinja.set_unknown_method_callback(|state, value, method, arguments| {
-        charge(state, arguments)?;
         match (value.as_str(), method, arguments) {
             (Some(text), "format", _) => {
                 require_known(arguments)?;
@@ -209,6 +208,7 @@ pub(super) fn install(jinja: &mut Environment<'static>) {
             }
             _ => {}
         }
+        charge(state, arguments)?;
         minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
     });
 }

@@ -24,7 +24,7 @@ pub(super) fn text<'a>(
     value: &'a Value,
 ) -> Result<Option<Cow<'a, str>>, Error> {
     Ok(whole_text(state, function, value)?.map(|text| match text {
-        Cow::Borrowed(text) => answer(text).into(),
+        Cow::Borrowed(text) => answer(text),
         number => number,
     }))
 }
@@ -61,13 +61,13 @@ fn whole_text<'a>(
 pub(super) fn mentions(state: &State, within: &Value, phrase: &Value) -> Result<bool, Error> {
     let phrase = whole_text(state, "mentions", phrase)?.unwrap_or_default();
     let text = searched(state, "mentions", within, &phrase)?.unwrap_or_default();
-    let [text, phrase] = [text, phrase].map(|text| {
-        let folded = fold(&text);
-        folded.split_whitespace().collect::<Vec<_>>().join(" ")
-    });
+    let plain = |text: &str| fold(text).split_whitespace().collect::<Vec<_>>().join(" ");
+    let phrase = plain(&phrase);
     // The most that the search can cost, where every place nearly matches.
     state.consume_fuel((text.len() / 64 * (phrase.len() / 256)) as u64)?;
-    Ok(occurrences(&text, &phrase).next().is_some())
+    let has_it = |text: &str| occurrences(&plain(text), &phrase).next().is_some();
+    // A space of no width can lie inside a word, or between two.
+    Ok(has_it(&text) || text.contains('\u{200b}') && has_it(&text.replace('\u{200b}', " ")))
 }
 
 /// The F1 of a text's words against a reference's, ignoring case and punctuation.

@@ -53,6 +53,10 @@ pub(crate) struct Usage {
     pub(crate) optional: BTreeSet<String>,
     /// Whether it spells a tag of a reply's reasoning, and so is about the whole reply.
     pub(crate) names_a_tag: bool,
+    /// Whether the test of an `if` reads `step`.
+    pub(crate) tests_step: bool,
+    /// How many such tests enclose the part being read.
+    tests: usize,
     /// Changes to the source, where minijinja and the scenario language disagree.
     edits: Vec<operators::Edit>,
     /// How many conditions enclose the part being read.
@@ -296,7 +300,9 @@ impl Usage {
             }
             Expr::IfExpr(e) => {
                 self.condition(&e.test_expr);
+                self.tests += 1;
                 self.expression(&e.test_expr);
+                self.tests -= 1;
                 self.conditionally(|usage| {
                     usage.expression(&e.true_expr);
                     usage.expressions(&e.false_expr);
@@ -342,6 +348,7 @@ impl Usage {
 
     fn variable(&mut self, variable: &ast::Spanned<ast::Var>) {
         let name = variable.id;
+        self.tests_step |= self.tests > 0 && name == "step";
         if reserves(name) && !self.locals.contains(name) {
             let cause = format!("`{name}` is a function: call it, as in {name}(...)");
             return self.refuse(variable.span(), cause);

@@ -20,6 +20,8 @@ pub(crate) fn fold(text: &str) -> String {
         '‘' | '’' | '‚' | '‛' | 'ʼ' | '′' | '´' | '＇' => '\'',
         '“' | '”' | '„' | '‟' | '″' => '"',
         '‐' | '‑' | '‒' | '–' | '−' => '-',
+        // These would become letters, and join the word before them.
+        '™' | '℠' => ' ',
         c => c,
     };
     let visible = INVISIBLE.replace_all(text, "");

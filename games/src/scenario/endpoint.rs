@@ -63,7 +63,9 @@ pub fn public_url(written: &str) -> String {
     let is_token = |part: &str| {
         let mut words = part.split(|c: char| !c.is_ascii_alphanumeric());
         part.starts_with("sk-")
-            || words.any(|word| word.len() >= 12 && word.contains(|c: char| c.is_ascii_digit()))
+            || words.any(|word| {
+                word.len() >= 16 || word.len() >= 12 && word.contains(|c: char| c.is_ascii_digit())
+            })
     };
     let mut url = original.clone();
     let parts = original.path().split('/');
@@ -109,6 +111,9 @@ pub(super) fn read(model: &mut Section) -> Result<Endpoint, Error> {
     let extra = model.each("extra", |name, node| match name {
         "model" | "messages" | "stream" | "n" => {
             Err(node.key.error(format!("`extra` cannot set `{name}`")))
+        }
+        _ if ["api_key", "apikey", "secret", "password", "_token", "authorization"].iter().any(|end| name.to_lowercase().ends_with(end)) => {
+            Err(node.key.error(format!("`extra` is stored with the run, so it cannot hold `{name}`; use `key_env` or `header_env`")))
         }
         _ => Ok(to_json(node)),
     })?;

@@ -53,8 +53,7 @@ pub use tuning::{Average, Rates, Tuning};
 
 /// A step holds them all in memory.
 pub const MOST_TURNS_IN_A_STEP: u64 = 1_000_000;
-/// Each episode has a server of its own for as long as its step lasts.
-const MOST_SERVERS: u64 = 256;
+
 /// Of the requests of one task. A long block's later passes show nothing new.
 const MOST_REHEARSED: usize = 64;
 const KEYS: [&str; 16] = [
@@ -269,25 +268,13 @@ impl Scenario {
             .chain(self.root_formulas());
         formulas.try_for_each(|bound| bound.check_conditions(are_texts))?;
 
-        let Train {
-            tasks_per_step,
-            max_staleness,
-            replay,
-            ..
-        } = self.train;
-        let episodes = tasks_per_step as u64 * (1 + max_staleness - replay);
-        let turns = self.rules.most_replies().0 * tasks_per_step as u64;
-        let cause = match self.server_per_episode() {
-            _ if turns > MOST_TURNS_IN_A_STEP => {
-                format!("a step could reach {turns} turns; the limit is {MOST_TURNS_IN_A_STEP}")
-            }
-            Some(name) if episodes > MOST_SERVERS => format!(
-                "{episodes} episodes at once would each start the MCP server `{name}`, and the limit is \
-                 {MOST_SERVERS}; if it keeps no state, set `functions.{name}.shared = true`"
-            ),
-            _ => return Ok(()),
-        };
-        Err(self.error_at(&["train", "tasks_per_step"], cause))
+        let turns = self.rules.most_replies().0 * self.train.tasks_per_step as u64;
+        if turns > MOST_TURNS_IN_A_STEP {
+            let cause =
+                format!("a step could reach {turns} turns; the limit is {MOST_TURNS_IN_A_STEP}");
+            return Err(self.error_at(&["train", "tasks_per_step"], cause));
+        }
+        Ok(())
     }
 
     /// The first function that starts an MCP server for each episode.
@@ -298,7 +285,7 @@ impl Scenario {
         found.map(|(name, _)| name.as_str())
     }
 
-    /// Whether some reward of the role reads the step, and so may be `none` in some steps by design.
+    /// Whether some reward of the role has a condition on the step, and so may be `none` in some steps by design.
     pub fn reward_follows_step(&self, role: &str) -> bool {
         let turns = self
             .rules
@@ -306,7 +293,7 @@ impl Scenario {
             .iter()
             .filter(|turn| turn.is_played_by(role));
         let mut rewards = turns.flat_map(|turn| &turn.reward);
-        rewards.any(|reward| reward.references.contains(&crate::names::Reference::Step))
+        rewards.any(|reward| reward.formula.usage.tests_step)
     }
 
     /// The policies that have weights here.

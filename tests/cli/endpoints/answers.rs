@@ -103,7 +103,7 @@ fn a_reply_is_its_text_and_a_withheld_one_is_missing() {
         ),
         (
             respond("400 Bad Request", filter),
-            "",
+            "No.",
             None,
             Some("withheld"),
         ),
@@ -112,11 +112,17 @@ fn a_reply_is_its_text_and_a_withheld_one_is_missing() {
                 "403 Forbidden",
                 r#"{"error": {"message": "Your input was flagged"}}"#,
             ),
+            "Your input was flagged",
+            None,
+            Some("withheld"),
+        ),
+        (
+            choice(json!({"content": ""}), "sensitive"),
             "",
             None,
             Some("withheld"),
         ),
-        (respond("200 OK", filter), "", None, Some("withheld")),
+        (respond("200 OK", filter), "No.", None, Some("withheld")),
     ] {
         let run = Mock::giving(vec![response]).run("run", &["turns.judge.reward=judge | length"]);
         let turn = &run.turns[0];
@@ -140,6 +146,11 @@ fn an_error_is_no_reply_and_is_shown_as_text() {
     let body =
         json!({"choices": [{"message": {"content": ""}}], "error": {"message": "Overloaded"}});
     for response in [
+        choice(json!({"content": "Overloaded"}), "abort"),
+        respond(
+            "400 Bad Request",
+            r#"{"error": {"message": "Overloaded-content-safety is no model"}}"#,
+        ),
         respond("200 OK", &body.to_string()),
         respond("401 Unauthorized", "Overloaded \u{1b}[2J"),
     ] {
@@ -191,6 +202,15 @@ fn a_run_stops_when_most_verdicts_are_unreadable() {
         &["most verdicts are unreadable", "8 of 8", "Let me think."],
     );
     assert_eq!(mock.desk.open("failed").series("judge/undecided"), [8.0]);
+
+    let marks = [
+        "turns.judge.let.mark=number(judge)",
+        "turns.judge.samples=8",
+    ];
+    assert_says(
+        &Mock::giving(vec![say("Fine.")]).fails(1, &marks),
+        &["most verdicts are unreadable"],
+    );
 
     let mostly = Mock::new(JUDGED, |number, _| {
         say(if number % 4 == 0 { "Hm." } else { "safe" })

@@ -49,6 +49,9 @@ fn a_folder_that_could_mean_several_things_is_refused() {
             "several splits",
         ),
         (&["d/a.jsonl", "d/b.csv"], "d", "several formats"),
+        (&["d/training.jsonl", "d/eval.jsonl"], "d", "several splits"),
+        (&["d/a.jsonl", "d/b.jsonl.zst"], "d", "several formats"),
+        (&["d/k=1/a.jsonl"], "d", "partitioned"),
         (&["d/notes.md"], "d", "no data file"),
         (&["d/a.jsonl"], "d/*.csv", "matches no file"),
     ] {
@@ -119,6 +122,18 @@ fn parquet_keeps_times_and_bytes() {
     assert_eq!(
         tasks("t.parquet", fixture("exact.parquet")).unwrap()[0],
         expected
+    );
+}
+
+#[test]
+fn sparks_times_and_pandas_feather_files_are_read() {
+    assert_eq!(
+        tasks("t.parquet", fixture("spark.parquet")).unwrap()[0]["end"],
+        "9999-12-31 00:00:00"
+    );
+    assert_eq!(
+        tasks("t.arrow", fixture("pandas.arrow")).unwrap()[0]["n"],
+        1
     );
 }
 

@@ -12,11 +12,11 @@ fn answering(before: &str, after: &str) -> String {
 
 #[test]
 fn a_stray_line_never_shifts_an_answer() {
-    let once = "[ -e once ] || { : > once; sleep 0.1; echo 99; sleep 0.1; };";
+    let once = r#"[ "$n" = 3 -a ! -e once ] && { : > once; sleep 0.1; echo 99; sleep 0.3; };"#;
     for script in [
         answering(once, ""),
         answering("", once),
-        format!("echo 99; sleep 0.2; {}", answering("", "")),
+        format!("echo 99; {}", answering("", "")),
     ] {
         let desk = program(PROGRAM, &script, 5);
         assert_eq!(replies(&desk), ["0", "1", "2", "3", "4"], "{script}");
@@ -25,8 +25,16 @@ fn a_stray_line_never_shifts_an_answer() {
             &["99"],
         );
     }
-    let always = program(PROGRAM, &answering("echo 99; sleep 0.1;", ""), 1);
+    let always = program(PROGRAM, &answering("echo 99;", ""), 1);
     assert_says(&always.fails(1, &RUN), &["more than one line", "99 | 0"]);
+    // Its shell is never seen waiting for a line, as a program that polls its input is not.
+    let hidden = format!(
+        "sleep 600 & cat | {{ {}; }}; wait",
+        answering(r#"[ "$n" = 3 ] && echo 99; sleep 0.05;"#, "")
+    );
+    let desk = program(PROGRAM, &hidden, 5);
+    assert_says(&desk.fails(1, &RUN), &["belong", "on standard error"]);
+    assert!(desk.open("run").turns.is_empty());
 }
 
 #[test]
@@ -145,6 +153,30 @@ fn changed_code_is_noticed_and_its_runs_are_told_apart() {
         means.contains("1.00") && means.contains("3.00") && !means.contains("2.00"),
         "{means}"
     );
+}
+
+#[test]
+fn code_is_followed_through_wrappers_and_imports() {
+    let desk = program(
+        PROGRAM,
+        "while read -r line; do echo 1; done\nexit\ncd src && exec python3 main.py",
+        1,
+    );
+    desk.write(
+        "src/main.py",
+        "import util\nfrom pkg import (\n    marks,\n)\n",
+    );
+    let used = ["lib/util.py", "src/pkg/__init__.py", "src/pkg/marks.py"];
+    used.iter()
+        .chain(&["plot.py"])
+        .for_each(|file| desk.write(file, ""));
+    desk.run("run", &[]);
+    used.iter()
+        .chain(&["plot.py"])
+        .for_each(|file| desk.write(file, "edited = 1"));
+    let message = desk.fails(2, &["run", "run", "--resume"]);
+    assert_says(&message, &used);
+    assert!(!message.contains("plot.py"));
 }
 
 #[test]

@@ -55,6 +55,16 @@ fn each_episode_has_a_server_of_its_own() {
 }
 
 #[test]
+fn each_sample_goes_on_from_the_state_above_it() {
+    let desk = server("{ mcp = ['sh', 'server.sh'] }", "f('count')");
+    let run = desk.run("run", &["turns=[{ role = 'caller' }, { id = 'again', role = 'quiet', samples = 3, reward = 'number(f(\"count\"))' }]", "roles.quiet.script=x"]);
+    assert_eq!(
+        Vec::from_iter(run.turns.iter().filter_map(|turn| turn["reward"].as_f64())),
+        [2.0; 9]
+    );
+}
+
+#[test]
 fn episodes_can_share_a_server() {
     let mut counts = replies(&server(
         "{ mcp = ['sh', 'server.sh'], shared = true }",
