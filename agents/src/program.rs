@@ -27,7 +27,7 @@ pub(crate) const LONGEST_ANSWER: usize = 16 << 20;
 const QUICK_LOOKS: u32 = 200;
 /// How long one that has written several lines for a call is waited for.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// How long a program has, after its first answer, to show that it can be seen waiting.
+/// How long a program has, before and after its first answer, to show that it can be seen waiting.
 const FIRST_LOOK: Duration = Duration::from_millis(200);
 /// The least and the most time for which a line that is left over is listened for.
 const LISTENING: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(5)];
@@ -160,8 +160,11 @@ impl Process {
         if self.calls > 0 && !self.visible {
             self.require_silence(Duration::ZERO).await?;
         }
-        let start = Instant::now();
         let mut written = Vec::new();
+        if self.calls == 0 {
+            self.visible = self.wait_for_rest(&mut written, FIRST_LOOK).await?;
+        }
+        let start = Instant::now();
         let question = format!("{question}\n");
         // Both at once, since a program may answer while it still reads.
         let sending = async {
@@ -270,6 +273,8 @@ impl Program {
                     "gave no answer in {timeout:?}; it must flush each line, and then read the next"
                 )
             };
+            // If the end of its last call was not seen, an extra line may belong to that one.
+            let in_step = copy.visible || copy.calls == 0;
             let exchange = async {
                 let written = copy.put(question).await?;
                 let line = lines(&written)?.next().unwrap_or_default();
@@ -283,7 +288,7 @@ impl Program {
                 return Ok(answer);
             }
             fault = several_lines(&written)?;
-            if !copy.visible {
+            if !(in_step && copy.visible) {
                 break;
             }
             (self.launch.log)(format!("coevo: the program {fault}\n").as_bytes());

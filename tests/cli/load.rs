@@ -23,7 +23,7 @@ fn assert_refused(desk: &Desk, cause: &str) {
 fn values_over_the_batch_do_not_grow_with_its_square() {
     let desk = Desk::new(
         r#"
-        roles.a.script = "{% for _ in range(20) %}w{{ pick(range(300)) }} {% endfor %}"
+        roles.a.script = "{% set words = range(300) | list %}{% for _ in range(20) %}w{{ pick(words) }} {% endfor %}"
         turns = [{ role = "a", samples = 100, let.v = "a | length", reward = "v - mean(batch.v) + share(batch.a, a) + batch.v | max" }]
         metrics.different = "distinct(batch.a)"
         train.tasks_per_step = 100
