@@ -204,9 +204,11 @@ impl Process {
             self.visible = self.wait_for_rest(&mut written, limit).await?;
             return Ok(written);
         }
-        while !self.wait_for_rest(&mut written, PATIENCE).await?
-            && lines(&written)?.nth(1).is_none()
-        {}
+        while !self.wait_for_rest(&mut written, PATIENCE).await? {
+            if lines(&written)?.nth(1).is_some() {
+                return Err(several_lines(&written)?);
+            }
+        }
         Ok(written)
     }
 }
