@@ -59,7 +59,10 @@ def server(tmp_path):
 
     def run(*calls, timeout=120, concurrency=1):
         function = {"mcp": [sys.executable, "server.py"], "timeout": timeout}
-        return call(tmp_path, function | {"concurrency": concurrency}, calls)
+        # Calls of several episodes can overlap only in a server that they share.
+        return call(
+            tmp_path, function | {"concurrency": concurrency, "shared": concurrency > 1}, calls
+        )
 
     yield run
     assert_ends(int((tmp_path / "pid").read_text()))

@@ -274,3 +274,32 @@ fn damage_to_a_parquet_file_never_crashes() {
         assert!(clean, "byte {at}: {message}");
     }
 }
+
+#[test]
+fn tool_calls_reach_a_local_model() {
+    let call = json!({"type": "function", "function": {"name": "add", "arguments": "{\"a\": 1}"}});
+    let chat = json!([
+        {"role": "user", "content": "Sum?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": {"sum": 41}},
+    ]);
+    let desk = desk_with(DUET, "rows.jsonl", json!({"chat": chat}).to_string());
+    let turns =
+        "turns=[{ role = 'writer', messages = 'task.chat', let = { letters = 0, capitals = 0 } }]";
+    let run = desk.run(
+        "run",
+        &[
+            "tasks.file=rows.jsonl",
+            "models.tiny.init.context=256",
+            "train.steps=1",
+            turns,
+        ],
+    );
+    // This model's tokens are bytes.
+    let ids = run.turns[0]["prompt_ids"].as_array().unwrap().iter();
+    let bytes: Vec<_> = ids
+        .filter_map(|id| u8::try_from(id.as_u64()?).ok())
+        .collect();
+    assert_says(&String::from_utf8_lossy(&bytes), &["add", r#"{"sum":41}"#]);
+    assert_eq!(run.turns[0]["messages"][1]["tool_calls"][0], call);
+}

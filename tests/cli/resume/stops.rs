@@ -100,6 +100,34 @@ fn a_signal_saves_the_last_complete_step() {
 
 /// A run that missed the signal would finish its steps, and exit with 0.
 #[test]
+fn a_hangup_that_is_ignored_stays_ignored() {
+    let desk = desk_with_grader();
+    desk.write("fault", ": > held; until [ -e sent ]; do sleep 0.05; done");
+    let mut running = start(&desk, "trap '' HUP", &resuming("run", &[]));
+    assert!(running.reaches(|| desk.path("held").exists()));
+    running.signal("HUP");
+    desk.write("sent", "");
+    running.assert_ends(0, &[]);
+}
+
+#[test]
+fn a_signal_is_heard_while_a_step_is_scored() {
+    // Scoring all of these would take hours, and never waits.
+    let desk = Desk::new(
+        r#"
+        roles.a.script = "x"
+        turns = [{ role = "a", samples = 1000, reward = "range(100000) | map('abs') | sum" }]
+        train = { steps = 1, tasks_per_step = 100 }
+        "#,
+    );
+    let mut running = start(&desk, "ulimit -t 60", &resuming("run", &[]));
+    assert!(running.reaches(|| desk.path("run/checkpoints/step-000000").exists()));
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    running.signal("TERM");
+    running.assert_ends(130, &["step 0 is saved"]);
+}
+
+#[test]
 fn a_limit_on_the_size_of_files_is_named() {
     let desk = desk_with_everything();
     start(&desk, "ulimit -f 16", &resuming("run", &[]))
