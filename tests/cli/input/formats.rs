@@ -295,10 +295,10 @@ fn tool_calls_reach_a_local_model() {
             turns,
         ],
     );
-    // This model's tokens are bytes.
+    // This model's tokens are bytes, numbered from `!`.
     let ids = run.turns[0]["prompt_ids"].as_array().unwrap().iter();
     let bytes: Vec<_> = ids
-        .filter_map(|id| u8::try_from(id.as_u64()?).ok())
+        .filter_map(|id| u8::try_from(id.as_u64()? + u64::from(b'!')).ok())
         .collect();
     assert_says(&String::from_utf8_lossy(&bytes), &["add", r#"{"sum":41}"#]);
     assert_eq!(run.turns[0]["messages"][1]["tool_calls"][0], call);

@@ -32,8 +32,10 @@ fn desk_with_grader() -> Desk {
 /// Starts a run from a shell, after `setup`. All of its descendants inherit its standard output as
 /// descriptor 3, so that pipe ends only when the last of them does.
 fn start(desk: &Desk, setup: &str, arguments: &[&str]) -> Running {
-    let mut command = Command::new("sh");
+    // The tests may themselves run under `nohup`.
+    let mut command = Command::new("env");
     command
+        .args(["--default-signal=HUP", "sh"])
         .args(["-c", &format!("{setup}\nexec \"$@\" 3>&1"), "sh"])
         .arg(env!("CARGO_BIN_EXE_coevo"))
         .args(arguments)
