@@ -48,7 +48,7 @@ def write_adapter(name: str, settings: dict[str, Any]) -> None:
     model: Any = get_peft_model(load_base(HERE / family), config)
     with torch.no_grad():
         for parameter in trainable(model).values():
-            parameter += 0.15 * torch.randn_like(parameter)
+            parameter.add_(0.15 * torch.randn_like(parameter))
         if kind == "changed":
             model.get_input_embeddings().base_layer.weight *= 1.25
     model.save_pretrained(str(folder), safe_serialization=kind != "pickled")
