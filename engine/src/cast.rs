@@ -58,6 +58,11 @@ impl Played {
         &self.answers[&turn.ticket].0
     }
 
+    /// Whether a model behind an endpoint played the turn.
+    pub fn is_remote(&self, turn: &Turn) -> bool {
+        self.part(turn).seat.is_some() && self.number(turn).is_none()
+    }
+
     /// The turn's place in its role's [`Settlement`], unless it was scripted or remote.
     pub fn number(&self, turn: &Turn) -> Option<usize> {
         self.answers[&turn.ticket]

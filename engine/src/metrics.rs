@@ -174,7 +174,7 @@ pub(crate) fn of_step(scenario: &Scenario, stepped: &Stepped) -> Figures {
             .filter(|(played, turn)| played.part(turn).seat.is_some());
         let by_server = by_model
             .clone()
-            .filter(|(played, turn)| played.number(turn).is_none());
+            .filter(|(played, turn)| played.is_remote(turn));
         let by_server: Vec<_> = by_server.map(|(_, turn)| turn).collect();
         let sampled: Vec<_> = own
             .clone()

@@ -63,10 +63,14 @@ impl Options {
 }
 
 /// Each of the scenario's programs whose code is not the run's, by name, with the changes in words.
-fn changed_programs<'s>(then: &Started, scenario: &'s Scenario) -> Result<Vec<(&'s str, String)>> {
+fn changed_programs<'s>(
+    then: &Started,
+    now: &BTreeMap<String, String>,
+    scenario: &'s Scenario,
+) -> Vec<(&'s str, String)> {
     let mut changed = Vec::new();
-    for (name, table, program) in programs::all(scenario) {
-        let files = programs::changes(&then.sha256, name, &programs::code(name, program)?);
+    for (name, table, _) in programs::all(scenario) {
+        let files = programs::changes(&then.sha256, name, now);
         if !files.is_empty() {
             let files = files.join(", ");
             changed.push((
@@ -75,7 +79,7 @@ fn changed_programs<'s>(then: &Started, scenario: &'s Scenario) -> Result<Vec<(&
             ));
         }
     }
-    Ok(changed)
+    changed
 }
 
 /// How the scenario's programs differ from the run's. Unless that is `allowed`, it is an error.
@@ -84,7 +88,22 @@ pub(crate) fn check_programs(
     scenario: &Scenario,
     allowed: bool,
 ) -> Result<Vec<String>> {
-    let changed = changed_programs(&read_json(&run.path().join(STARTED))?, scenario)?;
+    let mut now = BTreeMap::new();
+    for (name, _, program) in programs::all(scenario) {
+        let files = programs::code(name, program)?.into_iter();
+        now.extend(files.map(|code| (code.copy, code.sha256)));
+    }
+    check_hashes(run, &now, scenario, allowed)
+}
+
+/// The same, where the programs' files have been hashed already.
+fn check_hashes(
+    run: &RunFolder,
+    now: &BTreeMap<String, String>,
+    scenario: &Scenario,
+    allowed: bool,
+) -> Result<Vec<String>> {
+    let changed = changed_programs(&read_json(&run.path().join(STARTED))?, now, scenario);
     let changes: Vec<_> = changed.into_iter().map(|(_, change)| change).collect();
     if allowed || changes.is_empty() {
         return Ok(changes);
@@ -163,8 +182,12 @@ impl Opening {
                 || recorder.extent() != Default::default();
             if opening.complete {
                 opening.require_unchanged(plan, folder)?;
-                opening.changed_code =
-                    check_programs(folder, scenario, options.allow_changed_code)?;
+                opening.changed_code = check_hashes(
+                    folder,
+                    &opening.started.sha256,
+                    scenario,
+                    options.allow_changed_code,
+                )?;
             }
         }
         Ok(opening)
@@ -220,7 +243,7 @@ impl Opening {
     fn record_changed_code(&self, folder: &RunFolder, scenario: &Scenario) -> Result<()> {
         let mut then: Started = read_json(&folder.path().join(STARTED))?;
         let step = self.saved.as_ref().map_or(0, Saved::step);
-        for (name, _) in changed_programs(&then, scenario)? {
+        for (name, _) in changed_programs(&then, &self.started.sha256, scenario) {
             let current = format!("{}/{name}/", programs::FOLDER);
             let mut places = (1..).map(|number: u64| {
                 format!("{}/{name}-until-step-{step}.{number}/", programs::FOLDER)

@@ -100,18 +100,17 @@ pub(crate) fn code(name: &str, program: &Program) -> Result<Vec<Code>> {
     Ok(files.into_values().collect())
 }
 
-/// Each file of the program that differs from those whose hashes are in `recorded`.
+/// Each file of the program that has another hash `now` than in `recorded`.
 /// A run of format 1 recorded none.
 pub(crate) fn changes(
     recorded: &BTreeMap<String, String>,
     name: &str,
-    now: &[Code],
+    now: &BTreeMap<String, String>,
 ) -> Vec<String> {
     let folder = format!("{FOLDER}/{name}/");
-    let changed = recorded.iter().filter(|(copy, hash)| {
-        !now.iter()
-            .any(|code| code.copy == **copy && code.sha256 == **hash)
-    });
+    let changed = recorded
+        .iter()
+        .filter(|(copy, hash)| now.get(*copy) != Some(hash));
     let files = changed.filter_map(|(copy, _)| copy.strip_prefix(&folder));
     files.map(str::to_owned).collect()
 }

@@ -14,7 +14,7 @@ const PATIENCE: u64 = 10;
 /// Verdicts after which the count starts again, so that a judge that goes wrong late is noticed.
 const WINDOW: usize = 200;
 
-/// By role, whether each of its latest replies gave none of its choices.
+/// By role, whether each of its latest replies gave no verdict.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Verdicts {
     unread: BTreeMap<String, Tally>,
@@ -25,9 +25,8 @@ pub(crate) struct Verdicts {
 impl Verdicts {
     pub fn note(&mut self, played: &Played) {
         for turn in &played.outcome.turns {
-            // Only a server can stray from the choices.
-            let remote = played.part(turn).seat.is_some() && played.number(turn).is_none();
-            let Some(undecided) = turn.undecided.filter(|_| remote) else {
+            // Only a server's replies are read as verdicts.
+            let Some(undecided) = turn.undecided.filter(|_| played.is_remote(turn)) else {
                 continue;
             };
             self.unread

@@ -25,8 +25,9 @@ mod staleness;
 mod tools;
 mod workers;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 
@@ -126,6 +127,23 @@ impl Desk {
             .env("HF_HUB_CACHE", self.path("hub"))
             .env("NO_COLOR", "1");
         command
+    }
+
+    /// Runs a command with `typed` as its standard input.
+    fn typing(&self, arguments: &[&str], typed: &str) -> Output {
+        let mut command = self.command(arguments);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(typed.as_bytes())
+            .unwrap();
+        child.wait_with_output().unwrap()
     }
 
     /// What a command that must succeed prints.

@@ -1,8 +1,5 @@
 //! Finding one's way: `list`, `new`, `check`, `--seeds`, `--quiet` and `play`.
 
-use std::io::Write;
-use std::process::Stdio;
-
 use crate::*;
 
 const TINY: &str = "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 512 } }";
@@ -129,19 +126,7 @@ fn a_person_takes_a_seat() {
     let desk = Desk::new(DUET);
     desk.run("run", &[]);
     let play = |arguments: &[&str], typed: &str| {
-        let mut child = desk
-            .command(&[&["play", "run"], arguments].concat())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        child
-            .stdin
-            .take()
-            .unwrap()
-            .write_all(typed.as_bytes())
-            .unwrap();
-        succeeded(child.wait_with_output().unwrap())
+        succeeded(desk.typing(&[&["play", "run"], arguments].concat(), typed))
     };
     let shown = play(&["--as", "writer"], "abc\nAbcde\n");
     assert!(

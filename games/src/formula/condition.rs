@@ -1,7 +1,7 @@
 //! Which values can be conditions. To Jinja, `[false]` is true.
 
 use minijinja::value::ValueKind;
-use minijinja::{Error, State, Value};
+use minijinja::{Error, Value};
 
 use super::functions::invalid;
 
@@ -29,6 +29,6 @@ pub(crate) fn truth(value: &Value) -> Result<bool, Error> {
 }
 
 /// Passes on a value that is about to be a condition.
-pub(super) fn check(_: &State, value: Value) -> Result<Value, Error> {
+pub(super) fn check(value: Value) -> Result<Value, Error> {
     truth(&value).map(|_| value)
 }

@@ -1,6 +1,5 @@
 //! Outside programs: their answers, their environment, what they print and their code.
 
-use std::io::Write;
 use std::process::Stdio;
 
 use super::*;
@@ -93,20 +92,7 @@ fn check_and_play_show_why_a_reward_is_wrong() {
         &["sum: text", "answer: number"],
     );
     for (arguments, typed) in [(&["--as", "solver"][..], "4\n"), (&[], "")] {
-        let mut play = desk.command(&[&["play", "scenario.toml"], arguments].concat());
-        let mut child = play
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        child
-            .stdin
-            .take()
-            .unwrap()
-            .write_all(typed.as_bytes())
-            .unwrap();
-        let output = child.wait_with_output().unwrap();
+        let output = desk.typing(&[&["play", "scenario.toml"], arguments].concat(), typed);
         assert_says(
             &String::from_utf8_lossy(&output.stderr),
             &["[grade] comparing"],
