@@ -7,7 +7,7 @@ use coevo_agents::{
     Chat, ChatMessage, Latest, MOST_SERVERS, Program, RoleActor, Sampling, Settle, Settlement,
     Truncation, ask,
 };
-use coevo_games::{
+use coevo_language::{
     Address, Episode, MOST_TURNS_IN_A_STEP, Message, Outcome, Request, Setting, Task, Ticket, Turn,
 };
 use indexmap::IndexMap;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use coevo_agents::{Optimizer, Registry, Weights};
-use coevo_games::{Pools, Scenario};
+use coevo_language::{Pools, Scenario};
 use coevo_reports::{Extent, Recorder, RunFolder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

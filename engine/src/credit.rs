@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coevo_games::{Baseline, Claim, Term};
+use coevo_language::{AdvantageInput, Baseline, Term};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub(crate) fn advantages(
     dry: bool,
 ) -> Advantages {
     let mut all = Advantages::new();
-    let mut groups: IndexMap<_, Vec<(usize, usize, &Claim)>> = IndexMap::new();
+    let mut groups: IndexMap<_, Vec<(usize, usize, &AdvantageInput)>> = IndexMap::new();
     for (episode, played) in played.iter().enumerate() {
         let turns = played.outcome.turns.iter().enumerate();
         let advantages = turns.map(|(node, turn)| {
@@ -200,7 +200,7 @@ mod tests {
     fn advantages_are_finite_whatever_the_order_of_a_group() {
         use rand::RngExt;
         use rand::seq::{IndexedRandom, SliceRandom};
-        let random = &mut coevo_games::Address {
+        let random = &mut coevo_language::Address {
             seed: 0,
             purpose: "test",
             step: 0,

@@ -10,7 +10,7 @@ pub enum Error {
     /// Bad input with a place in a scenario or a task file.
     #[error(transparent)]
     #[diagnostic(transparent)]
-    Scenario(#[from] coevo_games::Error),
+    Scenario(#[from] coevo_language::Error),
     /// Other bad input.
     #[error("{0}")]
     Input(String),
@@ -36,7 +36,7 @@ impl Error {
 
     /// Gives a model's or an adapter's fault the place where the scenario names it.
     pub(crate) fn at(
-        scenario: &coevo_games::Scenario,
+        scenario: &coevo_language::Scenario,
         key: &[&str],
         error: coevo_agents::Error,
     ) -> Self {

@@ -1,6 +1,6 @@
 //! Playing an evaluation on the latest weights. It changes nothing.
 
-use coevo_games::Evaluation;
+use coevo_language::Evaluation;
 use indexmap::IndexMap;
 
 use crate::cast::{Cast, Played};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use coevo_agents::{export_adapter, export_model};
-use coevo_games::{Scenario, Source, Training};
+use coevo_language::{Scenario, Source, Training};
 use coevo_reports::RunFolder;
 
 use crate::checkpoint::Checkpoints;

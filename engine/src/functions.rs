@@ -3,7 +3,7 @@
 use coevo_agents::{
     Launch, Log, Mcp, Program, Python, PythonLimits, Search, Session, Sql, Tool, guard,
 };
-use coevo_games::{Call, Function, Scenario, words};
+use coevo_language::{Call, Function, Scenario, words};
 
 use crate::native::NativeFunction;
 use crate::program_logs::ProgramLogs;
@@ -43,8 +43,8 @@ pub(crate) fn not_given(scenario: &Scenario, key: &[&str]) -> Error {
         .into()
 }
 
-pub(crate) fn launch(program: &coevo_games::Program, log: Log) -> Launch {
-    let coevo_games::Program {
+pub(crate) fn launch(program: &coevo_language::Program, log: Log) -> Launch {
+    let coevo_language::Program {
         command,
         folder,
         timeout,

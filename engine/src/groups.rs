@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use coevo_games::{Claim, Term, Tuning};
+use coevo_language::{AdvantageInput, Term, Tuning};
 use indexmap::IndexMap;
 
 use crate::cast::Played;
@@ -36,7 +36,9 @@ pub(crate) fn select<'t, 'p>(
                 played.part(turn),
                 terms.iter().position(|term| term.role == turn.role),
             );
-            let key = |claim: &'p Claim| (claim.term, part.member.entrant.as_deref(), &claim.group);
+            let key = |claim: &'p AdvantageInput| {
+                (claim.term, part.member.entrant.as_deref(), &claim.group)
+            };
             turn.claims
                 .iter()
                 .for_each(|claim| values.entry(key(claim)).or_default().push(claim.value));

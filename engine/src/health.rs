@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coevo_games::Scenario;
+use coevo_language::Scenario;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::Figures;

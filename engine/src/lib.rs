@@ -40,7 +40,7 @@ mod transcript;
 mod waves;
 
 pub use assessment::{Assess, Assessment, assess};
-pub use coevo_games::{Scenario, Source, schema};
+pub use coevo_language::{Scenario, Source, schema};
 pub use coevo_reports::{RunFolder, StepMetrics, Summary, write_report};
 pub use error::{Error, Result};
 pub use export::export;
@@ -53,7 +53,7 @@ pub use run::{Options, run};
 #[doc(hidden)]
 pub use {
     coevo_agents::kill_children,
-    coevo_games::{Message, Model, Outcome},
+    coevo_language::{Message, Model, Outcome},
     coevo_reports::comparison,
     play::{Person, PlayOptions, play},
 };

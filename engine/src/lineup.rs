@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use coevo_agents::Seat;
-use coevo_games::Scenario;
+use coevo_language::Scenario;
 use serde::{Deserialize, Serialize};
 
 /// One of those who can play a side. The default is the side itself, with its latest weights.

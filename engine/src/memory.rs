@@ -6,7 +6,7 @@ mod reach;
 mod room;
 
 use coevo_agents::Device;
-use coevo_games::Training;
+use coevo_language::Training;
 use indexmap::IndexMap;
 
 use crate::placement::Layout;

@@ -1,6 +1,6 @@
 //! A step's figures, as `metrics.jsonl` holds them.
 
-use coevo_games::{Ending, Outcome, Scenario, Turn};
+use coevo_language::{Ending, Outcome, Scenario, Turn};
 use coevo_reports::Tally;
 use indexmap::IndexMap;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use coevo_agents::adapter_files;
-use coevo_games::Scenario;
+use coevo_language::Scenario;
 use coevo_reports::{Recorder, RunFolder};
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coevo_agents::{Cluster, Device, Group, Placement, Worker, Workers};
-use coevo_games::Scenario;
+use coevo_language::Scenario;
 use indexmap::IndexMap;
 
 use crate::error::list;

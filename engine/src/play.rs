@@ -1,7 +1,7 @@
 //! `coevo play`: a person takes a seat, or watches, and sees how each episode is scored.
 
 use actix::System;
-use coevo_games::{Message, Outcome, Scenario};
+use coevo_language::{Message, Outcome, Scenario};
 use coevo_reports::RunFolder;
 
 use crate::cast::{Cast, Fixtures};

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use coevo_games::{Program, Scenario};
+use coevo_language::{Program, Scenario};
 
 use crate::files::sha256;
 use crate::{Error, Result};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use coevo_games::Scenario;
+use coevo_language::Scenario;
 
 use crate::cast::Played;
 

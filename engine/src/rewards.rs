@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coevo_games::{Ending, Scenario};
+use coevo_language::{Ending, Scenario};
 use coevo_reports::Tally;
 use serde::{Deserialize, Serialize};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use coevo_agents::{Cluster, Endpoint, EndpointSettings, Registry, Weights};
-use coevo_games::{Model, Pools, public_url};
+use coevo_language::{Model, Pools, public_url};
 
 use crate::checkpoint::Saved;
 use crate::functions::{Functions, not_given};
@@ -95,7 +95,7 @@ impl Stage {
 
 fn endpoint(
     name: &str,
-    to: &coevo_games::Endpoint,
+    to: &coevo_language::Endpoint,
     observer: &Observer,
 ) -> coevo_agents::Result<Endpoint> {
     if to.is_redacted() {

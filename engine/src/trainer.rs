@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use coevo_agents::{Chat, Divisor, Example, Learner, Lesson, Objective, Seat};
-use coevo_games::{Average, Examples, Rates, Scenario, Tuning};
+use coevo_language::{Average, Examples, Rates, Scenario, Tuning};
 
 use crate::cast::{Cast, Played, Round, Settlements, chat_messages};
 use crate::credit::{self, Advantages, Baselines};
@@ -271,7 +271,7 @@ fn batch(
 
 pub(crate) fn encode(
     model: &coevo_agents::Model,
-    example: coevo_games::Example,
+    example: coevo_language::Example,
 ) -> std::result::Result<Example, String> {
     let chat = Chat {
         messages: chat_messages(&example.messages),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use coevo_games::{Ending, Scenario};
+use coevo_language::{Ending, Scenario};
 use coevo_reports::{MessageRecord, Recorder, TurnRecord};
 
 use crate::Result;

@@ -7,7 +7,7 @@ use coevo_agents::{
     Answer, Ask, Asked, Collect, Completion, Finish, Question, Queued, Refusal, Session, all, ask,
     sample,
 };
-use coevo_games::{Call, Ending, Episode, MOST_TURNS_IN_A_STEP, Reply, Request, Ticket};
+use coevo_language::{Call, Ending, Episode, MOST_TURNS_IN_A_STEP, Reply, Request, Ticket};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};

@@ -7,7 +7,7 @@ mod tournament;
 use std::path::{Path, PathBuf};
 
 use actix::System;
-use coevo_games::{Model, Scenario, public_url};
+use coevo_language::{Model, Scenario, public_url};
 use coevo_reports::RunFolder;
 use indexmap::IndexMap;
 use serde::Serialize;

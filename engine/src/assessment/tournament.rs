@@ -1,6 +1,6 @@
 //! Every member of one pool against every member of the other, in fresh episodes.
 
-use coevo_games::League;
+use coevo_language::League;
 use indexmap::IndexMap;
 use serde::Serialize;
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use coevo_games::Alternation;
+use coevo_language::Alternation;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;

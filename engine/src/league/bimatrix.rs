@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn tables_full_of_ties_are_solved() {
-        let address = coevo_games::Address {
+        let address = coevo_language::Address {
             seed: 0,
             purpose: "test",
             step: 0,

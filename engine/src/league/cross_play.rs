@@ -1,6 +1,6 @@
 //! Playing members of the two pools against each other, on tasks in which both sides have a turn.
 
-use coevo_games::{League, Scenario, Task};
+use coevo_language::{League, Scenario, Task};
 
 use super::payoffs::{Payoffs, of_episode};
 use crate::Result;

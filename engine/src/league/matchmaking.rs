@@ -1,6 +1,6 @@
 //! Drawing an opponent: pure functions of win rates and a random stream.
 
-use coevo_games::Weighting;
+use coevo_language::Weighting;
 use rand::{Rng, RngExt};
 
 /// An index drawn in proportion to `weights`, or uniformly if they add up to nothing.
@@ -36,7 +36,7 @@ pub(super) fn pfsp(
 
 #[cfg(test)]
 mod tests {
-    use coevo_games::Address;
+    use coevo_language::Address;
 
     use super::*;
 

@@ -11,7 +11,7 @@ mod standings;
 
 use actix::{Actor, Addr, Context, Handler, Message};
 use coevo_agents::{ask, guard};
-use coevo_games::{League, Scenario};
+use coevo_language::{League, Scenario};
 
 pub(crate) use alternation::Spell;
 pub(crate) use standings::{Mixtures, SavedStandings, Standings};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coevo_games::{Address, Exploiter, League, Opponents, Weighting};
+use coevo_language::{Address, Exploiter, League, Opponents, Weighting};
 use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
 
@@ -440,7 +440,7 @@ impl Standings {
 
 #[cfg(test)]
 mod tests {
-    use coevo_games::{Scenario, Source};
+    use coevo_language::{Scenario, Source};
 
     use super::*;
 

@@ -1,6 +1,6 @@
 //! How many tokens a scenario's episodes can put before a model, as far as that is known before play.
 
-use coevo_games::Scenario;
+use coevo_language::Scenario;
 use indexmap::IndexMap;
 
 use crate::Plan;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use coevo_games::{Function, Model, Training, public_url};
+use coevo_language::{Function, Model, Training, public_url};
 
 use super::Plan;
 use crate::lineup::{Lineup, Match};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use coevo_agents::{
     Chat, ChatMessage, Cluster, Device, Limits, MOST_SERVERS, Model, Origin, Shape, Weights,
 };
-use coevo_games::{Address, Scenario, Training};
+use coevo_language::{Address, Scenario, Training};
 use indexmap::IndexMap;
 
 use crate::cast::chat;
@@ -66,7 +66,7 @@ impl<'s> Plan<'s> {
             .unwrap_or_default();
         let begun = !used.is_empty();
         used.retain(|name, used| {
-            matches!(scenario.models.get(name).map(|model| &model.origin), Some(coevo_games::Model::Hub(id)) if used.source.as_ref() == Some(id))
+            matches!(scenario.models.get(name).map(|model| &model.origin), Some(coevo_language::Model::Hub(id)) if used.source.as_ref() == Some(id))
         });
         let plan = Self::pinned(
             scenario,
@@ -138,7 +138,7 @@ impl<'s> Plan<'s> {
             }
         }
         for function in scenario.functions.values() {
-            if let coevo_games::Function::Search { documents, .. } = function {
+            if let coevo_language::Function::Search { documents, .. } = function {
                 documents.texts()?;
             }
         }
@@ -317,14 +317,14 @@ pub(crate) fn open_model(
     let entry = &scenario.models[name];
     let revision = used.get(name).and_then(|used| used.revision.clone());
     let (origin, place) = match entry.origin.clone() {
-        coevo_games::Model::Hub(id) => (Origin::Hub { id, revision }, "source"),
-        coevo_games::Model::Folder(folder) => (Origin::Folder(folder), "source"),
-        coevo_games::Model::Endpoint(_) => {
+        coevo_language::Model::Hub(id) => (Origin::Hub { id, revision }, "source"),
+        coevo_language::Model::Folder(folder) => (Origin::Folder(folder), "source"),
+        coevo_language::Model::Endpoint(_) => {
             return Err(Error::Input(format!(
                 "model `{name}` is behind an endpoint"
             )));
         }
-        coevo_games::Model::Init {
+        coevo_language::Model::Init {
             layers,
             hidden,
             heads,

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use actix::System;
-use coevo_games::Scenario;
+use coevo_language::Scenario;
 use coevo_reports::{Recorder, RunFolder};
 use futures_util::future::{Either, select};
 

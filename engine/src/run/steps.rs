@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use coevo_games::Alternation;
+use coevo_language::Alternation;
 use coevo_reports::{About, Note, StepMetrics};
 use futures_util::future::LocalBoxFuture;
 
