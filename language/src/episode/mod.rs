@@ -7,6 +7,7 @@ mod game_episode;
 mod layout;
 mod outcome;
 mod outline;
+mod preview;
 mod reply;
 mod tree;
 mod verdict;

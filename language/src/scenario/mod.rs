@@ -22,10 +22,8 @@ use std::fmt;
 
 use indexmap::IndexMap;
 
-use crate::address::Address;
 use crate::data::Files;
 use crate::document::{Data, Node, Override, Section};
-use crate::episode::{Episode, Request};
 use crate::error::{Error, unknown};
 use crate::names::{Bound, Name, Names};
 use crate::rules::Rules;
@@ -55,8 +53,6 @@ pub use tuning::{Average, Rates, Tuning};
 /// A step holds them all in memory.
 pub const MOST_TURNS_IN_A_STEP: u64 = 1_000_000;
 
-/// Of the requests of one task. A long block's later passes show nothing new.
-const MOST_REHEARSED: usize = 64;
 const KEYS: [&str; 16] = [
     "name",
     "seed",
@@ -328,17 +324,6 @@ impl Scenario {
         self.document.place_of(key).error(cause)
     }
 
-    /// The error for a request, made on `task` at `step`, that its role's player cannot take.
-    pub fn prompt_error(&self, task: &Task, step: u64, request: &Request, cause: String) -> Error {
-        let cause = format!("turn `{}`: {cause}", request.id);
-        let key: &[&str] = match self.game {
-            Some(_) => &["game", "prompt"],
-            None => &["turns", &request.id, "prompt"],
-        };
-        self.error_at(key, cause)
-            .during(self.circumstances(task, step))
-    }
-
     /// When and on what row something went wrong in play.
     pub(crate) fn circumstances(&self, task: &Task, step: u64) -> String {
         let mut circumstances = format!("step {step}");
@@ -373,28 +358,6 @@ impl Scenario {
         let skipped = self.rules.skipped(task, Some(step));
         let mut turns = self.rules.turns.iter().zip(skipped);
         turns.all(|(turn, skipped)| skipped || !roles.iter().any(|role| turn.is_played_by(role)))
-    }
-
-    /// The requests of step 1 that can be known before any model replies: the first wave, and
-    /// those that follow from scripted replies alone. No function is called.
-    pub fn rehearse(&self, task: Task) -> Result<Vec<Request>, Error> {
-        let address = Address {
-            seed: self.seed,
-            purpose: "rehearsal",
-            step: 1,
-            episode: 0,
-        };
-        let mut episode = Episode::new(self, task, 1, address)?;
-        let mut requests = episode.requests();
-        let mut next = 0;
-        while let Some(request) = requests.get(next).filter(|_| next < MOST_REHEARSED) {
-            if let Some(replies) = request.script.clone() {
-                episode.answer(request.ticket, replies)?;
-                requests.extend(episode.requests());
-            }
-            next += 1;
-        }
-        Ok(requests)
     }
 }
 
