@@ -120,7 +120,7 @@ impl Function {
         }
     }
 
-    pub(super) fn files(&self) -> Option<&[Arc<Input>]> {
+    pub(crate) fn files(&self) -> Option<&[Arc<Input>]> {
         match self {
             Function::Search { documents, .. } => Some(&documents.0.inputs),
             Function::Sql { database, .. } => Some(std::slice::from_ref(&database.0)),

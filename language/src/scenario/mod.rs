@@ -121,7 +121,7 @@ pub struct Scenario {
     pub(crate) breach: Option<Name>,
     /// The evaluation that this scenario belongs to.
     pub(crate) evaluation: Option<String>,
-    tasks: Tasks,
+    pub(crate) tasks: Tasks,
     document: Node,
 }
 

@@ -75,7 +75,7 @@ impl Pools {
         self.value.clone()
     }
 
-    pub(super) fn files(&self) -> impl Iterator<Item = (&str, &[Arc<Input>])> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&str, &[Arc<Input>])> {
         self.pools
             .iter()
             .map(|(name, pool)| (name.as_str(), &pool.files[..]))

@@ -155,7 +155,7 @@ impl Scenario {
     }
 
     /// Each table that has a `file`, with the data files that it names.
-    pub(super) fn files(&self) -> Vec<(Vec<&str>, &[Arc<Input>])> {
+    pub(crate) fn files(&self) -> Vec<(Vec<&str>, &[Arc<Input>])> {
         let evals = self
             .evals
             .iter()
