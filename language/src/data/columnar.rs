@@ -10,78 +10,84 @@ use arrow_array::{Array, RecordBatchReader, downcast_dictionary_array, downcast_
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
 use parquet::basic::Type;
 use serde_json::{Number, Value};
 
-use super::{Converted, Format, Input, Origin, Row, Shard};
+use super::file::{Format, Input, Origin, Row, Shard, ShardBuilder, check_total_size};
 use crate::error::Error;
-use crate::source::LARGEST_DATA_FILE;
 
-type Failure = Box<dyn StdError>;
+type ReadError = Box<dyn StdError>;
 
 pub(super) fn read(input: &Input, format: Format) -> Result<Shard, Error> {
-    let convert = || -> Result<Converted, Failure> {
-        let mut rows = Converted::default();
-        for batch in open(&input.bytes, format)? {
-            let batch = batch?;
-            for index in 0..batch.num_rows() {
-                let mut row = Row::new();
-                for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-                    let name = field.name();
-                    let number = rows.rows.len() + 1;
-                    let cell = cell(column, index)
-                        .map_err(|cause| format!("row {number}, column `{name}`: {cause}"));
-                    row.insert(name.clone(), cell?);
-                }
-                rows.push(row)?;
+    // The Parquet and Arrow readers panic on some damaged files.
+    let shard = std::panic::catch_unwind(|| match format {
+        Format::Parquet => read_rows(open_parquet(&input.bytes)?),
+        _ => read_rows(open_arrow(&input.bytes)?),
+    });
+    let shard = shard.unwrap_or_else(|_| Err("it is damaged".into()));
+    let shard = shard.map_err(|cause| {
+        let kind = match format {
+            Format::Parquet => "Parquet",
+            _ => "Arrow",
+        };
+        input.error(None, format!("cannot read this {kind} file: {cause}"))
+    })?;
+    Ok(shard.finish(input, Origin::Number))
+}
+
+fn read_rows(batches: impl RecordBatchReader) -> Result<ShardBuilder, ReadError> {
+    let mut shard = ShardBuilder::default();
+    for batch in batches {
+        let batch = batch?;
+        for index in 0..batch.num_rows() {
+            let number = shard.row_count() + 1;
+            let mut row = Row::new();
+            for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+                let name = field.name();
+                let cell = cell(column, index)
+                    .map_err(|cause| format!("row {number}, column `{name}`: {cause}"))?;
+                row.insert(name.clone(), cell);
             }
+            shard.push(row)?;
         }
-        Ok(rows)
-    };
-    // The readers panic on some damage.
-    let rows = std::panic::catch_unwind(convert).unwrap_or_else(|_| Err("it is damaged".into()));
-    let kind = if format == Format::Parquet {
-        "Parquet"
-    } else {
-        "Arrow"
-    };
-    let rows =
-        rows.map_err(|cause| input.error(None, format!("cannot read this {kind} file: {cause}")))?;
-    Ok(rows.finish(input, Origin::Number))
-}
-
-fn open(bytes: &[u8], format: Format) -> Result<Box<dyn RecordBatchReader + '_>, Failure> {
-    if format == Format::Parquet {
-        let bytes = Bytes::copy_from_slice(bytes);
-        let options =
-            microseconds_for_int96(&ParquetRecordBatchReaderBuilder::try_new(bytes.clone())?);
-        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options)?;
-        let groups = builder.metadata().row_groups().iter();
-        if groups
-            .map(|group| i128::from(group.total_byte_size()))
-            .sum::<i128>()
-            > LARGEST_DATA_FILE.into()
-        {
-            return Err(format!("its rows come to over {} MiB", LARGEST_DATA_FILE >> 20).into());
-        }
-        // A batch holds each of its rows' own copy of a value that the file has once.
-        return Ok(Box::new(builder.with_batch_size(64).build()?));
     }
-    Ok(match bytes.starts_with(b"ARROW1") {
-        true => Box::new(FileReader::try_new(Cursor::new(bytes), None)?),
-        false => Box::new(StreamReader::try_new(bytes, None)?),
-    })
+    Ok(shard)
 }
 
-/// Spark's timestamps are read as nanoseconds unless asked otherwise, and those wrap outside 1677 to 2262.
+fn open_arrow(bytes: &[u8]) -> Result<Box<dyn RecordBatchReader + '_>, ReadError> {
+    if bytes.starts_with(b"ARROW1") {
+        Ok(Box::new(FileReader::try_new(Cursor::new(bytes), None)?))
+    } else {
+        Ok(Box::new(StreamReader::try_new(bytes, None)?))
+    }
+}
+
+fn open_parquet(bytes: &[u8]) -> Result<ParquetRecordBatchReader, ReadError> {
+    let bytes = Bytes::copy_from_slice(bytes);
+    let options = microseconds_for_int96(&ParquetRecordBatchReaderBuilder::try_new(bytes.clone())?);
+    let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options)?;
+    let groups = builder.metadata().row_groups().iter();
+    check_total_size(
+        groups
+            .map(|group| i128::from(group.total_byte_size()))
+            .sum(),
+    )?;
+    // Batches are small because a value that the file stores once is copied for each row of a batch.
+    Ok(builder.with_batch_size(64).build()?)
+}
+
+/// Spark writes timestamps as INT96. By default those are read as nanoseconds, which overflow outside
+/// the years 1677 to 2262.
 fn microseconds_for_int96(reader: &ParquetRecordBatchReaderBuilder<Bytes>) -> ArrowReaderOptions {
     let leaves = reader.parquet_schema().columns().iter();
-    let wide: Vec<_> = leaves
+    let int96_columns: Vec<_> = leaves
         .filter(|leaf| leaf.physical_type() == Type::INT96)
         .map(|leaf| leaf.path().string())
         .collect();
-    if wide.is_empty() {
+    if int96_columns.is_empty() {
         return ArrowReaderOptions::new();
     }
     let fields = reader
@@ -89,20 +95,23 @@ fn microseconds_for_int96(reader: &ParquetRecordBatchReaderBuilder<Bytes>) -> Ar
         .fields()
         .iter()
         .map(|field| match field.data_type() {
-            DataType::Timestamp(_, zone) if wide.contains(field.name()) => Field::clone(field)
-                .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())),
+            DataType::Timestamp(_, zone) if int96_columns.contains(field.name()) => {
+                Field::clone(field)
+                    .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+            }
             _ => Field::clone(field),
         });
     ArrowReaderOptions::new().with_schema(Schema::new(fields.collect::<Vec<_>>()).into())
 }
 
+/// One cell of a column, as JSON.
 fn cell(column: &dyn Array, row: usize) -> Result<Value, String> {
     if column.is_null(row) || *column.data_type() == DataType::Null {
         return Ok(Value::Null);
     }
     let list = |items: &dyn Array| (0..items.len()).map(|row| cell(items, row)).collect();
-    // Through its shortest text, so that 0.1 does not become 0.10000000149.
-    let narrow = |number: f32| {
+    // An `f32` is widened through its shortest text, so that 0.1 does not become 0.10000000149.
+    let widen = |number: f32| {
         number
             .to_string()
             .parse()
@@ -112,8 +121,8 @@ fn cell(column: &dyn Array, row: usize) -> Result<Value, String> {
     };
     Ok(match column.data_type() {
         DataType::Boolean => column.as_boolean().value(row).into(),
-        DataType::Float16 => narrow(column.as_primitive::<Float16Type>().value(row).to_f32()),
-        DataType::Float32 => narrow(column.as_primitive::<Float32Type>().value(row)),
+        DataType::Float16 => widen(column.as_primitive::<Float16Type>().value(row).to_f32()),
+        DataType::Float32 => widen(column.as_primitive::<Float32Type>().value(row)),
         DataType::Float64 => column.as_primitive::<Float64Type>().value(row).into(),
         DataType::Decimal32(..) => column
             .as_primitive::<Decimal32Type>()
@@ -169,8 +178,8 @@ fn cell(column: &dyn Array, row: usize) -> Result<Value, String> {
     })
 }
 
-/// Bytes that are text, as that text. Others, such as an image's, become a map that no prompt
-/// could take for their contents.
+/// Bytes that are valid UTF-8 become a text. Others, such as an image's, become a map, so that no
+/// prompt can mistake them for text.
 fn binary(bytes: &[u8]) -> Value {
     match str::from_utf8(bytes) {
         Ok(text) => text.into(),
@@ -189,7 +198,7 @@ fn temporal(column: &dyn Array, row: usize) -> Option<String> {
     fn raw<T: ArrowPrimitiveType<Native: Into<i64>>>(column: &dyn Array, row: usize) -> i64 {
         column.as_primitive::<T>().value(row).into()
     }
-    fn moment<T: ArrowTimestampType>(column: &dyn Array, row: usize) -> Option<String> {
+    fn datetime<T: ArrowTimestampType>(column: &dyn Array, row: usize) -> Option<String> {
         Some(as_datetime::<T>(raw::<T>(column, row))?.to_string())
     }
     fn time<T: ArrowPrimitiveType<Native: Into<i64>>>(
@@ -211,12 +220,12 @@ fn temporal(column: &dyn Array, row: usize) -> Option<String> {
         DataType::Time64(_) => time::<Time64NanosecondType>(column, row),
         DataType::Timestamp(unit, zone) => {
             let text = match unit {
-                TimeUnit::Second => moment::<TimestampSecondType>(column, row),
-                TimeUnit::Millisecond => moment::<TimestampMillisecondType>(column, row),
-                TimeUnit::Microsecond => moment::<TimestampMicrosecondType>(column, row),
-                TimeUnit::Nanosecond => moment::<TimestampNanosecondType>(column, row),
+                TimeUnit::Second => datetime::<TimestampSecondType>(column, row),
+                TimeUnit::Millisecond => datetime::<TimestampMillisecondType>(column, row),
+                TimeUnit::Microsecond => datetime::<TimestampMicrosecondType>(column, row),
+                TimeUnit::Nanosecond => datetime::<TimestampNanosecondType>(column, row),
             };
-            // One with a zone is stored in UTC.
+            // A timestamp with a time zone is stored in UTC.
             Some(text? + zone.as_ref().map_or("", |_| " +00:00"))
         }
         DataType::Duration(unit) => {

@@ -9,11 +9,11 @@ use miette::NamedSource;
 use regex::{Captures, Regex};
 use serde_json::value::RawValue;
 
-use super::{Input, Origin, Row, Shard, check_size, note_fields};
+use super::file::{Input, Origin, Row, Shard, add_fields, check_row_size};
 use crate::error::{Error, File, Place};
 
-/// JSON as Python writes it, with `null` for each `NaN` and `Infinity`, which JSON lacks.
-fn from_python(json: &str) -> Cow<'_, str> {
+/// Python writes `NaN` and `Infinity`, which JSON does not have. Each becomes `null`.
+fn replace_non_finite(json: &str) -> Cow<'_, str> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(?:[^"\\\n]|\\.)*"|NaN|-?Infinity"#).expect("the pattern is valid")
     });
@@ -26,10 +26,11 @@ fn from_python(json: &str) -> Cow<'_, str> {
     })
 }
 
-/// Hugging Face datasets writes lines under either extension, so the text decides.
+/// The text decides between lines and an array, and not the extension, because Hugging Face datasets
+/// writes lines to `.json` files too.
 pub(super) fn read(input: &Input) -> Result<Shard, Error> {
     let mut text = input.text()?;
-    if let Cow::Owned(plain) = from_python(text.inner()) {
+    if let Cow::Owned(plain) = replace_non_finite(text.inner()) {
         text = Arc::new(NamedSource::new(input.name(), plain));
     }
     let all = text.inner().as_str();
@@ -41,33 +42,35 @@ pub(super) fn read(input: &Input) -> Result<Shard, Error> {
     } else {
         all.lines().filter(|line| !line.trim().is_empty()).collect()
     };
-    let (mut rows, mut fields) = (Vec::new(), IndexSet::new());
+    let mut rows = Vec::new();
+    let mut fields = IndexSet::new();
     for part in parts {
         let start = part.as_ptr().addr() - all.as_ptr().addr();
         let span = start..start + part.len();
-        let refuse = |cause| Place::Span(text.clone(), span.clone()).error(cause);
-        check_size(part.len()).map_err(refuse)?;
-        note_fields(&mut fields, &parse_row(&text, &span)?).map_err(refuse)?;
+        let error = |cause| Place::Span(text.clone(), span.clone()).error(cause);
+        check_row_size(part.len()).map_err(error)?;
+        add_fields(&mut fields, &parse_row(&text, &span)?).map_err(error)?;
         rows.push(span);
     }
-    if let ([only], false) = (&rows[..], fields.is_empty()) {
-        let column = |value: &serde_json::Value| {
-            value.as_object().is_some_and(|cells| {
-                !cells.is_empty() && cells.keys().all(|key| key.parse::<u64>().is_ok())
-            })
-        };
-        if parse_row(&text, only)?.values().all(column) {
-            return Err(input.error(
-                None,
-                "this holds columns and not rows; in pandas, save it with orient=\"records\"",
-            ));
-        }
+    if let [only] = &rows[..]
+        && !fields.is_empty()
+        && parse_row(&text, only)?.values().all(is_pandas_column)
+    {
+        let cause = "this holds columns and not rows; in pandas, save it with orient=\"records\"";
+        return Err(input.error(None, cause));
     }
     Ok(Shard {
         text,
         rows,
         origin: Origin::Span,
         fields,
+    })
+}
+
+/// By default pandas saves one object, in which each column is a map from row numbers to cells.
+fn is_pandas_column(value: &serde_json::Value) -> bool {
+    value.as_object().is_some_and(|cells| {
+        !cells.is_empty() && cells.keys().all(|key| key.parse::<u64>().is_ok())
     })
 }
 

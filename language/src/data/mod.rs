@@ -2,70 +2,21 @@
 
 mod columnar;
 mod delimited;
+mod file;
 mod json;
 mod shards;
 
-use std::io::{self, Read};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use flate2::read::MultiGzDecoder;
 use indexmap::IndexSet;
-use miette::NamedSource;
 
 use crate::document::Node;
-use crate::error::{Error, File, Place};
-use crate::source::{LARGEST_DATA_FILE, Source, decode};
+use crate::error::{Error, Place};
+use crate::source::Source;
+use file::{Format, Origin, PACKINGS, Shard, extension};
 
-pub(crate) type Row = serde_json::Map<String, serde_json::Value>;
-
-/// In bytes, as JSON.
-const LARGEST_ROW: usize = 64 << 20;
-/// Those that are refused by name.
-const PACKINGS: [&str; 6] = ["zip", "zst", "bz2", "xz", "tar", "tgz"];
-const MOST_FIELDS: usize = 100_000;
-
-/// A file, as the run folder copies it.
-pub(crate) struct Input {
-    pub(crate) path: PathBuf,
-    pub(crate) bytes: Vec<u8>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Format {
-    Json,
-    Delimited,
-    Parquet,
-    Arrow,
-    Text,
-}
-
-/// The extension that says how a file is read, which is the one before any `.gz`.
-fn extension(path: &Path) -> String {
-    let name = path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase();
-    let name = name.strip_suffix(".gz").unwrap_or(&name);
-    name.rsplit_once('.')
-        .map_or("", |(_, extension)| extension)
-        .to_owned()
-}
-
-impl Format {
-    fn of(path: &Path) -> Option<Format> {
-        Some(match &*extension(path) {
-            "jsonl" | "json" | "ndjson" => Format::Json,
-            "csv" | "tsv" => Format::Delimited,
-            "parquet" => Format::Parquet,
-            "arrow" => Format::Arrow,
-            "txt" => Format::Text,
-            _ => return None,
-        })
-    }
-}
+pub(crate) use file::{Input, Row};
 
 /// The checked rows of one or more files. Whatever their format, they are kept as JSON text until
 /// they are used, which takes a fraction of the memory that parsed rows would.
@@ -75,128 +26,6 @@ pub(crate) struct Table {
     shards: Vec<(usize, Shard)>,
     /// Those that at least one row has.
     pub(crate) fields: IndexSet<String>,
-}
-
-/// The rows of one file.
-struct Shard {
-    text: File,
-    rows: Vec<Range<usize>>,
-    origin: Origin,
-    fields: IndexSet<String>,
-}
-
-/// How a message points to a row.
-enum Origin {
-    /// The text is the file's own.
-    Span,
-    Lines(Vec<u64>),
-    Number,
-}
-
-/// Rows on their way from another format into a [`Shard`].
-#[derive(Default)]
-struct Converted {
-    text: String,
-    rows: Vec<Range<usize>>,
-    fields: IndexSet<String>,
-}
-
-impl Converted {
-    fn push(&mut self, row: Row) -> Result<(), String> {
-        note_fields(&mut self.fields, &row)?;
-        let text = serde_json::Value::Object(row).to_string();
-        check_size(text.len())?;
-        if (self.text.len() + text.len()) as u64 > LARGEST_DATA_FILE {
-            return Err(format!(
-                "its rows come to over {} MiB",
-                LARGEST_DATA_FILE >> 20
-            ));
-        }
-        self.rows
-            .push(self.text.len()..self.text.len() + text.len());
-        self.text += &text;
-        Ok(())
-    }
-
-    fn finish(self, input: &Input, origin: Origin) -> Shard {
-        Shard {
-            text: Arc::new(NamedSource::new(input.name(), self.text)),
-            rows: self.rows,
-            origin,
-            fields: self.fields,
-        }
-    }
-}
-
-fn check_size(row: usize) -> Result<(), String> {
-    match row > LARGEST_ROW {
-        true => Err(format!("a row can have {} MiB", LARGEST_ROW >> 20)),
-        false => Ok(()),
-    }
-}
-
-fn note_fields(fields: &mut IndexSet<String>, row: &Row) -> Result<(), String> {
-    for key in row.keys() {
-        if !fields.contains(key) {
-            fields.insert(key.clone());
-        }
-    }
-    match fields.len() > MOST_FIELDS {
-        true => Err(format!(
-            "a file's rows can have {MOST_FIELDS} different fields"
-        )),
-        false => Ok(()),
-    }
-}
-
-impl Input {
-    fn name(&self) -> String {
-        self.path.display().to_string()
-    }
-
-    fn text(&self) -> Result<File, Error> {
-        if !self
-            .path
-            .extension()
-            .is_some_and(|last| last.eq_ignore_ascii_case("gz"))
-        {
-            return decode(&self.name(), &self.bytes);
-        }
-        let unpacked = || MultiGzDecoder::new(&self.bytes[..]).take(LARGEST_DATA_FILE + 1);
-        let failed = |error| self.error(None, format!("cannot unpack this gzip file: {error}"));
-        // Measured first, so that a small file cannot fill the memory.
-        let size = io::copy(&mut unpacked(), &mut io::sink()).map_err(failed)?;
-        if size > LARGEST_DATA_FILE {
-            let cause = format!(
-                "unpacked, it is larger than {} MiB",
-                LARGEST_DATA_FILE >> 20
-            );
-            return Err(self.error(None, cause));
-        }
-        let mut bytes = Vec::with_capacity(size as usize);
-        unpacked().read_to_end(&mut bytes).map_err(failed)?;
-        decode(&self.name(), &bytes)
-    }
-
-    fn error(&self, line: Option<u64>, cause: impl Into<String>) -> Error {
-        let line = line.map_or(String::new(), |line| format!(":{line}"));
-        Place::Whole(format!("{}{line}", self.name()).into()).error(cause)
-    }
-
-    /// A row for each line.
-    fn lines(&self) -> Result<Shard, Error> {
-        let mut rows = Converted::default();
-        let mut lines = Vec::new();
-        for (number, line) in (1..).zip(self.text()?.inner().lines()) {
-            if !line.trim().is_empty() {
-                let row = Row::from_iter([("text".to_owned(), line.into())]);
-                rows.push(row)
-                    .map_err(|cause| self.error(Some(number), cause))?;
-                lines.push(number);
-            }
-        }
-        Ok(rows.finish(self, Origin::Lines(lines)))
-    }
 }
 
 impl Table {
