@@ -1,43 +1,36 @@
-//! Who plays: role actors, the workers and their backbone actors, and the registry.
+//! Who plays and who learns: the actors, the registry of weights, the workers and the tools.
 //!
-//! A wave goes: each role is sent one [`Ask`], and encodes its prompts; [`sample`] has the workers sample
-//! them all in one batch; each role is sent [`Collect`], and keeps its turns until [`Settle`].
+//! | Actor | Owns | Messages |
+//! |---|---|---|
+//! | [`Role`] | its sampling settings and its prompt encoding | [`Generate`], [`ScoreChoices`] |
+//! | `Sampler` | the queue of prompts for one group of workers | `Enqueue`, `Flush` |
+//! | [`Learner`] | one policy's optimizer, and the right to publish its versions | [`Update`], [`Reset`], [`GetOptimizer`], [`SetOptimizer`] |
 //!
-//! Internal to coevo: only what `coevo-engine` shows is stable.
+//! This crate knows nothing of scenarios or rewards. It is internal to coevo: only what
+//! `coevo-engine` exports is stable.
 
-mod backbone;
-mod chat;
-mod child;
-mod drift;
-mod endpoint;
-mod guard;
-mod learner;
-mod objective;
-mod patience;
-mod program;
-mod ray;
+mod actor;
+mod learn;
+mod process;
 mod registry;
 mod role;
 mod tools;
-mod waiting;
 mod workers;
 
-pub use chat::{Chat, ChatMessage, Encoded, Example};
-pub use child::{Launch, Log, kill_children};
+pub use actor::{ask, catch_panic, try_join_in_order};
 pub use coevo_backbone::{
-    Device, Error, Limits, Message, Model, Optimizer, Origin, Provenance, Result, Sampling, Shape,
+    Device, Error, Limits, Model, Optimizer, Origin, Provenance, Result, Sampling, Shape,
     Truncation, Weights, adapter_files, export_adapter, export_model, serve,
 };
-pub use endpoint::{Completion, Endpoint, EndpointSettings, Finish};
-pub use guard::{all, ask, guard};
-pub use learner::{Learner, Update};
-pub use objective::{Divisor, Lesson, Objective};
-pub use program::Program;
-pub use ray::{Cluster, Group, Placement, Traffic};
-pub use registry::{Latest, Registry, Seat};
-pub use role::{
-    Answer, Ask, Asked, Batch, Collect, Question, Queued, Refusal, RoleActor, Sampled, Settle,
-    Settlement, Weigh, sample,
+pub use learn::{
+    Example, GetOptimizer, Learner, Normalization, Objective, Reset, RoleBatch, SetOptimizer,
+    TurnBatch, Update,
 };
-pub use tools::{MOST_SERVERS, Mcp, Python, PythonLimits, Search, Session, Sql, Tool};
-pub use workers::{Worker, Workers};
+pub use process::{Launch, Log, kill_children};
+pub use registry::{PinnedVersions, PolicyRef, Registry};
+pub use role::{
+    Chat, ChatMessage, Completion, Encoded, Endpoint, EndpointSettings, Endpoints, Finish,
+    Generate, Generation, GenerationRequest, Pending, Role, Sample, ScoreChoices,
+};
+pub use tools::{MOST_SERVERS, Mcp, Program, Python, PythonLimits, Search, Session, Sql, Tool};
+pub use workers::{Cluster, Group, Placement, Traffic, Worker, WorkerGroup};

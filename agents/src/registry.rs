@@ -1,206 +1,238 @@
-//! The one place that maps a policy and a seat to a version, and a version to its weights.
+//! The one place that maps a policy's name to its weights and to the workers that serve them.
 
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use actix::{Actor, Addr};
 use coevo_backbone::VersionId;
-use dashmap::DashMap;
-use dashmap::mapref::one::RefMut;
 
-use crate::{Error, Model, Result, Weights, Workers};
+use crate::workers::{Flush, Sampler, Version, WorkerGroup};
+use crate::{Error, Model, Result, Weights};
 
-/// The weights that play a role in an episode.
+/// Names a policy's latest weights, or one of its snapshots.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Seat {
-    pub policy: Arc<str>,
-    /// The step after which the snapshot was taken; `None` for the latest weights.
+pub struct PolicyRef {
+    pub name: Arc<str>,
+    /// The step after which the snapshot was taken, or `None` for the latest weights.
     pub snapshot: Option<u64>,
 }
 
-impl Seat {
-    pub fn latest(policy: &str) -> Self {
+impl PolicyRef {
+    pub fn latest(name: &str) -> Self {
         Self {
-            policy: policy.into(),
+            name: name.into(),
             snapshot: None,
         }
     }
 
-    pub fn snapshot(policy: &str, step: u64) -> Self {
+    pub fn snapshot(name: &str, step: u64) -> Self {
         Self {
-            policy: policy.into(),
+            name: name.into(),
             snapshot: Some(step),
         }
     }
 }
 
-/// A policy's weights at one time. Never changed once published.
-pub(crate) struct Version {
-    pub id: VersionId,
-    /// The step after which it was published; 0 at the start.
-    pub step: u64,
-    pub model: Arc<Model>,
-    pub weights: Weights,
-    /// Whether it is a snapshot, and so may come back under its id after everyone has let go of it.
-    pub lasting: Arc<AtomicBool>,
+/// The versions that one batch of episodes plays with: each policy's latest when the batch began,
+/// whatever is published later, and the snapshots that it has met since. Holding them keeps them
+/// loaded on the workers between turns.
+#[derive(Clone)]
+pub struct PinnedVersions(Arc<Mutex<HashMap<PolicyRef, Arc<Version>>>>);
+
+impl PinnedVersions {
+    pub(crate) fn resolve(&self, policy: &PolicyRef, registry: &Registry) -> Result<Arc<Version>> {
+        let mut versions = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(match versions.entry(policy.clone()) {
+            Entry::Occupied(pinned) => pinned.get().clone(),
+            Entry::Vacant(entry) => entry.insert(registry.resolve(policy)?).clone(),
+        })
+    }
 }
 
-/// On disk, and in memory only while something else holds it.
+/// A snapshot lives on disk, and is in memory only while something else holds its version.
 struct Snapshot {
     path: PathBuf,
     id: VersionId,
-    step: u64,
-    held: Weak<Version>,
+    published: u64,
+    loaded: Weak<Version>,
 }
 
 struct Policy {
-    workers: Workers,
+    workers: WorkerGroup,
+    sampler: Addr<Sampler>,
     latest: Arc<Version>,
     snapshots: BTreeMap<u64, Snapshot>,
 }
 
-/// Every policy's latest version at one time, which later updates leave as it is.
-#[derive(Clone)]
-pub struct Latest(pub(crate) HashMap<Seat, Arc<Version>>);
-
+/// The actors that use it all run on one thread.
 #[derive(Default)]
 pub struct Registry {
-    policies: DashMap<String, Policy>,
-    versions: AtomicU64,
+    policies: RefCell<BTreeMap<String, Policy>>,
+    next_id: Cell<u64>,
 }
 
 impl Registry {
-    /// Adds a policy, with `weights` as its version 0. Policies that are given the same `model`
-    /// share its base weights.
-    pub fn add(&self, policy: &str, model: Arc<Model>, workers: Workers, weights: Weights) {
-        let latest = self.version(0, model, weights);
-        let snapshots = BTreeMap::new();
-        self.policies.insert(
-            policy.to_owned(),
-            Policy {
-                workers,
-                latest,
-                snapshots,
-            },
-        );
-    }
-
-    /// Makes `weights` the policy's latest version.
-    pub fn publish(&self, policy: &str, step: u64, weights: Weights) -> Result<()> {
-        let mut policy = self.policy(policy)?;
-        policy.latest = self.version(step, policy.latest.model.clone(), weights);
-        Ok(())
-    }
-
-    /// The latest weights, and the step after which they were published.
-    pub fn latest(&self, policy: &str) -> Result<(u64, Weights)> {
-        let version = self.resolve(&Seat::latest(policy))?;
-        Ok((version.step, version.weights.clone()))
-    }
-
-    pub fn hold(&self) -> Latest {
-        Latest(
-            self.policies
-                .iter()
-                .map(|policy| (Seat::latest(policy.key()), policy.latest.clone()))
-                .collect(),
-        )
-    }
-
-    pub fn model(&self, policy: &str) -> Result<Arc<Model>> {
-        Ok(self.policy(policy)?.latest.model.clone())
-    }
-
-    /// Makes the latest version the snapshot of `step`; `path` is where it has been saved.
-    pub fn snapshot(&self, policy: &str, step: u64, path: PathBuf) -> Result<()> {
-        let mut policy = self.policy(policy)?;
-        let latest = &policy.latest;
-        latest.lasting.store(true, Ordering::Relaxed);
-        let snapshot = Snapshot {
-            path,
-            id: latest.id,
-            step: latest.step,
-            held: Arc::downgrade(latest),
+    /// Adds a policy with `weights` as its version of step 0. Policies that are given the same `model`
+    /// share its base weights, and those that are given the same `workers` share a sampler.
+    pub fn add(&self, name: &str, model: Arc<Model>, workers: WorkerGroup, weights: Weights) {
+        let mut policies = self.policies.borrow_mut();
+        let sampler = match policies.values().find(|other| other.workers == workers) {
+            Some(other) => other.sampler.clone(),
+            None => Sampler::new(workers.clone()).start(),
         };
-        policy.snapshots.insert(step, snapshot);
-        Ok(())
-    }
-
-    /// Makes a file that an earlier run saved the snapshot of `step`. It is read when it plays.
-    pub fn restore(&self, policy: &str, step: u64, published: u64, path: PathBuf) -> Result<()> {
-        let snapshot = Snapshot {
-            path,
-            id: self.next_id(),
-            step: published,
-            held: Weak::new(),
+        let policy = Policy {
+            workers,
+            sampler,
+            latest: self.new_version(0, model, weights),
+            snapshots: BTreeMap::new(),
         };
-        self.policy(policy)?.snapshots.insert(step, snapshot);
-        Ok(())
+        policies.insert(name.to_owned(), policy);
     }
 
-    /// Adds `policy`, which starts from the weights in `seat`.
-    pub fn branch(&self, policy: &str, seat: &Seat) -> Result<()> {
-        let version = self.resolve(seat)?;
+    /// Adds a policy that starts from the weights of another.
+    pub fn add_copy(&self, name: &str, original: &PolicyRef) -> Result<()> {
+        let version = self.resolve(original)?;
+        let workers = self.workers(&original.name)?;
         self.add(
-            policy,
+            name,
             version.model.clone(),
-            self.workers(&seat.policy)?,
+            workers,
             version.weights.clone(),
         );
         Ok(())
     }
 
-    pub(crate) fn resolve(&self, seat: &Seat) -> Result<Arc<Version>> {
-        let name = &seat.policy;
+    /// Makes `weights` the policy's latest version. During training only its learner does this.
+    pub(crate) fn publish(&self, name: &str, step: u64, weights: Weights) -> Result<()> {
         let mut policy = self.policy(name)?;
-        let Policy {
-            latest, snapshots, ..
-        } = &mut *policy;
-        let Some(step) = seat.snapshot else {
-            return Ok(latest.clone());
+        policy.latest = self.new_version(step, policy.latest.model.clone(), weights);
+        Ok(())
+    }
+
+    /// The step after which the latest weights were published, and those weights.
+    pub fn latest(&self, name: &str) -> Result<(u64, Weights)> {
+        let latest = &self.policy(name)?.latest;
+        Ok((latest.step, latest.weights.clone()))
+    }
+
+    /// Records when the weights that a resumed run loaded for a policy were published.
+    pub fn restore_latest(&self, name: &str, published: u64) -> Result<()> {
+        let (_, weights) = self.latest(name)?;
+        self.publish(name, published, weights)
+    }
+
+    pub fn pin_latest(&self) -> PinnedVersions {
+        let policies = self.policies.borrow();
+        let latest = policies
+            .iter()
+            .map(|(name, policy)| (PolicyRef::latest(name), policy.latest.clone()));
+        PinnedVersions(Arc::new(Mutex::new(latest.collect())))
+    }
+
+    pub fn model(&self, name: &str) -> Result<Arc<Model>> {
+        Ok(self.policy(name)?.latest.model.clone())
+    }
+
+    /// Makes the latest version, which has been saved at `path`, the snapshot of `step`.
+    pub fn add_snapshot(&self, name: &str, step: u64, path: PathBuf) -> Result<()> {
+        let mut policy = self.policy(name)?;
+        let latest = &policy.latest;
+        latest.is_snapshot.store(true, Ordering::Relaxed);
+        let snapshot = Snapshot {
+            path,
+            id: latest.id,
+            published: latest.step,
+            loaded: Arc::downgrade(latest),
+        };
+        policy.snapshots.insert(step, snapshot);
+        Ok(())
+    }
+
+    /// Makes a file that was saved earlier the snapshot of `step`. It is read when it first plays.
+    pub fn restore_snapshot(
+        &self,
+        name: &str,
+        step: u64,
+        published: u64,
+        path: PathBuf,
+    ) -> Result<()> {
+        let snapshot = Snapshot {
+            path,
+            id: self.new_id(),
+            published,
+            loaded: Weak::new(),
+        };
+        self.policy(name)?.snapshots.insert(step, snapshot);
+        Ok(())
+    }
+
+    /// Has every sampler start on the prompts that are queued with it.
+    pub fn flush_samplers(&self) {
+        for policy in self.policies.borrow().values() {
+            policy.sampler.do_send(Flush);
+        }
+    }
+
+    pub(crate) fn resolve(&self, reference: &PolicyRef) -> Result<Arc<Version>> {
+        let name = &reference.name;
+        let policy = &mut *self.policy(name)?;
+        let Some(step) = reference.snapshot else {
+            return Ok(policy.latest.clone());
         };
         let missing = || Error::Failure(format!("`{name}` has no snapshot of step {step}"));
-        let snapshot = snapshots.get_mut(&step).ok_or_else(missing)?;
-        if let Some(version) = snapshot.held.upgrade() {
+        let snapshot = policy.snapshots.get_mut(&step).ok_or_else(missing)?;
+        if let Some(version) = snapshot.loaded.upgrade() {
             return Ok(version);
         }
-        // The run wrote this file itself, so its loss is a failure and not bad input.
+        // The run wrote this file itself, so losing it is a failure and not bad input.
         let weights = Weights::load(&snapshot.path).map_err(|e| Error::Failure(e.to_string()))?;
-        let Snapshot { id, step, .. } = *snapshot;
         let version = Arc::new(Version {
-            id,
-            step,
-            model: latest.model.clone(),
+            id: snapshot.id,
+            step: snapshot.published,
+            model: policy.latest.model.clone(),
             weights,
-            lasting: Arc::new(true.into()),
+            is_snapshot: Arc::new(true.into()),
         });
-        snapshot.held = Arc::downgrade(&version);
+        snapshot.loaded = Arc::downgrade(&version);
         Ok(version)
     }
 
-    pub(crate) fn workers(&self, policy: &str) -> Result<Workers> {
-        Ok(self.policy(policy)?.workers.clone())
+    pub(crate) fn workers(&self, name: &str) -> Result<WorkerGroup> {
+        Ok(self.policy(name)?.workers.clone())
     }
 
-    fn policy(&self, name: &str) -> Result<RefMut<'_, String, Policy>> {
-        (self.policies.get_mut(name))
-            .ok_or_else(|| Error::Failure(format!("no policy is named `{name}`")))
+    pub(crate) fn sampler(&self, name: &str) -> Result<Addr<Sampler>> {
+        Ok(self.policy(name)?.sampler.clone())
     }
 
-    fn next_id(&self) -> VersionId {
-        VersionId(self.versions.fetch_add(1, Ordering::Relaxed))
-    }
-
-    /// A version that no seat holds yet.
-    pub(crate) fn version(&self, step: u64, model: Arc<Model>, weights: Weights) -> Arc<Version> {
-        let id = self.next_id();
+    /// A version that is not published, such as the one between two minibatches.
+    pub(crate) fn new_version(
+        &self,
+        step: u64,
+        model: Arc<Model>,
+        weights: Weights,
+    ) -> Arc<Version> {
         Arc::new(Version {
-            id,
+            id: self.new_id(),
             step,
             model,
             weights,
-            lasting: Arc::default(),
+            is_snapshot: Arc::default(),
         })
+    }
+
+    fn new_id(&self) -> VersionId {
+        VersionId(self.next_id.replace(self.next_id.get() + 1))
+    }
+
+    fn policy(&self, name: &str) -> Result<RefMut<'_, Policy>> {
+        RefMut::filter_map(self.policies.borrow_mut(), |policies| {
+            policies.get_mut(name)
+        })
+        .map_err(|_| Error::Failure(format!("no policy is named `{name}`")))
     }
 }

@@ -17,9 +17,9 @@ use tokio::process::ChildStdout;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
 use super::Reply;
-use crate::child::Child;
-use crate::patience::within;
-use crate::program::LONGEST_ANSWER;
+use super::program::LONGEST_ANSWER;
+use crate::process::Child;
+use crate::process::within;
 use crate::{Error, Launch, Result};
 
 /// Of one function, at once.

@@ -5,6 +5,7 @@
 
 mod calculator;
 mod mcp;
+mod program;
 mod python;
 mod rex;
 mod search;
@@ -13,8 +14,9 @@ mod sql_maths;
 
 use serde_json::Value;
 
-use crate::{Error, Program, Result};
+use crate::{Error, Result};
 pub use mcp::{MOST_SERVERS, Mcp, Session};
+pub use program::Program;
 pub use python::{Python, PythonLimits};
 pub use search::Search;
 pub use sql::Sql;

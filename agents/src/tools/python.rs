@@ -12,8 +12,8 @@ use tokio::process::Command;
 use tokio::sync::Semaphore;
 
 use super::Reply;
-use crate::child::{Child, inherited};
-use crate::patience::within;
+use crate::process::within;
+use crate::process::{Child, inherited};
 use crate::{Error, Result};
 
 /// It is one argument of a command, and Linux allows 128 KiB.

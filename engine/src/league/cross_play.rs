@@ -4,15 +4,14 @@ use coevo_language::{League, Scenario, Task};
 
 use super::payoffs::{Payoffs, of_episode};
 use crate::Result;
-use crate::cast::{Cast, Played};
-use crate::lineup::{Match, Member};
-use crate::repeats::Repeats;
+use crate::players::{Match, Member};
+use crate::rollout::{Repeats, RolloutRunner, Trajectory};
 
 /// After this many tasks in a row without a contest, there is taken to be none.
 const PATIENCE: usize = 10_000;
 
 /// Whether the task leaves both sides a turn.
-pub(crate) fn contested(scenario: &Scenario, league: &League, task: &Task, step: u64) -> bool {
+pub(crate) fn is_contested(scenario: &Scenario, league: &League, task: &Task, step: u64) -> bool {
     !league
         .sides
         .iter()
@@ -20,7 +19,7 @@ pub(crate) fn contested(scenario: &Scenario, league: &League, task: &Task, step:
 }
 
 /// The contested tasks in the endless sequence of `purpose`.
-pub(crate) fn contests<'a>(
+pub(crate) fn contested_tasks<'a>(
     scenario: &'a Scenario,
     league: &'a League,
     purpose: &'a str,
@@ -30,15 +29,15 @@ pub(crate) fn contests<'a>(
     std::iter::from_fn(move || {
         let wanted = |task: &Result<Task>| {
             task.as_ref()
-                .map_or(true, |task| contested(scenario, league, task, step))
+                .map_or(true, |task| is_contested(scenario, league, task, step))
         };
         tasks.by_ref().take(PATIENCE).find(wanted)
     })
 }
 
 /// Both sides' payoffs in each of `episodes`.
-pub(crate) async fn meet(
-    cast: &Cast<'_>,
+pub(crate) async fn play(
+    rollout: &RolloutRunner<'_>,
     league: &League,
     members: [Member; 2],
     episodes: usize,
@@ -50,9 +49,10 @@ pub(crate) async fn meet(
     let step = step.max(1);
     let mut tallies = Payoffs::default();
     let mut repeats = Repeats::default();
-    let tasks = contests(cast.lineup.training, league, purpose, step).take(episodes);
-    let count = |played: &Played| {
-        let earlier = repeats.earlier(cast.lineup.scenario, played);
+    let tasks =
+        contested_tasks(rollout.assignment().training, league, purpose, step).take(episodes);
+    let count = |played: &Trajectory| {
+        let earlier = repeats.earlier(rollout.assignment().scenario, played);
         for (tally, payoff) in tallies
             .iter_mut()
             .zip(played.outcome.payoffs.into_iter().flat_map(of_episode))
@@ -60,7 +60,8 @@ pub(crate) async fn meet(
             tally.add_repeat(payoff, earlier);
         }
     };
-    cast.watch((purpose, step), &Match::between(members), tasks, count)
+    rollout
+        .play_each(purpose, step, &Match::between(members), tasks, count)
         .await?;
     Ok(tallies)
 }

@@ -1,0 +1,70 @@
+//! What a policy is trained on: sampled turns with their advantages, and supervised examples.
+
+use coevo_backbone::{Loss, Sequence, Stale};
+
+use crate::{Chat, Model, Result, Sample};
+
+/// What one role adds to one step of its policy.
+pub struct RoleBatch {
+    pub role: String,
+    pub turns: TurnBatch,
+    pub examples: Vec<Example>,
+    /// The weight of the examples' mean loss per token.
+    pub example_weight: f64,
+}
+
+/// The trainable turns that one policy played in one role.
+#[derive(Clone, Default)]
+pub struct TurnBatch {
+    pub(super) sequences: Vec<Sequence>,
+    /// The role's limit on the length of a reply.
+    pub(super) max_tokens: usize,
+}
+
+impl TurnBatch {
+    pub fn push(&mut self, sample: &Sample, advantage: f64) {
+        self.sequences.push(sample.to_sequence(advantage));
+        self.max_tokens = sample.sampling.max_tokens;
+    }
+
+    pub fn append(&mut self, other: TurnBatch) {
+        self.sequences.extend(other.sequences);
+        self.max_tokens = other.max_tokens;
+    }
+
+    /// Marks the turns as sampled by older weights than the ones that will train on them. Their tokens
+    /// then get importance weights, which are truncated at `cap`.
+    pub fn mark_stale(&mut self, cap: f64) {
+        for Sequence { loss, .. } in &mut self.sequences {
+            if let Some(sampled) = loss.old.take() {
+                loss.stale = Some(Stale {
+                    sampled,
+                    start: None,
+                    cap: cap as f32,
+                });
+            }
+        }
+    }
+
+    pub fn turns(&self) -> usize {
+        self.sequences.len()
+    }
+}
+
+/// A reply that a policy is trained to give, with no reward.
+pub struct Example(pub(super) Sequence);
+
+impl Example {
+    pub fn new(model: &Model, chat: &Chat, reply: &str) -> Result<Self> {
+        let tokens = model.encode_reply(reply)?;
+        Ok(Self(Sequence {
+            prompt: chat.encode(model, tokens.len())?.ids,
+            tokens,
+            temperature: 1.0,
+            min_tokens: 0,
+            choices: None,
+            kept: Vec::new(),
+            loss: Loss::default(),
+        }))
+    }
+}

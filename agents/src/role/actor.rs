@@ -1,0 +1,221 @@
+//! The actor that plays one role.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use actix::{Actor, Context, Handler, Message, ResponseFuture};
+use coevo_backbone::{Prompt, Reply};
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value};
+use tokio::sync::oneshot;
+
+use super::chat::{Chat, Encoded, EncodingCache};
+use super::endpoint::{Completion, Endpoint, Finish};
+use super::sample::Sample;
+use crate::workers::Enqueue;
+use crate::{
+    Error, PinnedVersions, PolicyRef, Registry, Result, Sampling, catch_panic, try_join_in_order,
+};
+
+/// The policies that are behind an endpoint, by name.
+pub type Endpoints = BTreeMap<String, Arc<Endpoint>>;
+
+/// Each request names the policy that answers it, because a league can give the same role to the latest
+/// weights in one episode and to a snapshot or an endpoint in the next.
+pub struct Role {
+    sampling: Arc<Sampling>,
+    /// The same settings as the fields of a request to an endpoint.
+    request_fields: Arc<Map<String, Value>>,
+    registry: Rc<Registry>,
+    endpoints: Endpoints,
+    cache: EncodingCache,
+}
+
+impl Actor for Role {
+    type Context = Context<Self>;
+}
+
+/// Asks for one reply to `chat` for each seed.
+pub struct GenerationRequest {
+    pub chat: Chat,
+    pub policy: PolicyRef,
+    pub seeds: Vec<[u8; 32]>,
+}
+
+/// The replies to one request.
+pub struct Generation {
+    pub completions: Vec<Completion>,
+    /// The tokens of each completion. An endpoint gives none.
+    pub samples: Vec<Sample>,
+}
+
+/// What became of a request.
+pub enum Pending {
+    /// It is queued with a sampler, and completes after the next [`Registry::flush_samplers`].
+    Queued(BoxFuture<'static, Result<Generation>>),
+    /// The endpoint is called when this is awaited.
+    Remote(BoxFuture<'static, Result<Generation>>),
+    /// The model cannot take the chat, for instance because it is longer than the context.
+    Rejected(String),
+}
+
+impl Role {
+    pub fn new(
+        sampling: Sampling,
+        request_fields: Map<String, Value>,
+        registry: Rc<Registry>,
+        endpoints: Endpoints,
+    ) -> Self {
+        Self {
+            sampling: Arc::new(sampling),
+            request_fields: Arc::new(request_fields),
+            registry,
+            endpoints,
+            cache: EncodingCache::default(),
+        }
+    }
+
+    fn call_endpoint(&self, endpoint: Arc<Endpoint>, request: GenerationRequest) -> Pending {
+        let fields = self.request_fields.clone();
+        Pending::Remote(Box::pin(async move {
+            let mut calls = Vec::new();
+            for &seed in &request.seeds {
+                calls.push(endpoint.complete(&request.chat, &fields, seed));
+            }
+            Ok(Generation {
+                completions: try_join_in_order(calls).await?,
+                samples: Vec::new(),
+            })
+        }))
+    }
+
+    fn enqueue(
+        &mut self,
+        request: GenerationRequest,
+        versions: &PinnedVersions,
+    ) -> Result<Pending> {
+        let GenerationRequest {
+            chat,
+            policy,
+            seeds,
+        } = request;
+        let version = versions.resolve(&policy, &self.registry)?;
+        let sampler = self.registry.sampler(&policy.name)?;
+        let sampling = self.sampling.clone();
+        let encoded =
+            match self
+                .cache
+                .encode(policy.name, chat, &version.model, sampling.max_tokens)
+            {
+                Ok(encoded) => encoded,
+                Err(error) => return Ok(Pending::Rejected(error.to_string())),
+            };
+        let prompt = Prompt {
+            version: version.id,
+            ids: encoded.ids.clone(),
+            sampling: sampling.clone(),
+            choices: encoded.choices.clone(),
+            seeds,
+        };
+        let published = version.step;
+        let (reply_to, replies) = oneshot::channel();
+        sampler.do_send(Enqueue {
+            prompt,
+            version,
+            reply_to,
+        });
+        Ok(Pending::Queued(Box::pin(async move {
+            let stopped = |_| Error::Failure("internal error: the sampler stopped".to_owned());
+            let replies = replies.await.map_err(stopped)??.into_iter();
+            let (completions, samples) = replies
+                .map(|reply| split_reply(reply, &encoded, &sampling, published))
+                .unzip();
+            Ok(Generation {
+                completions,
+                samples,
+            })
+        })))
+    }
+}
+
+fn split_reply(
+    reply: Reply,
+    prompt: &Encoded,
+    sampling: &Arc<Sampling>,
+    version: u64,
+) -> (Completion, Sample) {
+    let completion = Completion {
+        text: reply.text,
+        finish: if reply.cut_off {
+            Finish::Length
+        } else {
+            Finish::Stop
+        },
+    };
+    let sample = Sample {
+        version,
+        prompt: prompt.clone(),
+        tokens: reply.tokens,
+        logprobs: reply.logprobs,
+        entropy: reply.entropy,
+        kept: reply.kept,
+        sampling: sampling.clone(),
+    };
+    (completion, sample)
+}
+
+/// Starts on some requests, and answers at once with what became of each.
+pub struct Generate {
+    pub requests: Vec<GenerationRequest>,
+    pub versions: PinnedVersions,
+}
+
+impl Message for Generate {
+    type Result = Result<Vec<Pending>>;
+}
+
+impl Handler<Generate> for Role {
+    type Result = Result<Vec<Pending>>;
+
+    fn handle(&mut self, message: Generate, _: &mut Context<Self>) -> Self::Result {
+        let start = |request: GenerationRequest| match self.endpoints.get(&*request.policy.name) {
+            Some(endpoint) => Ok(self.call_endpoint(endpoint.clone(), request)),
+            None => self.enqueue(request, &message.versions),
+        };
+        catch_panic(|| message.requests.into_iter().map(start).collect())
+    }
+}
+
+/// Asks for the exact probability with which the role would make each choice of each chat. The answer is
+/// one flat list, in the order of the chats and then of their choices.
+pub struct ScoreChoices {
+    pub policy: PolicyRef,
+    pub chats: Vec<Chat>,
+}
+
+impl Message for ScoreChoices {
+    type Result = Result<Vec<f64>>;
+}
+
+impl Handler<ScoreChoices> for Role {
+    type Result = ResponseFuture<Result<Vec<f64>>>;
+
+    fn handle(&mut self, message: ScoreChoices, _: &mut Context<Self>) -> Self::Result {
+        let registry = self.registry.clone();
+        let sampling = self.sampling.clone();
+        Box::pin(async move {
+            let version = registry.resolve(&message.policy)?;
+            let mut sequences = Vec::new();
+            for chat in &message.chats {
+                let prompt = catch_panic(|| chat.encode(&version.model, sampling.max_tokens))?;
+                let choices = prompt.choices.iter().flat_map(|choices| choices.tokens());
+                sequences.extend(choices.map(|tokens| prompt.with_reply(tokens, &sampling)));
+            }
+            let workers = registry.workers(&message.policy.name)?;
+            let logprobs = workers.score(&version, &sequences).await?;
+            let probability = |logprobs: Vec<f32>| f64::from(logprobs.iter().sum::<f32>()).exp();
+            Ok(logprobs.into_iter().map(probability).collect())
+        })
+    }
+}

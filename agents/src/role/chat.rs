@@ -1,0 +1,102 @@
+//! A chat, and its encoding as tokens for one model.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use coevo_backbone::{Choices, Loss, Message, Sequence};
+
+use crate::{Model, Result, Sampling};
+
+/// What a role is shown, and the replies that it is limited to, if any.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Chat {
+    pub messages: Vec<ChatMessage>,
+    pub choices: Option<Vec<String>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct ChatMessage {
+    pub role: &'static str,
+    pub content: String,
+    /// Its other fields, such as `tool_calls`.
+    pub extra: Option<Arc<serde_json::Map<String, serde_json::Value>>>,
+}
+
+/// A chat as a model reads it.
+#[derive(Clone)]
+pub struct Encoded {
+    pub ids: Arc<[u32]>,
+    pub(crate) choices: Option<Arc<Choices>>,
+}
+
+impl Chat {
+    /// Fails if the chat and the longest possible reply do not fit in the model's context.
+    pub fn encode(&self, model: &Model, max_tokens: usize) -> Result<Encoded> {
+        let choices = self
+            .choices
+            .as_ref()
+            .map(|texts| model.choices(texts))
+            .transpose()?;
+        let messages = self.messages.iter().map(|message| Message {
+            role: message.role,
+            content: &message.content,
+            extra: message.extra.as_deref(),
+        });
+        let longest_reply = choices.as_ref().map_or(max_tokens, Choices::longest);
+        Ok(Encoded {
+            ids: model
+                .encode(&messages.collect::<Vec<_>>(), longest_reply)?
+                .into(),
+            choices: choices.map(Arc::new),
+        })
+    }
+}
+
+impl Encoded {
+    /// This prompt followed by a reply, to be scored under the settings that replies are sampled with.
+    pub(super) fn with_reply(&self, tokens: &[u32], sampling: &Sampling) -> Sequence {
+        Sequence {
+            prompt: self.ids.clone(),
+            tokens: tokens.to_vec(),
+            temperature: sampling.temperature,
+            min_tokens: sampling.min_tokens,
+            choices: self.choices.clone(),
+            kept: Vec::new(),
+            loss: Loss::default(),
+        }
+    }
+}
+
+/// The chats that a role has lately encoded, by policy. In a small game nearly every chat is a repeat.
+#[derive(Default)]
+pub(super) struct EncodingCache {
+    entries: HashMap<(Arc<str>, Chat), Encoded>,
+    size: usize,
+}
+
+impl EncodingCache {
+    /// The cache is emptied when it holds this many tokens, which is a few megabytes.
+    const CAPACITY: usize = 1 << 18;
+    /// What an entry costs besides its tokens, counted in tokens.
+    const ENTRY_OVERHEAD: usize = 64;
+
+    pub fn encode(
+        &mut self,
+        policy: Arc<str>,
+        chat: Chat,
+        model: &Model,
+        max_tokens: usize,
+    ) -> Result<Encoded> {
+        let key = (policy, chat);
+        if let Some(encoded) = self.entries.get(&key) {
+            return Ok(encoded.clone());
+        }
+        let encoded = key.1.encode(model, max_tokens)?;
+        if self.size > Self::CAPACITY {
+            *self = Self::default();
+        }
+        self.size += encoded.ids.len() + Self::ENTRY_OVERHEAD;
+        self.entries.insert(key, encoded.clone());
+        Ok(encoded)
+    }
+}

@@ -1,0 +1,18 @@
+//! Where the tensor work runs.
+//!
+//! A [`Worker`] is a backbone on one device, in this process or on a Ray cluster. The workers that
+//! serve one model form a [`WorkerGroup`], which splits each job between them. A [`Sampler`] in front
+//! of each group gathers prompts from any number of callers into one batch.
+
+mod group;
+mod local;
+mod ray;
+mod sampler;
+mod version;
+mod worker;
+
+pub use group::WorkerGroup;
+pub use ray::{Cluster, Group, Placement, Traffic};
+pub(crate) use sampler::{Enqueue, Flush, Sampler};
+pub(crate) use version::Version;
+pub use worker::Worker;

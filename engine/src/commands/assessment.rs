@@ -1,0 +1,277 @@
+//! An assessment as text for the terminal.
+
+use std::fmt::{self, Display, Formatter};
+use std::path::{Path, PathBuf};
+
+use coevo_reports::Estimate;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::Result;
+use crate::error::list;
+use crate::eval::{ExploitabilityEval, Regression, Table, Tournament};
+use crate::league::evenly_spaced;
+use crate::rollout::RolloutRunner;
+use crate::train::{Attempt, Exploit};
+
+/// A table or a list longer than this is left to `eval.json`.
+const MOST: usize = 8;
+
+/// The contents of `eval.json`. It displays as `coevo eval` prints it.
+#[derive(Serialize)]
+pub struct Assessment {
+    pub(super) step: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) untrained: Vec<String>,
+    pub(super) set: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) changed_code: Vec<String>,
+    pub(super) evaluations: IndexMap<String, IndexMap<String, Estimate>>,
+    #[serde(flatten)]
+    pub(super) game: Option<Solved>,
+    #[serde(flatten)]
+    pub(super) league: Option<Tournament>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) exploit: Option<Exploit>,
+    #[serde(skip)]
+    pub(super) file: PathBuf,
+}
+
+impl Assessment {
+    /// Where it is kept.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Solved {
+    pub(super) exploitability: f64,
+    /// Of the cross-play table's Nash mixture.
+    pub(super) mixture_exploitability: Option<f64>,
+    /// By view, the probability of each legal move.
+    pub(super) policy_table: IndexMap<String, Vec<f64>>,
+    pub(super) legal_moves: IndexMap<String, Vec<String>>,
+}
+
+impl Solved {
+    pub async fn of(
+        mut exact: ExploitabilityEval,
+        rollout: &RolloutRunner<'_>,
+        league: Option<&Tournament>,
+        step: u64,
+    ) -> Result<Self> {
+        let (exploitability, table) = exact.latest(rollout, step).await?;
+        let mixture_exploitability = match league {
+            Some(league) => exact.mixture(rollout, &league.mixtures, step).await?,
+            None => None,
+        };
+        let decisions = exact.solution.decisions();
+        let views = || decisions.iter().map(|decision| decision.view.clone());
+        Ok(Self {
+            exploitability,
+            mixture_exploitability,
+            policy_table: views().zip(table).collect(),
+            legal_moves: views()
+                .zip(decisions.iter().map(|decision| decision.legal.clone()))
+                .collect(),
+        })
+    }
+}
+
+impl Display for Assessment {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(
+            f,
+            "Step {}. Ranges are 95% intervals over episodes.",
+            self.step
+        )?;
+        if !self.untrained.is_empty() {
+            write!(
+                f,
+                " With the weights of step 0: {}.",
+                list(self.untrained.iter())
+            )?;
+        }
+        for change in &self.changed_code {
+            write!(f, "\nNote: {change}")?;
+        }
+        for (name, metrics) in &self.evaluations {
+            write!(f, "\n\nEvaluation {name}")?;
+            let width = metrics.keys().map(String::len).max().unwrap_or(0);
+            for (metric, estimate) in metrics {
+                write!(
+                    f,
+                    "\n  {metric:width$}  {estimate}, {} episodes",
+                    estimate.episodes
+                )?;
+                if let Some(distinct) = estimate.distinct {
+                    write!(f, " ({distinct} distinct)")?;
+                }
+            }
+        }
+        if let Some(game) = &self.game {
+            write!(f, "\n\nExploitability (exact): {:.4}", game.exploitability)?;
+            if let Some(mixture) = game.mixture_exploitability {
+                write!(f, "; of the Nash mixture: {mixture:.4}")?;
+            }
+        }
+        if let Some(league) = &self.league {
+            write!(f, "\n\n{league}")?;
+        }
+        if let Some(exploit) = &self.exploit {
+            write!(f, "\n\n")?;
+            exploit.write(f, self.step)?;
+        }
+        Ok(())
+    }
+}
+
+impl Table {
+    /// One side's payoffs.
+    fn write(&self, f: &mut Formatter, side: usize) -> fmt::Result {
+        let [first, second] = &self.sides;
+        let figure = if self.constant_sum && self.range == [0.0, 1.0] {
+            "Win rate"
+        } else {
+            "Mean payoff"
+        };
+        match side {
+            0 => write!(f, "{figure} of {first} (rows) against {second} (columns)")?,
+            _ => write!(f, "{figure} of {second} (columns) against {first} (rows)")?,
+        }
+        let (rows, columns) = (
+            evenly_spaced(self.rows.len(), MOST),
+            evenly_spaced(self.columns.len(), MOST / 2),
+        );
+        if self.rows.len() > MOST || self.columns.len() > MOST / 2 {
+            write!(
+                f,
+                "; part of a {} x {} table",
+                self.rows.len(),
+                self.columns.len()
+            )?;
+        }
+        let width = self.rows.iter().map(String::len).max().unwrap_or(0);
+        write!(f, "\n  {:width$}", "")?;
+        columns
+            .clone()
+            .try_for_each(|column| write!(f, "  {:>19}", self.columns[column]))?;
+        for row in rows {
+            write!(f, "\n  {:width$}", self.rows[row])?;
+            for column in columns.clone() {
+                let cell = self.payoffs[side][row][column]
+                    .map_or("-".to_owned(), |cell| format!("{cell:.2}"));
+                write!(f, "  {cell:>19}")?;
+            }
+        }
+
+        Ok(())
+    }
+}
+
+impl Display for Tournament {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let table = &self.cross_play;
+        table.write(f, 0)?;
+        if !table.constant_sum {
+            write!(f, "\n\n")?;
+            table.write(f, 1)?;
+        }
+        write!(f, "\n\nNash mixture")?;
+        for (side, weights) in &self.nash {
+            let support = weights.iter().filter(|(_, weight)| **weight > 0.0);
+            write!(
+                f,
+                "\n  {side}: {}",
+                list(support.map(|(member, weight)| format!("{member} {:.0}%", 100.0 * weight)))
+            )?;
+        }
+        match self.ratings {
+            Some(_) => write!(f, "\n\nElo, from {} {}", table.sides[0], table.rows[0])?,
+            None => write!(
+                f,
+                "\n\nNo ratings: the sides' payoffs do not add up to a constant."
+            )?,
+        }
+        for (side, ratings) in self.ratings.iter().flatten() {
+            let shown =
+                evenly_spaced(ratings.len(), MOST / 2).filter_map(|index| ratings.get_index(index));
+            write!(
+                f,
+                "\n  {side}: {}",
+                list(shown.map(|(member, rating)| format!("{member}: {rating:.0}")))
+            )?;
+        }
+        match self.regressions.len() {
+            0 if !table.constant_sum => write!(
+                f,
+                "\n\nNo snapshot clearly earns less against an opponent than an earlier one."
+            )?,
+            0 => write!(
+                f,
+                "\n\nNo snapshot clearly loses to an opponent that an earlier one beat."
+            )?,
+            count => write!(f, "\n\nRegressions: {count}")?,
+        }
+        self.regressions.iter().take(MOST).try_for_each(
+            |Regression {
+                 side,
+                 earlier,
+                 later,
+                 opponent,
+             }| {
+                match table.constant_sum {
+                    true => write!(
+                        f,
+                        "\n  {side} {later} loses to {opponent}, which its {earlier} beat"
+                    ),
+                    false => write!(
+                        f,
+                        "\n  {side} {later} earns less against {opponent} than its {earlier} did"
+                    ),
+                }
+            },
+        )
+    }
+}
+
+impl Exploit {
+    fn write(&self, f: &mut Formatter, step: u64) -> fmt::Result {
+        let Self {
+            role,
+            budget,
+            episodes_per_step,
+            ..
+        } = self;
+        let figure = if self.range == [0.0, 1.0] {
+            "win rate"
+        } else {
+            "mean payoff"
+        };
+        write!(
+            f,
+            "A fresh {role}, trained for {budget} steps of {episodes_per_step} episodes, and its {figure} on "
+        )?;
+        match &self.evaluation {
+            Some(name) => write!(f, "the tasks of evaluation {name}")?,
+            None => write!(
+                f,
+                "fresh draws of the training tasks (no evaluation has it play)"
+            )?,
+        }
+        for (target, Attempt { before, after, .. }) in
+            [(step, self.against_step), (0, self.against_step_0)]
+        {
+            let [before, after] = [before, after].map(|payoff| payoff.unscaled(self.range));
+            write!(f, "\n  against step {target}: {before}, then {after}")?;
+        }
+        if !self.conclusive {
+            write!(
+                f,
+                "\n  Inconclusive: it gained nothing clear even against step 0. Try a larger --budget."
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+//! The library's entry points, one for each command that needs the engine.
+
+mod assess;
+mod assessment;
+mod export;
+mod play;
+mod run;
+
+pub use assess::{Assess, assess};
+pub use assessment::Assessment;
+pub use export::export;
+pub use play::{PlayOptions, play};
+pub use run::run;

@@ -1,0 +1,115 @@
+//! `coevo play`: a person takes a seat, or watches, and sees how each episode is scored.
+
+use actix::System;
+use coevo_language::Scenario;
+use coevo_reports::RunFolder;
+
+use crate::error::list;
+use crate::players::RoleAssignment;
+use crate::rollout::{EpisodeBatch, EpisodeSpec, Person, RolloutRunner};
+use crate::runtime::Runtime;
+use crate::setup::memory;
+use crate::store::{Checkpoints, check_programs};
+use crate::{Error, Observer, Plan, Result};
+
+const PURPOSE: &str = "play";
+/// After this many tasks in a row with no turn for the person, there is taken to be none.
+const PATIENCE: u64 = 200;
+
+pub struct PlayOptions<'a> {
+    /// The run whose weights play; without one, the scenario's first weights do.
+    pub run: Option<&'a RunFolder>,
+    /// A saved step of it; by default the last.
+    pub step: Option<u64>,
+    /// The role that the person takes.
+    pub role: Option<&'a str>,
+    pub device: &'a str,
+    /// Whether programs may play whose code has changed since the run.
+    pub allow_changed_code: bool,
+}
+
+/// Plays episodes until the person stops. It writes nothing.
+pub fn play(
+    scenario: &Scenario,
+    options: &PlayOptions,
+    person: &dyn Person,
+    observer: &Observer,
+) -> Result<()> {
+    let roles: indexmap::IndexSet<_> = scenario
+        .turns()
+        .into_iter()
+        .filter_map(|turn| turn.role)
+        .collect();
+    if let Some(role) = options.role.filter(|role| !roles.contains(*role)) {
+        return Err(Error::Input(format!(
+            "--as {role}: the roles that have a turn are: {}",
+            list(roles.iter())
+        )));
+    }
+    let (plan, saved) = match (options.run, options.step) {
+        (Some(run), step) => {
+            let saved = Checkpoints::new(run).find(step, observer)?;
+            check_programs(run, scenario, options.allow_changed_code)?;
+            (
+                Plan::of_run(run, scenario, options.device, observer)?,
+                Some(saved),
+            )
+        }
+        (None, None) => (Plan::new(scenario, options.device, observer)?, None),
+        (None, Some(_)) => return Err(Error::Input("--step needs a run folder".to_owned())),
+    };
+    memory::require_fit(&plan, memory::Work::Play)?;
+    let step = saved.as_ref().map_or(1, |saved| saved.step().max(1));
+    System::new().block_on(async {
+        let runtime = match &saved {
+            Some(saved) => saved.start_runtime(&plan, observer).await?,
+            None => Runtime::start(&plan, |policy| plan.first_weights(policy), observer).await?,
+        };
+        let rollout = RolloutRunner::new(RoleAssignment::new(scenario, scenario), &runtime)?;
+        let rollout = rollout.with_person(person, options.role);
+        play_episodes(&rollout, options.role, step, person).await
+    })
+}
+
+async fn play_episodes(
+    rollout: &RolloutRunner<'_>,
+    role: Option<&str>,
+    step: u64,
+    person: &dyn Person,
+) -> Result<()> {
+    let scenario = rollout.assignment().scenario;
+    let mut last_turn = 0;
+    for index in 0.. {
+        if index == last_turn + PATIENCE {
+            break;
+        }
+        let task = scenario.task(PURPOSE, index)?;
+        if role.is_some_and(|role| scenario.rules_out(&task, step, &[role.to_owned()])) {
+            continue;
+        }
+        let batch = EpisodeBatch {
+            purpose: PURPOSE,
+            stream: 0,
+            step,
+            first: index,
+            episodes: vec![EpisodeSpec::self_play(task)],
+        };
+        let played = match rollout.play(batch).await {
+            Err(Error::Interrupted(_)) => return Ok(()),
+            trajectories => trajectories?,
+        };
+        let outcome = &played[0].outcome;
+        if role.is_none_or(|role| outcome.turns.iter().any(|turn| turn.role == role)) {
+            // A program's last words to standard error come by another pipe than its answer.
+            actix::clock::sleep(std::time::Duration::from_millis(10)).await;
+            if !person.ended(outcome, &scenario.metric_names()) {
+                return Ok(());
+            }
+            last_turn = index + 1;
+        }
+    }
+    let role = role.unwrap_or_default();
+    Err(Error::Input(format!(
+        "--as {role}: it had no turn in {PATIENCE} episodes at step {step}"
+    )))
+}

@@ -1,0 +1,181 @@
+//! The actor that owns the league's standings.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use actix::{Actor, Context, Handler, Message};
+use coevo_agents::{Error, Result, catch_panic};
+
+use super::matchmaking;
+use super::payoffs::Payoffs;
+use super::standings::Standings;
+use crate::players::{Match, Member};
+
+pub(super) struct LeagueActor {
+    /// Readers get a reference, and a change copies the standings only if one of them still holds it.
+    standings: Arc<Standings>,
+    /// For each exploiter's policy, the step after which it last went back to its first weights.
+    last_resets: BTreeMap<String, u64>,
+}
+
+impl LeagueActor {
+    pub fn new(standings: Standings) -> Self {
+        Self {
+            standings: Arc::new(standings),
+            last_resets: BTreeMap::new(),
+        }
+    }
+
+    /// Whether the member is an exploiter that has been reset since `step`.
+    fn was_reset_after(&self, member: &Member, step: u64) -> bool {
+        let name = member.entrant.as_deref().filter(|_| member.step.is_none());
+        name.and_then(|name| self.standings.settings.entrants[name].exploiter.as_ref())
+            .and_then(|exploiter| self.last_resets.get(&exploiter.policy))
+            .is_some_and(|&reset| reset > step)
+    }
+}
+
+impl Actor for LeagueActor {
+    type Context = Context<Self>;
+}
+
+/// Draws the match of each episode of a step.
+pub(super) struct Schedule {
+    pub step: u64,
+    /// The only side that learns, if the sides take turns.
+    pub learning_side: Option<usize>,
+    /// For each episode, whether both sides may have a turn in it.
+    pub contested: Vec<bool>,
+}
+
+impl Message for Schedule {
+    type Result = Result<Vec<Match>>;
+}
+
+impl Handler<Schedule> for LeagueActor {
+    type Result = Result<Vec<Match>>;
+
+    fn handle(&mut self, message: Schedule, _: &mut Context<Self>) -> Self::Result {
+        catch_panic(|| {
+            Ok(matchmaking::schedule(
+                &self.standings,
+                message.step,
+                message.learning_side,
+                &message.contested,
+            ))
+        })
+    }
+}
+
+/// Adds a training step's results to the payoff table.
+pub(super) struct Record {
+    /// The step after which the episodes began.
+    pub started_after: u64,
+    /// Who played each episode, and each side's payoff.
+    pub results: Vec<([Member; 2], [f64; 2])>,
+}
+
+impl Message for Record {
+    type Result = Result<()>;
+}
+
+impl Handler<Record> for LeagueActor {
+    type Result = Result<()>;
+
+    fn handle(&mut self, message: Record, _: &mut Context<Self>) -> Result<()> {
+        catch_panic(|| {
+            for (members, payoffs) in message.results {
+                // An exploiter's results say nothing about what it has become after a reset.
+                if !members
+                    .iter()
+                    .any(|member| self.was_reset_after(member, message.started_after))
+                {
+                    Arc::make_mut(&mut self.standings).record(members, payoffs);
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Adds to the populations the snapshots and the exploiters that are due after `step`.
+pub(super) struct Admit {
+    pub step: u64,
+}
+
+pub(crate) struct Admission {
+    /// If so, the caller must save the step's weights as a snapshot.
+    pub anyone_joined: bool,
+    /// The exploiters' policies that must then go back to their first weights.
+    pub resets: Vec<String>,
+}
+
+impl Message for Admit {
+    type Result = Result<Admission>;
+}
+
+impl Handler<Admit> for LeagueActor {
+    type Result = Result<Admission>;
+
+    fn handle(&mut self, Admit { step }: Admit, _: &mut Context<Self>) -> Self::Result {
+        catch_panic(|| {
+            let standings = Arc::make_mut(&mut self.standings);
+            let snapshot_is_due = step.is_multiple_of(standings.settings.snapshot_every);
+            if snapshot_is_due {
+                standings.admit_latest(step);
+            }
+            let exploiters = standings.admit_exploiters(step);
+            let anyone_joined = snapshot_is_due || !exploiters.is_empty();
+            let resets: Vec<_> = exploiters
+                .into_iter()
+                .filter_map(|(policy, resets)| resets.then_some(policy))
+                .collect();
+            self.last_resets
+                .extend(resets.iter().map(|policy| (policy.clone(), step)));
+            Ok(Admission {
+                anyone_joined,
+                resets,
+            })
+        })
+    }
+}
+
+/// Adds the results of cross-play to the payoff table, finds its equilibrium and trims the populations.
+pub(super) struct Solve {
+    pub cross_play: Vec<([Member; 2], Payoffs)>,
+}
+
+impl Message for Solve {
+    type Result = Result<()>;
+}
+
+impl Handler<Solve> for LeagueActor {
+    type Result = Result<()>;
+
+    fn handle(&mut self, message: Solve, _: &mut Context<Self>) -> Result<()> {
+        catch_panic(|| {
+            let standings = Arc::make_mut(&mut self.standings);
+            for (members, payoffs) in message.cross_play {
+                standings.table.add(members, payoffs);
+            }
+            standings
+                .solve()
+                .map_err(|error| Error::Failure(error.to_string()))
+        })
+    }
+}
+
+/// Asks for the standings as they are now.
+pub(super) struct GetStandings;
+
+impl Message for GetStandings {
+    type Result = Result<Arc<Standings>>;
+}
+
+impl Handler<GetStandings> for LeagueActor {
+    type Result = Result<Arc<Standings>>;
+
+    fn handle(&mut self, _: GetStandings, _: &mut Context<Self>) -> Self::Result {
+        Ok(self.standings.clone())
+    }
+}

@@ -1,0 +1,137 @@
+//! The league as the trainer sees it.
+
+use std::sync::Arc;
+
+use actix::{Actor, Addr};
+use coevo_agents::ask;
+use coevo_language::{League as Settings, Scenario};
+
+use super::actor::{Admission, Admit, GetStandings, LeagueActor, Record, Schedule, Solve};
+use super::cross_play;
+use super::phase::Phase;
+use super::standings::{SavedStandings, Standings};
+use crate::Result;
+use crate::metrics::Metrics;
+use crate::rollout::{EpisodeBatch, RolloutRunner, RolloutStart, Trajectory};
+
+pub(crate) struct League<'s> {
+    scenario: &'s Scenario,
+    pub settings: &'s Settings,
+    actor: Addr<LeagueActor>,
+    /// Which side is learning, if the sides take turns.
+    pub phase: Option<Phase>,
+}
+
+impl<'s> League<'s> {
+    /// Returns `None` if the scenario has no league.
+    pub fn start(scenario: &'s Scenario, saved: Option<SavedStandings>) -> Option<Self> {
+        let settings = scenario.league.as_ref()?;
+        let mut standings = Standings::new(settings.clone(), scenario.seed);
+        if let Some(saved) = saved {
+            standings.restore(saved);
+        }
+        Some(Self {
+            scenario,
+            settings,
+            actor: LeagueActor::new(standings).start(),
+            phase: settings
+                .alternate
+                .as_ref()
+                .map(|rule| Phase::new(rule.first)),
+        })
+    }
+
+    /// The side that learns from the next episodes to start, given the rollouts that are already under way.
+    pub fn next_learning_side(&self, under_way: &[RolloutStart]) -> Option<usize> {
+        let sides = under_way.iter().filter_map(|start| start.learning_side);
+        Some(
+            self.phase
+                .as_ref()?
+                .side_after(self.settings.alternate.as_ref()?, sides),
+        )
+    }
+
+    /// Draws each episode's match.
+    pub async fn schedule(
+        &self,
+        batch: &mut EpisodeBatch<'_>,
+        learning_side: Option<usize>,
+    ) -> Result<()> {
+        let step = batch.step;
+        let contested = batch.episodes.iter().map(|episode| {
+            cross_play::is_contested(self.scenario, self.settings, &episode.task, step)
+        });
+        let schedule = Schedule {
+            step,
+            learning_side,
+            contested: contested.collect(),
+        };
+        for (episode, matchup) in batch
+            .episodes
+            .iter_mut()
+            .zip(ask(&self.actor, schedule).await?)
+        {
+            episode.matchup = matchup;
+        }
+        Ok(())
+    }
+
+    /// Records who won. If the sides take turns, this also adds the learning side to the step's
+    /// metrics, and decides from them whether the other side's turn has come.
+    pub async fn record(
+        &mut self,
+        start: RolloutStart,
+        trajectories: &[Trajectory],
+        metrics: &mut Metrics,
+    ) -> Result<()> {
+        let results = trajectories.iter().filter_map(|trajectory| {
+            Some((
+                trajectory.matchup.members.clone(),
+                trajectory.outcome.payoffs?,
+            ))
+        });
+        let record = Record {
+            started_after: start.after_step,
+            results: results.collect(),
+        };
+        ask(&self.actor, record).await?;
+        if let Some(rule) = &self.settings.alternate
+            && let Some(phase) = &mut self.phase
+            && let Some(side) = start.learning_side
+        {
+            metrics.insert("league/learning_side".to_owned(), side as f64);
+            phase.advance(rule, side, metrics)?;
+        }
+        Ok(())
+    }
+
+    /// Admits to the populations whoever is due after `step`.
+    pub async fn admit(&self, step: u64) -> Result<Admission> {
+        Ok(ask(&self.actor, Admit { step }).await?)
+    }
+
+    /// Plays the pairings that the payoff table lacks, and solves it. That is costly, so it is skipped
+    /// unless Nash opponents, a cap on the populations or the exact exploitability needs the result.
+    pub async fn solve(&self, rollout: &RolloutRunner<'_>, step: u64) -> Result<()> {
+        let solvable_game = self
+            .scenario
+            .game
+            .as_ref()
+            .is_some_and(|game| game.solvable);
+        if !(self.settings.opponents.nash > 0.0 || self.settings.pool.is_some() || solvable_game) {
+            return Ok(());
+        }
+        let missing = self.standings().await?.missing_cross_play();
+        let mut cross_play = Vec::new();
+        for (members, episodes) in missing {
+            let payoffs =
+                cross_play::play(rollout, self.settings, members.clone(), episodes, step).await?;
+            cross_play.push((members, payoffs));
+        }
+        Ok(ask(&self.actor, Solve { cross_play }).await?)
+    }
+
+    pub async fn standings(&self) -> Result<Arc<Standings>> {
+        Ok(ask(&self.actor, GetStandings).await?)
+    }
+}

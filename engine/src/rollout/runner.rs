@@ -1,0 +1,124 @@
+//! The entry point for playing episodes.
+
+use actix::Addr;
+use coevo_agents::{MOST_SERVERS, Role};
+use coevo_language::{Address, Episode, MOST_TURNS_IN_A_STEP, Setting, Task};
+
+use super::batch::{EpisodeBatch, EpisodeSpec};
+use super::participants::{Participants, Person};
+use super::scheduler::RolloutScheduler;
+use super::trajectory::Trajectory;
+use crate::Result;
+use crate::players::{Match, RoleAssignment};
+use crate::runtime::Runtime;
+use crate::setup::EVAL_BATCH_EPISODES;
+
+/// The most episodes that are evaluated at once if each starts an MCP server.
+const EVAL_BATCH_EPISODES_WITH_SERVERS: usize = 32;
+
+/// Plays one scenario. Its role actors live as long as it does, which in training is the whole run.
+pub(crate) struct RolloutRunner<'s> {
+    participants: Participants<'s>,
+}
+
+impl<'s> RolloutRunner<'s> {
+    pub fn new(assignment: RoleAssignment<'s>, runtime: &'s Runtime) -> Result<Self> {
+        let participants = Participants::start(assignment, runtime)?;
+        Ok(Self { participants })
+    }
+
+    /// Lets a person watch, and play `role` if there is one.
+    pub fn with_person(mut self, person: &'s dyn Person, role: Option<&'s str>) -> Self {
+        self.participants.person = Some(person);
+        self.participants.persons_role = role;
+        self
+    }
+
+    pub fn assignment(&self) -> &RoleAssignment<'s> {
+        &self.participants.assignment
+    }
+
+    pub fn runtime(&self) -> &'s Runtime {
+        self.participants.runtime
+    }
+
+    pub fn role(&self, name: &str) -> &Addr<Role> {
+        &self.participants.roles[name]
+    }
+
+    /// Plays the episodes to their ends and scores them. They see the weights and the pools as they are
+    /// when this is called, however much later the future is polled.
+    pub fn play<'a>(
+        &'a self,
+        batch: EpisodeBatch<'a>,
+    ) -> impl Future<Output = Result<Vec<Trajectory>>> + 'a {
+        let scenario = self.assignment().scenario;
+        let runtime = self.runtime();
+        let versions = runtime.registry.pin_latest();
+        let pools = runtime.pools.borrow().clone();
+        async move {
+            let mut episodes = Vec::new();
+            for (episode, EpisodeSpec { task, matchup }) in (batch.first..).zip(batch.episodes) {
+                let setting = Setting {
+                    step: batch.step,
+                    address: Address {
+                        seed: scenario.seed,
+                        purpose: batch.purpose,
+                        step: batch.stream,
+                        episode,
+                    },
+                    stand_ins: matchup.entrants(),
+                    pools: &pools,
+                    single: self.participants.person.is_some(),
+                    stop: Some(&runtime.stop),
+                };
+                episodes.push((Episode::start(scenario, task, setting)?, matchup));
+            }
+            RolloutScheduler::new(&self.participants, versions, batch.step, episodes)
+                .run()
+                .await
+        }
+    }
+
+    /// Plays one match on each task, a bounded number at a time, and passes each trajectory to `each`.
+    /// The random streams are the same at every step and for every match, so only the weights differ.
+    pub async fn play_each(
+        &self,
+        purpose: &str,
+        step: u64,
+        matchup: &Match,
+        tasks: impl Iterator<Item = Result<Task>>,
+        mut each: impl FnMut(&Trajectory),
+    ) -> Result<()> {
+        let scenario = self.assignment().scenario;
+        let replies = scenario.most_replies().unwrap_or(1).max(1) as usize;
+        let batch_size = match scenario.server_per_episode() {
+            Some(_) => (MOST_SERVERS / replies).clamp(1, EVAL_BATCH_EPISODES_WITH_SERVERS),
+            None => EVAL_BATCH_EPISODES.min(MOST_TURNS_IN_A_STEP as usize / replies),
+        };
+        let mut specs = tasks.map(|task| {
+            Ok(EpisodeSpec {
+                task: task?,
+                matchup: matchup.clone(),
+            })
+        });
+        for first in (0..).step_by(batch_size) {
+            let episodes = specs
+                .by_ref()
+                .take(batch_size)
+                .collect::<Result<Vec<_>>>()?;
+            if episodes.is_empty() {
+                break;
+            }
+            let batch = EpisodeBatch {
+                purpose,
+                stream: 0,
+                step,
+                first,
+                episodes,
+            };
+            self.play(batch).await?.iter().for_each(&mut each);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! A finished episode.
+
+use std::collections::HashMap;
+
+use coevo_agents::Sample;
+use coevo_language::{Outcome, Ticket, Turn};
+
+use crate::players::{Match, Player};
+
+/// The turns of an episode with their rewards, who played each, and the tokens that were sampled.
+/// It holds all that training needs, however the episode was driven.
+pub(crate) struct Trajectory {
+    pub outcome: Outcome,
+    pub matchup: Match,
+    pub(super) responses: HashMap<Ticket, Response>,
+}
+
+/// Who answered one of the episode's requests.
+pub(super) struct Response {
+    pub player: Player,
+    /// One for each reply. A script, a person and an endpoint give none.
+    pub samples: Vec<Sample>,
+}
+
+impl Trajectory {
+    pub fn player(&self, turn: &Turn) -> &Player {
+        &self.responses[&turn.ticket].player
+    }
+
+    /// The turn's tokens, if local weights sampled it.
+    pub fn sample(&self, turn: &Turn) -> Option<&Sample> {
+        self.responses[&turn.ticket].samples.get(turn.sample)
+    }
+
+    /// Whether a model behind an endpoint played the turn.
+    pub fn is_remote(&self, turn: &Turn) -> bool {
+        self.player(turn).policy.is_some() && self.sample(turn).is_none()
+    }
+
+    pub fn sampled_tokens(&self) -> usize {
+        let samples = self
+            .responses
+            .values()
+            .flat_map(|response| &response.samples);
+        samples.map(|sample| sample.tokens.len()).sum()
+    }
+}

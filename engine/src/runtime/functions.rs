@@ -1,0 +1,164 @@
+//! The scenario's functions, running.
+
+use coevo_agents::{
+    Launch, Log, Mcp, Program, Python, PythonLimits, Search, Session, Sql, Tool, catch_panic,
+};
+use coevo_language::{Call, Function, Scenario, words};
+
+use super::program_logs::ProgramLogs;
+use crate::setup::NativeFunction;
+use crate::{Error, Plan, Result};
+
+/// In the scenario's order. Their processes end when it is dropped.
+pub(crate) struct Functions(Vec<Callee>);
+
+enum Callee {
+    Tool(Box<Tool>),
+    Native(NativeFunction),
+}
+
+impl Callee {
+    async fn call(
+        &self,
+        arguments: &str,
+        session: &Session,
+    ) -> coevo_agents::Result<serde_json::Value> {
+        match self {
+            Self::Tool(tool) => tool.call(arguments, session).await,
+            Self::Native(function) => catch_panic(|| {
+                let arguments: Vec<_> = serde_json::from_str(arguments).unwrap_or_default();
+                function(&arguments).map_err(coevo_agents::Error::Failure)
+            }),
+        }
+    }
+}
+
+/// The error for a `native` key that no Rust program has answered.
+pub(crate) fn not_given(scenario: &Scenario, key: &[&str]) -> Error {
+    scenario
+        .error_at(
+            key,
+            "this is `native`, so only the Rust program that gives it can play the scenario",
+        )
+        .into()
+}
+
+pub(crate) fn launch(program: &coevo_language::Program, log: Log) -> Launch {
+    let coevo_language::Program {
+        command,
+        folder,
+        timeout,
+        env,
+    } = program.clone();
+    Launch {
+        command,
+        folder,
+        timeout,
+        env,
+        log,
+    }
+}
+
+impl Functions {
+    pub async fn start(plan: &Plan<'_>, logs: &ProgramLogs) -> Result<Self> {
+        let (scenario, mut tools) = (plan.scenario, Vec::new());
+        for (name, function) in &scenario.functions {
+            let tool = match *function {
+                Function::Program {
+                    ref program,
+                    processes,
+                } => Program::start(launch(program, logs.of(name)), processes).map(Tool::Program),
+                Function::Mcp {
+                    ref program,
+                    concurrency,
+                    shared,
+                } => Mcp::start(launch(program, logs.of(name)), concurrency, shared)
+                    .await
+                    .map(|server| Tool::Mcp(Box::new(server))),
+                Function::Native => {
+                    let given = plan
+                        .natives
+                        .functions
+                        .get(name)
+                        .ok_or_else(|| not_given(scenario, &["functions", name]))?;
+                    tools.push(Callee::Native(given.clone()));
+                    continue;
+                }
+                Function::Calculator => Ok(Tool::Calculator),
+                Function::Search {
+                    ref documents,
+                    results,
+                } => Ok(Tool::Search(Search::new(
+                    documents.texts()?,
+                    results,
+                    words,
+                ))),
+                Function::Sql {
+                    ref database,
+                    rex,
+                    rows,
+                    timeout,
+                } => Sql::open(database.bytes(), rows, timeout).map(if rex {
+                    Tool::Rex
+                } else {
+                    Tool::Sql
+                }),
+                Function::Python {
+                    ref interpreter,
+                    isolate,
+                    timeout,
+                    memory,
+                    output,
+                    processes,
+                } => {
+                    let limits = PythonLimits {
+                        timeout,
+                        memory,
+                        output,
+                        processes,
+                    };
+                    Python::start(interpreter, isolate, limits)
+                        .await
+                        .map(Tool::Python)
+                }
+            };
+            tools.push(Callee::Tool(Box::new(
+                tool.map_err(|error| blame(scenario, name, error))?,
+            )));
+        }
+        Ok(Self(tools))
+    }
+
+    pub async fn call(
+        &self,
+        scenario: &Scenario,
+        call: &Call,
+        session: &Session,
+    ) -> Result<serde_json::Value> {
+        let result = self.0[call.function].call(&call.arguments, session).await;
+        result.map_err(|error| blame(scenario, &scenario.functions.keys()[call.function], error))
+    }
+
+    /// Fails if some program's answer so far was a stray line.
+    pub async fn check_for_stray_lines(&self, scenario: &Scenario) -> Result<()> {
+        for (callee, name) in self.0.iter().zip(scenario.functions.keys()) {
+            if let Callee::Tool(tool) = callee
+                && let Tool::Program(program) = &**tool
+            {
+                program
+                    .check_for_stray_lines()
+                    .await
+                    .map_err(|error| blame(scenario, name, error))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn blame(scenario: &Scenario, name: &str, error: coevo_agents::Error) -> Error {
+    let cause = format!("function `{name}`: {error}");
+    match error {
+        coevo_agents::Error::Input(_) => scenario.error_at(&["functions", name], cause).into(),
+        _ => Error::Failure(cause),
+    }
+}

@@ -1,0 +1,282 @@
+//! The plan that `coevo check` prints.
+
+use std::fmt;
+
+use coevo_language::{Function, Model, Training, public_url};
+
+use super::memory;
+use super::plan::Plan;
+use crate::event::printable;
+use crate::players::{Match, RoleAssignment};
+
+impl fmt::Display for Plan<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let scenario = self.scenario;
+        let (steps, tasks) = (scenario.train.steps, scenario.train.tasks_per_step);
+        write!(
+            f,
+            "{}: seed {}, {steps} steps of {tasks} tasks",
+            scenario.name, scenario.seed
+        )?;
+        if let Some(rows) = scenario.rows() {
+            write!(f, " from {rows} rows")?;
+        }
+        let turns = scenario
+            .most_replies()
+            .map_or("Turns".to_owned(), |replies| {
+                format!(
+                    "Turns (at most {replies} an episode, {} a step)",
+                    replies * tasks as u64
+                )
+            });
+        let pools = scenario
+            .pools
+            .sizes()
+            .map(|(name, items)| format!("{name}: {items} items at the start"));
+        for (title, lines) in [
+            ("Task fields", self.fields()),
+            ("Roles", self.roles()),
+            ("Models", self.models()),
+            (&turns, self.turns()),
+            ("Functions (none was started)", self.functions()),
+            ("Pools", pools.collect()),
+            ("League", self.league()),
+            ("Evaluations", self.evaluations()),
+            ("Example prompts", self.prompts()),
+            ("Warnings", self.warnings()),
+        ] {
+            if !lines.is_empty() {
+                write!(
+                    f,
+                    "\n\n{title}\n  {}",
+                    printable(&lines.join("\n")).replace('\n', "\n  ")
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Plan<'_> {
+    fn fields(&self) -> Vec<String> {
+        const MOST: usize = 60;
+        let kinds = self.scenario.field_kinds().unwrap_or_default();
+        let lines = kinds
+            .iter()
+            .take(MOST)
+            .map(|(field, kinds)| format!("{field}: {}", kinds.join(" or ")));
+        lines
+            .chain((kinds.len() > MOST).then(|| format!("and {} more", kinds.len() - MOST)))
+            .collect()
+    }
+
+    fn roles(&self) -> Vec<String> {
+        let (scenario, turns) = (self.scenario, self.scenario.turns());
+        let describe = |name: &String| {
+            let Some(policy) = &scenario.roles[name].policy else {
+                return format!("{name}: scripted");
+            };
+            let settings = &scenario.policies[policy];
+            let kind = match (&settings.train, &settings.adapter) {
+                (Training::Frozen, _) => "frozen".to_owned(),
+                (Training::Full, _) => "full copy".to_owned(),
+                (Training::Lora { .. }, Some(folder)) => format!("LoRA from {}", folder.display()),
+                (Training::Lora { rank, .. }, None) => format!("LoRA rank {rank}"),
+            };
+            let rewarded = turns
+                .iter()
+                .any(|turn| turn.role.as_ref() == Some(name) && turn.get("reward").is_some());
+            let learns = rewarded
+                && RoleAssignment::new(scenario, scenario)
+                    .player(name, &Match::latest(), 1)
+                    .learns;
+            let idle = if learns {
+                ""
+            } else {
+                "; its turns train nothing"
+            };
+            let taught = if scenario.examples.contains_key(name) {
+                "; it has examples"
+            } else {
+                ""
+            };
+            format!(
+                "{name}: policy {policy} ({kind}) on model {}{idle}{taught}",
+                settings.model
+            )
+        };
+        scenario.roles.keys().map(describe).collect()
+    }
+
+    fn models(&self) -> Vec<String> {
+        let local = self.models.iter().map(|(name, model)| {
+            let gigabytes = memory::of_model(self, name) / 1e9;
+            let (source, millions) = (
+                model.source().unwrap_or("random weights".to_owned()),
+                model.parameters() as f64 / 1e6,
+            );
+            format!(
+                "{name}: {source}, {millions:.2}M parameters, on {}, in about {:.1} GB",
+                self.layout.describe(name, None),
+                gigabytes.max(0.1)
+            )
+        });
+        let remote = self
+            .scenario
+            .models
+            .iter()
+            .filter_map(|(name, entry)| match &entry.origin {
+                Model::Endpoint(to) => {
+                    Some(format!("{name}: {} at {}", to.model, public_url(&to.url)))
+                }
+                _ => None,
+            });
+        local.chain(remote).collect()
+    }
+
+    fn turns(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for turn in self.scenario.turns() {
+            let (indent, samples) = (
+                "    ".repeat(turn.depth),
+                turn.get("samples").unwrap_or("1"),
+            );
+            let what = match (turn.block, &turn.role) {
+                (Some(true), _) => "a parallel block".to_owned(),
+                (Some(false), _) => "a block".to_owned(),
+                (_, role) => format!("{} x {samples}", role.as_deref().unwrap_or("no role")),
+            };
+            lines.push(format!(
+                "{indent}{}{}{what}",
+                turn.id,
+                if turn.id.is_empty() { "" } else { ": " }
+            ));
+            let formulas = turn.formulas.iter().filter(|(key, _)| key != "samples");
+            lines.extend(formulas.map(|(key, source)| format!("{indent}  {key} {source}")));
+        }
+        lines
+    }
+
+    fn functions(&self) -> Vec<String> {
+        let describe = |function: &Function| match function {
+            Function::Program { program, .. } | Function::Mcp { program, .. } => {
+                let env = program.env.iter().map(|name| format!(", and ${name}"));
+                format!(
+                    "runs {:?} in {}, with your rights{}",
+                    program.command,
+                    program.folder.display(),
+                    env.collect::<String>()
+                )
+            }
+            Function::Native => "given by a Rust program".to_owned(),
+            Function::Calculator => "a calculator".to_owned(),
+            Function::Search { .. } => "searches documents".to_owned(),
+            Function::Sql { .. } => "reads a SQLite database".to_owned(),
+            Function::Python {
+                interpreter,
+                isolate: true,
+                ..
+            } => format!("runs code in {interpreter}, isolated"),
+            Function::Python { interpreter, .. } => {
+                format!("runs code in {interpreter}, NOT isolated: it has your rights")
+            }
+        };
+        let game = self
+            .scenario
+            .game
+            .iter()
+            .flat_map(|game| &game.program)
+            .map(|program| {
+                format!(
+                    "the game: {}",
+                    describe(&Function::Program {
+                        program: program.clone(),
+                        processes: 1
+                    })
+                )
+            });
+        self.scenario
+            .functions
+            .iter()
+            .map(|(name, function)| format!("{name}: {}", describe(function)))
+            .chain(game)
+            .collect()
+    }
+
+    fn league(&self) -> Vec<String> {
+        let Some(league) = &self.scenario.league else {
+            return Vec::new();
+        };
+        let [first, second] = league
+            .sides
+            .each_ref()
+            .map(|side| format!("{} ({})", side.name, side.roles.join(", ")));
+        let entrants = league.entrants.iter().map(|(name, entrant)| {
+            let kind = entrant
+                .exploiter
+                .as_ref()
+                .map_or("a fixed opponent", |_| "an exploiter");
+            format!("{name}: {kind} on side {}", league.sides[entrant.side].name)
+        });
+        [format!(
+            "{first} against {second}, a snapshot every {} steps",
+            league.snapshot_every
+        )]
+        .into_iter()
+        .chain(entrants)
+        .collect()
+    }
+
+    fn evaluations(&self) -> Vec<String> {
+        let lines = self.scenario.evals.iter().map(|(name, evaluation)| {
+            let every = evaluation
+                .every
+                .map_or(String::new(), |every| format!(", every {every} steps"));
+            format!(
+                "{name}: {} episodes at step 0{every} and at the end",
+                evaluation.episodes
+            )
+        });
+        lines.collect()
+    }
+
+    fn prompts(&self) -> Vec<String> {
+        let (requests, turns, mut lines) = (
+            self.scenario.example_requests(),
+            self.scenario.turns(),
+            Vec::new(),
+        );
+        for (role, _) in self
+            .scenario
+            .roles
+            .iter()
+            .filter(|(_, role)| role.policy.is_some())
+        {
+            lines.push(role.clone());
+            let mut say = |label: &str, text: &str| {
+                lines.push(format!("  {label}: {:.600}", text.replace('\n', "\n    ")))
+            };
+            match (
+                requests.get(role),
+                turns.iter().find(|turn| turn.role.as_ref() == Some(role)),
+            ) {
+                (Some(request), _) => {
+                    request
+                        .messages
+                        .iter()
+                        .for_each(|message| say(message.role, &message.content));
+                    request
+                        .choices
+                        .iter()
+                        .for_each(|choices| say("choices", &choices.join(" | ")));
+                }
+                (None, Some(turn)) => say(
+                    "reached only after a real reply; its template is",
+                    turn.prompt.as_deref().unwrap_or_default(),
+                ),
+                (None, None) => say("none", "it has no turn"),
+            }
+        }
+        lines
+    }
+}

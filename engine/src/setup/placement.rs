@@ -1,0 +1,221 @@
+//! Which workers serve each model: devices of this machine, or actors on a Ray cluster.
+
+use coevo_agents::{Cluster, Device, Group, Placement};
+use coevo_language::Scenario;
+use indexmap::IndexMap;
+
+use crate::error::list;
+use crate::{Error, Result};
+
+/// A Ray cluster to train on.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Ray {
+    /// `HOST:PORT`, `auto` for the cluster that this machine is in, or `local` for a private one.
+    pub address: String,
+    pub workers: usize,
+    /// For each worker; by default the most that lets all fit.
+    pub cpus: Option<usize>,
+    /// A `coevo` that every node has. By default this program is shipped, and must call
+    /// [`serve_worker`] when its one argument is `worker`.
+    pub program: Option<String>,
+}
+
+impl Ray {
+    pub fn new(address: &str, workers: usize) -> Self {
+        Self {
+            address: address.to_owned(),
+            workers,
+            cpus: None,
+            program: None,
+        }
+    }
+}
+
+/// Where the models that some policy uses will run.
+pub(crate) enum WorkerLayout {
+    /// By model, one worker for each device.
+    Here(IndexMap<String, Vec<Device>>),
+    /// By model, the index of its group.
+    Ray {
+        placement: Placement,
+        models: IndexMap<String, usize>,
+        /// Whether some setting names a GPU by its number.
+        numbered: bool,
+    },
+}
+
+/// For each model that some policy uses, its own `device` or else `--device`, read by `parse`.
+fn settings<T: Clone>(
+    scenario: &Scenario,
+    device: &str,
+    parse: fn(&str) -> coevo_agents::Result<T>,
+) -> Result<IndexMap<String, T>> {
+    let common = parse(device).map_err(|error| Error::Input(format!("--device: {error}")))?;
+    let mut settings = IndexMap::new();
+    for (name, model) in &scenario.models {
+        if scenario
+            .policies
+            .values()
+            .any(|policy| policy.local && policy.model == *name)
+        {
+            let own = model.device.as_deref().map(parse).transpose();
+            let own =
+                own.map_err(|error| Error::at(scenario, &["models", name, "device"], error))?;
+            settings.insert(name.clone(), own.unwrap_or_else(|| common.clone()));
+        }
+    }
+    Ok(settings)
+}
+
+/// The devices in a setting, with `None` for `auto`.
+fn named(text: &str) -> coevo_agents::Result<Vec<Option<Device>>> {
+    let names = text.split(',').map(str::trim);
+    names
+        .map(|name| {
+            (!name.eq_ignore_ascii_case("auto"))
+                .then(|| name.parse())
+                .transpose()
+        })
+        .collect()
+}
+
+fn devices(text: &str) -> coevo_agents::Result<Vec<Device>> {
+    let named = named(text)?.into_iter();
+    named
+        .map(|device| device.map_or_else(|| Ok(Device::auto()), Device::check))
+        .collect()
+}
+
+/// Ray chooses among the GPUs, so only the kind counts.
+fn wants_gpu(text: &str) -> coevo_agents::Result<Option<bool>> {
+    let named = named(text)?.into_iter();
+    let mut kinds: Vec<_> = named
+        .map(|device| device.map(|device| device != Device::Cpu))
+        .collect();
+    kinds.dedup();
+    match kinds[..] {
+        [kind] => Ok(kind),
+        _ => Err(coevo_agents::Error::Input(format!(
+            "`{text}` is not a kind of Ray worker: use auto, cpu or cuda"
+        ))),
+    }
+}
+
+impl WorkerLayout {
+    pub fn new(scenario: &Scenario, device: &str, ray: Option<&Ray>) -> Result<Self> {
+        match ray {
+            None => settings(scenario, device, devices).map(Self::Here),
+            Some(ray) => Self::on_ray(scenario, device, ray),
+        }
+    }
+
+    fn on_ray(scenario: &Scenario, device: &str, ray: &Ray) -> Result<Self> {
+        let kinds = settings(scenario, device, wants_gpu)?;
+        let pinned: usize = kinds
+            .keys()
+            .filter_map(|name| scenario.models[name].workers)
+            .sum();
+        let (mut groups, mut shared, mut models) = (Vec::<Group>::new(), None, IndexMap::new());
+        for (name, gpu) in kinds {
+            let own = scenario.models[&name].workers;
+            let place = match own {
+                Some(_) => groups.len(),
+                None => *shared.get_or_insert(groups.len()),
+            };
+            if place == groups.len() {
+                let workers = own.unwrap_or(ray.workers.saturating_sub(pinned).max(1));
+                groups.push(Group { workers, gpu });
+            } else if groups[place].gpu != gpu {
+                let cause = format!(
+                    "`{name}` would share Ray workers with a model on another kind of device; \
+                 give one of them `workers`"
+                );
+                return Err(scenario.error_at(&["models", &name], cause).into());
+            }
+            models.insert(name, place);
+        }
+        if groups.is_empty() {
+            let cause = "--ray: the scenario has no model for workers to run";
+            return Err(Error::Input(cause.to_owned()));
+        }
+        let given = ray.workers;
+        if groups.iter().map(|group| group.workers).sum::<usize>() != given {
+            let fault = match shared {
+                Some(_) => format!("take {pinned}, and the other models need one more"),
+                None => format!("add up to {pinned}"),
+            };
+            return Err(Error::Input(format!(
+                "--workers {given}: the models' `workers` {fault}"
+            )));
+        }
+        let needs_gpu = groups.iter().any(|group| group.gpu == Some(true));
+        if needs_gpu && ray.program.is_none() && !cfg!(feature = "cuda") {
+            let cause = "this build cannot use a GPU; build it with `--features cuda`, \
+                     or name such a build in --worker-program";
+            return Err(Error::Input(cause.to_owned()));
+        }
+        let numbered = models.keys().any(|name| {
+            let own = scenario.models[name].device.as_deref();
+            own.unwrap_or(device).contains(':')
+        });
+        let placement = Placement {
+            address: ray.address.clone(),
+            groups,
+            cpus: ray.cpus,
+            program: ray.program.clone(),
+        };
+        Ok(Self::Ray {
+            placement,
+            models,
+            numbered,
+        })
+    }
+
+    pub fn models(&self) -> Vec<&String> {
+        match self {
+            Self::Here(models) => models.keys().collect(),
+            Self::Ray { models, .. } => models.keys().collect(),
+        }
+    }
+
+    /// Where the model runs, in words.
+    pub fn describe(&self, model: &str, cluster: Option<&Cluster>) -> String {
+        let (placement, group) = match self {
+            Self::Here(models) => return list(models[model].iter()).replace(", ", " + "),
+            Self::Ray {
+                placement, models, ..
+            } => (placement, models[model]),
+        };
+        let counted = |count: usize, noun: &str| {
+            format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+        };
+        let size = cluster.map(|cluster| &cluster.sizes[group]).map(|size| {
+            format!(
+                " with {}{}",
+                if size.gpu { "a GPU and " } else { "" },
+                counted(size.cpus, "CPU")
+            )
+        });
+        counted(placement.groups[group].workers, "Ray worker") + &size.unwrap_or_default()
+    }
+
+    /// In words, each setting that this layout leaves idle.
+    pub fn warnings(&self, scenario: &Scenario) -> Vec<String> {
+        match self {
+            Self::Here(models) => {
+                let pinned = models
+                    .keys()
+                    .filter(|name| scenario.models[*name].workers.is_some());
+                pinned
+                    .map(|name| format!("`models.{name}.workers` counts only with --ray"))
+                    .collect()
+            }
+            Self::Ray { numbered, .. } => {
+                let text = "Ray chooses the GPUs, whatever their numbers in `device`; \
+                            to limit it, start it with CUDA_VISIBLE_DEVICES";
+                Vec::from_iter(numbered.then(|| text.to_owned()))
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! One checkpoint or snapshot: what it holds, and how it is written and read.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use coevo_agents::{Optimizer, Weights};
+use coevo_language::{Pools, Scenario};
+use coevo_reports::Extent;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::advantage::Baselines;
+use crate::files::{damage, read_json, seal, write_whole};
+use crate::league::{Phase, SavedStandings};
+use crate::logging::{Health, RewardMonitor};
+use crate::players::Member;
+use crate::runtime::Runtime;
+use crate::{Error, Observer, Plan, Result};
+
+const FORMAT: u64 = 1;
+const STATE: &str = "state.json";
+const POOLS: &str = "pools.json";
+
+/// A run as it stood after a step. It shares its weights with the run, so it is cheap to take.
+pub(crate) struct State {
+    pub record: Record,
+    pub weights: BTreeMap<String, Weights>,
+    /// A snapshot has none.
+    pub optimizers: BTreeMap<String, Optimizer>,
+    pub pools: Pools,
+}
+
+impl State {
+    /// What a snapshot holds: each policy's latest weights and the pools, but nothing of the trainer's.
+    pub fn of_weights(
+        scenario: &Scenario,
+        runtime: &Runtime,
+        step: u64,
+        league: Option<SavedStandings>,
+    ) -> Result<Self> {
+        let mut versions = BTreeMap::new();
+        let mut weights = BTreeMap::new();
+        for policy in scenario.local_policies() {
+            let (published, latest) = runtime.registry.latest(policy)?;
+            versions.insert(policy.to_owned(), published);
+            weights.insert(policy.to_owned(), latest);
+        }
+        Ok(Self {
+            record: Record {
+                format: FORMAT,
+                step,
+                versions,
+                league,
+                training: None,
+            },
+            weights,
+            optimizers: BTreeMap::new(),
+            pools: runtime.pools.borrow().clone(),
+        })
+    }
+}
+
+/// The contents of `state.json`. The step is also the position in the data and in every schedule.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub format: u64,
+    pub step: u64,
+    /// By policy, the step after which its weights were published.
+    pub versions: BTreeMap<String, u64>,
+    pub league: Option<SavedStandings>,
+    /// A snapshot has none.
+    pub training: Option<TrainingState>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct TrainingState {
+    pub logs: Extent,
+    #[serde(rename = "spell")]
+    pub phase: Option<Phase>,
+    pub baselines: [Baselines; 2],
+    pub health: Health,
+    #[serde(default)]
+    pub rewards: RewardMonitor,
+}
+
+/// A checkpoint or a snapshot that has passed its checks.
+pub(crate) struct Checkpoint {
+    pub(super) folder: PathBuf,
+    pub record: Record,
+}
+
+impl Checkpoint {
+    /// The outer error is a newer format, and the inner one is damage.
+    pub(super) fn open(folder: &Path) -> Result<std::result::Result<Self, String>> {
+        let state = read_json::<Value>(&folder.join(STATE)).unwrap_or_default();
+        if let Some(format) = state["format"].as_u64().filter(|&format| format > FORMAT) {
+            return Err(Error::Input(format!(
+                "{} has format {format}, and this coevo reads up to format {FORMAT}; use a newer coevo",
+                folder.display()
+            )));
+        }
+        let record = damage(folder).map_or_else(
+            || serde_json::from_value(state).map_err(|error| format!("{STATE}: {error}")),
+            Err,
+        );
+        let record = record.map_err(|cause| format!("{} is damaged: {cause}", folder.display()));
+        Ok(record.map(|record| Self {
+            folder: folder.to_owned(),
+            record,
+        }))
+    }
+
+    pub fn step(&self) -> u64 {
+        self.record.step
+    }
+
+    pub fn weights(&self, policy: &str) -> Result<Weights> {
+        Ok(Weights::load(&weights_file(&self.folder, policy))?)
+    }
+
+    pub fn optimizer(&self, policy: &str) -> Result<Optimizer> {
+        Ok(Optimizer::load(&weights_file(
+            &self.folder.join("optimizers"),
+            policy,
+        ))?)
+    }
+
+    pub fn pools(&self, scenario: &Scenario) -> Result<Pools> {
+        Ok(scenario
+            .pools
+            .restored(read_json(&self.folder.join(POOLS))?))
+    }
+
+    /// Starts a runtime with these weights and pools.
+    pub async fn start_runtime(&self, plan: &Plan<'_>, observer: &Observer) -> Result<Runtime> {
+        let runtime = Runtime::start(plan, |policy| self.weights(policy), observer).await?;
+        runtime.pools.replace(self.pools(plan.scenario)?);
+        Ok(runtime)
+    }
+
+    /// Each side's pool in the league.
+    pub fn members(&self) -> [Vec<Member>; 2] {
+        let pools = self
+            .record
+            .league
+            .as_ref()
+            .map(|league| league.populations.clone());
+        pools
+            .unwrap_or_default()
+            .map(|pool| pool.into_iter().map(|(member, _)| member).collect())
+    }
+}
+
+pub(super) fn weights_file(folder: &Path, policy: &str) -> PathBuf {
+    folder.join(format!("{policy}.safetensors"))
+}
+
+pub(super) fn save(parent: &Path, state: &State) -> Result<PathBuf> {
+    let folder = parent.join(format!("step-{:06}", state.record.step));
+    write_whole(&folder, |partial| {
+        let failed = |error: &dyn std::fmt::Display| Error::write(&folder, error);
+        for (policy, weights) in &state.weights {
+            weights.save(&weights_file(partial, policy))?;
+        }
+        for (policy, optimizer) in &state.optimizers {
+            let optimizers = partial.join("optimizers");
+            std::fs::create_dir_all(&optimizers).map_err(|error| failed(&error))?;
+            optimizer.save(&weights_file(&optimizers, policy))?;
+        }
+        for (name, text) in [
+            (STATE, serde_json::to_string(&state.record)),
+            (POOLS, serde_json::to_string(&state.pools.to_json())),
+        ] {
+            let text = text.map_err(|error| failed(&error))?;
+            std::fs::write(partial.join(name), text + "\n").map_err(|error| failed(&error))?;
+        }
+        seal(partial)
+    })?;
+    Ok(folder)
+}

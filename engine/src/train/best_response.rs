@@ -1,0 +1,291 @@
+//! A fresh best response: how much a newcomer can learn against the frozen other side.
+
+use coevo_agents::PolicyRef;
+use coevo_language::{League, Scenario, Tuning};
+use serde::Serialize;
+
+use super::learners::TrainedPolicy;
+use super::trainer::Trainer;
+use crate::error::list;
+use crate::league::cross_play::{contested_tasks, is_contested};
+use crate::players::{Match, Member, Player, RoleAssignment, side_of};
+use crate::rollout::{EpisodeBatch, EpisodeSpec, RolloutRunner, Trajectory};
+use crate::runtime::Runtime;
+use crate::setup::purpose;
+use crate::{Error, Event, Observer, Result, eval};
+
+use coevo_reports::{Estimate, Tally};
+
+/// No scenario can name a policy so.
+const POLICY: &str = "(exploiter)";
+/// Episodes to measure on when no evaluation suits.
+const FRESH_EPISODES: usize = 256;
+
+#[derive(Serialize)]
+pub(crate) struct Exploit {
+    pub role: String,
+    /// In training steps.
+    pub budget: u64,
+    pub episodes_per_step: usize,
+    /// The evaluation whose tasks success is measured on; null for fresh draws of training's.
+    pub evaluation: Option<String>,
+    /// Of the payoff, to which the estimates are scaled.
+    pub range: [f64; 2],
+    pub against_step: Attempt,
+    pub against_step_0: Attempt,
+    /// False if the budget gained nothing even against step 0, so that a low success says little.
+    pub conclusive: bool,
+}
+
+/// The win rate of the role's side, before and after the budget is spent.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Attempt {
+    pub before: Estimate,
+    pub after: Estimate,
+    /// Paired by episode.
+    pub gain: Estimate,
+}
+
+pub(crate) struct BestResponse<'s> {
+    scenario: &'s Scenario,
+    league: &'s League,
+    role: &'s str,
+    side: usize,
+    /// The role's own policy, whose first weights and tuning the newcomer takes.
+    policy: &'s str,
+    tuning: &'s Tuning,
+    evaluation: Option<&'s str>,
+    budget: u64,
+    step: u64,
+}
+
+impl<'s> BestResponse<'s> {
+    pub fn new(scenario: &'s Scenario, role: &'s str, budget: u64, step: u64) -> Result<Self> {
+        let refuse = |cause: String| Error::Input(format!("--exploit {role}: {cause}"));
+        let league = scenario
+            .league
+            .as_ref()
+            .ok_or_else(|| refuse("this run has no league".to_owned()))?;
+        let side = side_of(scenario, role).ok_or_else(|| {
+            refuse(format!(
+                "the roles on a side are: {}",
+                list(league.sides.iter().flat_map(|side| &side.roles))
+            ))
+        })?;
+        let part = RoleAssignment::new(scenario, scenario).player(role, &Match::latest(), 1);
+        let policy = scenario.policy_at(role, 1).filter(|_| part.learns);
+        let trained =
+            policy.and_then(|policy| Some((policy, scenario.policies[policy].tuning.as_ref()?)));
+        let (policy, tuning) = trained.ok_or_else(|| {
+            refuse("it is scripted, frozen or greedy, so it cannot learn".to_owned())
+        })?;
+        let evaluation = measured_on(scenario, league, role, side, step);
+        Ok(Self {
+            scenario,
+            league,
+            role,
+            side,
+            policy,
+            tuning,
+            evaluation,
+            budget,
+            step,
+        })
+    }
+
+    pub async fn run(&self, runtime: &Runtime, observer: &Observer) -> Result<Exploit> {
+        let against_step_0 = self.attempt(runtime, 0, observer).await?;
+        Ok(Exploit {
+            role: self.role.to_owned(),
+            budget: self.budget,
+            episodes_per_step: self.scenario.train.tasks_per_step,
+            evaluation: self.evaluation.map(str::to_owned),
+            range: self.league.range,
+            against_step: match self.step {
+                0 => against_step_0,
+                step => self.attempt(runtime, step, observer).await?,
+            },
+            conclusive: against_step_0.gain.low > 0.0,
+            against_step_0,
+        })
+    }
+
+    /// The newcomer in its role, the other side at `target`, and any others at the assessed step.
+    fn assignment(&self, played: &'s Scenario, target: u64) -> RoleAssignment<'s> {
+        let training = RoleAssignment::new(self.scenario, self.scenario);
+        let mut members = [self.step; 2].map(Member::snapshot);
+        members[1 - self.side] = Member::snapshot(target);
+        let frozen = Match::between(members);
+        let mut assignment = RoleAssignment::new(self.scenario, played);
+        for role in self
+            .scenario
+            .roles
+            .keys()
+            .filter(|&role| side_of(self.scenario, role).is_some())
+        {
+            let part = training.player(role, &frozen, self.step);
+            assignment
+                .pinned
+                .extend(part.policy.is_some().then(|| (role.clone(), part)));
+        }
+        let newcomer = Player {
+            member: Member::default(),
+            policy: Some(PolicyRef::latest(POLICY)),
+            learns: true,
+        };
+        assignment.pinned.insert(self.role.to_owned(), newcomer);
+        assignment
+    }
+
+    async fn attempt(
+        &self,
+        runtime: &Runtime,
+        target: u64,
+        observer: &Observer,
+    ) -> Result<Attempt> {
+        const PURPOSE: &str = "exploit";
+        let Self {
+            scenario,
+            league,
+            budget,
+            ..
+        } = *self;
+        let first_weights = PolicyRef::snapshot(self.policy, 0);
+        runtime.registry.add_copy(POLICY, &first_weights)?;
+        let before = self.measure(runtime, target).await?;
+
+        let rollout = RolloutRunner::new(self.assignment(scenario, target), runtime)?;
+        let seen_step = self.step.max(1);
+        let mut tasks = contested_tasks(scenario, league, PURPOSE, seen_step);
+        let next_batch = |stream| {
+            let episodes = tasks
+                .by_ref()
+                .take(scenario.train.tasks_per_step)
+                .map(|task| task.map(EpisodeSpec::self_play));
+            Ok(EpisodeBatch {
+                purpose: PURPOSE,
+                stream,
+                step: seen_step,
+                first: 0,
+                episodes: episodes.collect::<Result<_>>()?,
+            })
+        };
+        let policy = TrainedPolicy {
+            name: POLICY,
+            origin: self.policy,
+            tuning: self.tuning,
+        };
+        let mut trainer = Trainer::new(&rollout, &[policy], budget, next_batch);
+        let mut trainable = budget == 0;
+        for step in 1..=budget {
+            let what = &format!("exploiting step {target}: {step}/{budget}");
+            observer(Event::Working { what });
+            let (advantages, _) = trainer.step(step, None).await?;
+            trainable |= advantages.values.iter().flatten().any(Option::is_some);
+        }
+        if !trainable {
+            let role = self.role;
+            return Err(Error::Input(format!(
+                "--exploit {role}: none of its turns has a reward and `learn` at step {seen_step}; change that with --set"
+            )));
+        }
+
+        let after = self.measure(runtime, target).await?;
+        let gains = before
+            .iter()
+            .zip(&after)
+            .filter_map(|(before, after)| Some((*after)? - (*before)?));
+        let estimate = |results: &[Option<f64>]| {
+            results
+                .iter()
+                .flatten()
+                .copied()
+                .collect::<Tally>()
+                .estimate()
+        };
+        match (
+            estimate(&before),
+            estimate(&after),
+            gains.collect::<Tally>().student(),
+        ) {
+            (Some(before), Some(after), Some(gain)) => Ok(Attempt {
+                before,
+                after,
+                gain,
+            }),
+            _ => Err(Error::Input(format!(
+                "--exploit {}: no episode that it was measured on had a payoff",
+                self.role
+            ))),
+        }
+    }
+
+    /// The side's result in each episode.
+    async fn measure(&self, runtime: &Runtime, target: u64) -> Result<Vec<Option<f64>>> {
+        const PURPOSE: &str = "exploit/measure";
+        let Self {
+            scenario,
+            league,
+            side,
+            step,
+            ..
+        } = *self;
+        let mut results = Vec::new();
+        let count = |Trajectory { outcome, .. }: &Trajectory| {
+            let took_part = outcome.turns.iter().any(|turn| turn.role == self.role);
+            results.push(
+                outcome
+                    .payoffs
+                    .filter(|_| took_part)
+                    .map(|payoffs| payoffs[side]),
+            );
+        };
+        match self.evaluation {
+            Some(name) => {
+                eval::play(
+                    runtime,
+                    self.assignment(&scenario.evals[name].scenario, target),
+                    name,
+                    step,
+                    count,
+                )
+                .await?
+            }
+            None => {
+                let tasks = contested_tasks(scenario, league, PURPOSE, step.max(1))
+                    .take(FRESH_EPISODES.max(league.cross_play));
+                let rollout = RolloutRunner::new(self.assignment(scenario, target), runtime)?;
+                rollout
+                    .play_each(PURPOSE, step.max(1), &Match::latest(), tasks, count)
+                    .await?;
+            }
+        }
+        Ok(results)
+    }
+}
+
+/// The first evaluation in which the role meets the other side, with no script in the place of either's policy.
+fn measured_on<'s>(
+    scenario: &'s Scenario,
+    league: &League,
+    role: &str,
+    side: usize,
+    step: u64,
+) -> Option<&'s str> {
+    let evaluation = scenario.evals.iter().find(|(name, evaluation)| {
+        let own = &evaluation.scenario;
+        let mut tasks = (0..evaluation.episodes as u64)
+            .flat_map(|index| own.task(&purpose::evaluation(name), index));
+        let scripted = |role: &str| own.roles.get(role).is_none_or(|role| role.policy.is_none());
+        let others = league.sides[1 - side]
+            .roles
+            .iter()
+            .filter(|&role| scenario.roles[role].policy.is_some());
+        !others.map(String::as_str).chain([role]).any(scripted)
+            && tasks.any(|task| {
+                is_contested(own, league, &task, step)
+                    && !own.rules_out(&task, step, &[role.to_owned()])
+            })
+    });
+    evaluation.map(|(name, _)| name.as_str())
+}

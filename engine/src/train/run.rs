@@ -1,0 +1,282 @@
+//! The training loop: each step, and the snapshots, evaluations and checkpoints that follow it.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use coevo_language::Scenario;
+use coevo_reports::{Recorder, RunFolder};
+
+use super::learners::TrainedPolicy;
+use super::prefetch::Prefetch;
+use super::trainer::Trainer;
+use crate::eval::{self, ExploitabilityEval};
+use crate::league::League;
+use crate::logging::{Logger, Reporter};
+use crate::metrics::Metrics;
+use crate::players::RoleAssignment;
+use crate::rollout::{EpisodeBatch, EpisodeSpec, RolloutRunner};
+use crate::runtime::Runtime;
+use crate::setup::purpose;
+use crate::store::{Checkpoint, RunStore, State, TrainingState};
+use crate::{Error, Event, Observer, Result};
+
+pub(crate) struct Run<'s> {
+    scenario: &'s Scenario,
+    runtime: &'s Runtime,
+    trainer: Trainer<'s>,
+    exploitability: Option<ExploitabilityEval>,
+    pub logger: Logger<'s>,
+    reporter: Reporter,
+    store: RunStore,
+    observer: &'s Observer,
+}
+
+/// The tasks of a training step. Each step takes the next ones in one endless shuffled sequence.
+fn training_tasks(scenario: &Scenario, step: u64) -> Result<EpisodeBatch<'static>> {
+    let count = scenario.train.tasks_per_step as u64;
+    let episodes = ((step - 1) * count..step * count).map(|index| {
+        Ok(EpisodeSpec::self_play(
+            scenario.task(purpose::TRAINING, index)?,
+        ))
+    });
+    Ok(EpisodeBatch {
+        purpose: purpose::TRAINING,
+        stream: step,
+        step,
+        first: 0,
+        episodes: episodes.collect::<Result<_>>()?,
+    })
+}
+
+impl<'s> Run<'s> {
+    /// Starts a run, or continues one from `checkpoint`, whose weights the runtime already has.
+    pub async fn start(
+        rollout: &'s RolloutRunner<'s>,
+        folder: &RunFolder,
+        recorder: Recorder,
+        checkpoint: Option<&Checkpoint>,
+        observer: &'s Observer,
+    ) -> Result<Self> {
+        let scenario = rollout.assignment().training;
+        let runtime = rollout.runtime();
+        let train = &scenario.train;
+        let policies = scenario.policies.iter().filter_map(|(name, policy)| {
+            let tuning = policy.tuning.as_ref()?;
+            Some(TrainedPolicy {
+                name,
+                origin: name,
+                tuning,
+            })
+        });
+        let policies: Vec<_> = policies.collect();
+        let mut trainer = Trainer::new(rollout, &policies, train.steps, |step| {
+            training_tasks(scenario, step)
+        });
+        // A replayed turn grows one step staler each time, which leaves less room for playing ahead.
+        trainer.prefetch = Prefetch::new(train.max_staleness - train.replay, train.steps);
+        trainer.pools = Some(&runtime.pools);
+        trainer.league = League::start(
+            scenario,
+            checkpoint.and_then(|checkpoint| checkpoint.record.league.clone()),
+        );
+        let mut run = Self {
+            scenario,
+            runtime,
+            trainer,
+            exploitability: ExploitabilityEval::new(scenario)?,
+            logger: Logger::new(scenario, recorder),
+            reporter: Reporter::new(folder.clone()),
+            store: RunStore::new(folder, train.keep_checkpoints),
+            observer,
+        };
+        match checkpoint
+            .and_then(|checkpoint| Some((checkpoint, checkpoint.record.training.clone()?)))
+        {
+            Some((checkpoint, training)) => run.restore(checkpoint, training).await?,
+            None => run
+                .store
+                .set_aside(None, &mut run.logger.recorder, observer)?,
+        }
+        Ok(run)
+    }
+
+    /// Takes all the remaining steps.
+    pub async fn train(&mut self) -> Result<()> {
+        let first = self.store.committed_step().map_or(0, |step| step + 1);
+        let prefetch = self.trainer.prefetch.clone();
+        for step in first..=self.scenario.train.steps {
+            if self.runtime.stop.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted(String::new()));
+            }
+            prefetch.run_beside(self.complete_step(step)).await?;
+        }
+        Ok(())
+    }
+
+    /// Trains, evaluates, logs and commits one step. Step 0 has no episodes, and only warms up.
+    async fn complete_step(&mut self, step: u64) -> Result<()> {
+        let mut metrics = match step {
+            0 => self.trainer.learners.warm_up(self.observer).await?,
+            _ => self.trainer.step(step, Some(&mut self.logger)).await?.1,
+        };
+        self.snapshot(step).await?;
+        metrics.extend(self.evaluate(step).await?);
+
+        // A step whose rewards are useless is still saved, because its turns show what is wrong.
+        let rewards_are_usable = self.logger.rewards.check(self.scenario, step);
+        let traffic = self
+            .runtime
+            .cluster
+            .as_ref()
+            .map(|cluster| cluster.traffic());
+        let (metrics, warnings) = self.logger.step(step, metrics, traffic)?;
+        self.commit(step).await?;
+        (self.observer)(Event::Step { metrics: &metrics });
+        for text in &warnings {
+            (self.observer)(Event::Warning { text });
+        }
+        if step.is_multiple_of(self.scenario.train.checkpoint_every) {
+            self.save()?;
+        }
+        self.reporter
+            .refresh(self.trainer.league.as_ref(), step)
+            .await;
+        rewards_are_usable
+    }
+
+    /// Saves the weights of step 0, and those of any step after which someone joins the league.
+    async fn snapshot(&mut self, step: u64) -> Result<()> {
+        let Some(league) = &self.trainer.league else {
+            return if step == 0 {
+                self.save_snapshot(0).await
+            } else {
+                Ok(())
+            };
+        };
+        let admission = league.admit(step).await?;
+        if !admission.anyone_joined {
+            return Ok(());
+        }
+        self.save_snapshot(step).await?;
+        for policy in &admission.resets {
+            self.trainer.learners.reset(policy, step).await?;
+        }
+        league.solve(self.trainer.rollout, step).await
+    }
+
+    async fn save_snapshot(&self, step: u64) -> Result<()> {
+        let league = match &self.trainer.league {
+            Some(league) => Some(league.standings().await?.save_populations()),
+            None => None,
+        };
+        let state = State::of_weights(self.scenario, self.runtime, step, league)?;
+        self.store
+            .checkpoints
+            .save_snapshot(&state, &self.runtime.registry)
+    }
+
+    /// Plays the evaluations and measures the exploitability, if they are due after `step`.
+    async fn evaluate(&mut self, step: u64) -> Result<Metrics> {
+        let clock = Instant::now();
+        let scenario = self.scenario;
+        let is_due = |every: Option<u64>| {
+            step == 0
+                || step == scenario.train.steps
+                || every.is_some_and(|every| step.is_multiple_of(every))
+        };
+        let mut metrics = Metrics::new();
+        for (name, evaluation) in &scenario.evals {
+            if !is_due(evaluation.every) {
+                continue;
+            }
+            let assignment = RoleAssignment::new(scenario, &evaluation.scenario);
+            let estimates =
+                eval::evaluate(self.runtime, assignment, name, step, self.observer).await?;
+            for (metric, estimate) in &estimates {
+                metrics.insert(format!("eval/{name}/{metric}"), estimate.mean);
+            }
+            self.logger.evaluation(step, name, estimates)?;
+        }
+        let every = scenario
+            .game
+            .as_ref()
+            .and_then(|game| game.exploitability_every);
+        if let Some(exact) = self.exploitability.as_mut().filter(|_| is_due(every)) {
+            let rollout = self.trainer.rollout;
+            let (value, _) = exact.latest(rollout, step).await?;
+            metrics.insert("eval/exact/exploitability".to_owned(), value);
+            if let Some(league) = &self.trainer.league {
+                let standings = league.standings().await?;
+                if let Some(value) = exact.mixture(rollout, &standings.populations, step).await? {
+                    metrics.insert("eval/exact/mixture_exploitability".to_owned(), value);
+                }
+            }
+        }
+        if !metrics.is_empty() {
+            metrics.insert("eval_seconds".to_owned(), clock.elapsed().as_secs_f64());
+        }
+        Ok(metrics)
+    }
+
+    /// Keeps a copy of the whole state after `step`. That copy is what an interrupt or a failure saves,
+    /// whatever the next step has changed by then.
+    async fn commit(&mut self, step: u64) -> Result<()> {
+        let league = self.trainer.league.as_ref();
+        let standings = match league {
+            Some(league) => Some(league.standings().await?.save()),
+            None => None,
+        };
+        let mut state = State::of_weights(self.scenario, self.runtime, step, standings)?;
+        state.optimizers = self.trainer.learners.optimizers().await?;
+        state.record.training = Some(TrainingState {
+            logs: self.logger.recorder.extent(),
+            phase: league.and_then(|league| league.phase.clone()),
+            baselines: self.trainer.estimator.baselines.clone(),
+            health: self.logger.health.clone(),
+            rewards: self.logger.rewards.clone(),
+        });
+        self.store.commit(state);
+        Ok(())
+    }
+
+    /// The reverse of [`Run::commit`]. All that the run wrote after the checkpoint is set aside.
+    async fn restore(&mut self, checkpoint: &Checkpoint, training: TrainingState) -> Result<()> {
+        let step = checkpoint.step();
+        let registry = &self.runtime.registry;
+        self.store
+            .checkpoints
+            .restore_snapshots(step, self.scenario, registry)?;
+        for (policy, &published) in &checkpoint.record.versions {
+            registry.restore_latest(policy, published)?;
+        }
+        self.trainer
+            .learners
+            .restore_optimizers(|policy| checkpoint.optimizer(policy))
+            .await?;
+        self.runtime.pools.replace(checkpoint.pools(self.scenario)?);
+        if let Some(league) = &mut self.trainer.league {
+            league.phase = training.phase;
+        }
+        self.trainer.estimator.baselines = training.baselines;
+        self.logger.health = training.health;
+        self.logger.rewards = training.rewards;
+        self.store.set_aside(
+            Some((step, training.logs)),
+            &mut self.logger.recorder,
+            self.observer,
+        )?;
+        self.commit(step).await
+    }
+
+    /// Writes a checkpoint of the last complete step, and returns that step.
+    pub fn save(&mut self) -> Result<Option<u64>> {
+        self.store.save(&mut self.logger.recorder)
+    }
+
+    pub async fn write_report(&self) -> Result<()> {
+        let step = self.store.committed_step().unwrap_or(0);
+        self.reporter
+            .finish(self.trainer.league.as_ref(), step)
+            .await
+    }
+}

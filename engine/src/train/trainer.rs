@@ -1,0 +1,142 @@
+//! One training step.
+
+use std::cell::RefCell;
+use std::time::Instant;
+
+use coevo_language::{Pools, Scenario};
+
+use super::learners::{Learners, TrainedPolicy};
+use super::prefetch::Prefetch;
+use crate::Result;
+use crate::advantage::{AdvantageEstimator, Advantages};
+use crate::league::League;
+use crate::logging::{self, Logger};
+use crate::metrics::Metrics;
+use crate::rollout::{EpisodeBatch, RolloutRunner, RolloutStart, Trajectory};
+
+/// Gives a step's tasks, with every role playing its latest weights.
+type TaskSource<'s> = Box<dyn FnMut(u64) -> Result<EpisodeBatch<'static>> + 's>;
+
+pub(super) struct Trainer<'s> {
+    scenario: &'s Scenario,
+    tasks: TaskSource<'s>,
+    pub league: Option<League<'s>>,
+    pub rollout: &'s RolloutRunner<'s>,
+    pub prefetch: Prefetch<'s>,
+    pub estimator: AdvantageEstimator<'s>,
+    pub learners: Learners<'s>,
+    /// The pools that episodes add to. Without them, what episodes add is dropped.
+    pub pools: Option<&'s RefCell<Pools>>,
+}
+
+impl<'s> Trainer<'s> {
+    /// Every kind of run takes its steps here. A synchronous run plays only this step's episodes, and an
+    /// asynchronous one also starts those of the next few steps. Whether the workers are in this process
+    /// or on a Ray cluster is hidden behind the actors.
+    pub async fn step(
+        &mut self,
+        step: u64,
+        logger: Option<&mut Logger<'_>>,
+    ) -> Result<(Advantages, Metrics)> {
+        // Draw the matches, and start playing them. Episodes only ever start here, between two
+        // updates, so the weights that they meet do not depend on timing.
+        for next in self.prefetch.steps_to_start(step) {
+            let start = self.rollout_start(step);
+            let episodes = self.draw_matches(next, start).await;
+            self.prefetch
+                .push(start, episodes.map(|batch| self.rollout.play(batch)));
+        }
+
+        // Play this step's episodes to their ends, and score them.
+        let clock = Instant::now();
+        let (start, trajectories) = self.prefetch.next().await?;
+        let sample_time = clock.elapsed();
+
+        // Compute each turn's advantage.
+        let advantages = self.estimator.assign(&trajectories);
+
+        // Update each policy. Its learner publishes the new version.
+        let updates = self
+            .learners
+            .update(step, start, &trajectories, &advantages)
+            .await?;
+        let timings = logging::timing_metrics(clock.elapsed(), sample_time);
+
+        // Record the results in the logs, the pools and the league.
+        if let Some(logger) = logger {
+            logger.episodes(step, &trajectories, &advantages)?;
+        }
+        let mut metrics = logging::episode_metrics(self.scenario, &trajectories);
+        metrics.extend(
+            advantages
+                .metrics
+                .clone()
+                .into_iter()
+                .chain(updates)
+                .chain(timings),
+        );
+        metrics.extend(self.add_to_pools(&trajectories));
+        if let Some(league) = &mut self.league {
+            league.record(start, &trajectories, &mut metrics).await?;
+        }
+        Ok((advantages, metrics))
+    }
+
+    /// A synchronous trainer with no league and no pools. `steps` is the length of the training.
+    pub fn new(
+        rollout: &'s RolloutRunner<'s>,
+        policies: &[TrainedPolicy<'s>],
+        steps: u64,
+        tasks: impl FnMut(u64) -> Result<EpisodeBatch<'static>> + 's,
+    ) -> Self {
+        let scenario = rollout.assignment().training;
+        let tunings = policies.iter().map(|policy| (policy.name, policy.tuning));
+        Self {
+            scenario,
+            tasks: Box::new(tasks),
+            league: None,
+            rollout,
+            prefetch: Prefetch::new(0, steps),
+            estimator: AdvantageEstimator::new(scenario, tunings.collect()),
+            learners: Learners::start(scenario, &rollout.runtime().registry, policies, steps),
+            pools: None,
+        }
+    }
+
+    fn rollout_start(&self, step: u64) -> RolloutStart {
+        let league = self.league.as_ref();
+        RolloutStart {
+            after_step: step - 1,
+            learning_side: league
+                .and_then(|league| league.next_learning_side(&self.prefetch.starts())),
+        }
+    }
+
+    async fn draw_matches(
+        &mut self,
+        step: u64,
+        start: RolloutStart,
+    ) -> Result<EpisodeBatch<'static>> {
+        let mut batch = (self.tasks)(step)?;
+        if let Some(league) = &self.league {
+            league.schedule(&mut batch, start.learning_side).await?;
+        }
+        Ok(batch)
+    }
+
+    /// Returns the pools' new sizes.
+    fn add_to_pools(&self, trajectories: &[Trajectory]) -> Metrics {
+        let Some(mut pools) = self.pools.map(RefCell::borrow_mut) else {
+            return Metrics::new();
+        };
+        *pools = pools.grown(
+            trajectories
+                .iter()
+                .flat_map(|trajectory| &trajectory.outcome.additions),
+        );
+        pools
+            .sizes()
+            .map(|(name, size)| (format!("pools/{name}"), size as f64))
+            .collect()
+    }
+}
