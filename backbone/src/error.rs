@@ -1,9 +1,9 @@
-//! What can go wrong, sorted by who can mend it.
+//! The crate's error type. Its variants tell the user's mistakes from other failures.
 
 use std::fmt::Display;
 use std::path::Path;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
@@ -13,6 +13,7 @@ pub enum Error {
     /// The device could not hold a batch, a chunk or the weights.
     #[error("the device is out of memory")]
     OutOfMemory,
+    /// Anything else, such as a failed download or a gradient that is not finite.
     #[error("{0}")]
     Failure(String),
 }

@@ -1,64 +1,62 @@
-//! The tensor work: loading, transformer, adapters, sampling, loss and optimizer.
+//! The tensor work: loading models, sampling from them, and training them.
 //!
-//! This crate knows no roles and no scenarios, and is the only one that names candle. A [`Model`]
-//! is what can be known without weights; [`Weights`] are a policy's parameters on the host; a
-//! [`Backbone`] holds them on a device, samples from them and computes their [`Gradient`].
+//! This crate knows nothing of roles or scenarios, and it is the only one that uses candle. A
+//! [`Model`] is an architecture with a tokenizer. [`Weights`] are one policy's parameters on the
+//! host. A [`Backbone`] loads them on a device, samples from them and computes their [`Gradient`].
+//! Start reading at `backbone.rs`.
 //!
-//! Internal to coevo: only what `coevo-engine` shows is stable.
+//! Each module uses only those below it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `worker` | Serves a backbone to another process |
+//! | `backbone`, `runner`, `device` | A device, the versions loaded on it, and its jobs |
+//! | `memory` | Estimates the memory that a run needs |
+//! | `train` | The loss, the backward pass and the optimizer |
+//! | `sample` | Batched decoding |
+//! | `transformer` | Weights on a device, and the forward pass |
+//! | `kernels` | The operations, for the CPU and for any candle device |
+//! | `weights` | A policy's parameters, and their import and export |
+//! | `model` | Model families, configuration and base weights |
+//! | `chat` | Chat templates and tokenizers |
+//! | `io` | The Hugging Face hub, and file formats |
+//!
+//! This crate is internal to coevo. Only what `coevo-engine` exports is stable.
 
 mod backbone;
-mod backward;
-mod bounds;
 mod chat;
-mod checkpoint;
-mod choices;
-mod config;
+mod device;
 mod error;
-mod export;
-mod files;
-mod generation;
-mod gradient;
-mod hub;
-mod init;
-mod job;
+mod io;
 mod kernels;
 mod memory;
 mod model;
-mod network;
-mod optimizer;
-mod peft;
-mod peft_config;
-mod pickle;
-mod plain;
-mod sampler;
-mod template;
-mod template_limits;
+mod runner;
+mod sample;
 #[cfg(test)]
 mod tests;
-mod tool_calls;
+mod train;
 mod transformer;
-mod tree;
-mod truncation;
-mod vocabulary;
 mod weights;
-mod wire;
+mod worker;
 
-pub use backbone::{Backbone, Device, Limits, VersionId};
+pub use backbone::{Backbone, Job, JobOutput};
 pub use chat::Message;
-pub use choices::Choices;
+pub use device::{BatchLimits, Device};
 pub use error::{Error, Result};
-pub use export::{export_adapter, export_model};
-pub use files::Progress;
-pub use gradient::{Gradient, Loss, Sequence, Stale};
-pub use init::Shape;
-pub use job::{Done, Job};
+pub use io::Progress;
 #[doc(hidden)]
-pub use kernels::matrix_rate;
-pub use memory::Memory;
-pub use model::{Model, Origin, Provenance};
-pub use optimizer::Optimizer;
-pub use peft::adapter_files;
-pub use sampler::{Prompt, Reply, Sampling};
-pub use truncation::Truncation;
-pub use weights::Weights;
-pub use wire::{Answer, GREETING, Order, serve};
+pub use kernels::matmul_gflops;
+pub use memory::MemoryEstimate;
+pub use model::{InitShape, Model, ModelSource, Provenance};
+pub use sample::{Choices, Reply, SampleRequest, SamplingParams, Truncation};
+pub use train::{Gradient, ImportanceSampling, Loss, Optimizer, Sequence};
+pub use weights::{VersionId, Weights, adapter_files, export_adapter, export_model};
+pub use worker::{HANDSHAKE, WorkerRequest, WorkerResponse, serve};
+
+// The names that the other crates still use.
+pub use {
+    BatchLimits as Limits, HANDSHAKE as GREETING, ImportanceSampling as Stale, InitShape as Shape,
+    JobOutput as Done, MemoryEstimate as Memory, ModelSource as Origin, SampleRequest as Prompt,
+    SamplingParams as Sampling, WorkerRequest as Order, WorkerResponse as Answer,
+};

@@ -1,88 +1,98 @@
-//! The bytes that a model's weights and its work take on a CPU.
+//! An estimate of the memory that a model's weights and its work take on a CPU.
 
-use crate::config::Projection;
-use crate::sampler::PASS_ROWS;
-use crate::{Model, Weights};
+use crate::model::Model;
+use crate::model::layer::{Norm, Projection};
+use crate::sample::MAX_PASS_ROWS;
+use crate::transformer::CPU_LOGITS_ROWS;
 
-const FLOAT: f64 = 4.0;
+const F32_BYTES: f64 = 4.0;
+const BF16_BYTES: f64 = 2.0;
 
-/// What each part of the work on a model costs, in bytes. They are floats so that no product of
-/// large settings overflows.
+/// All sizes are in bytes. They are floats, so that no product of large settings can overflow.
 #[derive(Clone, Copy, Debug)]
-pub struct Memory {
-    /// The base weights, ready for sampling, or while they are being made.
+pub struct MemoryEstimate {
+    /// The base weights, at their peak while they are loaded for sampling.
     pub base: f64,
-    /// The same with the transposed copy that a gradient passes through.
+    /// The base weights with the transposed copy that the backward pass uses.
     pub trained_base: f64,
     /// All the parameters in f32.
     pub full: f64,
-    /// An adapter of rank 1 on every linear layer of every block.
+    /// An adapter of rank 1 on every projection of every layer.
     pub rank: f64,
-    /// A token's keys and values while sampling.
+    /// One token's keys and values in the KV cache.
     pub cached_token: f64,
-    /// What the update keeps of a token for the backward pass.
+    /// One token's activations that are saved for the backward pass.
     pub kept_token: f64,
-    /// The same with `recompute`.
+    /// What is saved for one token with `recompute`.
     pub recomputed_token: f64,
-    /// A token in the block that is being computed.
+    /// One token's activations in the layer that is being computed.
     working_token: f64,
-    logits: f64,
+    logits_row: f64,
 }
 
-impl Memory {
-    /// What sampling needs beside its cache, for that many tokens.
+impl MemoryEstimate {
+    /// What sampling that many tokens needs besides the KV cache.
     pub fn sampling(&self, tokens: f64) -> f64 {
-        self.working_token * tokens.min(PASS_ROWS as f64) + self.logits * tokens.min(64.0)
+        self.working_token * tokens.min(MAX_PASS_ROWS as f64) + self.logits(tokens)
     }
 
-    /// What the update needs beside the tokens that it keeps, for a chunk of `tokens` whose
-    /// sequences are `length` long. Each token lists those that it attends to.
+    /// What training needs besides the saved activations, for a chunk of `tokens` whose sequences
+    /// are `length` long.
     pub fn updating(&self, tokens: f64, length: f64) -> f64 {
-        (2.0 * self.working_token + FLOAT * length / 2.0) * tokens + self.logits * tokens.min(64.0)
+        // Each token lists the tokens that it attends to, which are half a sequence on average.
+        let mask = F32_BYTES * length / 2.0;
+        (2.0 * self.working_token + mask) * tokens + self.logits(tokens)
+    }
+
+    fn logits(&self, tokens: f64) -> f64 {
+        self.logits_row * tokens.min(CPU_LOGITS_ROWS as f64)
     }
 }
 
 impl Model {
-    pub fn memory(&self) -> Memory {
+    pub fn memory(&self) -> MemoryEstimate {
         let config = &self.config;
-        let [hidden, intermediate, layers, vocab] = [
-            config.hidden,
-            config.intermediate,
-            config.layers,
-            config.vocab,
-        ]
-        .map(|n| n as f64);
-        let queries = (config.heads * config.head) as f64;
-        let keys = (config.key_heads * config.head) as f64;
+        let hidden = config.hidden_size as f64;
+        let intermediate = config.intermediate_size as f64;
+        let layers = config.num_layers as f64;
+        let vocab = config.vocab_size as f64;
+        let queries = config.query_size() as f64;
+        let keys = config.kv_size() as f64;
         let parameters = self.parameters() as f64;
-        let width = self.stored_width() as f64;
-        // Random weights are all made before the first is packed.
-        let copies = if self.source().is_none() { 2.0 } else { 1.0 };
-        let embedding = if config.tied { 0.0 } else { vocab * hidden };
-        let unnormed = if config.head_norms {
-            queries + keys
+        // The CPU kernels keep bf16 weights as they are, and convert any other type to f32.
+        let weight_bytes = if self.is_bf16() {
+            BF16_BYTES
         } else {
-            0.0
+            F32_BYTES
         };
-        let kept = 2.0 * (hidden + queries + keys + intermediate) + unnormed;
-        let sides = Projection::ALL.into_iter().flat_map(|p| config.shape(p));
-        Memory {
-            base: width * parameters * copies,
-            trained_base: width * (2.0 * parameters - embedding),
-            full: FLOAT * parameters,
-            rank: FLOAT * layers * sides.sum::<usize>() as f64,
-            cached_token: FLOAT * layers * 2.0 * keys,
-            kept_token: FLOAT * layers * kept,
-            recomputed_token: FLOAT * layers * hidden,
-            working_token: FLOAT * (kept + intermediate),
-            logits: FLOAT * vocab,
+        // Random weights are all generated before the first is packed, so they briefly exist twice.
+        let copies = if self.source().is_none() { 2.0 } else { 1.0 };
+        // An embedding that is not also the head is never transposed.
+        let untransposed = if config.tie_word_embeddings {
+            0.0
+        } else {
+            vocab * hidden
+        };
+        let norm_input = |norm: &Norm| match norm {
+            Norm::Query => queries,
+            Norm::Key => keys,
+            // These two read the residual stream, which is saved anyway.
+            Norm::Attention | Norm::Mlp => 0.0,
+        };
+        let norm_inputs: f64 = config.layer.norms.iter().map(norm_input).sum();
+        let saved = 2.0 * (hidden + queries + keys + intermediate) + norm_inputs;
+        let shapes = Projection::ALL.map(|projection| config.shape(projection));
+        let lora_parameters: usize = shapes.iter().flatten().sum();
+        MemoryEstimate {
+            base: weight_bytes * parameters * copies,
+            trained_base: weight_bytes * (2.0 * parameters - untransposed),
+            full: F32_BYTES * parameters,
+            rank: F32_BYTES * layers * lora_parameters as f64,
+            cached_token: F32_BYTES * layers * 2.0 * keys,
+            kept_token: F32_BYTES * layers * saved,
+            recomputed_token: F32_BYTES * layers * hidden,
+            working_token: F32_BYTES * (saved + intermediate),
+            logits_row: F32_BYTES * vocab,
         }
-    }
-}
-
-impl Weights {
-    pub fn bytes(&self) -> f64 {
-        let sizes = self.tensors.values().map(|tensor| tensor.elem_count());
-        FLOAT * sizes.sum::<usize>() as f64
     }
 }

@@ -1,5 +1,5 @@
-//! Every tuned op against the plain one, with every instruction set that this processor has.
-//! The sizes are ragged, and large enough to be split between threads.
+//! Compares every CPU kernel with the generic one, for every instruction set that this processor
+//! has. The sizes are not multiples of a vector, and are large enough to be split between threads.
 
 use candle_core::{DType, Device, Result, Tensor};
 use rand::{RngExt, SeedableRng};
@@ -20,24 +20,23 @@ fn values(tensor: &Tensor) -> Vec<f32> {
 /// Runs the body, which gives a list of tensors, with each implementation as `$kernels`.
 macro_rules! agree {
     (|$kernels:ident| $body:expr) => {{
-        fn check(isa: Isa, tuned: &[Tensor], plain: &[Tensor]) {
-            assert_eq!(tuned.len(), plain.len());
-            for (index, (tuned, plain)) in tuned.iter().zip(plain).enumerate() {
-                assert_eq!(tuned.dims(), plain.dims());
-                for (a, b) in values(tuned).into_iter().zip(values(plain)) {
+        fn check(kernels: CpuKernels, cpu: &[Tensor], generic: &[Tensor]) {
+            assert_eq!(cpu.len(), generic.len());
+            for (index, (cpu, generic)) in cpu.iter().zip(generic).enumerate() {
+                assert_eq!(cpu.dims(), generic.dims());
+                for (a, b) in values(cpu).into_iter().zip(values(generic)) {
                     let close = (a - b).abs() <= 1e-4 * (1.0 + b.abs());
-                    assert!(close, "{isa:?}, output {index}: {a} against {b}");
+                    assert!(close, "{kernels:?}, output {index}: {a} against {b}");
                 }
             }
         }
-        let $kernels = Plain {
+        let $kernels = GenericKernels {
             device: Device::Cpu,
             dtype: DType::F32,
         };
-        let plain: Vec<Tensor> = $body.into();
-        for isa in Isa::available() {
-            let $kernels = Tuned(isa);
-            check(isa, &Vec::from($body), &plain);
+        let generic: Vec<Tensor> = $body.into();
+        for $kernels in CpuKernels::available() {
+            check($kernels, &Vec::from($body), &generic);
         }
     }};
 }
@@ -52,22 +51,23 @@ fn linear_layers() -> Result<()> {
                     Direction::Backward => random(inputs, outputs, 1),
                 };
                 let weight = (weight * 0.3)?.to_dtype(dtype)?;
-                let (x, onto) = (random(rows, inputs, 2), random(rows, outputs, 3));
+                let x = random(rows, inputs, 2);
+                let addend = random(rows, outputs, 3);
                 let factors = [3, 70].map(|rank| {
                     let down = (random(rank, inputs, 4) * 0.1).unwrap();
                     (down, random(rank, outputs, 5))
                 });
                 // Two ranks, and a row between them that has no adapter.
-                let adapters: Vec<_> = [0..rows / 2, rows / 2 + 1..rows]
+                let loras: Vec<_> = [0..rows / 2, rows / 2 + 1..rows]
                     .into_iter()
                     .zip(&factors)
                     .filter(|(rows, _)| !rows.is_empty())
-                    .map(|(rows, (down, up))| LowRank { rows, down, up })
+                    .map(|(rows, (down, up))| LoraTerm { rows, down, up })
                     .collect();
                 agree!(|kernels| {
-                    let matrix = kernels.matrix(&weight)?;
+                    let matrix = kernels.load_matrix(&weight)?;
                     let (y, mut all) =
-                        kernels.linear(&x, &matrix, direction, &adapters, Some(&onto))?;
+                        kernels.linear(&x, &matrix, direction, &loras, Some(&addend))?;
                     let (bare, _) = kernels.linear(&x, &matrix, direction, &[], None)?;
                     all.extend([y, bare, kernels.embed(&matrix, &[4, 0, 4])?]);
                     all
@@ -81,11 +81,11 @@ fn linear_layers() -> Result<()> {
 #[test]
 fn a_row_does_not_depend_on_its_batch() -> Result<()> {
     let x = random(45, 2100, 1);
-    for isa in Isa::available() {
-        let kernels = Tuned(isa);
-        let matrix = kernels.matrix(&random(77, 2100, 2))?;
+    for kernels in CpuKernels::available() {
+        let matrix = kernels.load_matrix(&random(77, 2100, 2))?;
         let product = |x: &Tensor| kernels.linear(x, &matrix, Direction::Forward, &[], None);
-        let (all, one) = (product(&x)?.0, product(&x.narrow(0, 44, 1)?)?.0);
+        let (all, _) = product(&x)?;
+        let (one, _) = product(&x.narrow(0, 44, 1)?)?;
         assert_eq!(values(&all.get(44)?), values(&one));
     }
     Ok(())
@@ -94,10 +94,11 @@ fn a_row_does_not_depend_on_its_batch() -> Result<()> {
 #[test]
 fn weight_gradients() -> Result<()> {
     for (rows, left, right) in [(1, 3, 5), (300, 11, 577), (90, 130, 75)] {
-        let (a, b) = (random(rows, left, 1), random(rows, right, 2));
+        let a = random(rows, left, 1);
+        let b = random(rows, right, 2);
         agree!(|kernels| [
-            kernels.outer(&a, &b, None)?,
-            kernels.outer(&a, &b, Some(random(left, right, 3)))?
+            kernels.transposed_matmul(&a, &b, None)?,
+            kernels.transposed_matmul(&a, &b, Some(random(left, right, 3)))?
         ]);
     }
     Ok(())
@@ -105,19 +106,20 @@ fn weight_gradients() -> Result<()> {
 
 #[test]
 fn norms_rotation_and_swiglu() -> Result<()> {
-    for (rows, heads, head) in [(1, 1, 6), (90, 9, 66)] {
-        let width = heads * head;
+    for (rows, heads, head_dim) in [(1, 1, 6), (90, 9, 66)] {
+        let width = heads * head_dim;
         let [x, y, dy] = [1, 2, 3].map(|seed| random(rows, width, seed));
         let wide = (&x * 90.0)?;
         let weight = random(1, width, 4).squeeze(0)?;
-        let (cos, sin) = (random(rows, head / 2, 5), random(rows, head / 2, 6));
+        let cos = random(rows, head_dim / 2, 5);
+        let sin = random(rows, head_dim / 2, 6);
         agree!(|kernels| {
             let [dgate, dup] = kernels.swiglu_backward(&dy, &wide, &y)?;
             [
                 kernels.rms_norm(&x, &weight, 1e-2)?,
                 kernels.rms_norm_backward(&dy, &x, &weight, 1e-2, None)?,
                 kernels.rms_norm_backward(&dy, &x, &weight, 1e-2, Some(&y))?,
-                kernels.rotate(x.copy()?, &cos, &sin)?,
+                kernels.rope(x.copy()?, &cos, &sin)?,
                 kernels.swiglu(&wide, &y)?,
                 dgate,
                 dup,
@@ -129,7 +131,7 @@ fn norms_rotation_and_swiglu() -> Result<()> {
 
 #[test]
 fn tree_attention() -> Result<()> {
-    for (rows, slots, key_heads, group, head) in [
+    for (rows, slots, kv_heads, group, head_dim) in [
         (1, 1, 1, 1, 2),
         (50, 70, 3, 3, 64),
         (33, 33, 2, 7, 150),
@@ -144,12 +146,17 @@ fn tree_attention() -> Result<()> {
             })
             .collect();
         let [q, dy] =
-            [1, 2].map(|seed| (random(rows, key_heads * group * head, seed) * 3.0).unwrap());
-        let [k, v] = [3, 4].map(|seed| random(slots, key_heads * head, seed));
+            [1, 2].map(|seed| (random(rows, kv_heads * group * head_dim, seed) * 3.0).unwrap());
+        let [k, v] = [3, 4].map(|seed| random(slots, kv_heads * head_dim, seed));
         agree!(|kernels| {
-            let mask = kernels.mask(visible.clone(), slots)?;
-            let [dq, dk, dv] = kernels.attention_backward(&dy, [&q, &k, &v], &mask, head)?;
-            [kernels.attention([&q, &k, &v], &mask, head)?, dq, dk, dv]
+            let mask = kernels.attention_mask(visible.clone(), slots)?;
+            let [dq, dk, dv] = kernels.attention_backward(&dy, [&q, &k, &v], &mask, head_dim)?;
+            [
+                kernels.attention([&q, &k, &v], &mask, head_dim)?,
+                dq,
+                dk,
+                dv,
+            ]
         });
     }
     Ok(())
@@ -160,7 +167,7 @@ fn distributions() -> Result<()> {
     let only = Support::Only([0, 3, 7].into());
     let rows = [
         (1.0, Support::All),
-        (0.7, Support::NotEnd),
+        (0.7, Support::NoEos),
         (0.05, Support::All),
         (3.0, only),
     ]
@@ -175,17 +182,17 @@ fn distributions() -> Result<()> {
         (1, 1, 1.0, 0.5),
         (3, 0, 2.0, 3.0),
     ]
-    .map(|(row, token, weight, bonus)| Term {
+    .map(|(row, token, logprob_weight, entropy_weight)| LossTerm {
         row,
         token,
-        weight,
-        bonus,
+        logprob_weight,
+        entropy_weight,
     });
     for vocab in [10, 256, 9001] {
         let logits = (random(rows.len(), vocab, 1) * 8.0)?;
         agree!(|kernels| {
             let logprobs = kernels.log_softmax(logits.copy()?, &rows, &[2, 7])?;
-            let [blocks, entropy] = kernels.mass(&logprobs)?;
+            let [blocks, entropy] = kernels.block_probs_and_entropy(&logprobs)?;
             let gradient = kernels.log_softmax_backward(logprobs.copy()?, &terms)?;
             [logprobs.clamp(-1e6, 0.0)?, blocks, entropy, gradient]
         });

@@ -1,12 +1,11 @@
-//! Adapters that reach beyond the blocks' linear layers. `tests/reference/imports.py` made them.
+//! Adapters that change more than the layers' projections. `tests/reference/imports.py` made them.
 
 use std::io::Write;
 
 use serde_json::json;
 
-use super::parity::assert_close;
 use super::*;
-use crate::weights::{self, is_frozen};
+use crate::weights::peft_names::is_frozen;
 
 const ADAPTERS: [&str; 8] = [
     "llama-head",
@@ -48,13 +47,13 @@ fn logprobs_and_gradients_match_peft() {
     for name in ADAPTERS {
         let (reference, weights) = import(name);
         let mut expected =
-            weights::load(&imports().join(name).join("expected.safetensors")).unwrap();
+            safetensors::load(&imports().join(name).join("expected.safetensors")).unwrap();
         let logprobs = values(&expected.remove("logprobs").unwrap());
         let trainable = weights.require_trainable(&reference.model, &imports().join(name));
         assert_eq!(trainable.is_ok(), !expected.is_empty(), "{name}");
         for backbone in backbones(LIMITS) {
             let found = gradient(backbone, &reference, &reference.model, &weights);
-            let error = distance(&found.logprobs.concat(), &logprobs);
+            let error = max_difference(&found.logprobs.concat(), &logprobs);
             assert!(error < 1e-4, "{name}: {error}");
             if trainable.is_ok() {
                 assert_close(&found.tensors, &expected, 2e-4, name);
@@ -75,7 +74,10 @@ fn a_trained_adapter_is_the_same_saved_sent_exported_and_merged() {
         let after = gradient(cpu(LIMITS), &reference, model, &trained)
             .logprobs
             .concat();
-        assert!(distance(&after, &before.logprobs.concat()) > 0.01, "{name}");
+        assert!(
+            max_difference(&after, &before.logprobs.concat()) > 0.01,
+            "{name}"
+        );
 
         let [peft, merged] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let saved = peft.path().join("saved");
@@ -93,7 +95,7 @@ fn a_trained_adapter_is_the_same_saved_sent_exported_and_merged() {
             (open(merged.path()).unwrap(), Weights::base()),
         ] {
             let found = gradient(cpu(LIMITS), &reference, &model, &weights).logprobs;
-            assert!(distance(&found.concat(), &after) < 1e-4, "{name}");
+            assert!(max_difference(&found.concat(), &after) < 1e-4, "{name}");
         }
     }
 }
@@ -113,7 +115,7 @@ fn adapters_in_one_batch_each_sample_what_they_score() {
         backbone
             .load(VersionId(id), &reference.model, weights)
             .unwrap();
-        prompts.push(Prompt {
+        prompts.push(SampleRequest {
             version: VersionId(id),
             ..sampling::prompt(&reference.cases.chats[0].ids, 1.0, [0, 6], 3)
         });
@@ -129,7 +131,7 @@ fn adapters_in_one_batch_each_sample_what_they_score() {
 #[test]
 fn dropout_is_refused_only_for_training() {
     let Reference { model, folder, .. } = Reference::new("llama");
-    let copy = altered(
+    let copy = copy_with_setting(
         &folder.join("adapter"),
         "adapter_config.json",
         "lora_dropout",
@@ -156,7 +158,7 @@ fn a_pickle_that_is_not_plain_tensors_is_refused() {
         (doubling, "nests deeper"),
         (vec![b'N'; 9 << 20], "limit of 8 MB"),
     ] {
-        let copy = copied(&imports().join("llama-pickled"));
+        let copy = copy_of(&imports().join("llama-pickled"));
         let file = std::fs::File::create(copy.path().join("adapter_model.bin")).unwrap();
         let mut zip = zip::ZipWriter::new(file);
         zip.start_file("a/data.pkl", zip::write::SimpleFileOptions::default())

@@ -18,11 +18,11 @@ fn encode(model: &Model, messages: &Value) -> Result<Vec<u32>> {
 
 fn text(model: &Model, messages: &Value) -> String {
     let ids = encode(model, messages).unwrap();
-    model.chat.vocabulary.decode(&ids, false).unwrap()
+    model.chat.tokenizer.decode(&ids, false).unwrap()
 }
 
 fn with_template(family: &str, source: &str) -> Arc<Model> {
-    let copy = copied(&Reference::new(family).folder);
+    let copy = copy_of(&Reference::new(family).folder);
     std::fs::write(copy.path().join("chat_template.jinja"), source).unwrap();
     open(copy.path()).unwrap()
 }
@@ -43,7 +43,7 @@ fn added_tokens_and_tool_calls_get_the_ids_that_transformers_gives() {
     for case in cases {
         let folder = Reference::new(case["family"].as_str().unwrap()).folder;
         let key = "added_tokens_decoder";
-        let copy = altered(
+        let copy = copy_with_setting(
             &folder,
             "tokenizer_config.json",
             key,
@@ -57,16 +57,16 @@ fn added_tokens_and_tool_calls_get_the_ids_that_transformers_gives() {
 #[test]
 fn a_reply_has_ordinary_added_tokens_and_no_special_ones() {
     let model = Reference::new("qwen3").model;
-    let spell = |text: &str| -> Vec<_> {
+    let tokens_of = |text: &str| -> Vec<_> {
         let ids = model.encode_reply(text).unwrap().into_iter();
-        ids.map(|id| model.chat.vocabulary.spelling(id).unwrap())
+        ids.map(|id| model.chat.tokenizer.id_to_token(id).unwrap())
             .collect()
     };
     assert_eq!(
-        spell("<think>a</think>"),
+        tokens_of("<think>a</think>"),
         ["<think>", "a", "</think>", "<|im_end|>"]
     );
-    assert_eq!(spell("<|im_end|>")[0], "<");
+    assert_eq!(tokens_of("<|im_end|>")[0], "<");
 }
 
 #[test]
@@ -81,8 +81,8 @@ fn a_calls_fields_reach_the_template_as_objects_and_as_text() {
     ids.retain(|id| {
         model
             .chat
-            .vocabulary
-            .special
+            .tokenizer
+            .special_tokens
             .values()
             .any(|(own, _)| own == id)
     });
@@ -135,7 +135,7 @@ fn a_model_without_a_template_has_the_plain_layout() {
         ("llama3", "<|begin_of_text|>"),
         ("mistral", "<s>"),
     ] {
-        let copy = copied(&Reference::new(family).folder);
+        let copy = copy_of(&Reference::new(family).folder);
         drop(std::fs::remove_file(
             copy.path().join("chat_template.jinja"),
         ));
@@ -143,12 +143,12 @@ fn a_model_without_a_template_has_the_plain_layout() {
         let model = open(copy.path()).unwrap();
         let mut ids = encode(&model, &chat).unwrap();
         ids.extend(model.encode_reply("there").unwrap());
-        assert!(model.ends.contains(&ids.pop().unwrap()));
+        assert!(model.eos_ids.contains(&ids.pop().unwrap()));
         assert_eq!(
             model.chat.decode(&ids).unwrap(),
             format!("{bos}{layout} there")
         );
-        assert!(model.stops.contains(&"\nUser:".to_owned()));
+        assert!(model.stop_strings.contains(&"\nUser:".to_owned()));
 
         let out = tempfile::tempdir().unwrap();
         export_model(&model, &Weights::base(), out.path()).unwrap();
@@ -157,7 +157,7 @@ fn a_model_without_a_template_has_the_plain_layout() {
             encode(&exported, &chat).unwrap(),
             encode(&model, &chat).unwrap()
         );
-        assert_eq!(exported.stops, model.stops);
+        assert_eq!(exported.stop_strings, model.stop_strings);
     }
 }
 

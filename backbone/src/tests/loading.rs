@@ -1,4 +1,4 @@
-//! Chat encoding, what is refused, and what is written.
+//! Opening models and adapters: the ids they give, what is refused, and what is exported.
 
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ fn prompt_ids_and_end_tokens_match_transformers() {
         let Reference {
             model, mut cases, ..
         } = Reference::new(family);
-        // As transformers has it by default.
+        // Thinking is on by default in transformers, and off by default here.
         let mut model = Arc::into_inner(model).unwrap();
         if family == "qwen3" {
             let thinking = json!({"enable_thinking": true});
@@ -40,7 +40,7 @@ fn prompt_ids_and_end_tokens_match_transformers() {
             );
         }
         cases.end_tokens.sort_unstable();
-        assert_eq!(model.ends, cases.end_tokens, "{family}");
+        assert_eq!(model.eos_ids, cases.end_tokens, "{family}");
     }
 }
 
@@ -74,7 +74,7 @@ fn a_message_cannot_write_a_control_token() {
 #[test]
 fn a_prompt_and_its_reply_must_fit_the_context() {
     let model = Reference::new("llama").model;
-    let room = model.config.context - model.encode(&user("hi"), 0).unwrap().len();
+    let room = model.config.context_length - model.encode(&user("hi"), 0).unwrap().len();
     assert!(model.encode(&user("hi"), room).is_ok());
     let error = model.encode(&user("hi"), room + 1).unwrap_err();
     assert!(matches!(error, Error::Input(text) if text.contains("context of 256")));
@@ -120,14 +120,14 @@ fn what_is_not_implemented_is_refused_by_name() {
         ("num_hidden_layers", json!(3), "lack model.layers.2"),
         ("intermediate_size", json!(8), "has shape"),
     ] {
-        let copy = altered(&folder, "config.json", key, value);
+        let copy = copy_with_setting(&folder, "config.json", key, value);
         assert_refused(open(copy.path()), named);
     }
 }
 
 #[test]
 fn cut_off_weights_are_refused() {
-    let copy = altered(
+    let copy = copy_with_setting(
         &Reference::new("llama").folder,
         "config.json",
         "use_cache",
@@ -153,7 +153,7 @@ fn adapters_with_other_arithmetic_are_refused_by_name() {
         ("peft_type", json!("IA3"), "IA3"),
         ("r", json!(5), "of shape [5,"),
     ] {
-        let copy = altered(
+        let copy = copy_with_setting(
             &reference.folder.join("adapter"),
             "adapter_config.json",
             key,
@@ -167,7 +167,8 @@ fn adapters_with_other_arithmetic_are_refused_by_name() {
 fn saved_and_exported_weights_compute_the_same() {
     for family in FAMILIES {
         let reference = Reference::new(family);
-        let (model, adapter) = (&reference.model, reference.adapter());
+        let model = &reference.model;
+        let adapter = reference.adapter();
         let [peft, merged] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let saved = peft.path().join("saved");
         adapter.save(&saved).unwrap();
@@ -197,7 +198,7 @@ fn settings_that_would_have_no_effect_are_refused() {
         ("tokenizer_config.json", "split_special_tokens", json!(true)),
         ("config.json", "tie_word_embeddings", json!(true)),
     ] {
-        let copy = altered(&folder, file, key, value);
+        let copy = copy_with_setting(&folder, file, key, value);
         assert_refused(open(copy.path()).and_then(|model| model.provenance()), key);
     }
 }

@@ -1,5 +1,5 @@
-//! The whole backbone on tiny models of each family. `tests/reference/make.py` made the models and
-//! the expected values, with transformers and PEFT.
+//! Tests of the whole backbone on a tiny model of each family. `tests/reference/make.py` made the
+//! models and the expected values with transformers and PEFT. This file holds the shared fixtures.
 
 mod adapters;
 mod chats;
@@ -14,13 +14,14 @@ use candle_core::DType;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::bounds::read_json;
-use crate::kernels::{Isa, Plain, Tuned};
+use crate::io::read::read_json;
+use crate::io::safetensors::{self, Tensors};
+use crate::kernels::{CpuKernels, GenericKernels};
 use crate::*;
 
 const FAMILIES: [&str; 5] = ["llama", "llama3", "qwen2", "qwen3", "mistral"];
 const ID: VersionId = VersionId(0);
-const LIMITS: Limits = Limits {
+const LIMITS: BatchLimits = BatchLimits {
     batch_tokens: 8192,
     chunk_tokens: 512,
     recompute: false,
@@ -58,6 +59,7 @@ struct SequenceCase {
     adapter_logprobs: Vec<f32>,
 }
 
+/// A tiny model, and what transformers and PEFT computed with it.
 struct Reference {
     folder: PathBuf,
     model: Arc<Model>,
@@ -65,7 +67,11 @@ struct Reference {
 }
 
 fn open(folder: &Path) -> Result<Arc<Model>> {
-    Model::open(&Origin::Folder(folder.to_owned()), Arc::new(|_, _, _| {})).map(Arc::new)
+    Model::open(
+        &ModelSource::Folder(folder.to_owned()),
+        Arc::new(|_, _, _| {}),
+    )
+    .map(Arc::new)
 }
 
 fn imports() -> PathBuf {
@@ -73,7 +79,7 @@ fn imports() -> PathBuf {
 }
 
 /// A copy of a folder's files.
-fn copied(folder: &Path) -> tempfile::TempDir {
+fn copy_of(folder: &Path) -> tempfile::TempDir {
     let copy = tempfile::tempdir().unwrap();
     for entry in std::fs::read_dir(folder).unwrap().flatten() {
         if entry.path().is_file() {
@@ -83,9 +89,9 @@ fn copied(folder: &Path) -> tempfile::TempDir {
     copy
 }
 
-/// The same with one JSON setting changed.
-fn altered(folder: &Path, file: &str, key: &str, value: Value) -> tempfile::TempDir {
-    let copy = copied(folder);
+/// A copy of a folder's files, with one key of one JSON file changed.
+fn copy_with_setting(folder: &Path, file: &str, key: &str, value: Value) -> tempfile::TempDir {
+    let copy = copy_of(folder);
     let mut json: Value = read_json(&folder.join(file)).unwrap();
     json[key] = value;
     std::fs::write(copy.path().join(file), json.to_string()).unwrap();
@@ -153,35 +159,29 @@ impl Reference {
                 &c.base_logprobs
             }
         });
-        distance(
+        max_difference(
             &gradient.logprobs.concat(),
             &expected.flatten().copied().collect::<Vec<_>>(),
         )
     }
 }
 
-/// The plain kernels, which a GPU runs, then the tuned ones with each instruction set.
-fn backbones(limits: Limits) -> Vec<Backbone> {
-    let tuned = Isa::available()
-        .into_iter()
-        .map(|isa| Backbone::with(Tuned(isa), limits));
-    [plain(DType::F32, limits)]
-        .into_iter()
-        .chain(tuned)
-        .collect()
+/// A backbone with the generic kernels, which a GPU runs, and then one with the CPU kernels for
+/// each instruction set.
+fn backbones(limits: BatchLimits) -> Vec<Backbone> {
+    let mut all = vec![generic(DType::F32, limits)];
+    for kernels in CpuKernels::available() {
+        all.push(Backbone::with_kernels(kernels, limits));
+    }
+    all
 }
 
-fn plain(dtype: DType, limits: Limits) -> Backbone {
-    Backbone::with(
-        Plain {
-            device: candle_core::Device::Cpu,
-            dtype,
-        },
-        limits,
-    )
+fn generic(dtype: DType, limits: BatchLimits) -> Backbone {
+    let device = candle_core::Device::Cpu;
+    Backbone::with_kernels(GenericKernels { device, dtype }, limits)
 }
 
-fn cpu(limits: Limits) -> Backbone {
+fn cpu(limits: BatchLimits) -> Backbone {
     Backbone::new(Device::Cpu, limits).unwrap()
 }
 
@@ -189,9 +189,25 @@ fn values(tensor: &candle_core::Tensor) -> Vec<f32> {
     tensor.flatten_all().unwrap().to_vec1().unwrap()
 }
 
-/// The largest difference; not a number if any element is not.
-fn distance(a: &[f32], b: &[f32]) -> f32 {
+/// The result is NaN if any element is.
+fn max_difference(a: &[f32], b: &[f32]) -> f32 {
     assert_eq!(a.len(), b.len());
     let differences = a.iter().zip(b).map(|(a, b)| (a - b).abs());
     differences.max_by(f32::total_cmp).unwrap()
+}
+
+/// Asserts that each tensor is off by at most `tolerance` times its own largest element.
+fn assert_close(actual: &Tensors, expected: &Tensors, tolerance: f32, what: &str) {
+    assert!(actual.keys().eq(expected.keys()), "{what}: other tensors");
+    for (name, expected) in expected {
+        assert_eq!(actual[name].dims(), expected.dims(), "{what}: {name}");
+        let actual = values(&actual[name]);
+        let expected = values(expected);
+        let size = max_difference(&expected, &vec![0.0; expected.len()]);
+        let error = max_difference(&actual, &expected);
+        assert!(
+            size > 0.0 && error <= tolerance * size,
+            "{what}: {name} is off by {error} of {size}"
+        );
+    }
 }

@@ -1,31 +1,15 @@
 //! Log-probabilities, gradients and optimizer steps against PyTorch.
 
 use super::*;
-use crate::weights::{self, Tensors};
 
 fn expected(reference: &Reference, prefix: &str) -> Tensors {
-    let all = weights::load(&reference.folder.join("expected.safetensors")).unwrap();
+    let all = safetensors::load(&reference.folder.join("expected.safetensors")).unwrap();
     let named = |(name, tensor): (String, _)| Some((name.strip_prefix(prefix)?.to_owned(), tensor));
     all.into_iter().filter_map(named).collect()
 }
 
-/// Every tensor agrees to `tolerance` times its own largest element.
-pub(super) fn assert_close(actual: &Tensors, expected: &Tensors, tolerance: f32, what: &str) {
-    assert!(actual.keys().eq(expected.keys()), "{what}: other tensors");
-    for (name, expected) in expected {
-        assert_eq!(actual[name].dims(), expected.dims(), "{what}: {name}");
-        let (actual, expected) = (values(&actual[name]), values(expected));
-        let size = distance(&expected, &vec![0.0; expected.len()]);
-        let error = distance(&actual, &expected);
-        assert!(
-            size > 0.0 && error <= tolerance * size,
-            "{what}: {name} is off by {error} of {size}"
-        );
-    }
-}
-
-/// The two ways to train: their names in the reference file, and their first weights.
-fn trainings(reference: &Reference) -> [(&'static str, Weights); 2] {
+/// The two ways to train, each with its name in the reference file and its initial weights.
+fn training_methods(reference: &Reference) -> [(&'static str, Weights); 2] {
     [
         ("lora", reference.adapter()),
         ("full", Weights::full(&reference.model).unwrap()),
@@ -43,7 +27,7 @@ fn gradient(backbone: &mut Backbone, reference: &Reference, weights: &Weights) -
 fn every_gradient_matches_pytorch() {
     for family in FAMILIES {
         let reference = Reference::new(family);
-        for (kind, weights) in trainings(&reference) {
+        for (kind, weights) in training_methods(&reference) {
             for mut backbone in backbones(LIMITS) {
                 let gradient = gradient(&mut backbone, &reference, &weights);
                 let error = reference.logprob_error(&gradient, weights.is_adapter());
@@ -63,11 +47,11 @@ fn every_gradient_matches_pytorch() {
     }
 }
 
-/// PyTorch took each sequence alone, so this is also the tree against unshared sequences.
+/// PyTorch ran each sequence alone, so this also shows that sharing prefixes changes nothing.
 #[test]
 fn chunks_and_recomputation_leave_the_gradient_as_it_is() {
     let reference = Reference::new("qwen3");
-    for (kind, weights) in trainings(&reference) {
+    for (kind, weights) in training_methods(&reference) {
         for (chunk_tokens, recompute) in [
             (0, false),
             (3, true),
@@ -75,7 +59,7 @@ fn chunks_and_recomputation_leave_the_gradient_as_it_is() {
             (40, false),
             (9999, true),
         ] {
-            let mut backbone = cpu(Limits {
+            let mut backbone = cpu(BatchLimits {
                 chunk_tokens,
                 recompute,
                 ..LIMITS
@@ -96,8 +80,9 @@ fn chunks_and_recomputation_leave_the_gradient_as_it_is() {
 fn three_steps_match_pytorch() {
     for family in ["llama", "qwen2"] {
         let reference = Reference::new(family);
-        for (kind, mut weights) in trainings(&reference) {
-            let (mut backbone, mut optimizer) = (cpu(LIMITS), Optimizer::default());
+        for (kind, mut weights) in training_methods(&reference) {
+            let mut backbone = cpu(LIMITS);
+            let mut optimizer = Optimizer::default();
             for _ in 0..3 {
                 let gradient = gradient(&mut backbone, &reference, &weights);
                 weights = optimizer
@@ -109,7 +94,7 @@ fn three_steps_match_pytorch() {
             assert!(weights.tensors.keys().eq(expected.keys()));
             for (name, expected) in &expected {
                 // A step moves a weight by about `lr`, whatever the size of its gradient.
-                let error = distance(&values(&weights.tensors[name]), &values(expected));
+                let error = max_difference(&values(&weights.tensors[name]), &values(expected));
                 assert!(
                     f64::from(error) < 0.02 * reference.cases.lr,
                     "{family}: {name} is off by {error}"
@@ -119,22 +104,20 @@ fn three_steps_match_pytorch() {
     }
 }
 
-/// The types that a GPU uses.
+/// This runs the generic kernels with the number types that a GPU uses.
 #[test]
 fn bf16_products_stay_near_f32() {
     let reference = Reference::new("llama3");
     let gradient = gradient(
-        &mut plain(DType::BF16, LIMITS),
+        &mut generic(DType::BF16, LIMITS),
         &reference,
         &reference.adapter(),
     );
     let error = reference.logprob_error(&gradient, true);
     assert!(1e-4 < error && error < 0.15, "{error}");
     let flat = |tensors: &Tensors| tensors.values().flat_map(values).collect::<Vec<_>>();
-    let (ours, exact) = (
-        flat(&gradient.tensors),
-        flat(&expected(&reference, "lora.grad.")),
-    );
+    let ours = flat(&gradient.tensors);
+    let exact = flat(&expected(&reference, "lora.grad."));
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
     let cosine = dot(&ours, &exact) / (dot(&ours, &ours) * dot(&exact, &exact)).sqrt();
     assert!(cosine > 0.95, "{cosine}");
@@ -142,14 +125,14 @@ fn bf16_products_stay_near_f32() {
 
 #[test]
 fn the_thread_count_changes_no_bit() {
-    let shape = Shape {
+    let shape = InitShape {
         layers: 1,
         hidden: 256,
         heads: 4,
         context: 256,
     };
     let model = Model::open(
-        &Origin::Init {
+        &ModelSource::Init {
             shape,
             seed: [1; 32],
         },
@@ -188,7 +171,8 @@ fn the_thread_count_changes_no_bit() {
 #[test]
 fn a_gradient_that_is_not_finite_is_refused() {
     let reference = Reference::new("llama");
-    let (weights, mut sequences) = (reference.adapter(), reference.sequences(true));
+    let weights = reference.adapter();
+    let mut sequences = reference.sequences(true);
     sequences[0].loss.advantage = f32::NAN;
     let mut backbone = cpu(LIMITS);
     backbone.load(ID, &reference.model, &weights).unwrap();
@@ -199,11 +183,13 @@ fn a_gradient_that_is_not_finite_is_refused() {
     assert!(error.to_string().contains("not finite"));
 }
 
-/// The slope of the loss along its own gradient, against the loss worked out from scores alone.
+/// Moves the weights a little along the gradient, and computes the loss from log-probabilities
+/// alone. The slope that results must be the gradient's norm.
 #[test]
 fn entropy_and_kl_gradients_match_finite_differences() {
     let reference = Reference::new("llama");
-    let (model, weights) = (&reference.model, reference.adapter());
+    let model = &reference.model;
+    let weights = reference.adapter();
     let choices = Arc::new(model.choices(&["a", "b", "c"].map(String::from)).unwrap());
     let sequences = |loss: &Loss| -> Vec<_> {
         let sequence = |tokens: &Vec<u32>| Sequence {
@@ -251,11 +237,11 @@ fn entropy_and_kl_gradients_match_finite_differences() {
                 .map(|g| g * g)
                 .sum::<f32>()
                 .sqrt();
-            let [ahead, behind] = [0.003, -0.003].map(|distance| {
+            let [ahead, behind] = [0.003, -0.003].map(|step| {
                 let mut moved = weights.clone();
                 for (name, tensor) in &mut moved.tensors {
-                    *tensor = (&*tensor + (&gradient[name] * f64::from(distance / norm)).unwrap())
-                        .unwrap();
+                    *tensor =
+                        (&*tensor + (&gradient[name] * f64::from(step / norm)).unwrap()).unwrap();
                 }
                 backbone.load(ID, model, &moved).unwrap();
                 let scores = backbone.score(ID, &sequences(&loss)).unwrap();

@@ -1,4 +1,4 @@
-//! The sampler against the trainer, which the parity tests hold against PyTorch.
+//! Compares the sampler with the trainer, which the parity tests compare with PyTorch.
 
 use super::*;
 
@@ -7,17 +7,17 @@ pub(super) fn prompt(
     temperature: f32,
     [min_tokens, max_tokens]: [usize; 2],
     samples: u16,
-) -> Prompt {
+) -> SampleRequest {
     let seed = |sample: u16| {
         let mut seed = [0; 32];
         seed[..2].copy_from_slice(&sample.to_le_bytes());
         seed
     };
-    Prompt {
+    SampleRequest {
         version: ID,
         ids: ids.into(),
         choices: None,
-        sampling: Arc::new(Sampling {
+        sampling: Arc::new(SamplingParams {
             truncation: None,
             temperature,
             min_tokens,
@@ -28,7 +28,7 @@ pub(super) fn prompt(
     }
 }
 
-pub(super) fn sequence(prompt: &Prompt, reply: &Reply) -> Sequence {
+pub(super) fn sequence(prompt: &SampleRequest, reply: &Reply) -> Sequence {
     Sequence {
         prompt: prompt.ids.clone(),
         tokens: reply.tokens.clone(),
@@ -57,7 +57,7 @@ fn the_trainer_sees_the_samplers_logprobs_at_any_temperature() {
         let prompts: Vec<_> = (reference.cases.sequences.iter().zip(settings))
             .map(|(case, (temperature, min))| prompt(&case.prompt, temperature, [min, 12], 4))
             .collect();
-        // The plain kernels, first in the list, round differently in batches of other shapes.
+        // The generic kernels, first in the list, round differently in batches of other shapes.
         for (index, backbone) in backbones(LIMITS).into_iter().enumerate() {
             let mut backbone = loaded(backbone, &reference);
             let replies = backbone.sample(&prompts).unwrap();
@@ -70,7 +70,7 @@ fn the_trainer_sees_the_samplers_logprobs_at_any_temperature() {
                 .flat_map(|r| r.logprobs.clone())
                 .collect();
             let trained = backbone.gradient(ID, &sequences).unwrap().logprobs.concat();
-            let error = distance(&sampled, &trained);
+            let error = max_difference(&sampled, &trained);
             assert!(
                 error <= if index == 0 { 5e-4 } else { 0.0 },
                 "{family}: {error}"
@@ -88,13 +88,12 @@ fn draws_follow_the_distribution() {
         .sample(std::slice::from_ref(&prompt))
         .unwrap()
         .remove(0);
-    let every_token: Vec<_> = (0..reference.model.config.vocab as u32)
+    let every_token: Vec<_> = (0..reference.model.config.vocab_size as u32)
         .map(|token| {
             sequence(
                 &prompt,
                 &Reply {
                     tokens: vec![token],
-
                     ..Reply::default()
                 },
             )
@@ -136,33 +135,32 @@ fn a_reply_is_the_same_in_any_batch() {
         Weights::lora(model, 2, 4.0, [0; 32]).unwrap(),
         Weights::full(model).unwrap(),
     ];
-    let prompts: Vec<_> = (reference
-        .cases
-        .chats
-        .iter()
-        .flat_map(|chat| [chat; 2])
-        .zip(0..))
-    .map(|(chat, i)| Prompt {
-        version: VersionId(i % 4),
-        ..prompt(&chat.ids, 0.8, [0, 9], 3)
-    })
-    .collect();
-    let [mut roomy, mut tight] = [8192, 20].map(|batch_tokens| {
-        cpu(Limits {
+    let chats = reference.cases.chats.iter().flat_map(|chat| [chat; 2]);
+    let prompts: Vec<_> = chats
+        .zip(0..)
+        .map(|(chat, i)| SampleRequest {
+            version: VersionId(i % 4),
+            ..prompt(&chat.ids, 0.8, [0, 9], 3)
+        })
+        .collect();
+    let [mut one_batch, mut small_batches] = [8192, 20].map(|batch_tokens| {
+        cpu(BatchLimits {
             batch_tokens,
             ..LIMITS
         })
     });
     for (weights, id) in versions.iter().zip(0..) {
-        roomy.load(VersionId(id), model, weights).unwrap();
-        tight.load(VersionId(id), model, weights).unwrap();
+        one_batch.load(VersionId(id), model, weights).unwrap();
+        small_batches.load(VersionId(id), model, weights).unwrap();
     }
-    assert_eq!(roomy.networks(), 2, "one base, and the full copy");
-    let together = roomy.sample(&prompts).unwrap();
+    // Every network on a device holds the model, as does the fixture.
+    let networks = Arc::strong_count(model) - 1;
+    assert_eq!(networks, 4, "each backbone has one base, and the full copy");
+    let together = one_batch.sample(&prompts).unwrap();
     assert_ne!(together[0], together[1], "the adapter matters");
-    assert_eq!(together, tight.sample(&prompts).unwrap());
+    assert_eq!(together, small_batches.sample(&prompts).unwrap());
     for (prompt, replies) in prompts.chunks(1).zip(together.chunks(1)) {
-        assert_eq!(roomy.sample(prompt).unwrap(), replies);
+        assert_eq!(one_batch.sample(prompt).unwrap(), replies);
     }
 }
 
@@ -189,25 +187,25 @@ fn a_reply_ends_with_any_end_token_but_not_before_min_tokens() {
 fn a_stop_text_cuts_the_text_but_not_the_tokens() {
     let reference = Reference::new("llama");
     let mut backbone = loaded(cpu(LIMITS), &reference);
-    let free = prompt(&reference.cases.chats[0].ids, 3.0, [0, 40], 40);
+    let unstopped = prompt(&reference.cases.chats[0].ids, 3.0, [0, 40], 40);
     let stop = ["e", "t"].map(String::from);
-    let sampling = Sampling {
+    let sampling = SamplingParams {
         stop: stop.to_vec(),
-        ..(*free.sampling).clone()
+        ..(*unstopped.sampling).clone()
     };
-    let stopped = Prompt {
+    let stopped = SampleRequest {
         sampling: Arc::new(sampling),
-        ..free.clone()
+        ..unstopped.clone()
     };
-    let replies = backbone.sample(&[free, stopped]).unwrap();
+    let replies = backbone.sample(&[unstopped, stopped]).unwrap();
     assert_ne!(replies[0], replies[1]);
-    for (free, stopped) in replies[0].iter().zip(&replies[1]) {
+    for (unstopped, stopped) in replies[0].iter().zip(&replies[1]) {
         assert_eq!(
-            free.text.split(['e', 't']).next(),
+            unstopped.text.split(['e', 't']).next(),
             Some(stopped.text.as_str())
         );
-        assert!(free.tokens.starts_with(&stopped.tokens));
-        let spelled = |tokens: &[u32]| {
+        assert!(unstopped.tokens.starts_with(&stopped.tokens));
+        let has_stop = |tokens: &[u32]| {
             reference
                 .model
                 .chat
@@ -215,8 +213,8 @@ fn a_stop_text_cuts_the_text_but_not_the_tokens() {
                 .unwrap()
                 .contains(['e', 't'])
         };
-        assert_eq!(spelled(&stopped.tokens), spelled(&free.tokens));
-        assert!(!spelled(&stopped.tokens[..stopped.tokens.len() - 1]));
+        assert_eq!(has_stop(&stopped.tokens), has_stop(&unstopped.tokens));
+        assert!(!has_stop(&stopped.tokens[..stopped.tokens.len() - 1]));
     }
 }
 
@@ -226,7 +224,7 @@ fn choices_are_drawn_and_scored_under_one_distribution() {
     // Some share their first tokens, one is the start of another, and one spells a control token.
     let texts = ["x", "x y", "x z z", "q", "", "<|im_end|>"].map(String::from);
     let choices = Arc::new(reference.model.choices(&texts).unwrap());
-    let prompt = Prompt {
+    let prompt = SampleRequest {
         choices: Some(choices.clone()),
         ..prompt(&reference.cases.chats[0].ids, 4.0, [3, 3], 4000)
     };
@@ -241,7 +239,8 @@ fn choices_are_drawn_and_scored_under_one_distribution() {
             ..Reply::default()
         });
         let each: Vec<_> = each.map(|reply| sequence(&prompt, &reply)).collect();
-        let (mut total, mut counted) = (0.0, 0);
+        let mut total = 0.0;
+        let mut counted = 0;
         for (text, logprobs) in texts.iter().zip(backbone.score(ID, &each).unwrap()) {
             let drawn: Vec<_> = replies.iter().filter(|reply| reply.text == *text).collect();
             let probability = logprobs.iter().sum::<f32>().exp();
@@ -250,8 +249,9 @@ fn choices_are_drawn_and_scored_under_one_distribution() {
                 (drawn.len() as f32 - mean).abs() < 4.5 * mean.sqrt(),
                 "{text}"
             );
-            assert!(distance(&drawn[0].logprobs, &logprobs) < 1e-4);
-            (total, counted) = (total + probability, counted + drawn.len());
+            assert!(max_difference(&drawn[0].logprobs, &logprobs) < 1e-4);
+            total += probability;
+            counted += drawn.len();
         }
         assert!((total - 1.0).abs() < 1e-5 && counted == 4000);
     }
@@ -261,7 +261,7 @@ fn choices_are_drawn_and_scored_under_one_distribution() {
 fn a_truncated_reply_is_trained_among_the_tokens_it_was_drawn_from() {
     let reference = Reference::new("llama");
     let mut truncated = prompt(&reference.cases.sequences[0].prompt, 0.8, [2, 6], 40);
-    Arc::make_mut(&mut truncated.sampling).truncation = Some(crate::Truncation {
+    Arc::make_mut(&mut truncated.sampling).truncation = Some(Truncation {
         top_k: 3,
         top_p: 1.0,
     });
@@ -285,7 +285,7 @@ fn a_truncated_reply_is_trained_among_the_tokens_it_was_drawn_from() {
             .iter()
             .flat_map(|reply| reply.logprobs.clone())
             .collect();
-        assert!(distance(&sampled, &backbone.score(ID, &sequences).unwrap().concat()) < 5e-4);
+        assert!(max_difference(&sampled, &backbone.score(ID, &sequences).unwrap().concat()) < 5e-4);
     }
 }
 
@@ -294,24 +294,27 @@ fn a_reply_keeps_its_special_tags_and_can_stop_at_one() {
     let reference = Reference::new("llama");
     let mut backbone = loaded(cpu(LIMITS), &reference);
     let tag = "<|im_start|>";
-    let id = reference.model.chat.vocabulary.special[tag].0;
-    let free = prompt(&reference.cases.chats[0].ids, 9.0, [0, 40], 100);
-    let stopped = Prompt {
-        sampling: Arc::new(Sampling {
+    let id = reference.model.chat.tokenizer.special_tokens[tag].0;
+    let unstopped = prompt(&reference.cases.chats[0].ids, 9.0, [0, 40], 100);
+    let stopped = SampleRequest {
+        sampling: Arc::new(SamplingParams {
             stop: vec![tag.to_owned()],
-            ..(*free.sampling).clone()
+            ..(*unstopped.sampling).clone()
         }),
-        ..free.clone()
+        ..unstopped.clone()
     };
-    let replies = backbone.sample(&[free, stopped]).unwrap();
+    let replies = backbone.sample(&[unstopped, stopped]).unwrap();
     assert!(replies[0].iter().any(|reply| reply.tokens.contains(&id)));
     assert!(replies[0].iter().any(|reply| !reply.cut_off));
-    for (free, stopped) in replies[0].iter().zip(&replies[1]) {
-        assert_eq!(free.text.contains(tag), free.tokens.contains(&id));
-        assert!(!free.text.contains("<|im_end|>"));
-        assert_eq!(free.text.split(tag).next(), Some(stopped.text.as_str()));
+    for (unstopped, stopped) in replies[0].iter().zip(&replies[1]) {
+        assert_eq!(unstopped.text.contains(tag), unstopped.tokens.contains(&id));
+        assert!(!unstopped.text.contains("<|im_end|>"));
         assert_eq!(
-            free.tokens.split_inclusive(|&own| own == id).next(),
+            unstopped.text.split(tag).next(),
+            Some(stopped.text.as_str())
+        );
+        assert_eq!(
+            unstopped.tokens.split_inclusive(|&own| own == id).next(),
             Some(&stopped.tokens[..])
         );
     }
@@ -321,19 +324,19 @@ fn a_reply_keeps_its_special_tags_and_can_stop_at_one() {
 fn the_models_own_stop_strings_end_a_reply() {
     let reference = Reference::new("llama");
     let stops = serde_json::json!(["e"]);
-    let copy = altered(
+    let copy = copy_with_setting(
         &reference.folder,
         "generation_config.json",
         "stop_strings",
         stops,
     );
     let prompts = [prompt(&reference.cases.chats[0].ids, 3.0, [0, 40], 40)];
-    let spelled = [reference.model, open(copy.path()).unwrap()].map(|model| {
+    let has_stop = [reference.model, open(copy.path()).unwrap()].map(|model| {
         let mut backbone = cpu(LIMITS);
         backbone.load(ID, &model, &Weights::base()).unwrap();
         backbone.sample(&prompts).unwrap()[0]
             .iter()
             .any(|reply| reply.text.contains('e'))
     });
-    assert_eq!(spelled, [true, false]);
+    assert_eq!(has_stop, [true, false]);
 }

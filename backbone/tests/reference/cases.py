@@ -40,15 +40,17 @@ def prefix_tree(
     def draw(count: int) -> list[int]:
         return rng.choices(ordinary, k=count)
 
-    opening = draw(9)
-    first, second, unrelated = opening + draw(12), opening + draw(5), draw(1)
+    prefix = draw(9)
+    first = prefix + draw(12)
+    second = prefix + draw(5)
+    unrelated = draw(1)
     reply = draw(6)
     follow_up = first + reply + draw(43)
-    twin = [*reply[:2], *draw(2), end_tokens[-1]]
+    repeated = [*reply[:2], *draw(2), end_tokens[-1]]
     return [
         Sequence(first, reply, advantage=1.5),
-        Sequence(first, twin, advantage=-1.1),
-        Sequence(first, twin, advantage=0.6),
+        Sequence(first, repeated, advantage=-1.1),
+        Sequence(first, repeated, advantage=0.6),
         Sequence(first, reply[:4] + draw(4), advantage=-2.0, temperature=0.7),
         Sequence(first, [end_tokens[0]], advantage=0.9),
         Sequence(first, reply[:1] + draw(4), advantage=0.0),

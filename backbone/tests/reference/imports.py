@@ -73,11 +73,11 @@ def write_adapter(name: str, settings: dict[str, Any]) -> None:
     save_file(expected, folder / "expected.safetensors")
 
 
-def said(role: str, content: str, **extra: object) -> dict[str, Any]:
+def message(role: str, content: str, **extra: object) -> dict[str, Any]:
     return {"role": role, "content": content, **extra}
 
 
-def added(content: str, **flags: bool) -> dict[str, Any]:
+def added_token(content: str, **flags: bool) -> dict[str, Any]:
     names = ["special", "normalized", "lstrip", "rstrip", "single_word"]
     return {"content": content} | dict.fromkeys(names, False) | flags
 
@@ -91,23 +91,24 @@ def with_added(family: str, tokens: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def chats() -> list[tuple[str, dict[str, Any], list[dict[str, Any]]]]:
-    reasoned = said("assistant", "<think>\nThe user is there.\n</think>\n\nYes.")
-    called = said("assistant", "", tool_calls=[{"name": "f", "arguments": {"q": "<é>", "n": [1]}}])
+    reasoned = message("assistant", "<think>\nThe user is there.\n</think>\n\nYes.")
+    call = {"name": "f", "arguments": {"q": "<é>", "n": [1]}}
+    called = message("assistant", "", tool_calls=[call])
     listed = [
-        added("<a>"),
-        added("<b>", lstrip=True, rstrip=True),
-        added("you", single_word=True),
-        added("caf\u00e9", normalized=True),
+        added_token("<a>"),
+        added_token("<b>", lstrip=True, rstrip=True),
+        added_token("you", single_word=True),
+        added_token("caf\u00e9", normalized=True),
     ]
     qwen = with_added("qwen2", listed)
-    mistral = with_added("mistral", [added("<b>"), added("<answer>", special=True)])
+    mistral = with_added("mistral", [added_token("<b>"), added_token("<answer>", special=True)])
     return [
-        ("qwen3", {}, [said("user", "Use <think> and</think>, <think><think>.")]),
-        ("qwen3", {}, [said("user", "Who?"), reasoned, said("user", "Sure?")]),
-        ("qwen3", {}, [said("user", "Who?"), reasoned, said("user", "Result: 1.")]),
-        ("qwen2", {}, [said("user", "<tool_call>"), called, said("tool", "4", name="f")]),
-        ("qwen2", qwen, [said("user", "<a> x <b>  you your cafe\u0301 <a><a>")]),
-        ("mistral", mistral, [said("user", "<b>the <b> heat<b>")]),
+        ("qwen3", {}, [message("user", "Use <think> and</think>, <think><think>.")]),
+        ("qwen3", {}, [message("user", "Who?"), reasoned, message("user", "Sure?")]),
+        ("qwen3", {}, [message("user", "Who?"), reasoned, message("user", "Result: 1.")]),
+        ("qwen2", {}, [message("user", "<tool_call>"), called, message("tool", "4", name="f")]),
+        ("qwen2", qwen, [message("user", "<a> x <b>  you your cafe\u0301 <a><a>")]),
+        ("mistral", mistral, [message("user", "<b>the <b> heat<b>")]),
     ]
 
 

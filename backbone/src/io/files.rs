@@ -1,0 +1,76 @@
+//! A model's files, in a folder or on the Hugging Face hub.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::hub::HubRepo;
+use super::read::read_json;
+use super::safetensors::{INDEX_FILE, MODEL_FILE};
+use crate::{Error, Result};
+
+pub(crate) enum ModelFiles {
+    Folder(PathBuf),
+    Hub(HubRepo),
+}
+
+#[derive(Deserialize)]
+struct Index {
+    weight_map: BTreeMap<String, String>,
+}
+
+impl ModelFiles {
+    /// The folder or the hub id.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Folder(folder) => folder.display().to_string(),
+            Self::Hub(repo) => repo.id.clone(),
+        }
+    }
+
+    /// The error for a model that cannot be used.
+    pub fn error(&self, cause: impl Display) -> Error {
+        Error::Input(format!("{}: {cause}", self.name()))
+    }
+
+    /// Returns `None` only if the model certainly has no such file.
+    pub fn get(&self, name: &str) -> Result<Option<PathBuf>> {
+        match self {
+            Self::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
+            Self::Hub(repo) => repo.get(name),
+        }
+    }
+
+    /// Like [`Self::get`], but when the hub cannot be asked, a file that the cache lacks may count
+    /// as absent.
+    pub fn optional(&self, name: &str) -> Result<Option<PathBuf>> {
+        match (self.get(name), self) {
+            (Err(_), Self::Hub(repo)) if repo.trusts_cache() => Ok(None),
+            (found, _) => found,
+        }
+    }
+
+    pub fn require(&self, name: &str) -> Result<PathBuf> {
+        self.get(name)?
+            .ok_or_else(|| Error::Input(format!("{} has no {name}", self.name())))
+    }
+
+    /// The weight files by name. This downloads them if necessary.
+    pub fn shards(&self) -> Result<BTreeMap<String, PathBuf>> {
+        let mut names = BTreeSet::from([MODEL_FILE.to_owned()]);
+        if self.optional(MODEL_FILE)?.is_none()
+            && let Some(index) = self.optional(INDEX_FILE)?
+        {
+            names = read_json::<Index>(&index)?
+                .weight_map
+                .into_values()
+                .collect();
+        }
+        names
+            .into_iter()
+            .map(|name| self.require(&name).map(|path| (name, path)))
+            .collect()
+    }
+}

@@ -1,0 +1,107 @@
+//! One reply while it is being generated, and the rules for when it ends.
+
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use super::choices::next_token_support;
+use super::request::{Reply, SampleRequest};
+use crate::kernels::Distribution;
+use crate::model::Model;
+use crate::{Error, Result};
+
+pub(super) struct Generation<'a> {
+    pub request: &'a SampleRequest,
+    /// Where the request stands in the caller's list.
+    pub request_index: usize,
+    /// Where its adapter stands in the sampler's list.
+    pub adapter_index: usize,
+    /// Each reply has its own random stream, so that it does not depend on the rest of the batch.
+    pub rng: ChaCha8Rng,
+    pub reply: Reply,
+    /// The node whose output gives the next token, or `None` when the reply is complete.
+    pub node: Option<usize>,
+}
+
+impl<'a> Generation<'a> {
+    pub fn new(
+        request: &'a SampleRequest,
+        request_index: usize,
+        adapter_index: usize,
+        seed: [u8; 32],
+    ) -> Self {
+        Self {
+            request,
+            request_index,
+            adapter_index,
+            rng: ChaCha8Rng::from_seed(seed),
+            reply: Reply::default(),
+            node: None,
+        }
+    }
+
+    pub fn next_distribution(&self) -> Distribution {
+        let params = &self.request.sampling;
+        let choices = self.request.choices.as_deref();
+        Distribution {
+            // The likeliest token is the same at any temperature, so greedy decoding uses 1.
+            temperature: if params.temperature > 0.0 {
+                params.temperature
+            } else {
+                1.0
+            },
+            support: next_token_support(&self.reply.tokens, params.min_tokens, choices),
+        }
+    }
+
+    /// Is called after each draw. Returns the token just drawn if the reply goes on after it.
+    /// Otherwise it fills in the rest of the reply, and returns `None`.
+    pub fn advance(&mut self, model: &Model) -> Result<Option<u32>> {
+        let params = &self.request.sampling;
+        let reply = &mut self.reply;
+        let length = reply.tokens.len();
+        let last = reply.tokens[length - 1];
+        if let Some(choices) = &self.request.choices {
+            let Some(index) = choices.unique_match(&reply.tokens) else {
+                return Ok(Some(last));
+            };
+            reply.tokens.clone_from(&choices.tokens()[index]);
+            reply.text.clone_from(&choices.texts[index]);
+            reply.logprobs.resize(reply.tokens.len(), 0.0);
+            return Ok(None);
+        }
+
+        let is_eos = model.eos_ids.contains(&last);
+        let must_end = is_eos || length >= params.max_tokens;
+        if !must_end && params.stop.is_empty() && model.stop_strings.is_empty() {
+            return Ok(Some(last));
+        }
+        // An incomplete character decodes as U+FFFD, so it counts as new once it is complete.
+        let old_length = reply
+            .text
+            .trim_end_matches(char::REPLACEMENT_CHARACTER)
+            .len();
+        let without_eos = &reply.tokens[..length - usize::from(is_eos)];
+        reply.text = model.chat.decode(without_eos).map_err(Error::Failure)?;
+        let stops = params.stop.iter().chain(&model.stop_strings);
+        let first_stop = stops
+            .filter_map(|stop| find_new(&reply.text, old_length, stop))
+            .min();
+        match first_stop.filter(|_| length >= params.min_tokens) {
+            Some(start) => reply.text.truncate(start),
+            None if must_end => reply.cut_off = !is_eos,
+            None => return Ok(Some(last)),
+        }
+        if model.chat.is_plain {
+            // The space before the reply and the line breaks after it belong to the template.
+            reply.text = reply.text.trim().to_owned();
+        }
+        Ok(None)
+    }
+}
+
+/// The start of the first occurrence of `stop` that ends after the first `old_length` bytes.
+fn find_new(text: &str, old_length: usize, stop: &str) -> Option<usize> {
+    let earliest = (old_length + 1).saturating_sub(stop.len()).min(text.len());
+    let from = text.ceil_char_boundary(earliest);
+    text[from..].find(stop).map(|offset| from + offset)
+}

@@ -1,0 +1,59 @@
+//! What the sampler is asked for, and what it returns.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::choices::Choices;
+use super::truncation::Truncation;
+use crate::weights::VersionId;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SamplingParams {
+    /// At 0, the likeliest token is always taken.
+    pub temperature: f32,
+    /// Until a reply is this long, no EOS token can be drawn and no stop string counts.
+    pub min_tokens: usize,
+    pub max_tokens: usize,
+    /// Texts that end a reply.
+    pub stop: Vec<String>,
+    pub truncation: Option<Truncation>,
+}
+
+/// Asks for one reply to a prompt for each seed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SampleRequest {
+    pub version: VersionId,
+    /// The prompt's tokens.
+    pub ids: Arc<[u32]>,
+    pub sampling: Arc<SamplingParams>,
+    /// With choices, only `temperature` and `truncation` of the sampling settings apply.
+    pub choices: Option<Arc<Choices>>,
+    pub seeds: Vec<[u8; 32]>,
+}
+
+impl SampleRequest {
+    /// The most tokens that one reply can have.
+    pub fn max_tokens(&self) -> usize {
+        match &self.choices {
+            Some(choices) => choices.longest(),
+            None => self.sampling.max_tokens,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// Every token that was drawn, including the EOS token or the stop string.
+    pub tokens: Vec<u32>,
+    /// Each token's log-probability in the distribution it was drawn from, or 0 at temperature 0.
+    pub logprobs: Vec<f32>,
+    /// The sum of the entropies of those distributions, in nats.
+    pub entropy: f64,
+    /// With top-k or top-p, the candidates for each token. Training uses the same candidates.
+    pub kept: Vec<Arc<[u32]>>,
+    /// Whether the reply ended because it reached `max_tokens`.
+    pub cut_off: bool,
+    /// The text without the EOS token, and up to the stop string.
+    pub text: String,
+}

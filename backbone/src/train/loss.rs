@@ -1,0 +1,148 @@
+//! A training example, and its loss: PPO's clipped surrogate with entropy and KL terms.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::kernels::{Distribution, Support};
+use crate::sample::{Choices, next_token_support};
+
+/// A reply exactly as it was sampled, and what it adds to the loss.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sequence {
+    pub prompt: Arc<[u32]>,
+    pub tokens: Vec<u32>,
+    pub temperature: f32,
+    pub min_tokens: usize,
+    pub choices: Option<Arc<Choices>>,
+    /// The candidates that top-k or top-p left for each token, as the sampler returned them.
+    pub kept: Vec<Arc<[u32]>>,
+    pub loss: Loss,
+}
+
+impl Sequence {
+    /// Whether the sampler could have produced this, and the loss has a value for every token.
+    pub(super) fn is_valid(&self) -> bool {
+        let Loss {
+            old,
+            reference,
+            stale,
+            ..
+        } = &self.loss;
+        let per_token = [
+            old.as_ref(),
+            reference.as_ref(),
+            stale.as_ref().map(|stale| &stale.sampled),
+            stale.as_ref().and_then(|stale| stale.start.as_ref()),
+        ];
+        let mismatched = per_token
+            .into_iter()
+            .flatten()
+            .any(|logprobs| logprobs.len() != self.tokens.len());
+        !(self.prompt.is_empty() || self.tokens.is_empty() || mismatched || self.temperature <= 0.0)
+    }
+
+    /// The tokens that the model has to read. The last token that it predicts is not among them,
+    /// and neither is the rest of a choice that is already certain.
+    pub(super) fn input_ids(&self) -> Vec<u32> {
+        let is_certain_after = |&length: &usize| {
+            let choices = self.choices.as_ref();
+            choices.is_some_and(|choices| choices.unique_match(&self.tokens[..length]).is_some())
+        };
+        let predicted = (1..self.tokens.len())
+            .find(is_certain_after)
+            .unwrap_or(self.tokens.len());
+        [&self.prompt, &self.tokens[..predicted - 1]].concat()
+    }
+
+    /// The distribution that the token at `position` of the reply was drawn from.
+    pub(super) fn distribution(&self, position: usize) -> Distribution {
+        let support = match self.kept.get(position) {
+            Some(candidates) => Support::Only(candidates.clone()),
+            None => next_token_support(
+                &self.tokens[..position],
+                self.min_tokens,
+                self.choices.as_deref(),
+            ),
+        };
+        Distribution {
+            temperature: self.temperature,
+            support,
+        }
+    }
+}
+
+/// Each token adds `-min(ratio * advantage, clip(ratio) * advantage) - entropy * H + kl * K`.
+///
+/// `H` is the entropy of the token's distribution. `K = e^d - d - 1` estimates the KL divergence,
+/// where `d` is the reference's log-probability minus the policy's. The three coefficients already
+/// include the token's share of the whole loss.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Loss {
+    pub advantage: f32,
+    pub entropy: f32,
+    pub kl: f32,
+    /// The log-probabilities in the ratio's denominator. `None` means that these same weights drew
+    /// the tokens. The ratio is then exactly 1, even if a GPU rounds differently in another batch.
+    pub old: Option<Vec<f32>>,
+    /// How far the ratio may fall below 1, and rise above 1, before it is clipped.
+    pub clip: [f32; 2],
+    /// The reference policy's log-probabilities, for the KL term.
+    pub reference: Option<Vec<f32>>,
+    pub stale: Option<ImportanceSampling>,
+}
+
+/// Truncated importance sampling, which corrects for tokens that older weights drew.
+///
+/// A token's loss is multiplied by its probability now over its probability then, up to `cap`. That
+/// weight counts as a constant. The entropy term is not weighted, as it does not depend on the
+/// draw.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImportanceSampling {
+    /// The log-probabilities under the weights that drew the tokens.
+    pub sampled: Vec<f32>,
+    /// The log-probabilities before the step's first update, or `None` if it has only one update.
+    pub start: Option<Vec<f32>>,
+    pub cap: f32,
+}
+
+impl ImportanceSampling {
+    fn weight(&self, position: usize, logprob: f32) -> f32 {
+        let now = self.start.as_ref().map_or(logprob, |start| start[position]);
+        (now - self.sampled[position]).exp().min(self.cap)
+    }
+}
+
+impl Loss {
+    /// Whether the ratio has moved so far in the advantage's direction that it is clipped.
+    pub fn clips(&self, ratio: f32) -> bool {
+        let [below, above] = self.clip;
+        if self.advantage > 0.0 {
+            ratio > 1.0 + above
+        } else {
+            ratio < 1.0 - below
+        }
+    }
+
+    /// The derivative with respect to the log-probability of the token at `position`.
+    pub(super) fn derivative(&self, position: usize, logprob: f32) -> f32 {
+        let ratio = match &self.old {
+            Some(old) => (logprob - old[position]).exp(),
+            None => 1.0,
+        };
+        let dsurrogate = if self.clips(ratio) {
+            0.0
+        } else {
+            self.advantage * ratio
+        };
+        let dkl = match &self.reference {
+            Some(reference) => 1.0 - (reference[position] - logprob).exp(),
+            None => 0.0,
+        };
+        let weight = match &self.stale {
+            Some(stale) => stale.weight(position, logprob),
+            None => 1.0,
+        };
+        weight * (self.kl * dkl - dsurrogate)
+    }
+}

@@ -1,0 +1,16 @@
+//! The loss, its gradient, and the optimizer.
+//!
+//! Start with `loss.rs`, which says what is minimised. `trainer.rs` runs the forward pass and then
+//! the hand-written backward pass in `backward.rs`. The [`Optimizer`] turns the resulting
+//! [`Gradient`] into new weights.
+
+mod backward;
+mod gradient;
+mod loss;
+mod optimizer;
+mod trainer;
+
+pub use gradient::Gradient;
+pub use loss::{ImportanceSampling, Loss, Sequence};
+pub use optimizer::Optimizer;
+pub(crate) use trainer::{Mode, evaluate};

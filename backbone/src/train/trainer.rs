@@ -1,0 +1,215 @@
+//! Runs a batch of sequences forward and backward, in chunks of limited size.
+
+use candle_core::{Device, Tensor};
+
+use super::backward::BackwardPass;
+use super::gradient::Gradient;
+use super::loss::Sequence;
+use crate::io::safetensors::Tensors;
+use crate::kernels::{Kernels, LossTerm};
+use crate::transformer::{
+    Branch, ForwardPass, LoadedVersion, LogitsRow, PrefixTree, common_prefix, gather, group_by_row,
+    lm_head, max_logits_rows, split_batches,
+};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Mode {
+    /// Only the log-probabilities are computed.
+    Score,
+    /// With `recompute`, each layer's activations are computed again in the backward pass instead
+    /// of being kept. This is also known as gradient checkpointing.
+    Gradient { recompute: bool },
+}
+
+/// The tokens that the model reads for one sequence. The derived order puts similar ones together.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Input {
+    ids: Vec<u32>,
+    sequence: usize,
+}
+
+/// One token of one sequence's reply.
+#[derive(Clone, Copy)]
+struct Target {
+    sequence: usize,
+    position: usize,
+}
+
+/// The sequences' log-probabilities and, if `mode` asks for it, the gradient of their loss.
+pub(crate) fn evaluate<K: Kernels>(
+    kernels: &K,
+    version: &LoadedVersion<K>,
+    sequences: &[Sequence],
+    chunk_tokens: usize,
+    mode: Mode,
+) -> Result<Gradient> {
+    let mut inputs = Vec::new();
+    for (index, sequence) in sequences.iter().enumerate() {
+        let all_ids = [&sequence.prompt[..], &sequence.tokens].concat();
+        version.network.model.check_ids(&all_ids)?;
+        if !sequence.is_valid() {
+            return Err(Error::Failure(format!(
+                "sequence {index} is not a sampled reply"
+            )));
+        }
+        inputs.push(Input {
+            ids: sequence.input_ids(),
+            sequence: index,
+        });
+    }
+    inputs.sort();
+    let mut branches = Vec::new();
+    let mut previous: &[u32] = &[];
+    for Input { ids, .. } in &inputs {
+        let shared = common_prefix(previous, ids);
+        branches.push(Branch {
+            shared,
+            new: ids.len() - shared,
+        });
+        previous = ids;
+    }
+
+    let mut trainer = Trainer {
+        kernels,
+        version,
+        sequences,
+        mode,
+        gradients: Tensors::new(),
+        logprobs: sequences
+            .iter()
+            .map(|sequence| vec![0.0; sequence.tokens.len()])
+            .collect(),
+    };
+    for chunk in split_batches(&branches, chunk_tokens) {
+        trainer.run_chunk(&inputs[chunk])?;
+    }
+
+    let mut tensors = Tensors::new();
+    for (name, gradient) in trainer.gradients {
+        let mut gradient = gradient.to_device(&Device::Cpu)?;
+        if let Some(adapter) = &version.adapter {
+            gradient = adapter.to_peft_gradient(&name, gradient)?;
+        }
+        tensors.insert(name, gradient);
+    }
+    Ok(Gradient {
+        tensors,
+        logprobs: trainer.logprobs,
+    })
+}
+
+/// Accumulates the results of a batch's chunks.
+struct Trainer<'a, K: Kernels> {
+    kernels: &'a K,
+    version: &'a LoadedVersion<K>,
+    sequences: &'a [Sequence],
+    mode: Mode,
+    /// These stay on the device until the last chunk is done.
+    gradients: Tensors,
+    logprobs: Vec<Vec<f32>>,
+}
+
+impl<K: Kernels> Trainer<'_, K> {
+    fn run_chunk(&mut self, inputs: &[Input]) -> candle_core::Result<()> {
+        let Self {
+            kernels,
+            version,
+            mode,
+            ..
+        } = *self;
+        let (tree, logits_rows) = self.build_tree(inputs);
+        let adapters = [version.adapter.as_ref()];
+        let forward = ForwardPass::new(kernels, &version.network, &adapters, &tree, 0..tree.len())?;
+
+        let mut hidden = forward.embed()?;
+        let mut saved = Vec::new();
+        for layer in 0..forward.config.num_layers {
+            let (output, activations) = forward.layer(layer, &hidden, None)?;
+            if let Mode::Gradient { recompute } = mode {
+                saved.push((hidden, (!recompute).then_some(activations)));
+            }
+            hidden = output;
+        }
+
+        // The head runs backward right after it has run forward, so few logits exist at a time.
+        let mut dhidden = hidden.zeros_like()?;
+        for wanted in logits_rows.chunks(max_logits_rows(kernels.device())) {
+            let (logprobs, activations) = lm_head(&forward, &hidden, wanted)?;
+            let terms = self.score_targets(&logprobs, wanted)?;
+            if let Mode::Gradient { .. } = mode {
+                let dlogits = kernels.log_softmax_backward(logprobs, &terms)?;
+                let mut backward = BackwardPass::new(&forward, version, &mut self.gradients);
+                let dselected = backward.lm_head(&dlogits, &activations)?;
+                dhidden = dhidden.index_add(&activations.rows, &dselected, 0)?;
+            }
+        }
+        if let Mode::Score = mode {
+            return Ok(());
+        }
+
+        let mut backward = BackwardPass::new(&forward, version, &mut self.gradients);
+        for (layer, (x, activations)) in saved.into_iter().enumerate().rev() {
+            let activations = match activations {
+                Some(activations) => activations,
+                None => forward.layer(layer, &x, None)?.1,
+            };
+            dhidden = backward.layer(layer, &x, activations, &dhidden)?;
+        }
+        backward.embed(&dhidden)
+    }
+
+    /// A chunk's prefix tree, and the rows of it that predict the tokens of replies.
+    fn build_tree(&self, inputs: &[Input]) -> (PrefixTree, Vec<LogitsRow<Target>>) {
+        let mut tree = PrefixTree::default();
+        let mut targets = Vec::new();
+        for input in inputs {
+            let sequence = &self.sequences[input.sequence];
+            let path = tree.insert(0, &input.ids);
+            // The prompt's last token predicts the reply's first.
+            for (position, &node) in path[sequence.prompt.len() - 1..].iter().enumerate() {
+                let target = Target {
+                    sequence: input.sequence,
+                    position,
+                };
+                targets.push((node, sequence.distribution(position), target));
+            }
+        }
+        (tree, group_by_row(targets))
+    }
+
+    /// Records the log-probability of each target, and returns the targets' terms of the loss.
+    fn score_targets(
+        &mut self,
+        logprobs: &Tensor,
+        rows: &[LogitsRow<Target>],
+    ) -> candle_core::Result<Vec<LossTerm>> {
+        let sequences = self.sequences;
+        let vocab_size = logprobs.dim(1)?;
+        let token = |target: Target| sequences[target.sequence].tokens[target.position];
+        let targets = rows
+            .iter()
+            .enumerate()
+            .flat_map(|(row, each)| each.readers.iter().map(move |&target| (row, target)));
+        let indices = targets
+            .clone()
+            .map(|(row, target)| row * vocab_size + token(target) as usize);
+
+        let mut terms = Vec::new();
+        for ((row, target), logprob) in targets.zip(gather(logprobs, indices)?) {
+            self.logprobs[target.sequence][target.position] = logprob;
+            // The kernel differentiates by `logits / temperature`, so the chain rule is applied
+            // here.
+            let Sequence {
+                loss, temperature, ..
+            } = &sequences[target.sequence];
+            terms.push(LossTerm {
+                row,
+                token: token(target),
+                logprob_weight: loss.derivative(target.position, logprob) / temperature,
+                entropy_weight: loss.entropy / temperature,
+            });
+        }
+        Ok(terms)
+    }
+}
