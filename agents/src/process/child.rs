@@ -1,6 +1,6 @@
-//! A child process that cannot outlive its handle, or hang us by its silence.
+//! A child process that is killed when its handle is dropped, and that can explain its own failure.
 
-use std::ffi::OsString;
+use std::fmt::Display;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,147 +8,94 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
-use tokio::process::{ChildStdin, ChildStdout, Command};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use crate::{Error, Result};
 
-/// How much of the end of its standard error is kept, for the message when it fails.
-const KEPT_BYTES: usize = 4096;
-/// How long one that has failed gets to finish its last words.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How much of the end of standard error is kept for an error message.
+const STDERR_TAIL_BYTES: usize = 4096;
+/// How long a child that has failed may take to close its standard error.
+const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long the exit status of a child that has failed is waited for.
+const EXIT_STATUS_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// What a program gets of our environment unasked: where things are, and how text is written.
-/// A name that ends in `_` stands for all that start with it.
-const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TERM TMPDIR TZ LANG LANGUAGE LC_ XDG_ \
-    LD_LIBRARY_PATH DYLD_LIBRARY_PATH SSL_CERT_FILE SSL_CERT_DIR VIRTUAL_ENV CONDA_PREFIX PYTHONPATH \
-    PYTHONHOME PYTHONUNBUFFERED PYTHONUTF8 PYTHONIOENCODING PYTHONHASHSEED PYTHONDONTWRITEBYTECODE \
-    PYENV_ROOT PYENV_VERSION NODE_PATH JAVA_HOME CARGO_HOME RUSTUP_HOME HF_HOME HF_HUB_CACHE \
-    HF_HUB_OFFLINE CUDA_VISIBLE_DEVICES OMP_NUM_THREADS";
+/// The process group of each running child.
+static RUNNING_GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
-/// The process group of each child that is running.
-static GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
-
-fn groups() -> MutexGuard<'static, Vec<Pid>> {
-    GROUPS.lock().unwrap_or_else(PoisonError::into_inner)
+fn running_groups() -> MutexGuard<'static, Vec<Pid>> {
+    RUNNING_GROUPS
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For a process that is about to end without dropping anything.
+/// Kills every child. Call it before exiting in a way that runs no destructors.
 pub fn kill_children() {
-    for group in groups().drain(..) {
+    for group in running_groups().drain(..) {
         let _ = kill_process_group(group, Signal::KILL);
     }
 }
 
-pub(crate) fn inherited() -> impl Iterator<Item = (OsString, OsString)> {
-    std::env::vars_os().filter(|(name, _)| {
-        let name = name.to_string_lossy();
-        let fits = |known: &str| name == known || known.ends_with('_') && name.starts_with(known);
-        INHERITED.split(' ').any(fits)
-    })
-}
-
-/// Takes what a program writes to standard error, as it comes.
+/// Receives what a program writes to standard error, as it arrives.
 pub type Log = Arc<dyn Fn(&[u8]) + Send + Sync>;
-
-/// What to start. The command is not given to a shell.
-#[derive(Clone)]
-pub struct Launch {
-    pub command: Vec<String>,
-    pub folder: std::path::PathBuf,
-    /// For one answer.
-    pub timeout: Duration,
-    /// The environment variables that it gets, besides those that any program needs.
-    pub env: Vec<String>,
-    pub log: Log,
-}
-
-impl Launch {
-    pub(crate) fn start(&self) -> Result<(Child, ChildStdin, ChildStdout)> {
-        let mut command = Command::new(self.command.first().map_or("", String::as_str));
-        command
-            .args(self.command.iter().skip(1))
-            .current_dir(&self.folder)
-            .env_clear()
-            .envs(inherited());
-        for name in &self.env {
-            let unset =
-                || Error::Input(format!("`env`: the {name} environment variable is not set"));
-            command.env(name, std::env::var_os(name).ok_or_else(unset)?);
-        }
-        Child::start(&mut command, self.command.join(" "), Some(self.log.clone()))
-    }
-}
 
 pub(crate) struct Child {
     name: String,
     pub process: tokio::process::Child,
+    /// This is `None` once the group has been killed.
     group: Option<Pid>,
-    errors: JoinHandle<Vec<u8>>,
+    stderr_reader: JoinHandle<Vec<u8>>,
 }
 
 impl Child {
+    /// Starts `command`, which error messages will call `name`.
     pub fn start(
         command: &mut Command,
         name: String,
         log: Option<Log>,
     ) -> Result<(Self, ChildStdin, ChildStdout)> {
-        let refuse =
-            |cause: &dyn std::fmt::Display| Error::Input(format!("cannot start `{name}`: {cause}"));
-        // A group of its own takes its children with it, and keeps a terminal's Ctrl-C for us.
+        let cannot_start =
+            |cause: &dyn Display| Error::Input(format!("cannot start `{name}`: {cause}"));
+        // In a process group of its own, the child can be killed together with its own children, and a
+        // terminal's Ctrl-C reaches only coevo.
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
-        let mut process = command.spawn().map_err(|error| refuse(&error))?;
-        let (Some(input), Some(output), Some(mut error)) = (
-            process.stdin.take(),
-            process.stdout.take(),
-            process.stderr.take(),
-        ) else {
-            return Err(refuse(&"it has no pipes"));
-        };
-        let errors = tokio::spawn(async move {
-            let (mut kept, mut buffer) = (Vec::new(), [0; KEPT_BYTES]);
-            while let Ok(read @ 1..) = error.read(&mut buffer).await {
-                log.iter().for_each(|log| log(&buffer[..read]));
-                kept.extend(&buffer[..read]);
-                kept.drain(..kept.len().saturating_sub(KEPT_BYTES));
-            }
-            kept
-        });
+        let mut process = command.spawn().map_err(|error| cannot_start(&error))?;
+        let no_pipes = || cannot_start(&"it has no pipes");
+        let stdin = process.stdin.take().ok_or_else(no_pipes)?;
+        let stdout = process.stdout.take().ok_or_else(no_pipes)?;
+        let stderr = process.stderr.take().ok_or_else(no_pipes)?;
+
         let group = process.id().and_then(|id| Pid::from_raw(id as i32));
-        groups().extend(group);
-        Ok((
-            Self {
-                name,
-                process,
-                group,
-                errors,
-            },
-            input,
-            output,
-        ))
+        running_groups().extend(group);
+        let child = Self {
+            name,
+            process,
+            group,
+            stderr_reader: tokio::spawn(read_stderr(stderr, log)),
+        };
+        Ok((child, stdin, stdout))
     }
 
-    fn kill(&mut self) {
-        if let Some(group) = self.group.take() {
-            groups().retain(|other| *other != group);
-            // It fails only if they have all gone.
-            let _ = kill_process_group(group, Signal::KILL);
-        }
+    /// Kills the child, unless it exits by itself within `grace_period`.
+    pub async fn shut_down(mut self, grace_period: Duration) {
+        let _ = timeout(grace_period, self.process.wait()).await;
     }
 
-    /// In words, the signal that ended it, if one did.
+    /// Describes the signal that killed the child, if one did.
     pub async fn fatal_signal(&mut self) -> Option<String> {
-        let status = tokio::time::timeout(Duration::from_millis(200), self.process.wait()).await;
-        let status = status.ok()?.ok()?;
-        // A shell that waited for it reports the signal in its own status.
-        let signal = status.signal().or(status
-            .code()
-            .filter(|&code| code > 128)
-            .map(|code| code - 128))?;
+        let Ok(Ok(status)) = timeout(EXIT_STATUS_TIMEOUT, self.process.wait()).await else {
+            return None;
+        };
+        let signal = match status.code() {
+            // A shell exits with 128 plus the signal that killed the program it was waiting for.
+            Some(code) if code > 128 => code - 128,
+            _ => status.signal()?,
+        };
         let name = signal_hook::low_level::signal_name(signal)?;
         let hint = match name {
             "SIGKILL" => ", as happens when memory runs out",
@@ -159,37 +106,36 @@ impl Child {
         Some(format!("it was killed by signal {signal} ({name}){hint}"))
     }
 
-    /// Gives it so long to end by itself.
-    pub async fn wait(mut self, patience: Duration) {
-        let _ = tokio::time::timeout(patience, self.process.wait()).await;
-    }
-
-    /// Ends it, and returns the end of its standard error.
-    pub async fn last_words(mut self) -> String {
-        let mut words = tokio::time::timeout(LAST_WORDS, &mut self.errors).await;
-        if words.is_err() {
+    /// Ends the child, and returns the end of its standard error.
+    pub async fn into_stderr_tail(mut self) -> String {
+        let mut tail = timeout(STDERR_TIMEOUT, &mut self.stderr_reader).await;
+        if tail.is_err() {
             self.kill();
-            words = tokio::time::timeout(LAST_WORDS, &mut self.errors).await;
+            tail = timeout(STDERR_TIMEOUT, &mut self.stderr_reader).await;
         }
-        let words = words
-            .ok()
-            .and_then(std::result::Result::ok)
-            .unwrap_or_default();
-        String::from_utf8_lossy(&words).trim_end().to_owned()
+        match tail {
+            Ok(Ok(bytes)) => String::from_utf8_lossy(&bytes).trim_end().to_owned(),
+            _ => String::new(),
+        }
     }
 
-    /// Ends it, and says what went wrong with its own words.
-    pub async fn failure(mut self, cause: &str) -> Error {
-        let signal = self
-            .fatal_signal()
-            .await
-            .map_or(String::new(), |signal| format!(": {signal}"));
-        let text = format!("`{}` {cause}{signal}", self.name);
-        Error::Failure(
-            format!("{text}\n{}", self.last_words().await)
-                .trim_end()
-                .to_owned(),
-        )
+    /// Ends the child, and returns an error with `cause`, any fatal signal and the end of its standard
+    /// error. `cause` is the rest of a sentence that starts with the child's name.
+    pub async fn into_error(mut self, cause: &str) -> Error {
+        let mut text = format!("`{}` {cause}", self.name);
+        if let Some(signal) = self.fatal_signal().await {
+            text = format!("{text}: {signal}");
+        }
+        let stderr = self.into_stderr_tail().await;
+        Error::Failure(format!("{text}\n{stderr}").trim_end().to_owned())
+    }
+
+    fn kill(&mut self) {
+        if let Some(group) = self.group.take() {
+            running_groups().retain(|other| *other != group);
+            // This fails only if every process of the group has already exited.
+            let _ = kill_process_group(group, Signal::KILL);
+        }
     }
 }
 
@@ -197,4 +143,18 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Passes standard error to `log` until it closes, and then returns the end of it.
+async fn read_stderr(mut stderr: ChildStderr, log: Option<Log>) -> Vec<u8> {
+    let mut tail = Vec::new();
+    let mut buffer = [0; STDERR_TAIL_BYTES];
+    while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
+        if let Some(log) = &log {
+            log(&buffer[..count]);
+        }
+        tail.extend(&buffer[..count]);
+        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
+    }
+    tail
 }

@@ -3,9 +3,12 @@
 use std::pin::pin;
 use std::time::Duration;
 
-/// `None` if `work` takes over `limit`. The thread that waits also steps the optimizers and saves
-/// checkpoints, and meanwhile no pipe moves. So time is counted in ticks, and such a stall costs one.
-pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+/// Returns `None` if `work` takes longer than `limit`.
+///
+/// The thread that waits here also steps the optimizers and saves checkpoints, and no pipe is served
+/// meanwhile. That must not count against the other program. So the limit is divided into ticks, and a
+/// stall of any length costs one tick.
+pub(crate) async fn with_timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
     const TICKS: u32 = 32;
     let mut work = pin!(work);
     for _ in 0..TICKS {
@@ -31,8 +34,14 @@ mod tests {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             };
             let stall = async { std::thread::sleep(2 * LIMIT) };
-            assert_eq!(join(within(LIMIT, two_waits), stall).await.0, Some(()));
-            assert_eq!(within(LIMIT, std::future::pending::<()>()).await, None);
+            assert_eq!(
+                join(with_timeout(LIMIT, two_waits), stall).await.0,
+                Some(())
+            );
+            assert_eq!(
+                with_timeout(LIMIT, std::future::pending::<()>()).await,
+                None
+            );
         });
     }
 }

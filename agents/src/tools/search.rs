@@ -2,74 +2,74 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-/// Lucene's constants.
+/// BM25's two constants have the values that Lucene uses.
 const K1: f64 = 1.2;
 const B: f64 = 0.75;
 
+/// Splits a text into words.
+type Tokenizer = fn(&str) -> Vec<String>;
+
 pub struct Search {
     documents: Vec<String>,
-    /// Each document's words, over the mean of that.
-    lengths: Vec<f64>,
-    /// By word, the documents that have it and how often.
-    index: HashMap<String, BTreeMap<usize, u32>>,
-    results: usize,
-    words: Words,
+    /// Each document's number of words, divided by the mean over all documents.
+    relative_lengths: Vec<f64>,
+    /// For each word, the documents that contain it and how often they do.
+    postings: HashMap<String, BTreeMap<usize, u32>>,
+    max_results: usize,
+    tokenize: Tokenizer,
 }
 
-/// Cuts a text into its words.
-type Words = fn(&str) -> Vec<String>;
-
 impl Search {
-    pub fn new(documents: Vec<String>, results: usize, words: Words) -> Self {
-        let (mut index, mut lengths) = (
-            HashMap::<_, BTreeMap<_, _>>::new(),
-            vec![0.0; documents.len()],
-        );
-        for (number, document) in documents.iter().enumerate() {
-            for word in words(document) {
-                *index.entry(word).or_default().entry(number).or_default() += 1;
-                lengths[number] += 1.0;
+    pub fn new(documents: Vec<String>, max_results: usize, tokenize: Tokenizer) -> Self {
+        let mut postings: HashMap<_, BTreeMap<_, _>> = HashMap::new();
+        let mut lengths = vec![0.0; documents.len()];
+        for (index, document) in documents.iter().enumerate() {
+            for word in tokenize(document) {
+                *postings.entry(word).or_default().entry(index).or_default() += 1;
+                lengths[index] += 1.0;
             }
         }
         let mean = lengths.iter().sum::<f64>() / lengths.len() as f64;
-        lengths.iter_mut().for_each(|length| *length /= mean);
         Self {
             documents,
-            lengths,
-            index,
-            results,
-            words,
+            relative_lengths: lengths.iter().map(|length| length / mean).collect(),
+            postings,
+            max_results,
+            tokenize,
         }
     }
 
-    /// The best documents, one to a line; the earlier on ties.
+    /// Returns the best documents, one on each line. Of two that tie, the earlier comes first.
     pub(super) fn find(&self, query: &str) -> String {
-        let mut scores = BTreeMap::<usize, f64>::new();
-        for postings in (self.words)(query)
-            .into_iter()
-            .collect::<BTreeSet<_>>()
-            .iter()
-            .filter_map(|word| self.index.get(word))
-        {
-            let rarity = ((self.documents.len() as f64 + 1.0) / (postings.len() as f64 + 0.5)).ln();
-            for (&number, &count) in postings {
-                let count = f64::from(count);
-                *scores.entry(number).or_default() +=
-                    rarity * count / (count + K1 * (1.0 - B + B * self.lengths[number]));
-            }
-        }
-        let mut ranked = Vec::from_iter(scores);
+        let mut ranked = Vec::from_iter(self.scores(query));
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         let best: Vec<_> = ranked
             .iter()
-            .take(self.results)
-            .map(|&(number, _)| self.documents[number].as_str())
+            .take(self.max_results)
+            .map(|&(index, _)| self.documents[index].as_str())
             .collect();
         if best.is_empty() {
             "no results".to_owned()
         } else {
             best.join("\n")
         }
+    }
+
+    /// The score of each document that shares a word with the query.
+    fn scores(&self, query: &str) -> BTreeMap<usize, f64> {
+        let mut scores = BTreeMap::new();
+        for word in BTreeSet::from_iter((self.tokenize)(query)) {
+            let Some(postings) = self.postings.get(&word) else {
+                continue;
+            };
+            let idf = ((self.documents.len() as f64 + 1.0) / (postings.len() as f64 + 0.5)).ln();
+            for (&index, &count) in postings {
+                let count = f64::from(count);
+                let length_penalty = K1 * (1.0 - B + B * self.relative_lengths[index]);
+                *scores.entry(index).or_insert(0.0) += idf * count / (count + length_penalty);
+            }
+        }
+        scores
     }
 }
 

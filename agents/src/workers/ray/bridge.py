@@ -1,11 +1,16 @@
-"""Joins a coevo driver to its workers through Ray, and reads nothing of what passes between them.
+"""Connects a coevo driver to its workers through Ray, without reading what passes between them.
 
-A message on standard input or output is two frames, a JSON header and a payload. In:
-    {"put": NAME}, {"drop": NAME}  an order that workers may need, for the object store
-    {"job": ID, "worker": N, "needs": [NAME], "keep": [NAME]}  an order that has an answer, and
-                                   that makes its worker forget all that is not in `keep`
-Out: {"ready": [SIZE]} or {"refused": CAUSE} first; then {"done": [ID, WORKER]}, {"lost": TEXT} and
-{"failed": CAUSE}. The end of the input ends the workers.
+A message on standard input or output is two frames: a JSON header and a payload. A frame is its
+length in 8 little-endian bytes, and then its content.
+
+The driver sends:
+    {"put": NAME}   Put the payload, a request that loads a model or a version, in the object store.
+    {"drop": NAME}  Take that object out again.
+    {"job": ID, "worker": N, "needs": [NAME], "keep": [NAME]}
+                    Have the worker load the objects in `needs` and answer the payload. The worker
+                    forgets every object that is not in `keep`.
+The bridge first sends {"ready": [RESOURCES]} or {"refused": CAUSE}. After that it sends
+{"done": [ID, WORKER]}, {"lost": TEXT} and {"failed": CAUSE}. When the input ends, the workers stop.
 """
 
 import asyncio
@@ -27,12 +32,12 @@ from pathlib import Path
 from typing import IO, Any
 
 CONNECT_SECONDS = 30
-# A share that takes this many workers with it is taken to be the cause.
-MOST_TRIES = 4
+# When this many workers are lost on one job, the job itself is assumed to be the cause.
+MAX_TRIES = 4
 
 
-class Refusal(Exception):
-    """What the user can mend."""
+class UserError(Exception):
+    """A problem that the user can put right. It is reported without a traceback."""
 
 
 def read_frame(stream: IO[bytes]) -> bytes:
@@ -50,37 +55,42 @@ def write_frame(stream: IO[bytes], frame: bytes) -> None:
     stream.flush()
 
 
-def digest(content: bytes) -> str:
+def sha256_hex(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
 @dataclass
 class Program:
+    """The coevo binary that workers run."""
+
     path: str
-    greeting: str
-    # Without these, every node has the program.
+    handshake: str
+    # These are set when the binary has to be sent to the nodes that lack it.
     sha256: str | None = None
     content: Any = None
 
 
 class CoevoWorker:
-    """The Ray actor, which owns one `coevo worker`. A failure is returned as text."""
+    """The Ray actor, which owns one `coevo worker` process. Methods return a failure as text."""
 
     def __init__(self, program: Program, cpus: int) -> None:
-        self.program, self.cpus = program, cpus
+        self.program = program
+        self.cpus = cpus
         self.child: subprocess.Popen[bytes] | None = None
-        self.held: set[str] = set()
+        # The names of the objects that the process has loaded.
+        self.loaded: set[str] = set()
 
-    def launch(self, errors: IO[bytes]) -> subprocess.Popen[bytes]:
+    def launch(self, stderr: IO[bytes]) -> subprocess.Popen[bytes]:
         import ray
 
         path = shutil.which(self.program.path) or self.program.path
         with tempfile.TemporaryDirectory(prefix="coevo-worker-") as folder:
             wanted = self.program.sha256
             if wanted and not (
-                os.access(path, os.X_OK) and digest(Path(path).read_bytes()) == wanted
+                os.access(path, os.X_OK) and sha256_hex(Path(path).read_bytes()) == wanted
             ):
-                # It runs on after its file has gone, so a killed worker leaves nothing behind.
+                # The process keeps running after this file is deleted, so a worker that is killed
+                # leaves nothing behind.
                 path = f"{folder}/coevo"
                 Path(path).write_bytes(ray.get(self.program.content))
                 Path(path).chmod(0o700)
@@ -88,7 +98,7 @@ class CoevoWorker:
                 [path, "worker"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=errors,
+                stderr=stderr,
                 env=os.environ | {"RAYON_NUM_THREADS": str(self.cpus)},
             )
 
@@ -100,27 +110,29 @@ class CoevoWorker:
             write_frame(self.child.stdin, frame)
         return read_frame(self.child.stdout)
 
-    def failure(self, cause: str) -> str:
+    def fail(self, cause: str) -> str:
+        """Kills the process, and describes the failure with the end of its standard error."""
         if self.child:
             self.child.kill()
             cause += f" (exit status {self.child.wait()})"
-            self.errors.seek(0)
-            cause += "\n" + self.errors.read()[-2000:].decode(errors="replace")
+            self.stderr.seek(0)
+            cause += "\n" + self.stderr.read()[-2000:].decode(errors="replace")
         self.child = None
         return f"`{self.program.path} worker` on {socket.gethostname()} {cause}".strip()
 
     def start(self) -> str | None:
         if self.child:
             return None
-        self.held, self.errors = set(), tempfile.TemporaryFile()
+        self.loaded = set()
+        self.stderr = tempfile.TemporaryFile()
         try:
-            self.child = self.launch(self.errors)
-            greeting = self.exchange().decode(errors="replace")
+            self.child = self.launch(self.stderr)
+            handshake = self.exchange().decode(errors="replace")
         except (OSError, EOFError, OverflowError, MemoryError) as error:
             advice = "install this coevo there, and name it with --worker-program"
-            return self.failure(f"did not start as a worker; {advice}: {error!r}")
-        if greeting != self.program.greeting:
-            return self.failure(f"is {greeting}, but the driver is {self.program.greeting}")
+            return self.fail(f"did not start as a worker; {advice}: {error!r}")
+        if handshake != self.program.handshake:
+            return self.fail(f"is {handshake}, but the driver is {self.program.handshake}")
         return None
 
     def work(self, job: bytes, needs: dict[str, Any], keep: set[str]) -> bytes | str:
@@ -128,12 +140,12 @@ class CoevoWorker:
 
         if failure := self.start():
             return failure
-        orders = ray.get([order for name, order in needs.items() if name not in self.held])
-        self.held = (self.held & keep) | needs.keys()
+        loads = ray.get([load for name, load in needs.items() if name not in self.loaded])
+        self.loaded = (self.loaded & keep) | needs.keys()
         try:
-            return self.exchange(*orders, job)
+            return self.exchange(*loads, job)
         except (OSError, EOFError):
-            return self.failure("ended")
+            return self.fail("ended")
 
 
 def connect(address: str, cpus: int) -> None:
@@ -144,7 +156,7 @@ def connect(address: str, cpus: int) -> None:
     try:
         import ray
     except ImportError as error:
-        raise Refusal(
+        raise UserError(
             f"--ray needs the `ray` package, which {sys.executable} cannot import ({error}): "
             "run `pip install ray`, or name another Python in COEVO_PYTHON"
         ) from None
@@ -152,69 +164,73 @@ def connect(address: str, cpus: int) -> None:
     if address == "local":
         from ray._private.node import Node
 
-        # Even with no dashboard and no usage reports, its process asks clouds' metadata servers.
+        # Even with the dashboard and usage reports turned off, the API server's process contacts
+        # the cloud providers' metadata servers. So it is not started.
         Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
         options = {"num_cpus": cpus, "include_dashboard": False}
     try:
         if address not in ("local", "auto"):
-            # Ray itself would go on trying for minutes.
+            # Ray would retry a bad address for minutes, so it is checked here first.
             host, _, port = address.removeprefix("ray://").rpartition(":")
             if not (host and port.isdigit()):
-                raise Refusal(f"--ray takes local, auto or HOST:PORT, not `{address}`")
+                raise UserError(f"--ray takes local, auto or HOST:PORT, not `{address}`")
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS / 3).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-    except Refusal:
+    except UserError:
         raise
-    except Exception as error:  # Ray names a wrong version or a missing token in many classes.
-        raise Refusal(f"cannot join the Ray cluster at {address}: {error}") from None
+    except Exception as error:  # Ray raises many classes for a wrong version or a missing token.
+        raise UserError(f"cannot join the Ray cluster at {address}: {error}") from None
 
 
-def size_groups(placement: dict[str, Any], cuda: bool) -> list[dict[str, Any]]:
-    """For each group, whether a worker has a GPU, and its CPUs."""
+def assign_resources(placement: dict[str, Any], cuda: bool) -> list[dict[str, Any]]:
+    """Decides, for each group, whether its workers have a GPU and how many CPUs each has."""
     import ray
 
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-    groups, given = placement["groups"], placement["cpus"]
-    willing = sum(group["workers"] for group in groups if group["gpu"] is not False)
-    spare = cuda and sum(node.get("GPU", 0) for node in nodes) >= willing
-    gpus = [spare if group["gpu"] is None else group["gpu"] for group in groups]
-    # A worker with a GPU needs one core. The others get as many of the rest as lets them all fit.
-    others = sum(group["workers"] for group, gpu in zip(groups, gpus, strict=True) if not gpu)
-    room = [max(0, node.get("CPU", 0) - any(gpus) * node.get("GPU", 0)) for node in nodes]
+    groups = placement["groups"]
+    gpus_wanted = sum(group["workers"] for group in groups if group["gpu"] is not False)
+    enough_gpus = cuda and sum(node.get("GPU", 0) for node in nodes) >= gpus_wanted
+    gpus = [enough_gpus if group["gpu"] is None else group["gpu"] for group in groups]
+    # A worker with a GPU needs one core. The others each get as many of the remaining cores as
+    # still lets them all fit.
+    cpu_workers = sum(group["workers"] for group, gpu in zip(groups, gpus, strict=True) if not gpu)
+    free_cpus = [max(0, node.get("CPU", 0) - any(gpus) * node.get("GPU", 0)) for node in nodes]
     cpus = 1
-    while others and sum(free // (cpus + 1) for free in room) >= others:
+    while cpu_workers and sum(free // (cpus + 1) for free in free_cpus) >= cpu_workers:
         cpus += 1
-    return [{"gpu": gpu, "cpus": given or (1 if gpu else cpus)} for gpu in gpus]
+    return [{"gpu": gpu, "cpus": placement["cpus"] or (1 if gpu else cpus)} for gpu in gpus]
 
 
 class Bridge:
-    def __init__(self, output: IO[bytes], patience: int) -> None:
-        self.output, self.patience = output, patience
+    def __init__(self, output: IO[bytes], worker_timeout: int) -> None:
+        self.output = output
+        self.worker_timeout = worker_timeout
         self.objects: dict[str, Any] = {}
         self.actors: list[Any] = []
-        # For each worker, its group's numbers.
+        # For each worker, the numbers of all the workers in its group.
         self.groups: list[range] = []
+        # The workers that are lost and not yet restarted.
         self.down: set[int] = set()
         self.last_failure = ""
-        self.revived = asyncio.Condition()
+        self.restarted = asyncio.Condition()
         self.tasks: set[asyncio.Task[None]] = set()
 
-    def tell(self, kind: str, value: object, payload: bytes = b"") -> None:
+    def send(self, kind: str, value: object, payload: bytes = b"") -> None:
         write_frame(self.output, json.dumps({kind: value}).encode())
         write_frame(self.output, payload)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        async def reported() -> None:
+        async def report_errors() -> None:
             try:
                 await work
-            except Refusal as error:
-                self.tell("failed" if self.objects else "refused", str(error))
+            except UserError as error:
+                self.send("failed" if self.objects else "refused", str(error))
             except Exception:
                 cause = f"Ray failed:\n{traceback.format_exc()}"
-                self.tell("failed" if self.objects else "refused", cause)
+                self.send("failed" if self.objects else "refused", cause)
 
-        # The loop holds its tasks only weakly.
-        task = asyncio.create_task(reported())
+        # The event loop holds only weak references to its tasks.
+        task = asyncio.create_task(report_errors())
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
@@ -222,16 +238,17 @@ class Bridge:
         import ray
 
         placement = settings["placement"]
-        sizes = size_groups(placement, settings["cuda"])
-        program = Program(placement["program"], settings["greeting"])
+        sizes = assign_resources(placement, settings["cuda"])
+        program = Program(placement["program"], settings["handshake"])
         if not program.path:
             content = Path(settings["binary"]).read_bytes()
             program = Program(
-                settings["binary"], program.greeting, digest(content), ray.put(content)
+                settings["binary"], program.handshake, sha256_hex(content), ray.put(content)
             )
         actor: Any = ray.remote(CoevoWorker)
         for group, size in zip(placement["groups"], sizes, strict=True):
-            cpus, gpu = size["cpus"], size["gpu"]
+            cpus = size["cpus"]
+            gpu = size["gpu"]
             numbers = range(len(self.actors), len(self.actors) + group["workers"])
             sized = actor.options(
                 num_cpus=cpus, num_gpus=int(gpu), max_restarts=-1, scheduling_strategy="SPREAD"
@@ -240,39 +257,39 @@ class Bridge:
             self.actors += [sized.remote(program, cpus) for _ in numbers]
         starting = asyncio.gather(*(actor.start.remote() for actor in self.actors))
         try:
-            failures = await asyncio.wait_for(starting, self.patience)
+            failures = await asyncio.wait_for(starting, self.worker_timeout)
         except asyncio.TimeoutError:  # noqa: UP041 (another class before Python 3.11)
-            has = ray.cluster_resources()
+            total = ray.cluster_resources()
             needs = " or ".join(f"{s['cpus']} CPUs{' and a GPU' * s['gpu']}" for s in sizes)
-            raise Refusal(
-                f"Ray did not start {len(self.actors)} workers in {self.patience} s; "
-                f"each needs {needs}, and the cluster has {has.get('CPU', 0):g} CPUs and "
-                f"{has.get('GPU', 0):g} GPUs, some of which may be in use"
+            raise UserError(
+                f"Ray did not start {len(self.actors)} workers in {self.worker_timeout} s; "
+                f"each needs {needs}, and the cluster has {total.get('CPU', 0):g} CPUs and "
+                f"{total.get('GPU', 0):g} GPUs, some of which may be in use"
             ) from None
         if failure := next(filter(None, failures), None):
-            raise Refusal(failure)
-        self.tell("ready", sizes)
+            raise UserError(failure)
+        self.send("ready", sizes)
 
-    async def revive(self, number: int) -> None:
+    async def restart(self, number: int) -> None:
         """Ray restarts the actor when a node has room for it, and this call waits until then."""
         start = self.actors[number].start.options(max_task_retries=-1)
         while failure := await start.remote():
             self.last_failure = f": {failure}"
             await asyncio.sleep(5)
-        async with self.revived:
+        async with self.restarted:
             self.down.discard(number)
-            self.revived.notify_all()
+            self.restarted.notify_all()
 
-    async def stand_in(self, number: int) -> int:
-        """The worker itself if it is up. The lost are dealt out to the rest of their group."""
+    async def pick_worker(self, number: int) -> int:
+        """Returns `number` if it is up. Lost workers' jobs are spread over the rest of a group."""
         group = self.groups[number]
-        async with self.revived:
-            some = self.revived.wait_for(lambda: not self.down.issuperset(group))
+        async with self.restarted:
+            any_up = self.restarted.wait_for(lambda: not self.down.issuperset(group))
             try:
-                await asyncio.wait_for(some, self.patience)
+                await asyncio.wait_for(any_up, self.worker_timeout)
             except asyncio.TimeoutError:  # noqa: UP041
-                cause = f"every worker is lost, and Ray restarted none in {self.patience} s"
-                raise Refusal(cause + self.last_failure) from None
+                cause = f"every worker is lost, and Ray restarted none in {self.worker_timeout} s"
+                raise UserError(cause + self.last_failure) from None
         if number not in self.down:
             return number
         up = sorted(set(group) - self.down)
@@ -282,11 +299,11 @@ class Bridge:
         from ray.exceptions import RayError
 
         tries = 0
-        while tries < MOST_TRIES:
-            number = await self.stand_in(header["worker"])
+        while tries < MAX_TRIES:
+            number = await self.pick_worker(header["worker"])
             actor = self.actors[number]
             try:
-                # A stand-in may have died with the same node, which is no fault of the share.
+                # The replacement may have died with the same node. That does not count as a try.
                 answer = await actor.start.remote() if tries else None
                 if not answer:
                     tries += 1
@@ -294,18 +311,18 @@ class Bridge:
             except RayError as error:
                 answer = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
             if isinstance(answer, bytes):
-                return self.tell("done", [header["job"], number], answer)
-            self.tell(
+                return self.send("done", [header["job"], number], answer)
+            self.send(
                 "lost", f"Ray worker {number} was lost, and its share is done again: {answer}"
             )
             if number not in self.down:
                 self.down.add(number)
-                self.spawn(self.revive(number))
-        raise Refusal(
-            f"{MOST_TRIES} workers were lost on one share, perhaps for lack of memory: {answer}"
+                self.spawn(self.restart(number))
+        raise UserError(
+            f"{MAX_TRIES} workers were lost on one share, perhaps for lack of memory: {answer}"
         )
 
-    def obey(self, header: dict[str, Any], payload: bytes) -> None:
+    def handle(self, header: dict[str, Any], payload: bytes) -> None:
         import ray
 
         if "put" in header:
@@ -322,19 +339,21 @@ class Bridge:
 
         self.spawn(self.start(settings))
         while True:
-            self.obey(*await asyncio.to_thread(read))
+            self.handle(*await asyncio.to_thread(read))
 
 
 def main() -> None:
     settings = json.loads(sys.argv[1])
-    # Whatever Ray prints must stay out of the messages.
-    bridge = Bridge(os.fdopen(os.dup(1), "wb"), settings["patience"])
+    # Standard output is redirected to standard error, so that nothing Ray prints gets into the
+    # messages.
+    bridge = Bridge(os.fdopen(os.dup(1), "wb"), settings["worker_timeout"])
     os.dup2(2, 1)
-    address, cpus = (settings["placement"][key] for key in ("address", "cpus"))
-    count = sum(group["workers"] for group in settings["placement"]["groups"])
+    placement = settings["placement"]
+    address = placement["address"]
+    workers = sum(group["workers"] for group in placement["groups"])
 
     def give_up() -> None:
-        bridge.tell("refused", f"no Ray cluster answered at {address} in {CONNECT_SECONDS} s")
+        bridge.send("refused", f"no Ray cluster answered at {address} in {CONNECT_SECONDS} s")
         os._exit(1)
 
     timer = threading.Timer(CONNECT_SECONDS, give_up)
@@ -342,13 +361,14 @@ def main() -> None:
     if address != "local":
         timer.start()
     try:
-        connect(address, max(count * (cpus or 1), settings["cores"]))
+        connect(address, max(workers * (placement["cpus"] or 1), settings["cores"]))
         timer.cancel()
-        # Ray's own handler would leave us waiting for input, and the driver for answers.
+        # With Ray's own handler, the bridge would go on waiting for input after SIGTERM, and the
+        # driver would go on waiting for answers.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         asyncio.run(bridge.serve(settings))
-    except Refusal as error:
-        bridge.tell("refused", str(error))
+    except UserError as error:
+        bridge.send("refused", str(error))
     except EOFError:
         pass
 

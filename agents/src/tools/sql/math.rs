@@ -7,7 +7,7 @@ use rusqlite::types::{Value, ValueRef};
 type Unary = fn(f64) -> f64;
 type Binary = fn(f64, f64) -> f64;
 
-/// These leave an integer as it is.
+/// These functions return an integer argument unchanged.
 const ROUNDING: [(&str, Unary); 4] = [
     ("ceil", f64::ceil),
     ("ceiling", f64::ceil),
@@ -44,15 +44,15 @@ const BINARY: [(&str, Binary); 5] = [
     ("power", f64::powf),
 ];
 
-/// SQLite stores NaN as NULL, which is its result outside a function's domain.
+/// Outside a function's domain the result must be NULL, and SQLite turns NaN into NULL.
 fn positive(x: f64) -> f64 {
     if x > 0.0 { x } else { f64::NAN }
 }
 
-/// NaN for NULL, and for a text that spells no number.
+/// An argument as a number. NULL, and a text that is not a number, give NaN.
 fn argument(context: &Context, index: usize) -> f64 {
     match context.get_raw(index) {
-        ValueRef::Integer(whole) => whole as f64,
+        ValueRef::Integer(integer) => integer as f64,
         ValueRef::Real(number) => number,
         other => other
             .as_str()
@@ -62,7 +62,7 @@ fn argument(context: &Context, index: usize) -> f64 {
     }
 }
 
-pub(super) fn install(connection: &Connection) -> rusqlite::Result<()> {
+pub(super) fn register_functions(connection: &Connection) -> rusqlite::Result<()> {
     let flags = FunctionFlags::SQLITE_UTF8
         | FunctionFlags::SQLITE_DETERMINISTIC
         | FunctionFlags::SQLITE_INNOCUOUS;
@@ -70,7 +70,7 @@ pub(super) fn install(connection: &Connection) -> rusqlite::Result<()> {
     for (name, function) in ROUNDING {
         connection.create_scalar_function(name, 1, flags, move |context| {
             Ok(match context.get_raw(0) {
-                ValueRef::Integer(whole) => Value::Integer(whole),
+                ValueRef::Integer(integer) => Value::Integer(integer),
                 _ => Value::Real(function(argument(context, 0))),
             })
         })?;
@@ -82,7 +82,8 @@ pub(super) fn install(connection: &Connection) -> rusqlite::Result<()> {
     }
     for (name, function) in BINARY {
         connection.create_scalar_function(name, 2, flags, move |context| {
-            let [x, y] = [0, 1].map(|index| argument(context, index));
+            let x = argument(context, 0);
+            let y = argument(context, 1);
             // `pow(NULL, 0)` is NULL, though `NaN` to the power of 0 is 1.
             Ok((!x.is_nan() && !y.is_nan()).then(|| function(x, y)))
         })?;

@@ -1,0 +1,104 @@
+//! Starting `bridge.py`, and the messages that pass between it and the driver.
+
+use std::ffi::OsString;
+use std::io;
+
+use coevo_backbone::GREETING;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{ChildStdin, ChildStdout, Command};
+
+use super::placement::{Placement, WorkerResources};
+use crate::process::Child;
+use crate::{Error, Result};
+
+const SCRIPT: &str = include_str!("bridge.py");
+/// The default is long because a cluster's nodes may have to boot first.
+const DEFAULT_WORKER_TIMEOUT_SECONDS: u32 = 300;
+
+/// A message to the bridge. The bridge reads only the header, and passes the payload on.
+pub(super) struct Request {
+    pub header: Value,
+    pub payload: Vec<u8>,
+}
+
+/// The header of a message from the bridge.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum BridgeEvent {
+    /// Every worker has started, with these resources in each group.
+    Ready(Vec<WorkerResources>),
+    /// The workers could not be started.
+    Refused(String),
+    /// The id of a job, and the worker that did it. The payload is the worker's response.
+    Done(u64, usize),
+    /// A worker was lost, and its job is being done again.
+    Lost(String),
+    Failed(String),
+}
+
+pub(super) fn start(placement: &Placement) -> Result<(Child, ChildStdin, ChildStdout)> {
+    let binary = std::env::current_exe()
+        .map_err(|error| Error::Failure(format!("cannot find this program: {error}")))?;
+    // Unlike Python's count of the cores, this one respects a container's quota.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let worker_timeout = worker_timeout_seconds()?;
+    let settings = json!({
+        "worker_timeout": worker_timeout,
+        "placement": placement,
+        "binary": binary.to_string_lossy(),
+        "handshake": GREETING,
+        "cuda": cfg!(feature = "cuda"),
+        "cores": cores,
+    });
+    let python = std::env::var_os("COEVO_PYTHON").unwrap_or(OsString::from("python3"));
+    let mut command = Command::new(&python);
+    command.args(["-c", SCRIPT, &settings.to_string()]);
+    // Without this, a folder named `ray` beside the scenario would be imported in place of the package.
+    command.env("PYTHONSAFEPATH", "1");
+    Child::start(&mut command, python.display().to_string(), None).map_err(|error| {
+        Error::Input(format!(
+            "--ray needs Python with the `ray` package; COEVO_PYTHON names another interpreter: {error}"
+        ))
+    })
+}
+
+/// How long Ray may take to start the workers, or to bring one back when all of a group are lost.
+fn worker_timeout_seconds() -> Result<u32> {
+    let Ok(text) = std::env::var("COEVO_RAY_PATIENCE") else {
+        return Ok(DEFAULT_WORKER_TIMEOUT_SECONDS);
+    };
+    text.parse().map_err(|_| {
+        Error::Input(format!(
+            "COEVO_RAY_PATIENCE takes whole seconds, not `{text}`"
+        ))
+    })
+}
+
+pub(super) async fn write_request(stdin: &mut ChildStdin, request: Request) -> io::Result<()> {
+    write_frame(stdin, request.header.to_string().as_bytes()).await?;
+    write_frame(stdin, &request.payload).await
+}
+
+/// Returns the next message's header and payload.
+pub(super) async fn read_event(stdout: &mut ChildStdout) -> io::Result<(BridgeEvent, Vec<u8>)> {
+    let header = read_frame(stdout).await?;
+    let payload = read_frame(stdout).await?;
+    Ok((serde_json::from_slice(&header)?, payload))
+}
+
+async fn write_frame(stdin: &mut ChildStdin, frame: &[u8]) -> io::Result<()> {
+    stdin.write_u64_le(frame.len() as u64).await?;
+    stdin.write_all(frame).await
+}
+
+async fn read_frame(stdout: &mut ChildStdout) -> io::Result<Vec<u8>> {
+    let length = stdout.read_u64_le().await?;
+    let mut frame = Vec::new();
+    stdout.take(length).read_to_end(&mut frame).await?;
+    if frame.len() as u64 != length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(frame)
+}
