@@ -1,151 +1,170 @@
-//! A Nash equilibrium of a game in which each side has its own payoffs, by Lemke and Howson's method.
+//! A Nash equilibrium of a game in which each side has its own payoffs, by the Lemke-Howson algorithm.
+//!
+//! Each pure strategy has a label. The rows' labels come first, and the columns' follow them.
 
-use crate::{Error, Result};
+use std::ops::Range;
 
-/// Below this, an entry is rounding.
-const NOISE: f64 = 1e-9;
-const MOST_PIVOTS: usize = 10_000;
+/// A smaller difference than this is rounding error.
+const TOLERANCE: f64 = 1e-9;
+/// In an equilibrium, neither side may gain more than this by changing its strategy.
+const MAX_REGRET: f64 = 1e-6;
+const MAX_PIVOTS: usize = 10_000;
+/// The algorithm is run once from each of this many labels.
+const MAX_STARTS: usize = 32;
 
-/// Each side's mixture, given each one's payoffs, from 0 to 1, for each row against each column.
-/// A game can have several equilibria; of those that the method reaches, this pays most in all.
-pub(super) fn solve(first: &[Vec<f64>], second: &[Vec<f64>]) -> Result<[Vec<f64>; 2]> {
-    let labels = first.len() + first.first().map_or(0, Vec::len);
-    let found = (0..labels.min(32)).filter_map(|label| {
-        let mixtures = follow(first, second, label)?;
-        Some((checked_welfare(first, second, &mixtures)?, mixtures))
-    });
-    let best = found.reduce(|best, other| {
-        if other.0 > best.0 + NOISE {
-            other
-        } else {
-            best
+/// Each side's mixed strategy, given each side's payoff, from 0 to 1, for each row against each column.
+/// A game can have several equilibria. Of those that the algorithm reaches, this returns the one with
+/// the highest welfare, which is the sum of the two sides' payoffs.
+pub(super) fn solve(first: &[Vec<f64>], second: &[Vec<f64>]) -> Option<[Vec<f64>; 2]> {
+    let labels = first.len() + first.first()?.len();
+    let mut best = None;
+    let mut best_welfare = f64::NEG_INFINITY;
+    for label in 0..labels.min(MAX_STARTS) {
+        if let Some(strategies) = lemke_howson(first, second, label)
+            && let Some(welfare) = equilibrium_welfare(first, second, &strategies)
+            && welfare > best_welfare + TOLERANCE
+        {
+            best = Some(strategies);
+            best_welfare = welfare;
         }
-    });
-    best.map(|(_, mixtures)| mixtures).ok_or_else(|| {
-        Error::Failure("the payoff table's equilibrium could not be found".to_owned())
-    })
+    }
+    best
 }
 
-/// One side's best-response polytope. There is a column for each label, rows' first, and then the constants.
+/// The strategies at the end of the path that starts by dropping one label.
+fn lemke_howson(first: &[Vec<f64>], second: &[Vec<f64>], dropped: usize) -> Option<[Vec<f64>; 2]> {
+    let rows = first.len();
+    let labels = rows + first.first()?.len();
+    // A side's strategy is constrained by the other side's payoffs.
+    let mut tableaux = [
+        Tableau::new(labels, rows..labels, |column, row| {
+            second[row][column - rows]
+        }),
+        Tableau::new(labels, 0..rows, |row, column| first[row][column - rows]),
+    ];
+    let mut side = usize::from(dropped >= rows);
+    let mut entering = dropped;
+    for _ in 0..MAX_PIVOTS {
+        entering = tableaux[side].pivot(entering)?;
+        if entering == dropped {
+            return Some([
+                tableaux[0].strategy(0..rows),
+                tableaux[1].strategy(rows..labels),
+            ]);
+        }
+        side = 1 - side;
+    }
+    None
+}
+
+/// One side's best-response polytope. It has a column for each label, and then one for the constants.
 struct Tableau {
     rows: Vec<Vec<f64>>,
     /// The label of each row's basic variable.
     basis: Vec<usize>,
-    /// The labels that were basic at the start.
-    slacks: Vec<usize>,
+    /// The labels of the slack variables, which are the first basis.
+    slacks: Range<usize>,
 }
 
 impl Tableau {
-    /// A row for each of `slacks`, which holds `payoff` of each other label.
-    fn new(labels: usize, slacks: Vec<usize>, payoff: impl Fn(usize, usize) -> f64) -> Self {
-        let row = |&slack: &usize| {
-            // The method needs positive payoffs.
-            let entry = |label| match slacks.contains(&label) {
-                true => f64::from(label == slack),
-                false => 1.0 + payoff(slack, label),
-            };
-            (0..labels).map(entry).chain([1.0]).collect()
-        };
+    /// Makes a row for each slack, with `payoff(slack, label)` in the column of each label that is not one.
+    fn new(labels: usize, slacks: Range<usize>, payoff: impl Fn(usize, usize) -> f64) -> Self {
+        let mut rows = Vec::new();
+        for slack in slacks.clone() {
+            let mut row = vec![0.0; labels + 1];
+            for label in (0..labels).filter(|label| !slacks.contains(label)) {
+                // The algorithm needs positive payoffs.
+                row[label] = 1.0 + payoff(slack, label);
+            }
+            row[slack] = 1.0;
+            row[labels] = 1.0;
+            rows.push(row);
+        }
         Self {
-            rows: slacks.iter().map(row).collect(),
-            basis: slacks.clone(),
+            rows,
+            basis: slacks.clone().collect(),
             slacks,
         }
     }
 
-    /// Brings a label into the basis, and returns the one that leaves. Ties are broken
-    /// lexicographically, or a table with equal payoffs could be walked in a circle.
+    /// Brings a label into the basis, and returns the label that leaves it.
     fn pivot(&mut self, entering: usize) -> Option<usize> {
-        let mut candidates: Vec<_> = (0..self.rows.len())
-            .filter(|&row| self.rows[row][entering] > NOISE)
-            .collect();
-        let constants = self.rows.first()?.len() - 1;
-        for &column in [constants].iter().chain(&self.slacks) {
-            let ratio = |row: usize| self.rows[row][column] / self.rows[row][entering];
-            let least = candidates.iter().map(|&row| ratio(row)).reduce(f64::min)?;
-            candidates.retain(|&row| ratio(row) <= least + NOISE);
-        }
-        let chosen = *candidates.first()?;
-        let scale = self.rows[chosen][entering];
-        let pivot: Vec<_> = self.rows[chosen]
+        let leaving = self.leaving_row(entering)?;
+        let scale = self.rows[leaving][entering];
+        let pivot_row: Vec<_> = self.rows[leaving]
             .iter()
             .map(|entry| entry / scale)
             .collect();
         for row in &mut self.rows {
             let factor = row[entering];
-            row.iter_mut()
-                .zip(&pivot)
-                .for_each(|(entry, pivot)| *entry -= factor * pivot);
+            for (entry, pivot_entry) in row.iter_mut().zip(&pivot_row) {
+                *entry -= factor * pivot_entry;
+            }
         }
-        self.rows[chosen] = pivot;
-        Some(std::mem::replace(&mut self.basis[chosen], entering))
+        self.rows[leaving] = pivot_row;
+        Some(std::mem::replace(&mut self.basis[leaving], entering))
     }
 
-    fn mixture(&self, labels: std::ops::Range<usize>) -> Vec<f64> {
-        let weight = |label| {
-            let row = self.basis.iter().position(|&basic| basic == label);
-            row.and_then(|row| self.rows[row].last().copied())
-                .filter(|&weight| weight > NOISE)
-        };
-        let weights: Vec<_> = labels.map(|label| weight(label).unwrap_or(0.0)).collect();
+    /// The minimum-ratio test. Ties are broken lexicographically, because otherwise the algorithm could
+    /// cycle on a table with equal payoffs.
+    fn leaving_row(&self, entering: usize) -> Option<usize> {
+        let mut candidates: Vec<_> = (0..self.rows.len())
+            .filter(|&row| self.rows[row][entering] > TOLERANCE)
+            .collect();
+        let constants = self.rows.first()?.len() - 1;
+        for column in [constants].into_iter().chain(self.slacks.clone()) {
+            let ratio = |row: usize| self.rows[row][column] / self.rows[row][entering];
+            let least = candidates.iter().map(|&row| ratio(row)).reduce(f64::min)?;
+            candidates.retain(|&row| ratio(row) <= least + TOLERANCE);
+        }
+        candidates.first().copied()
+    }
+
+    /// The values of these labels' variables, scaled to add up to 1.
+    fn strategy(&self, labels: Range<usize>) -> Vec<f64> {
+        let mut weights = vec![0.0; labels.len()];
+        for (row, label) in self.rows.iter().zip(&self.basis) {
+            let value = row[row.len() - 1];
+            if labels.contains(label) && value > TOLERANCE {
+                weights[label - labels.start] = value;
+            }
+        }
         let total: f64 = weights.iter().sum();
         weights.into_iter().map(|weight| weight / total).collect()
     }
 }
 
-/// The equilibrium at the end of the path that starts by dropping this label.
-fn follow(first: &[Vec<f64>], second: &[Vec<f64>], dropped: usize) -> Option<[Vec<f64>; 2]> {
-    let rows = first.len();
-    let labels = rows + first.first()?.len();
-    let mut tableaux = [
-        Tableau::new(labels, (rows..labels).collect(), |column, row| {
-            second[row][column - rows]
-        }),
-        Tableau::new(labels, (0..rows).collect(), |row, column| {
-            first[row][column - rows]
-        }),
-    ];
-    let mut entering = dropped;
-    for pivot in (usize::from(dropped >= rows)..).take(MOST_PIVOTS) {
-        entering = tableaux[pivot % 2].pivot(entering)?;
-        if entering == dropped {
-            return Some([
-                tableaux[0].mixture(0..rows),
-                tableaux[1].mixture(rows..labels),
-            ]);
-        }
-    }
-    None
-}
-
-/// The sum of the sides' payoffs, unless one of them could gain by changing its mixture.
-fn checked_welfare(
+/// The sum of the two sides' payoffs, or `None` if the strategies are not an equilibrium.
+fn equilibrium_welfare(
     first: &[Vec<f64>],
     second: &[Vec<f64>],
-    [rows, columns]: &[Vec<f64>; 2],
+    [row_strategy, column_strategy]: &[Vec<f64>; 2],
 ) -> Option<f64> {
-    fn mean(weights: &[f64], values: impl Iterator<Item = f64>) -> f64 {
-        weights
-            .iter()
-            .zip(values)
-            .map(|(weight, value)| weight * value)
-            .sum()
-    }
-    let by_row: Vec<_> = first
+    let row_payoffs: Vec<_> = first
         .iter()
-        .map(|row| mean(columns, row.iter().copied()))
+        .map(|row| expectation(column_strategy, row.iter().copied()))
         .collect();
-    let by_column: Vec<_> = (0..columns.len())
-        .map(|column| mean(rows, second.iter().map(|row| row[column])))
+    let column_payoffs: Vec<_> = (0..column_strategy.len())
+        .map(|column| expectation(row_strategy, second.iter().map(|row| row[column])))
         .collect();
-    let payoff = |mixture: &[f64], options: &[f64]| {
-        let own = mean(mixture, options.iter().copied());
-        options
-            .iter()
-            .all(|option| *option <= own + 1e-6)
-            .then_some(own)
-    };
-    Some(payoff(rows, &by_row)? + payoff(columns, &by_column)?)
+    let first_payoff = best_response_payoff(row_strategy, &row_payoffs)?;
+    let second_payoff = best_response_payoff(column_strategy, &column_payoffs)?;
+    Some(first_payoff + second_payoff)
+}
+
+/// What a mixed strategy earns, or `None` if some pure strategy earns more.
+fn best_response_payoff(strategy: &[f64], pure_payoffs: &[f64]) -> Option<f64> {
+    let payoff = expectation(strategy, pure_payoffs.iter().copied());
+    let is_best = pure_payoffs.iter().all(|&pure| pure <= payoff + MAX_REGRET);
+    is_best.then_some(payoff)
+}
+
+fn expectation(probabilities: &[f64], values: impl Iterator<Item = f64>) -> f64 {
+    probabilities
+        .iter()
+        .zip(values)
+        .map(|(probability, value)| probability * value)
+        .sum()
 }
 
 #[cfg(test)]
@@ -156,8 +175,8 @@ mod tests {
 
     #[test]
     fn equilibria_by_hand() {
-        // The prisoner's dilemma, where both defect; and a game whose only equilibrium is mixed:
-        // the rows leave the columns indifferent at 0.4p = 0.8(1 - p), and they the rows at q = 0.5(1 - q).
+        // In the prisoner's dilemma, both sides defect. The second game's only equilibrium is mixed:
+        // the columns are indifferent at 0.4p = 0.8(1 - p), and the rows at q = 0.5(1 - q).
         for (first, second, expected) in [
             (
                 [[0.6, 0.0], [1.0, 0.2]],
@@ -193,7 +212,8 @@ mod tests {
         };
         let mut random = address.stream(&[]);
         for _ in 0..300 {
-            let [rows, columns] = [(); 2].map(|()| random.random_range(1..9));
+            let rows = random.random_range(1..9);
+            let columns = random.random_range(1..9);
             let [first, second] = [(); 2].map(|()| {
                 let mut row = |_| {
                     (0..columns)
@@ -202,7 +222,7 @@ mod tests {
                 };
                 (0..rows).map(&mut row).collect::<Vec<Vec<_>>>()
             });
-            assert!(solve(&first, &second).is_ok(), "{first:?} {second:?}");
+            assert!(solve(&first, &second).is_some(), "{first:?} {second:?}");
         }
     }
 }

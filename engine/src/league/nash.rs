@@ -2,59 +2,53 @@
 
 use microlp::{ComparisonOp, OptimizationDirection, Problem};
 
-use crate::{Error, Result};
+/// A probability below this is the solver's rounding error, and becomes 0.
+const TOLERANCE: f64 = 1e-9;
 
-/// Weights below this are the solver's rounding.
-const NOISE: f64 = 1e-9;
-
-/// Each side's mixture, given the first side's win rate for each row against each column.
-pub(crate) fn solve(table: &[Vec<f64>]) -> Result<[Vec<f64>; 2]> {
-    let columns = table.first().map_or(0, Vec::len);
-    let flipped: Vec<Vec<f64>> = (0..columns)
+/// Each side's mixed strategy, given the first side's win rate for each row against each column.
+pub(super) fn solve(table: &[Vec<f64>]) -> Option<[Vec<f64>; 2]> {
+    let columns = table.first()?.len();
+    let second_table: Vec<Vec<f64>> = (0..columns)
         .map(|column| table.iter().map(|row| 1.0 - row[column]).collect())
         .collect();
-    match (maximin(table), maximin(&flipped)) {
-        // The solver does not promise an optimum, but at one the two guarantees add up to 1.
-        (Some((first, a)), Some((second, b))) if a + b > 1.0 - 1e-5 => Ok([first, second]),
-        _ => Err(Error::Failure(
-            "the payoff table's equilibrium could not be found".to_owned(),
-        )),
-    }
+    let (first, first_value) = maximin(table)?;
+    let (second, second_value) = maximin(&second_table)?;
+    // The solver does not promise an optimum, so this checks for one: there, the values add up to 1.
+    (first_value + second_value > 1.0 - 1e-5).then_some([first, second])
 }
 
-/// The mixture of rows that does best against its worst column, and what it gets there.
+/// The mixed strategy over the rows that does best against its worst column, and its payoff there.
 fn maximin(table: &[Vec<f64>]) -> Option<(Vec<f64>, f64)> {
+    let columns = table.first()?.len();
     let mut problem = Problem::new(OptimizationDirection::Maximize);
     let value = problem.add_var(1.0, (0.0, 1.0));
-    let weights: Vec<_> = table
+    let probabilities: Vec<_> = table
         .iter()
         .map(|_| problem.add_var(0.0, (0.0, 1.0)))
         .collect();
-    let total: Vec<_> = weights.iter().map(|&weight| (weight, 1.0)).collect();
+    // The probabilities add up to 1, and against each column they earn at least `value`.
+    let total: Vec<_> = probabilities.iter().map(|&p| (p, 1.0)).collect();
     problem.add_constraint(&total[..], ComparisonOp::Eq, 1.0);
-    let columns = 0..table.first()?.len();
-    for column in columns.clone() {
-        let result = weights
-            .iter()
-            .zip(table)
-            .map(|(&weight, row)| (weight, row[column]));
-        let margin: Vec<_> = [(value, -1.0)].into_iter().chain(result).collect();
+    for column in 0..columns {
+        let mut margin = vec![(value, -1.0)];
+        for (&probability, row) in probabilities.iter().zip(table) {
+            margin.push((probability, row[column]));
+        }
         problem.add_constraint(&margin[..], ComparisonOp::Ge, 0.0);
     }
     let solution = problem.solve().ok()?.into_solution().ok()?;
-    let weights = weights.into_iter().map(|weight| solution.var_value(weight));
-    let mixture: Vec<_> = weights
-        .map(|weight| if weight < NOISE { 0.0 } else { weight })
+
+    let strategy: Vec<f64> = probabilities
+        .into_iter()
+        .map(|variable| solution.var_value(variable))
+        .map(|p| if p < TOLERANCE { 0.0 } else { p })
         .collect();
-    let against = |column: usize| {
-        mixture
-            .iter()
-            .zip(table)
-            .map(|(weight, row)| weight * row[column])
-            .sum::<f64>()
+    let payoff_against = |column: usize| -> f64 {
+        let terms = strategy.iter().zip(table).map(|(p, row)| p * row[column]);
+        terms.sum()
     };
-    let worst = columns.map(against).fold(1.0, f64::min);
-    Some((mixture, worst))
+    let worst = (0..columns).map(payoff_against).fold(1.0, f64::min);
+    Some((strategy, worst))
 }
 
 #[cfg(test)]

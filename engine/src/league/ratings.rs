@@ -1,90 +1,120 @@
 //! Bradley-Terry ratings on the Elo scale, fitted to a whole payoff table at once.
+//!
+//! The players are numbered with the table's rows first and its columns after them. Ratings are in
+//! logits until they are reported.
 
 use coevo_reports::{Estimate, Z};
 
 use super::payoffs::Payoffs;
 
 const ELO_PER_LOGIT: f64 = 400.0 / std::f64::consts::LN_10;
-/// The precision of a weak prior (a deviation of 4 logits, about 700 Elo), which keeps the rating
-/// of a member that never loses finite.
-const PRIOR: f64 = 1.0 / 16.0;
+/// A weak normal prior keeps the rating of a player that never loses finite. Its standard deviation is
+/// 4 logits, or about 700 Elo.
+const PRIOR_PRECISION: f64 = 1.0 / 16.0;
+const MAX_ITERATIONS: usize = 100;
 
-/// The rows' ratings and the columns', given constant-sum results. The first row is rated 0, and the
-/// intervals, from the curvature of the likelihood, are of the differences from it.
+type Matrix = Vec<Vec<f64>>;
+
+/// The rows' ratings and the columns', given constant-sum results. The first row is rated 0. Each
+/// interval is for the difference from that row, and comes from the curvature of the likelihood.
 pub(crate) fn rate(table: &[Vec<Payoffs>]) -> [Vec<Estimate>; 2] {
-    let (rows, size) = (table.len(), table.len() + table.first().map_or(0, Vec::len));
-    let (mut ratings, mut episodes) = (vec![0.0; size], vec![0; size]);
-    let mut covariance = Vec::new();
-    // Newton's method, with steps short enough not to overshoot a lopsided table.
-    for _ in 0..100 {
-        let mut slope: Vec<f64> = ratings.iter().map(|rating| -PRIOR * rating).collect();
-        let mut curvature: Vec<Vec<f64>> = (0..size)
-            .map(|i| {
-                (0..size)
-                    .map(|j| if i == j { PRIOR } else { 0.0 })
-                    .collect()
-            })
-            .collect();
-        episodes.fill(0);
-        for (i, row) in table.iter().enumerate() {
-            for (j, [cell, other, _]) in (rows..).zip(row) {
-                // Whatever the payoffs add up to, equal ones are an even result.
-                let result = 0.5 + (cell.mean().unwrap_or(0.0) - other.mean().unwrap_or(0.0)) / 2.0;
-                let expected = 1.0 / (1.0 + f64::exp(ratings[j] - ratings[i]));
-                let surprise = cell.count as f64 * (result - expected);
-                let information = cell.count as f64 * expected * (1.0 - expected);
-                for (own, other, sign) in [(i, j, 1.0), (j, i, -1.0)] {
-                    slope[own] += sign * surprise;
-                    curvature[own][own] += information;
-                    curvature[own][other] -= information;
-                    episodes[own] += cell.count;
-                }
-            }
-        }
-        covariance = invert(curvature);
-        let step: Vec<f64> = covariance
-            .iter()
-            .map(|row| row.iter().zip(&slope).map(|(a, b)| a * b).sum())
-            .collect();
-        let longest = step
-            .iter()
-            .fold(0.0, |longest: f64, step| longest.max(step.abs()));
-        ratings
-            .iter_mut()
-            .zip(step)
-            .for_each(|(rating, step)| *rating += step / longest.max(1.0));
-        if longest < 1e-8 {
-            break;
-        }
-    }
-    let mut estimates = (0..size).map(|i| {
+    let episodes = episodes_by_player(table);
+    let (ratings, covariance) = fit(table, episodes.len());
+    let mut estimates = Vec::new();
+    for (i, episodes) in episodes.into_iter().enumerate() {
         let variance = covariance[i][i] + covariance[0][0] - 2.0 * covariance[i][0];
-        let [mean, margin] =
-            [ratings[i] - ratings[0], Z * variance.max(0.0).sqrt()].map(|x| x * ELO_PER_LOGIT);
-        Estimate {
+        let mean = (ratings[i] - ratings[0]) * ELO_PER_LOGIT;
+        let margin = Z * variance.max(0.0).sqrt() * ELO_PER_LOGIT;
+        estimates.push(Estimate {
             mean,
             low: mean - margin,
             high: mean + margin,
-            episodes: episodes[i],
+            episodes,
             distinct: None,
-        }
-    });
-    [estimates.by_ref().take(rows).collect(), estimates.collect()]
+        });
+    }
+    let columns = estimates.split_off(table.len());
+    [estimates, columns]
 }
 
-/// Gauss-Jordan in place. A positive definite matrix needs no pivoting.
-fn invert(mut matrix: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
+fn episodes_by_player(table: &[Vec<Payoffs>]) -> Vec<usize> {
+    let mut episodes = vec![0; table.len() + table.first().map_or(0, Vec::len)];
+    for (i, row) in table.iter().enumerate() {
+        for (j, [first, ..]) in (table.len()..).zip(row) {
+            episodes[i] += first.count;
+            episodes[j] += first.count;
+        }
+    }
+    episodes
+}
+
+/// Finds the most probable ratings by Newton's method, and returns them with their covariance.
+fn fit(table: &[Vec<Payoffs>], players: usize) -> (Vec<f64>, Matrix) {
+    let mut ratings = vec![0.0; players];
+    let mut covariance = Matrix::new();
+    for _ in 0..MAX_ITERATIONS {
+        let (gradient, precision) = derivatives(table, &ratings);
+        covariance = invert(precision);
+        let steps: Vec<f64> = covariance
+            .iter()
+            .map(|row| row.iter().zip(&gradient).map(|(a, b)| a * b).sum())
+            .collect();
+        // No rating moves by more than one logit at a time, or a lopsided table would overshoot.
+        let largest_step = steps.iter().map(|step| step.abs()).fold(0.0, f64::max);
+        for (rating, step) in ratings.iter_mut().zip(steps) {
+            *rating += step / largest_step.max(1.0);
+        }
+        if largest_step < 1e-8 {
+            break;
+        }
+    }
+    (ratings, covariance)
+}
+
+/// The gradient of the log posterior, and the precision matrix, which is its negated Hessian.
+fn derivatives(table: &[Vec<Payoffs>], ratings: &[f64]) -> (Vec<f64>, Matrix) {
+    let mut gradient: Vec<f64> = ratings
+        .iter()
+        .map(|rating| -PRIOR_PRECISION * rating)
+        .collect();
+    let mut precision = vec![vec![0.0; ratings.len()]; ratings.len()];
+    for (i, row) in precision.iter_mut().enumerate() {
+        row[i] = PRIOR_PRECISION;
+    }
+    for (i, row) in table.iter().enumerate() {
+        for (j, [first, second, _]) in (table.len()..).zip(row) {
+            // Equal payoffs are an even result, whatever they add up to.
+            let result = 0.5 + (first.mean().unwrap_or(0.0) - second.mean().unwrap_or(0.0)) / 2.0;
+            let expected = 1.0 / (1.0 + f64::exp(ratings[j] - ratings[i]));
+            let residual = first.count as f64 * (result - expected);
+            let information = first.count as f64 * expected * (1.0 - expected);
+            for (player, opponent, sign) in [(i, j, 1.0), (j, i, -1.0)] {
+                gradient[player] += sign * residual;
+                precision[player][player] += information;
+                precision[player][opponent] -= information;
+            }
+        }
+    }
+    (gradient, precision)
+}
+
+/// Gauss-Jordan elimination in place. A positive definite matrix needs no exchange of rows.
+fn invert(mut matrix: Matrix) -> Matrix {
     for k in 0..matrix.len() {
-        let mut pivot = std::mem::take(&mut matrix[k]);
-        let scale = 1.0 / std::mem::replace(&mut pivot[k], 1.0);
-        pivot.iter_mut().for_each(|x| *x *= scale);
+        // Taking the row out leaves an empty one, which the loop below skips.
+        let mut pivot_row = std::mem::take(&mut matrix[k]);
+        let scale = 1.0 / pivot_row[k];
+        pivot_row[k] = 1.0;
+        for entry in &mut pivot_row {
+            *entry *= scale;
+        }
         for row in matrix.iter_mut().filter(|row| !row.is_empty()) {
             let factor = std::mem::take(&mut row[k]);
-            row.iter_mut()
-                .zip(&pivot)
-                .for_each(|(x, pivot)| *x -= factor * pivot);
+            for (entry, pivot_entry) in row.iter_mut().zip(&pivot_row) {
+                *entry -= factor * pivot_entry;
+            }
         }
-        matrix[k] = pivot;
+        matrix[k] = pivot_row;
     }
     matrix
 }

@@ -11,10 +11,9 @@ use coevo_reports::RunFolder;
 
 use crate::{Event, Observer};
 
-/// Stands for the game among the functions' names, which cannot have a hyphen.
+/// The name of the game's program. It cannot clash with a function's name, which has no hyphens.
 pub(crate) const GAME: &str = "the-game";
-/// Of one log, in bytes.
-const LARGEST: u64 = 16 << 20;
+const MAX_LOG_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
 pub(crate) struct ProgramLogs {
@@ -25,8 +24,8 @@ pub(crate) struct ProgramLogs {
 #[derive(Default)]
 struct State {
     folder: Option<PathBuf>,
-    /// By program, what it wrote before there was a folder.
-    early: BTreeMap<String, Vec<u8>>,
+    /// What each program wrote before there was a folder.
+    buffered: BTreeMap<String, Vec<u8>>,
 }
 
 impl ProgramLogs {
@@ -37,58 +36,58 @@ impl ProgramLogs {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Returns the function that receives one program's standard error.
+    pub fn of(&self, program: &str) -> Log {
+        let logs = self.clone();
+        let program = program.to_owned();
+        Arc::new(move |bytes| logs.write(&program, bytes))
     }
 
-    /// Programs start before the run folder is made, so that one that cannot leaves nothing behind.
+    /// Writes the logs to this run's folder from now on, starting with what has been buffered. Programs
+    /// start before the folder is made, so that one that fails to start leaves no folder behind.
     pub fn keep_in(&self, run: &RunFolder) {
         let mut state = self.state();
         let folder = run.path().join("logs");
-        for (program, bytes) in std::mem::take(&mut state.early) {
+        for (program, bytes) in std::mem::take(&mut state.buffered) {
             let _ = append(&folder, &program, &bytes);
         }
         state.folder = Some(folder);
     }
 
-    pub fn of(&self, program: &str) -> Log {
-        let logs = self.clone();
-        let program = program.to_owned();
-        Arc::new(move |bytes| {
-            let text = &String::from_utf8_lossy(bytes);
-            (logs.observer)(Event::Printed {
-                program: &program,
-                text,
-            });
-            let State { folder, early } = &mut *logs.state();
-            match folder {
-                // A full disk ends the run when it next writes a step.
-                Some(folder) => drop(append(folder, &program, bytes)),
-                None => {
-                    let early = early.entry(program.clone()).or_default();
-                    early.extend(bytes.iter().take(LARGEST as usize - early.len()));
-                }
-            }
-        })
+    fn write(&self, program: &str, bytes: &[u8]) {
+        let text = &String::from_utf8_lossy(bytes);
+        (self.observer)(Event::Printed { program, text });
+        let mut state = self.state();
+        if let Some(folder) = &state.folder {
+            // An error can be ignored here, because a full disk ends the run when it next writes a step.
+            let _ = append(folder, program, bytes);
+        } else {
+            let buffer = state.buffered.entry(program.to_owned()).or_default();
+            let space = MAX_LOG_BYTES as usize - buffer.len();
+            buffer.extend(bytes.iter().take(space));
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 fn append(folder: &Path, program: &str, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
-    let mut file = File::options()
-        .create(true)
-        .append(true)
-        .open(folder.join(format!("{program}.log")))?;
+    let path = folder.join(format!("{program}.log"));
+    let mut file = File::options().create(true).append(true).open(path)?;
     let length = file.metadata()?.len();
-    if length < LARGEST {
-        file.write_all(bytes)?;
-        if length + bytes.len() as u64 >= LARGEST {
-            writeln!(
-                file,
-                "\ncoevo: this log has reached {} MiB, and the rest is left out",
-                LARGEST >> 20
-            )?;
-        }
+    if length >= MAX_LOG_BYTES {
+        return Ok(());
+    }
+    file.write_all(bytes)?;
+    if length + bytes.len() as u64 >= MAX_LOG_BYTES {
+        let mebibytes = MAX_LOG_BYTES >> 20;
+        writeln!(
+            file,
+            "\ncoevo: this log has reached {mebibytes} MiB, and the rest is left out"
+        )?;
     }
     Ok(())
 }
