@@ -1,4 +1,4 @@
-//! Folders that are there whole or not at all, and that show damage.
+//! Writing a folder atomically, and checksums that show whether it was damaged later.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -9,14 +9,17 @@ use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
 
-/// Starts the name of a folder that is being written or removed.
+/// The prefix of a folder that is being written or removed.
 pub(crate) const PARTIAL: &str = ".partial-";
-/// In the format of `sha256sum`.
+/// The list of checksums, in the format of `sha256sum`.
 const SUMS: &str = "SHA256SUMS";
 
 /// Fills a folder under another name and then renames it, so that it is there whole or not at all.
 /// The rename fails, and nothing is lost, if `folder` already holds anything.
-pub(crate) fn write_whole(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub(crate) fn write_atomically(
+    folder: &Path,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
     let failed = |error| Error::write(folder, error);
     let target = std::path::absolute(folder).map_err(failed)?;
     let parent = target.parent().unwrap_or(&target);
@@ -25,7 +28,7 @@ pub(crate) fn write_whole(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>)
         .prefix(PARTIAL)
         .tempdir_in(parent)
         .map_err(failed)?;
-    // One level down, because a temporary folder is private to its owner.
+    // It is written one level down, because only its owner may read a temporary folder.
     let partial = scratch.path().join("whole");
     std::fs::create_dir(&partial).map_err(failed)?;
     fill(&partial)?;
@@ -93,7 +96,7 @@ fn sum_line(folder: &Path, name: &Path) -> io::Result<String> {
 }
 
 /// Adds a list of the checksums of all that a folder holds.
-pub(crate) fn seal(folder: &Path) -> Result<()> {
+pub(crate) fn write_checksums(folder: &Path) -> Result<()> {
     let write = || {
         let mut text = String::new();
         for path in walk(folder)?.iter().filter(|path| path.is_file()) {
@@ -104,8 +107,8 @@ pub(crate) fn seal(folder: &Path) -> Result<()> {
     write().map_err(|error| Error::write(folder, error))
 }
 
-/// What is wrong with a sealed folder, if anything.
-pub(crate) fn damage(folder: &Path) -> Option<String> {
+/// Checks a folder against its checksums, and says what is wrong with it, if anything.
+pub(crate) fn find_damage(folder: &Path) -> Option<String> {
     let sums = std::fs::read_to_string(folder.join(SUMS)).unwrap_or_default();
     let names = || {
         sums.lines()

@@ -1,4 +1,8 @@
 //! Who plays each role in an episode.
+//!
+//! The league picks a [`Match`], which names a [`Member`] for each of its two sides. A
+//! [`RoleAssignment`] turns that into a [`Player`] for each role. Without a league, every match is
+//! [`Match::latest`].
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,12 +12,12 @@ use coevo_agents::PolicyRef;
 use coevo_language::Scenario;
 use serde::{Deserialize, Serialize};
 
-/// One of those who can play a side. The default is the side itself, with its latest weights.
+/// Someone who can play a side of the league. The default is the side itself, with its latest weights.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Member {
-    /// A fixed opponent or an exploiter; `None` is the side itself.
+    /// The name of a fixed opponent or an exploiter, or `None` for the side itself.
     pub entrant: Option<Arc<str>>,
-    /// The step of a snapshot; `None` is the latest weights.
+    /// The step of a snapshot, or `None` for the latest weights.
     pub step: Option<u64>,
 }
 
@@ -60,7 +64,7 @@ impl Match {
         }
     }
 
-    /// Nobody learns.
+    /// A match from which nobody learns.
     pub fn between(members: [Member; 2]) -> Self {
         Self {
             members,
@@ -74,7 +78,7 @@ impl Match {
             .all(|member| *member == Member::default())
     }
 
-    /// The entrants that play in it.
+    /// The names of the fixed opponents and exploiters that play in it.
     pub fn entrants(&self) -> Vec<String> {
         self.members
             .iter()
@@ -84,21 +88,22 @@ impl Match {
     }
 }
 
-/// How one role is played in one episode.
+/// Who plays one role in one episode.
 #[derive(Clone, Debug)]
 pub(crate) struct Player {
     pub member: Member,
     /// `None` for a script.
     pub policy: Option<PolicyRef>,
+    /// Whether the policy is trained on the role's turns.
     pub learns: bool,
 }
 
 pub(crate) struct RoleAssignment<'s> {
-    /// The scenario that is trained, which has the league.
+    /// The scenario that is being trained, which has the league.
     pub training: &'s Scenario,
-    /// The one that is played: the same, or an evaluation's.
+    /// The scenario that is being played. It is the same one, or an evaluation's variant of it.
     pub scenario: &'s Scenario,
-    /// Parts that hold whatever the match.
+    /// By role, the players that stay the same whatever the match.
     pub pinned: HashMap<String, Player>,
 }
 
@@ -111,45 +116,56 @@ impl<'s> RoleAssignment<'s> {
         }
     }
 
-    /// Weights resolve per role, so a shared policy can meet its own snapshot.
+    /// Weights are chosen role by role, so a policy that both sides share can meet its own snapshot.
+    /// The step matters because roles can exchange their policies during a run.
     pub fn player(&self, role: &str, matchup: &Match, step: u64) -> Player {
-        if let Some(part) = self.pinned.get(role) {
-            return part.clone();
+        if let Some(player) = self.pinned.get(role) {
+            return player.clone();
         }
-        let Self {
-            training, scenario, ..
-        } = *self;
+        let training = self.training;
+        let settings = &self.scenario.roles[role];
         let side = side_of(training, role);
         let member = side.map_or_else(Member::default, |side| matchup.members[side].clone());
-        let settings = &scenario.roles[role];
-        let policy = match member.entrant.as_deref().zip(training.league.as_ref()) {
-            Some((name, league)) => league.entrants[name].policies.get(role).map(String::as_str),
-            // An evaluation that names another policy means that one, whatever was exchanged.
-            None if training
-                .roles
+        let policy = if let Some(entrant) = &member.entrant
+            && let Some(league) = &training.league
+        {
+            league.entrants[&**entrant]
+                .policies
                 .get(role)
-                .is_none_or(|trained| trained.policy != settings.policy) =>
-            {
-                settings.policy.as_deref()
-            }
-            None => training.policy_at(role, member.step.unwrap_or(step)),
+                .map(String::as_str)
+        } else if training
+            .roles
+            .get(role)
+            .is_none_or(|trained| trained.policy != settings.policy)
+        {
+            // An evaluation that names another policy means that one, whatever has been exchanged.
+            settings.policy.as_deref()
+        } else {
+            training.policy_at(role, member.step.unwrap_or(step))
         };
         let learns = member.step.is_none()
             && side.is_none_or(|side| matchup.learning[side])
             && settings.temperature > 0.0
             && policy.is_some_and(|policy| training.policies[policy].tuning.is_some());
-        let policy = policy.map(|policy| PolicyRef {
-            name: policy.into(),
-            snapshot: member.step,
-        });
         Player {
+            policy: policy.map(|name| PolicyRef {
+                name: name.into(),
+                snapshot: member.step,
+            }),
             member,
-            policy,
             learns,
         }
     }
 }
 
+/// Whether the role's policy would be trained on its turns in the first step of self-play.
+pub(crate) fn can_learn(scenario: &Scenario, role: &str) -> bool {
+    RoleAssignment::new(scenario, scenario)
+        .player(role, &Match::latest(), 1)
+        .learns
+}
+
+/// The index of the league's side that the role is on, if it is on one.
 pub(crate) fn side_of(scenario: &Scenario, role: &str) -> Option<usize> {
     let sides = &scenario.league.as_ref()?.sides;
     sides

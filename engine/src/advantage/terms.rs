@@ -1,4 +1,4 @@
-//! From rewards to advantages.
+//! An advantage is a weighted sum of terms, and each term compares a turn with the others in its group.
 
 use std::collections::BTreeMap;
 
@@ -6,114 +6,136 @@ use coevo_language::{AdvantageInput, Baseline, Term};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use crate::players::Player;
 use crate::rollout::Trajectory;
 
+/// Added to the standard deviation before dividing by it.
 const EPS: f64 = 1e-6;
 
-/// For each episode and each of its turns, the advantage if the turn is trainable.
+/// By episode and then by turn. A turn that is not trainable has no advantage.
 pub(crate) type TurnAdvantages = Vec<Vec<Option<f64>>>;
 
 /// The moving baselines, by term and group.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Baselines(BTreeMap<String, f64>);
 
-/// A trainable turn's advantage is the weighted sum of its role's terms. With `dry`, a turn counts as
-/// trainable whoever played it.
-pub(crate) fn advantages(
+/// The turns that share a key are compared with each other.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct GroupKey<'a> {
+    term: usize,
+    /// An exploiter's turns are never compared with those of the side that it plays for.
+    entrant: Option<&'a str>,
+    group: &'a str,
+}
+
+impl<'a> GroupKey<'a> {
+    pub fn new(input: &'a AdvantageInput, player: &'a Player) -> Self {
+        Self {
+            term: input.term,
+            entrant: player.member.entrant.as_deref(),
+            group: &input.group,
+        }
+    }
+}
+
+/// With `dry`, a turn counts as trainable whoever played it.
+pub(super) fn advantages(
     terms: &[Term],
-    played: &[Trajectory],
+    trajectories: &[Trajectory],
     baselines: &mut Baselines,
     dry: bool,
 ) -> TurnAdvantages {
-    let mut all = TurnAdvantages::new();
-    let mut groups: IndexMap<_, Vec<(usize, usize, &AdvantageInput)>> = IndexMap::new();
-    for (episode, played) in played.iter().enumerate() {
-        let turns = played.outcome.turns.iter().enumerate();
-        let advantages = turns.map(|(node, turn)| {
-            let part = played.player(turn);
-            (turn.learn && (part.learns || dry)).then(|| {
-                for claim in &turn.claims {
-                    // An exploiter's turns are never compared with those of the side it plays for.
-                    let key = (claim.term, part.member.entrant.as_deref(), &claim.group);
-                    groups.entry(key).or_default().push((episode, node, claim));
-                }
-                0.0
-            })
-        });
-        all.push(advantages.collect());
+    let mut advantages = TurnAdvantages::new();
+    let mut groups: IndexMap<GroupKey, Vec<(usize, usize, &AdvantageInput)>> = IndexMap::new();
+    for (episode, trajectory) in trajectories.iter().enumerate() {
+        let mut row = Vec::new();
+        for (node, turn) in trajectory.outcome.turns.iter().enumerate() {
+            let player = trajectory.player(turn);
+            let trainable = turn.learn && (player.learns || dry);
+            row.push(trainable.then_some(0.0));
+            for input in turn.claims.iter().filter(|_| trainable) {
+                groups
+                    .entry(GroupKey::new(input, player))
+                    .or_default()
+                    .push((episode, node, input));
+            }
+        }
+        advantages.push(row);
     }
-    for ((index, entrant, group), members) in groups {
-        let (term, mut unused) = (&terms[index], 0.0);
+    for (key, turns) in groups {
+        let term = &terms[key.term];
         let moving = match term.baseline {
-            Baseline::Moving(_) => baselines
-                .0
-                .entry(format!("{index} {entrant:?} {group}"))
-                .or_default(),
-            _ => &mut unused,
+            Baseline::Moving(_) => {
+                let name = format!("{} {:?} {}", key.term, key.entrant, key.group);
+                baselines.0.entry(name).or_default()
+            }
+            _ => &mut 0.0,
         };
-        let values: Vec<_> = members
+        let values: Vec<_> = turns
             .iter()
-            .map(|(.., claim)| (claim.value, claim.among))
+            .map(|(.., input)| (input.value, input.among))
             .collect();
-        for ((episode, node, claim), value) in
-            members.into_iter().zip(compare(term, &values, moving))
+        for ((episode, node, input), value) in turns.into_iter().zip(compare(term, &values, moving))
         {
-            if played[episode].outcome.turns[node].role == term.role {
-                all[episode][node] = all[episode][node].map(|sum| sum + claim.weight * value);
+            // Another role's turn can be in the group just to be compared with.
+            if trajectories[episode].outcome.turns[node].role == term.role
+                && let Some(advantage) = &mut advantages[episode][node]
+            {
+                *advantage += input.weight * value;
             }
         }
     }
-    all
+    advantages
 }
 
-/// A term for each member of one group, given each one's value and whether it is among those that
-/// supply the mean and the n - 1 deviation. `moving` is used, and then updated.
-fn compare(term: &Term, members: &[(f64, bool)], moving: &mut f64) -> Vec<f64> {
-    let suppliers = || {
-        members
+/// The term's value for each turn of one group. A turn is its value, and whether it counts toward the
+/// group's mean and sample standard deviation. The `moving` baseline is first used and then updated.
+fn compare(term: &Term, turns: &[(f64, bool)], moving: &mut f64) -> Vec<f64> {
+    let counted = || {
+        turns
             .iter()
-            .filter(|(_, among)| *among)
+            .filter(|(_, counts)| *counts)
             .map(|(value, _)| *value)
     };
-    let Some(first) = suppliers().next() else {
-        return vec![0.0; members.len()];
+    let Some(first) = counted().next() else {
+        return vec![0.0; turns.len()];
     };
-    // In units of the largest value, so that no finite reward overflows a square.
-    let unit = members
+    // The arithmetic is in units of the largest value, so that no finite reward overflows a square.
+    let unit = turns
         .iter()
         .fold(1.0, |unit, (value, _)| value.abs().max(unit));
-    let count = suppliers().count() as f64;
-    // The mean of equal numbers need not equal them in floating point.
-    let equal = suppliers().all(|value| value == first);
-    let mean = if equal {
+    let count = counted().count() as f64;
+    // In floating point, the mean of equal numbers need not equal them.
+    let all_equal = counted().all(|value| value == first);
+    let mean = if all_equal {
         first / unit
     } else {
-        suppliers().map(|value| value / unit).sum::<f64>() / count
+        counted().map(|value| value / unit).sum::<f64>() / count
     };
-    let squares: f64 = suppliers().map(|value| (value / unit - mean).powi(2)).sum();
-    let deviation = (!equal).then(|| (squares / (count - 1.0)).sqrt());
+    let squares: f64 = counted().map(|value| (value / unit - mean).powi(2)).sum();
+    let deviation = (!all_equal).then(|| (squares / (count - 1.0)).sqrt());
 
-    let old = *moving / unit;
+    let previous = *moving / unit;
     if let Baseline::Moving(decay) = term.baseline {
         *moving = decay * *moving + (1.0 - decay) * mean * unit;
     }
-    let compare = |&(value, among): &(f64, bool)| {
-        let (difference, relative) = match (term.baseline, value / unit) {
-            (Baseline::LeaveOneOut, value) if among => {
-                ((value - mean) * count / (count - 1.0).max(1.0), true)
-            }
-            (Baseline::LeaveOneOut | Baseline::Mean, value) => (value - mean, true),
-            (Baseline::Moving(_), value) => (value - old, false),
-            (Baseline::None, value) => (value, false),
+    let is_relative = matches!(term.baseline, Baseline::Mean | Baseline::LeaveOneOut);
+    let compare = |&(value, counts): &(f64, bool)| {
+        let value = value / unit;
+        let difference = match term.baseline {
+            Baseline::LeaveOneOut if counts => (value - mean) * count / (count - 1.0).max(1.0),
+            Baseline::LeaveOneOut | Baseline::Mean => value - mean,
+            Baseline::Moving(_) => value - previous,
+            Baseline::None => value,
         };
         match (term.scaled, deviation) {
             (true, Some(deviation)) => difference / (deviation + EPS / unit),
-            (true, None) if relative => 0.0,
-            // Dividing by the bare epsilon would make a huge advantage of any difference.
+            (true, None) if is_relative => 0.0,
+            // Dividing by the epsilon alone would turn any difference into a huge advantage.
             _ => difference * unit,
         }
     };
-    members.iter().map(compare).collect()
+    turns.iter().map(compare).collect()
 }
 
 #[cfg(test)]
@@ -157,7 +179,9 @@ mod tests {
 
     #[test]
     fn terms_by_hand() {
-        let (mean, loo, half) = (Baseline::Mean, Baseline::LeaveOneOut, 0.5f64.sqrt());
+        let mean = Baseline::Mean;
+        let loo = Baseline::LeaveOneOut;
+        let half = 0.5f64.sqrt();
         // Mean 0.25 and deviation 0.5.
         let one_win = all(&[1.0, 0.0, 0.0, 0.0]);
         let scaled = [0.75, -0.25, -0.25, -0.25].map(|difference| difference / 0.500001);
@@ -251,7 +275,8 @@ mod tests {
 
     #[test]
     fn a_moving_baseline_is_used_and_then_updated() {
-        let (baseline, moving) = (Baseline::Moving(0.9), &mut 0.0);
+        let baseline = Baseline::Moving(0.9);
+        let moving = &mut 0.0;
         check(baseline, false, &all(&[4.0, 2.0]), moving, &[4.0, 2.0]);
         check(baseline, true, &all(&[1.0]), moving, &[0.7]);
         check(baseline, false, &all(&[0.0]), moving, &[-0.37]);

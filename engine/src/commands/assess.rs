@@ -1,4 +1,4 @@
-//! `coevo eval`: what a saved step is worth, with intervals.
+//! `coevo eval`: measuring a saved step, with confidence intervals.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use coevo_language::{Model, Scenario, public_url};
 use coevo_reports::RunFolder;
 use indexmap::IndexMap;
 
-use super::assessment::{Assessment, Solved};
+use super::assessment::{Assessment, GameResult};
 use crate::error::list;
 use crate::eval::{ExploitabilityEval, Tournament, evaluate};
 use crate::players::{Match, RoleAssignment};
@@ -46,89 +46,21 @@ pub fn assess(
     let checkpoints = Checkpoints::new(run);
     let saved = checkpoints.find(options.step, observer)?;
     let step = saved.step();
-    let best_response = options
-        .exploit
-        .as_ref()
+    let exploit = options.exploit.as_ref();
+    let best_response = exploit
         .map(|(role, budget)| BestResponse::new(scenario, role, *budget, step))
         .transpose()?;
-    if options.episodes.is_some() && scenario.league.is_none() {
-        return Err(Error::Input(
-            "--episodes has no effect: this run has no league".to_owned(),
-        ));
-    }
-    if let Some(role) = options
-        .untrained
-        .iter()
-        .find(|role| !scenario.roles.get(*role).is_some_and(|role| role.local))
-    {
-        let local = scenario
-            .roles
-            .iter()
-            .filter(|(_, role)| role.local)
-            .map(|(name, _)| name);
-        return Err(Error::Input(format!(
-            "--untrained {role}: the roles that have weights are: {}",
-            list(local)
-        )));
-    }
-    let plain = options.untrained.is_empty();
-    let plan = Plan::of_run(run, scenario, device, observer)?;
-    let exploiter = options
-        .exploit
-        .as_ref()
-        .and_then(|(role, _)| scenario.policy_at(role, 1));
+    check_options(scenario, options)?;
+    let plan = Plan::for_saved_run(run, scenario, device, observer)?;
+    let exploiter = exploit.and_then(|(role, _)| scenario.policy_at(role, 1));
     memory::require_fit(&plan, memory::Work::Assess { exploiter })?;
-
     let changed_code = check_programs(run, scenario, options.allow_changed_code)?;
+
     let mut assessment = System::new().block_on(async {
         let runtime = &saved.start_runtime(&plan, observer).await?;
         runtime.logs.keep_in(run);
         checkpoints.restore_snapshots(step, scenario, &runtime.registry)?;
-        let mut evaluations = IndexMap::new();
-        for name in scenario.evals.keys() {
-            let mut assignment = RoleAssignment::new(scenario, &scenario.evals[name].scenario);
-            for role in options.untrained.iter().filter(|role| {
-                scenario.evals[name]
-                    .scenario
-                    .roles
-                    .get(*role)
-                    .is_some_and(|role| role.local)
-            }) {
-                let mut part = assignment.player(role, &Match::latest(), 1);
-                part.policy
-                    .iter_mut()
-                    .for_each(|seat| seat.snapshot = Some(0));
-                assignment.pinned.insert(role.clone(), part);
-            }
-            evaluations.insert(
-                name.clone(),
-                evaluate(runtime, assignment, name, step, observer).await?,
-            );
-        }
-        let rollout = &RolloutRunner::new(RoleAssignment::new(scenario, scenario), runtime)?;
-        let league = match scenario
-            .league
-            .as_ref()
-            .filter(|_| plain && options.episodes != Some(0))
-        {
-            Some(league) => {
-                let episodes = options.episodes.unwrap_or(league.cross_play);
-                Some(
-                    Tournament::play(rollout, league, saved.members(), (step, episodes), observer)
-                        .await?,
-                )
-            }
-            None => None,
-        };
-        let game = match ExploitabilityEval::new(scenario)?.filter(|_| plain) {
-            Some(exact) => Some(Solved::of(exact, rollout, league.as_ref(), step).await?),
-            None => None,
-        };
-        let exploit = match best_response {
-            Some(best_response) => Some(best_response.run(runtime, observer).await?),
-            None => None,
-        };
-        Ok::<_, Error>(Assessment {
+        let mut assessment = Assessment {
             step,
             untrained: options.untrained.clone(),
             set: options
@@ -136,14 +68,45 @@ pub fn assess(
                 .iter()
                 .map(|option| without_secrets(scenario, option))
                 .collect(),
-            file: PathBuf::new(),
             changed_code,
-            evaluations,
-            game,
-            league,
-            exploit,
-        })
+            evaluations: IndexMap::new(),
+            game: None,
+            league: None,
+            exploit: None,
+            file: PathBuf::new(),
+        };
+        for (name, evaluation) in &scenario.evals {
+            let assignment = with_untrained(
+                RoleAssignment::new(scenario, &evaluation.scenario),
+                &options.untrained,
+            );
+            let estimates = evaluate(runtime, assignment, name, step, observer).await?;
+            assessment.evaluations.insert(name.clone(), estimates);
+        }
+        let rollout = &RolloutRunner::new(RoleAssignment::new(scenario, scenario), runtime)?;
+        // With `--untrained` these two would only repeat the results without it.
+        let all_trained = options.untrained.is_empty();
+        if let Some(league) = scenario
+            .league
+            .as_ref()
+            .filter(|_| all_trained && options.episodes != Some(0))
+        {
+            let episodes = options.episodes.unwrap_or(league.cross_play);
+            assessment.league = Some(
+                Tournament::play(rollout, league, saved.members(), step, episodes, observer)
+                    .await?,
+            );
+        }
+        if let Some(exact) = ExploitabilityEval::new(scenario)?.filter(|_| all_trained) {
+            assessment.game =
+                Some(GameResult::new(exact, rollout, assessment.league.as_ref(), step).await?);
+        }
+        if let Some(best_response) = best_response {
+            assessment.exploit = Some(best_response.run(runtime, observer).await?);
+        }
+        Ok::<_, Error>(assessment)
     })?;
+
     let text =
         serde_json::to_string_pretty(&assessment).map_err(|e| Error::write(run.path(), e))?;
     assessment.file = run.add_evaluation(format!("{text}\n").as_bytes())?;
@@ -151,7 +114,52 @@ pub fn assess(
     Ok(assessment)
 }
 
-/// An override as it can be stored. One that sets a model's URL may hold a secret.
+fn check_options(scenario: &Scenario, options: &Assess) -> Result<()> {
+    if options.episodes.is_some() && scenario.league.is_none() {
+        return Err(Error::Input(
+            "--episodes has no effect: this run has no league".to_owned(),
+        ));
+    }
+    match options
+        .untrained
+        .iter()
+        .find(|role| !has_weights(scenario, role))
+    {
+        Some(role) => {
+            let known = list(
+                scenario
+                    .roles
+                    .keys()
+                    .filter(|role| has_weights(scenario, role)),
+            );
+            Err(Error::Input(format!(
+                "--untrained {role}: the roles that have weights are: {known}"
+            )))
+        }
+        None => Ok(()),
+    }
+}
+
+fn has_weights(scenario: &Scenario, role: &str) -> bool {
+    scenario.roles.get(role).is_some_and(|role| role.local)
+}
+
+/// Has `roles` play with their weights of step 0.
+fn with_untrained<'s>(mut assignment: RoleAssignment<'s>, roles: &[String]) -> RoleAssignment<'s> {
+    for role in roles
+        .iter()
+        .filter(|role| has_weights(assignment.scenario, role))
+    {
+        let mut player = assignment.player(role, &Match::latest(), 1);
+        if let Some(policy) = &mut player.policy {
+            policy.snapshot = Some(0);
+        }
+        assignment.pinned.insert(role.clone(), player);
+    }
+    assignment
+}
+
+/// An override in a form that is safe to store. One that sets a model's URL may hold a secret.
 fn without_secrets(scenario: &Scenario, option: &str) -> String {
     let (key, value) = option.split_once('=').unwrap_or((option, ""));
     if !key.contains("models") || !value.contains("://") {

@@ -1,4 +1,4 @@
-//! An assessment as text for the terminal.
+//! The result of `coevo eval`, as JSON and as text for the terminal.
 
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
@@ -14,8 +14,8 @@ use crate::league::evenly_spaced;
 use crate::rollout::RolloutRunner;
 use crate::train::{Attempt, Exploit};
 
-/// A table or a list longer than this is left to `eval.json`.
-const MOST: usize = 8;
+/// The terminal shows at most this many rows of a table or a list. The JSON has them all.
+const MAX_ROWS: usize = 8;
 
 /// The contents of `eval.json`. It displays as `coevo eval` prints it.
 #[derive(Serialize)]
@@ -28,7 +28,7 @@ pub struct Assessment {
     pub(super) changed_code: Vec<String>,
     pub(super) evaluations: IndexMap<String, IndexMap<String, Estimate>>,
     #[serde(flatten)]
-    pub(super) game: Option<Solved>,
+    pub(super) game: Option<GameResult>,
     #[serde(flatten)]
     pub(super) league: Option<Tournament>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,17 +45,17 @@ impl Assessment {
 }
 
 #[derive(Serialize)]
-pub(super) struct Solved {
+pub(super) struct GameResult {
     pub(super) exploitability: f64,
-    /// Of the cross-play table's Nash mixture.
+    /// The exploitability of the cross-play table's Nash mixture.
     pub(super) mixture_exploitability: Option<f64>,
     /// By view, the probability of each legal move.
     pub(super) policy_table: IndexMap<String, Vec<f64>>,
     pub(super) legal_moves: IndexMap<String, Vec<String>>,
 }
 
-impl Solved {
-    pub async fn of(
+impl GameResult {
+    pub async fn new(
         mut exact: ExploitabilityEval,
         rollout: &RolloutRunner<'_>,
         league: Option<&Tournament>,
@@ -63,7 +63,7 @@ impl Solved {
     ) -> Result<Self> {
         let (exploitability, table) = exact.latest(rollout, step).await?;
         let mixture_exploitability = match league {
-            Some(league) => exact.mixture(rollout, &league.mixtures, step).await?,
+            Some(league) => exact.mixture(rollout, &league.populations, step).await?,
             None => None,
         };
         let decisions = exact.solution.decisions();
@@ -131,20 +131,18 @@ impl Table {
     /// One side's payoffs.
     fn write(&self, f: &mut Formatter, side: usize) -> fmt::Result {
         let [first, second] = &self.sides;
-        let figure = if self.constant_sum && self.range == [0.0, 1.0] {
+        let measure = if self.constant_sum && self.range == [0.0, 1.0] {
             "Win rate"
         } else {
             "Mean payoff"
         };
         match side {
-            0 => write!(f, "{figure} of {first} (rows) against {second} (columns)")?,
-            _ => write!(f, "{figure} of {second} (columns) against {first} (rows)")?,
+            0 => write!(f, "{measure} of {first} (rows) against {second} (columns)")?,
+            _ => write!(f, "{measure} of {second} (columns) against {first} (rows)")?,
         }
-        let (rows, columns) = (
-            evenly_spaced(self.rows.len(), MOST),
-            evenly_spaced(self.columns.len(), MOST / 2),
-        );
-        if self.rows.len() > MOST || self.columns.len() > MOST / 2 {
+        let rows = evenly_spaced(self.rows.len(), MAX_ROWS);
+        let columns = evenly_spaced(self.columns.len(), MAX_ROWS / 2);
+        if self.rows.len() > MAX_ROWS || self.columns.len() > MAX_ROWS / 2 {
             write!(
                 f,
                 "; part of a {} x {} table",
@@ -195,8 +193,8 @@ impl Display for Tournament {
             )?,
         }
         for (side, ratings) in self.ratings.iter().flatten() {
-            let shown =
-                evenly_spaced(ratings.len(), MOST / 2).filter_map(|index| ratings.get_index(index));
+            let shown = evenly_spaced(ratings.len(), MAX_ROWS / 2)
+                .filter_map(|index| ratings.get_index(index));
             write!(
                 f,
                 "\n  {side}: {}",
@@ -214,7 +212,7 @@ impl Display for Tournament {
             )?,
             count => write!(f, "\n\nRegressions: {count}")?,
         }
-        self.regressions.iter().take(MOST).try_for_each(
+        self.regressions.iter().take(MAX_ROWS).try_for_each(
             |Regression {
                  side,
                  earlier,
@@ -244,14 +242,14 @@ impl Exploit {
             episodes_per_step,
             ..
         } = self;
-        let figure = if self.range == [0.0, 1.0] {
+        let measure = if self.range == [0.0, 1.0] {
             "win rate"
         } else {
             "mean payoff"
         };
         write!(
             f,
-            "A fresh {role}, trained for {budget} steps of {episodes_per_step} episodes, and its {figure} on "
+            "A fresh {role}, trained for {budget} steps of {episodes_per_step} episodes, and its {measure} on "
         )?;
         match &self.evaluation {
             Some(name) => write!(f, "the tasks of evaluation {name}")?,

@@ -1,4 +1,4 @@
-//! Taking a policy out of a run folder.
+//! `coevo export`: taking a policy out of a run folder.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use coevo_language::{Scenario, Source, Training};
 use coevo_reports::RunFolder;
 
 use crate::error::list;
-use crate::files::{require_free, write_whole};
+use crate::files::{require_free, write_atomically};
 use crate::setup::{open_model, provenance};
 use crate::store::Checkpoints;
 use crate::{Error, Observer, Result};
@@ -24,7 +24,8 @@ pub fn export(
 ) -> Result<u64> {
     let scenario = Scenario::load(&Source::file(&run.scenario_file())?, &[])?;
     let Some(settings) = scenario.policies.get(policy) else {
-        let (place, names) = (run.path().display(), list(scenario.policies.keys()));
+        let place = run.path().display();
+        let names = list(scenario.policies.keys());
         return Err(Error::Input(format!(
             "{place} has no policy `{policy}`; it has: {names}"
         )));
@@ -48,6 +49,6 @@ pub fn export(
     } else {
         export_adapter
     };
-    write_whole(out, |folder| Ok(write(&model, &weights, folder)?))?;
+    write_atomically(out, |folder| Ok(write(&model, &weights, folder)?))?;
     Ok(saved.step())
 }

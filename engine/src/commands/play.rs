@@ -1,4 +1,4 @@
-//! `coevo play`: a person takes a seat, or watches, and sees how each episode is scored.
+//! `coevo play`: a person plays a role, or watches, and sees how each episode is scored.
 
 use actix::System;
 use coevo_language::Scenario;
@@ -13,8 +13,8 @@ use crate::store::{Checkpoints, check_programs};
 use crate::{Error, Observer, Plan, Result};
 
 const PURPOSE: &str = "play";
-/// After this many tasks in a row with no turn for the person, there is taken to be none.
-const PATIENCE: u64 = 200;
+/// Play gives up after this many tasks in a row that have no turn for the person.
+const MAX_TASKS_WITHOUT_A_TURN: u64 = 200;
 
 pub struct PlayOptions<'a> {
     /// The run whose weights play; without one, the scenario's first weights do.
@@ -51,7 +51,7 @@ pub fn play(
             let saved = Checkpoints::new(run).find(step, observer)?;
             check_programs(run, scenario, options.allow_changed_code)?;
             (
-                Plan::of_run(run, scenario, options.device, observer)?,
+                Plan::for_saved_run(run, scenario, options.device, observer)?,
                 Some(saved),
             )
         }
@@ -80,7 +80,7 @@ async fn play_episodes(
     let scenario = rollout.assignment().scenario;
     let mut last_turn = 0;
     for index in 0.. {
-        if index == last_turn + PATIENCE {
+        if index == last_turn + MAX_TASKS_WITHOUT_A_TURN {
             break;
         }
         let task = scenario.task(PURPOSE, index)?;
@@ -94,13 +94,13 @@ async fn play_episodes(
             first: index,
             episodes: vec![EpisodeSpec::self_play(task)],
         };
-        let played = match rollout.play(batch).await {
+        let trajectories = match rollout.play(batch).await {
             Err(Error::Interrupted(_)) => return Ok(()),
             trajectories => trajectories?,
         };
-        let outcome = &played[0].outcome;
+        let outcome = &trajectories[0].outcome;
         if role.is_none_or(|role| outcome.turns.iter().any(|turn| turn.role == role)) {
-            // A program's last words to standard error come by another pipe than its answer.
+            // What a program prints comes through another pipe than its answer, and may lag behind.
             actix::clock::sleep(std::time::Duration::from_millis(10)).await;
             if !person.ended(outcome, &scenario.metric_names()) {
                 return Ok(());
@@ -110,6 +110,6 @@ async fn play_episodes(
     }
     let role = role.unwrap_or_default();
     Err(Error::Input(format!(
-        "--as {role}: it had no turn in {PATIENCE} episodes at step {step}"
+        "--as {role}: it had no turn in {MAX_TASKS_WITHOUT_A_TURN} episodes at step {step}"
     )))
 }

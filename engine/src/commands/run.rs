@@ -29,7 +29,7 @@ pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFol
         observer(Event::Working { what });
     }
     System::new().block_on(async {
-        let weights = |policy: &str| match &setup.saved {
+        let weights = |policy: &str| match &setup.checkpoint {
             Some(checkpoint) => checkpoint.weights(policy),
             None => plan.first_weights(policy),
         };
@@ -51,7 +51,7 @@ async fn run_on(
 ) -> Result<RunFolder> {
     // The folder is created last, so that a model or a tool that fails to start leaves nothing behind.
     let changed_code = setup.changed_code.clone();
-    let (folder, recorder, checkpoint) = setup.commit(plan)?;
+    let (folder, recorder, checkpoint) = setup.commit(plan.scenario)?;
     runtime.logs.keep_in(&folder);
     observer(Event::Start {
         folder: &folder,

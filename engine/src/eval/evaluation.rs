@@ -1,6 +1,6 @@
-//! Playing an evaluation on the latest weights. It changes nothing.
+//! Playing one of the scenario's `[evals]`.
 
-use coevo_language::Evaluation;
+use coevo_reports::{Estimate, Tally};
 use indexmap::IndexMap;
 
 use super::verdicts::Verdicts;
@@ -9,9 +9,8 @@ use crate::rollout::{Repeats, RolloutRunner, Trajectory};
 use crate::runtime::Runtime;
 use crate::setup::purpose;
 use crate::{Error, Event, Observer, Result};
-use coevo_reports::{Estimate, Tally};
 
-/// Plays its episodes with `assignment`, whose scenario must be the evaluation's.
+/// Plays the evaluation's episodes. `assignment` must be for the evaluation's own scenario.
 pub(crate) async fn play(
     runtime: &Runtime,
     assignment: RoleAssignment<'_>,
@@ -19,19 +18,17 @@ pub(crate) async fn play(
     step: u64,
     each: impl FnMut(&Trajectory),
 ) -> Result<()> {
-    let (
-        Evaluation {
-            scenario, episodes, ..
-        },
-        purpose,
-    ) = (&assignment.training.evals[name], &purpose::evaluation(name));
-    let tasks = (0..*episodes as u64).map(|index| Ok(scenario.task(purpose, index)?));
-    RolloutRunner::new(assignment, runtime)?
+    let evaluation = &assignment.training.evals[name];
+    let purpose = &purpose::evaluation(name);
+    let tasks = (0..evaluation.episodes as u64)
+        .map(|index| Ok(evaluation.scenario.task(purpose, index)?));
+    let rollout = RolloutRunner::new(assignment, runtime)?;
+    rollout
         .play_each(purpose, step, &Match::latest(), tasks, each)
         .await
 }
 
-/// Each metric that some episode scored.
+/// The mean and the interval of each metric that some episode scored.
 pub(crate) async fn evaluate(
     runtime: &Runtime,
     assignment: RoleAssignment<'_>,
@@ -46,24 +43,24 @@ pub(crate) async fn evaluate(
     let mut tallies = vec![Tally::default(); names.len()];
     let mut repeats = Repeats::default();
     let mut verdicts = Verdicts::default();
-    let count = |played: &Trajectory| {
-        verdicts.note(played);
-        let earlier = repeats.earlier(scenario, played);
-        for (tally, value) in tallies.iter_mut().zip(&played.outcome.metrics) {
-            value
-                .iter()
-                .for_each(|&value| tally.add_repeat(value, earlier));
+    let count = |trajectory: &Trajectory| {
+        verdicts.add(trajectory);
+        let earlier = repeats.count_earlier(scenario, trajectory);
+        for (tally, value) in tallies.iter_mut().zip(&trajectory.outcome.metrics) {
+            if let Some(value) = *value {
+                tally.add_repeat(value, earlier);
+            }
         }
     };
     play(runtime, assignment, name, step, count).await?;
-    // One that has no figure at all says nothing, however few its verdicts are.
-    let empty = tallies.iter().any(|tally| tally.count == 0);
+    // If unreadable verdicts have left a metric without any value, they fail the evaluation however
+    // few they are.
+    let lacks_a_metric = tallies.iter().any(|tally| tally.count == 0);
     verdicts
-        .check(empty)
+        .check(lacks_a_metric)
         .map_err(|error| Error::Failure(format!("evaluation `{name}`: {error}")))?;
-    Ok(names
-        .into_iter()
-        .zip(tallies)
+    let metrics = names.into_iter().zip(tallies);
+    Ok(metrics
         .filter_map(|(name, tally)| Some((name, tally.estimate()?)))
         .collect())
 }

@@ -1,4 +1,5 @@
-//! Every member of one pool against every member of the other, in fresh episodes.
+//! A cross-play table between the two sides, and what follows from it: the Nash mixture, the ratings
+//! and any regressions.
 
 use coevo_language::League;
 use indexmap::IndexMap;
@@ -23,7 +24,7 @@ pub(crate) struct Tournament {
     pub ratings: Option<ByMember<Estimate>>,
     pub regressions: Vec<Regression>,
     #[serde(skip)]
-    pub mixtures: Populations,
+    pub populations: Populations,
 }
 
 #[derive(Serialize)]
@@ -35,15 +36,15 @@ pub(crate) struct Table {
     pub win_rates: Cells,
     pub range: [f64; 2],
     pub constant_sum: bool,
-    /// Each side's, in the payoff's own units.
+    /// Each side's payoffs, in their own units.
     pub payoffs: [Cells; 2],
 }
 
-/// By row and column; null where no episode had a payoff.
+/// By row and column. A cell is null if no episode in it had a payoff.
 pub(crate) type Cells = Vec<Vec<Option<Estimate>>>;
 
-/// A side's later snapshot loses to an opponent that an earlier one beat; or, where payoffs are
-/// not constant-sum, earns less against it.
+/// A side's later snapshot loses to an opponent that an earlier one beat. Where the payoffs are not
+/// constant-sum, it earns less against that opponent.
 #[derive(Debug, PartialEq, Serialize)]
 pub(crate) struct Regression {
     pub side: String,
@@ -53,81 +54,71 @@ pub(crate) struct Regression {
 }
 
 impl Tournament {
-    /// Of `pools` as they stood up to `step`, with the weights of that step.
+    /// Plays each side's `members` that existed at `step` against the other side's, together with the
+    /// fixed opponents and the weights of step 0 and of `step`.
     pub async fn play(
         rollout: &RolloutRunner<'_>,
         league: &League,
-        mut pools: [Vec<Member>; 2],
-        (step, episodes): (u64, usize),
+        mut members: [Vec<Member>; 2],
+        step: u64,
+        episodes: usize,
         observer: &Observer,
     ) -> Result<Self> {
-        for (side, pool) in pools.iter_mut().enumerate() {
+        for (side, members) in members.iter_mut().enumerate() {
             // `--set` may have changed the entrants since the run.
-            let entrants = league
-                .entrants
-                .iter()
-                .filter(|(_, entrant)| entrant.side == side);
-            let named = |name: &str| {
-                entrants
-                    .clone()
-                    .any(|(known, entrant)| known == name && entrant.exploiter.is_some())
+            let is_exploiter = |name: &str| {
+                league
+                    .entrants
+                    .get(name)
+                    .is_some_and(|entrant| entrant.side == side && entrant.exploiter.is_some())
             };
-            pool.retain(|member| {
+            members.retain(|member| {
                 member.step.is_some_and(|taken| taken <= step)
-                    && member.entrant.as_deref().is_none_or(named)
+                    && member.entrant.as_deref().is_none_or(is_exploiter)
             });
-            pool.extend(
-                entrants
-                    .filter(|(_, entrant)| entrant.exploiter.is_none())
-                    .map(|(name, _)| Member::entrant(name)),
-            );
-            pool.extend([0, step].map(Member::snapshot));
-            pool.sort();
-            pool.dedup();
+            for (name, entrant) in &league.entrants {
+                if entrant.side == side && entrant.exploiter.is_none() {
+                    members.push(Member::entrant(name));
+                }
+            }
+            members.extend([0, step].map(Member::snapshot));
+            members.sort();
+            members.dedup();
         }
         let mut tallies = Vec::new();
-        for first in &pools[0] {
-            observer(Event::Working {
-                what: &format!("cross-play of {} {first}", league.sides[0].name),
-            });
+        for first in &members[0] {
+            let what = &format!("cross-play of {} {first}", league.sides[0].name);
+            observer(Event::Working { what });
             let mut row = Vec::new();
-            for second in &pools[1] {
-                row.push(
-                    cross_play::play(
-                        rollout,
-                        league,
-                        [first.clone(), second.clone()],
-                        episodes,
-                        step,
-                    )
-                    .await?,
-                );
+            for second in &members[1] {
+                let pairing = [first.clone(), second.clone()];
+                row.push(cross_play::play(rollout, league, pairing, episodes, step).await?);
             }
             tallies.push(row);
         }
-        Self::of(
-            league.sides.each_ref().map(|side| side.name.clone()),
-            league.range,
-            pools,
-            &tallies,
-        )
+        let sides = league.sides.each_ref().map(|side| side.name.clone());
+        Self::new(sides, league.range, members, &tallies)
     }
 
-    pub fn of(
+    /// Analyses a table of results, with a row for each member of the first side.
+    pub fn new(
         sides: [String; 2],
         range: [f64; 2],
-        pools: [Vec<Member>; 2],
+        members: [Vec<Member>; 2],
         tallies: &[Vec<Payoffs>],
     ) -> Result<Self> {
         fn by_member<T>(
             sides: &[String; 2],
-            pools: &[Vec<Member>; 2],
+            members: &[Vec<Member>; 2],
             values: [Vec<T>; 2],
         ) -> ByMember<T> {
-            let named = pools
-                .iter()
-                .zip(values)
-                .map(|(pool, values)| pool.iter().map(Member::to_string).zip(values).collect());
+            let named = members.iter().zip(values).map(|(population, values)| {
+                population
+                    .iter()
+                    .map(Member::to_string)
+                    .zip(values)
+                    .collect()
+            });
             sides.iter().cloned().zip(named).collect()
         }
         let cells = |side: usize, range| -> Cells {
@@ -140,20 +131,20 @@ impl Tournament {
         let weights = equilibrium(tallies)?;
         let constant_sum = are_constant_sum(tallies.iter().flatten());
         let payoffs = [0, 1].map(|side| cells(side, range));
-        let [rows, columns] = pools
+        let [rows, columns] = members
             .each_ref()
-            .map(|pool| pool.iter().map(Member::to_string).collect());
+            .map(|population| population.iter().map(Member::to_string).collect());
         Ok(Self {
-            mixtures: [0, 1].map(|side| {
-                pools[side]
+            populations: [0, 1].map(|side| {
+                members[side]
                     .iter()
                     .cloned()
                     .zip(weights[side].iter().copied())
                     .collect()
             }),
-            nash: by_member(&sides, &pools, weights),
-            ratings: constant_sum.then(|| by_member(&sides, &pools, ratings::rate(tallies))),
-            regressions: regressions(&sides, &pools, &payoffs, constant_sum),
+            nash: by_member(&sides, &members, weights),
+            ratings: constant_sum.then(|| by_member(&sides, &members, ratings::rate(tallies))),
+            regressions: regressions(&sides, &members, &payoffs, constant_sum),
             cross_play: Table {
                 sides,
                 rows,
@@ -170,16 +161,16 @@ impl Tournament {
 /// A win, a loss or a fall counts only if it lies beyond the intervals.
 fn regressions(
     sides: &[String; 2],
-    pools: &[Vec<Member>; 2],
+    members: &[Vec<Member>; 2],
     payoffs: &[Cells; 2],
     constant_sum: bool,
 ) -> Vec<Regression> {
     let mut found = Vec::new();
     for (side, name) in sides.iter().enumerate() {
-        for (other, opponent) in pools[1 - side].iter().enumerate() {
-            // The snapshot that a later one is held to, and the payoff that it must not fall below.
+        for (other, opponent) in members[1 - side].iter().enumerate() {
+            // The earlier snapshot that later ones are compared with, and the payoff they must reach.
             let mut best: Option<(&Member, f64)> = None;
-            let snapshots = pools[side].iter().enumerate();
+            let snapshots = members[side].iter().enumerate();
             for (own, member) in snapshots.filter(|(_, member)| member.entrant.is_none()) {
                 let [row, column] = if side == 0 {
                     [own, other]
@@ -224,11 +215,11 @@ mod tests {
         // Red forgets how to beat blue's step 0. Against step 1 its fall is within the noise,
         // and blue only ever improves.
         let tallies = [[90, 55], [50, 50], [20, 45]].map(|row| row.map(wins).to_vec());
-        let pools = [3, 2].map(|steps| (0..steps).map(Member::snapshot).collect());
-        let tournament = Tournament::of(
+        let members = [3, 2].map(|steps| (0..steps).map(Member::snapshot).collect());
+        let tournament = Tournament::new(
             ["red", "blue"].map(String::from),
             [0.0, 1.0],
-            pools,
+            members,
             &tallies,
         )
         .unwrap();

@@ -9,22 +9,23 @@ use serde::{Deserialize, Serialize};
 use crate::rollout::Trajectory;
 use crate::{Error, Result};
 
-/// Verdicts after which the count starts again, so that a judge that goes wrong late is noticed.
+/// The count starts again after this many verdicts, so that a judge that goes wrong late is noticed.
 const WINDOW: usize = 200;
 
-/// By role, whether each of its latest replies gave no verdict.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Verdicts {
+    /// By role, 1 for each recent reply that gave no verdict and 0 for each that did.
     unread: BTreeMap<String, Tally>,
+    /// By role, what was wrong with one such reply.
     #[serde(skip)]
     examples: BTreeMap<String, String>,
 }
 
 impl Verdicts {
-    pub fn note(&mut self, played: &Trajectory) {
-        for turn in &played.outcome.turns {
-            // Only a server's replies are read as verdicts.
-            let Some(undecided) = turn.undecided.filter(|_| played.is_remote(turn)) else {
+    pub fn add(&mut self, trajectory: &Trajectory) {
+        for turn in &trajectory.outcome.turns {
+            // Only an endpoint's replies are read as verdicts.
+            let Some(undecided) = turn.undecided.filter(|_| trajectory.is_remote(turn)) else {
                 continue;
             };
             self.unread
@@ -46,8 +47,8 @@ impl Verdicts {
         }
     }
 
-    /// Fails once it is beyond chance that most of a role's verdicts are unread; or, if no more will
-    /// come, when most are.
+    /// Fails when more than half of a role's verdicts are unreadable. Unless these are the `last`
+    /// verdicts, the whole confidence interval must lie above a half.
     pub fn check(&mut self, last: bool) -> Result<()> {
         let fails = |tally: &Tally| {
             tally

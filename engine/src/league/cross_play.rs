@@ -1,4 +1,4 @@
-//! Playing members of the two pools against each other, on tasks in which both sides have a turn.
+//! Playing members of the two populations against each other, to fill the payoff table.
 
 use coevo_language::{League, Scenario, Task};
 
@@ -7,10 +7,10 @@ use crate::Result;
 use crate::players::{Match, Member};
 use crate::rollout::{Repeats, RolloutRunner, Trajectory};
 
-/// After this many tasks in a row without a contest, there is taken to be none.
-const PATIENCE: usize = 10_000;
+/// After this many uncontested tasks in a row, the search for a contested one gives up.
+const MAX_UNCONTESTED_TASKS: usize = 10_000;
 
-/// Whether the task leaves both sides a turn.
+/// Whether both sides can have a turn in this task.
 pub(crate) fn is_contested(scenario: &Scenario, league: &League, task: &Task, step: u64) -> bool {
     !league
         .sides
@@ -18,7 +18,7 @@ pub(crate) fn is_contested(scenario: &Scenario, league: &League, task: &Task, st
         .any(|side| scenario.rules_out(task, step, &side.roles))
 }
 
-/// The contested tasks in the endless sequence of `purpose`.
+/// The contested tasks in the endless sequence of tasks that belongs to `purpose`.
 pub(crate) fn contested_tasks<'a>(
     scenario: &'a Scenario,
     league: &'a League,
@@ -27,15 +27,17 @@ pub(crate) fn contested_tasks<'a>(
 ) -> impl Iterator<Item = Result<Task>> {
     let mut tasks = (0..).map(move |index| Ok(scenario.task(purpose, index)?));
     std::iter::from_fn(move || {
-        let wanted = |task: &Result<Task>| {
-            task.as_ref()
-                .map_or(true, |task| is_contested(scenario, league, task, step))
-        };
-        tasks.by_ref().take(PATIENCE).find(wanted)
+        tasks
+            .by_ref()
+            .take(MAX_UNCONTESTED_TASKS)
+            .find(|task| match task {
+                Ok(task) => is_contested(scenario, league, task, step),
+                Err(_) => true,
+            })
     })
 }
 
-/// Both sides' payoffs in each of `episodes`.
+/// Plays `episodes` episodes between two members, and returns both sides' payoffs.
 pub(crate) async fn play(
     rollout: &RolloutRunner<'_>,
     league: &League,
@@ -43,20 +45,18 @@ pub(crate) async fn play(
     episodes: usize,
     step: u64,
 ) -> Result<Payoffs> {
-    // By step, so that a cell which is topped up later gets new episodes.
+    // The streams depend on the step, so that a cell which is topped up later gets new episodes.
     let purpose = &format!("cross-play/{step}");
-    // At step 0 no step has been played, and expressions count them from 1.
+    // Expressions count steps from 1, and cross-play also happens at step 0.
     let step = step.max(1);
+    let assignment = rollout.assignment();
+    let tasks = contested_tasks(assignment.training, league, purpose, step).take(episodes);
     let mut tallies = Payoffs::default();
     let mut repeats = Repeats::default();
-    let tasks =
-        contested_tasks(rollout.assignment().training, league, purpose, step).take(episodes);
-    let count = |played: &Trajectory| {
-        let earlier = repeats.earlier(rollout.assignment().scenario, played);
-        for (tally, payoff) in tallies
-            .iter_mut()
-            .zip(played.outcome.payoffs.into_iter().flat_map(of_episode))
-        {
+    let count = |trajectory: &Trajectory| {
+        let earlier = repeats.count_earlier(assignment.scenario, trajectory);
+        let payoffs = trajectory.outcome.payoffs.into_iter().flat_map(of_episode);
+        for (tally, payoff) in tallies.iter_mut().zip(payoffs) {
             tally.add_repeat(payoff, earlier);
         }
     };

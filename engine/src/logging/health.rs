@@ -1,4 +1,4 @@
-//! Signs that training has gone wrong, each told once.
+//! Warnings about signs that training has gone wrong. Each is given once for each role.
 
 use std::collections::BTreeMap;
 
@@ -7,69 +7,86 @@ use serde::{Deserialize, Serialize};
 
 use crate::metrics::Metrics;
 
-/// Steps in a row that a sign must show for. A step without the figure does not count either way.
-const PATIENCE: u64 = 10;
-/// In nats a token: about one reply in a hundred differs from the rest.
-const COLLAPSED: f64 = 0.01;
-/// How many times the other roles' gradient norms together a dominant one's is.
-const DOMINANT: f64 = 10.0;
+/// A sign must show for this many steps in a row. A step that lacks its metric is skipped.
+const STREAK: u64 = 10;
+/// In nats a token. Below this, only about one reply in a hundred differs from the rest.
+const COLLAPSED_ENTROPY: f64 = 0.01;
+/// A role dominates if its gradient's norm is this many times the sum of the other roles'.
+const DOMINANT_RATIO: f64 = 10.0;
 
-/// By role and sign, for how many steps it has shown. One that has been told stays at the limit.
+/// For how many steps each sign has shown, by `ROLE/SIGN`. After the warning the count stays at `STREAK`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Health(BTreeMap<String, u64>);
 
+struct Sign {
+    name: &'static str,
+    /// `None` if the step has no metric to tell by.
+    shows: Option<bool>,
+    warning: &'static str,
+}
+
 impl Health {
-    /// The warnings that this step's figures bring on.
-    pub fn check(&mut self, scenario: &Scenario, step: u64, figures: &Metrics) -> Vec<String> {
-        let figure = |role: &str, name: &str| figures.get(&format!("{role}/{name}")).copied();
+    /// Returns the warnings that are due after this step.
+    pub fn check(&mut self, scenario: &Scenario, step: u64, metrics: &Metrics) -> Vec<String> {
         let mut warnings = Vec::new();
-        for (role, settings) in &scenario.roles {
-            let (policy, trained) = (scenario.policy_at(role, step), figure(role, "no_signal"));
-            let others = scenario
-                .roles
-                .keys()
-                .filter(|other| *other != role && scenario.policy_at(other, step) == policy);
-            let others = others
-                .filter_map(|other| figure(other, "role_grad_norm"))
-                .reduce(|a, b| a + b);
-            let signs = [
-                (
-                    "no_signal",
-                    trained.map(|share| share == 1.0 && figure(role, "example_loss").is_none()),
-                    "has had no learning signal: its rewards were equal within every group. See with `coevo play` that the reward is right: it shows each value, each call and what a program prints. If it is, make the task easier or harder, or raise `samples`",
-                ),
-                (
-                    "entropy",
-                    trained
-                        .and(figure(role, "entropy"))
-                        .map(|entropy| entropy < COLLAPSED),
-                    "has had almost no entropy, so it no longer explores. If it has more to learn, lower `lr` or add an `entropy` bonus",
-                ),
-                (
-                    "cut_off",
-                    figure(role, "cut_off")
-                        .map(|share| share > 0.5 && settings.min_tokens < settings.max_tokens),
-                    "has had most of its replies cut off by `max_tokens`. Rewards see only the start of what it would say",
-                ),
-                (
-                    "dominant",
-                    figure(role, "role_grad_norm")
-                        .zip(others)
-                        .map(|(own, others)| own > DOMINANT * others),
-                    "has dominated the gradient of the policy that it shares. Scale its advantages down with `weight`, or give it a policy of its own",
-                ),
-            ];
-            for (sign, shows, words) in signs {
-                let streak = self.0.entry(format!("{role}/{sign}")).or_default();
-                if let Some(shows) = shows.filter(|_| *streak < PATIENCE) {
-                    *streak = if shows { *streak + 1 } else { 0 };
-                    warnings.extend(
-                        (*streak == PATIENCE)
-                            .then(|| format!("for {PATIENCE} steps, `{role}` {words}")),
-                    );
+        for role in scenario.roles.keys() {
+            for Sign {
+                name,
+                shows,
+                warning,
+            } in signs(scenario, role, step, metrics)
+            {
+                let streak = self.0.entry(format!("{role}/{name}")).or_default();
+                let Some(shows) = shows.filter(|_| *streak < STREAK) else {
+                    continue;
+                };
+                *streak = if shows { *streak + 1 } else { 0 };
+                if *streak == STREAK {
+                    warnings.push(format!("for {STREAK} steps, `{role}` {warning}"));
                 }
             }
         }
         warnings
     }
+}
+
+fn signs(scenario: &Scenario, role: &str, step: u64, metrics: &Metrics) -> [Sign; 4] {
+    let metric = |role: &str, name: &str| metrics.get(&format!("{role}/{name}")).copied();
+    let settings = &scenario.roles[role];
+    let policy = scenario.policy_at(role, step);
+    // Only a role that is being trained has this metric.
+    let no_signal = metric(role, "no_signal");
+    let other_norms = scenario
+        .roles
+        .keys()
+        .filter(|other| *other != role && scenario.policy_at(other, step) == policy)
+        .filter_map(|other| metric(other, "role_grad_norm"))
+        .reduce(|a, b| a + b);
+    [
+        Sign {
+            name: "no_signal",
+            shows: no_signal.map(|share| share == 1.0 && metric(role, "example_loss").is_none()),
+            warning: "has had no learning signal: its rewards were equal within every group. See with `coevo play` that the reward is right: it shows each value, each call and what a program prints. If it is, make the task easier or harder, or raise `samples`",
+        },
+        Sign {
+            name: "entropy",
+            shows: no_signal
+                .and(metric(role, "entropy"))
+                .map(|entropy| entropy < COLLAPSED_ENTROPY),
+            warning: "has had almost no entropy, so it no longer explores. If it has more to learn, lower `lr` or add an `entropy` bonus",
+        },
+        Sign {
+            name: "cut_off",
+            shows: metric(role, "cut_off")
+                .map(|share| share > 0.5 && settings.min_tokens < settings.max_tokens),
+            warning: "has had most of its replies cut off by `max_tokens`. Rewards see only the start of what it would say",
+        },
+        Sign {
+            name: "dominant",
+            shows: metric(role, "role_grad_norm")
+                .zip(other_norms)
+                .map(|(own, others)| own > DOMINANT_RATIO * others),
+            warning: "has dominated the gradient of the policy that it shares. Scale its advantages down with `weight`, or give it a policy of its own",
+        },
+    ]
 }

@@ -49,7 +49,7 @@ impl<'s> Logger<'s> {
                 advantages,
             )?;
         }
-        self.rewards.note(trajectories);
+        self.rewards.add(trajectories);
         self.note(
             step,
             About::Tallies(step_metrics::tallies(self.scenario, trajectories)),

@@ -1,4 +1,4 @@
-//! Keeping a run's report up to date.
+//! Keeping a run's `report.html` and `league.json` up to date.
 
 use std::time::{Duration, Instant};
 
@@ -9,10 +9,11 @@ use crate::Result;
 use crate::eval::Tournament;
 use crate::league::League;
 
-/// The least time between reports, and how many times its own cost one waits for the next.
-const PAUSE: (Duration, u32) = (Duration::from_secs(10), 50);
-/// The most members of each side in `league.json`.
-const MEMBERS: usize = 24;
+const MIN_PAUSE: Duration = Duration::from_secs(10);
+/// The pause after a report is at least this many times what it took, which bounds its share of the run.
+const PAUSE_PER_COST: u32 = 50;
+/// The most members of each side that `league.json` holds.
+const MAX_MEMBERS: usize = 24;
 
 pub(crate) struct Reporter {
     folder: RunFolder,
@@ -27,49 +28,41 @@ impl Reporter {
         }
     }
 
-    /// Writes the report of a run that goes on, if it is time to.
+    /// Writes the report of a run in progress, if one is due.
     pub async fn refresh(&mut self, league: Option<&League<'_>>, step: u64) {
         let start = Instant::now();
-        if start >= self.due {
-            // No reason to stop training: a lasting fault shows when the last report is written.
-            let _ = self
-                .standings(league, step)
-                .await
-                .map(|()| write_live_report(&self.folder));
-            self.due = Instant::now() + PAUSE.0.max(PAUSE.1 * start.elapsed());
+        if start < self.due {
+            return;
         }
+        // A failure here is no reason to stop training. If it lasts, the final report shows it.
+        if self.write_league(league, step).await.is_ok() {
+            let _ = write_live_report(&self.folder);
+        }
+        self.due = Instant::now() + MIN_PAUSE.max(PAUSE_PER_COST * start.elapsed());
     }
 
     pub async fn finish(&self, league: Option<&League<'_>>, step: u64) -> Result<()> {
-        self.standings(league, step).await?;
+        self.write_league(league, step).await?;
         Ok(write_report(
             std::slice::from_ref(&self.folder),
             &self.folder.report_file(),
         )?)
     }
 
-    async fn standings(&self, league: Option<&League<'_>>, step: u64) -> Result<()> {
+    async fn write_league(&self, league: Option<&League<'_>>, step: u64) -> Result<()> {
         let Some(league) = league else {
             return Ok(());
         };
-        let (pools, tallies) = league.standings().await?.subtable(MEMBERS);
-        if pools.iter().any(Vec::is_empty) {
+        let (members, tallies) = league.standings().await?.subtable(MAX_MEMBERS);
+        if members.iter().any(Vec::is_empty) {
             return Ok(());
         }
-        let sides = league
-            .settings
-            .sides
-            .each_ref()
-            .map(|side| side.name.clone());
-        let mut standings = json!(Tournament::of(
-            sides,
-            league.settings.range,
-            pools,
-            &tallies
-        )?);
-        standings["step"] = step.into();
+        let settings = league.settings;
+        let sides = settings.sides.each_ref().map(|side| side.name.clone());
+        let mut table = json!(Tournament::new(sides, settings.range, members, &tallies)?);
+        table["step"] = step.into();
         Ok(self
             .folder
-            .write("league.json", standings.to_string().as_bytes())?)
+            .write("league.json", table.to_string().as_bytes())?)
     }
 }

@@ -9,17 +9,19 @@ use crate::Result;
 use crate::advantage::Advantages;
 use crate::rollout::Trajectory;
 
-pub(crate) fn record(
+pub(super) fn record(
     recorder: &mut Recorder,
     scenario: &Scenario,
     step: u64,
     trajectories: &[Trajectory],
     advantages: &Advantages,
 ) -> Result<()> {
-    for (episode, played) in trajectories.iter().enumerate() {
-        for (node, turn) in played.outcome.turns.iter().enumerate() {
-            let sampled = played.sample(turn);
-            let tokens = sampled.filter(|_| scenario.log.tokens);
+    for (episode, trajectory) in trajectories.iter().enumerate() {
+        for (node, turn) in trajectory.outcome.turns.iter().enumerate() {
+            let player = trajectory.player(turn);
+            let is_latest = player.member == Default::default();
+            let sample = trajectory.sample(turn);
+            let tokens = sample.filter(|_| scenario.log.tokens);
             let messages = turn.messages.iter().map(|message| MessageRecord {
                 role: message.role.into(),
                 content: Cow::from(&message.content),
@@ -32,12 +34,11 @@ pub(crate) fn record(
                 parent: turn.parent,
                 id: Cow::from(&turn.id),
                 role: Cow::from(&turn.role),
-                policy: played
-                    .player(turn)
+                policy: player
                     .policy
                     .as_ref()
-                    .map(|seat| Cow::from(&*seat.name)),
-                version: sampled.map(|sampled| sampled.version),
+                    .map(|policy| Cow::from(&*policy.name)),
+                version: sample.map(|sample| sample.version),
                 messages: messages.collect(),
                 text: Cow::from(&turn.text),
                 ending: match turn.ending {
@@ -49,11 +50,11 @@ pub(crate) fn record(
                 reward: turn.reward,
                 advantage: advantages.values[episode][node],
                 dry_advantage: advantages.dry.as_ref().and_then(|all| all[episode][node]),
-                prompt_ids: tokens.map(|sampled| Cow::from(&sampled.prompt.ids[..])),
-                token_ids: tokens.map(|sampled| Cow::from(&sampled.tokens)),
-                past_breach: turn.breach && played.player(turn).member != Default::default(),
-                breach: turn.breach && played.player(turn).member == Default::default(),
-                logprobs: tokens.map(|sampled| Cow::from(&sampled.logprobs)),
+                prompt_ids: tokens.map(|sample| Cow::from(&sample.prompt.ids[..])),
+                token_ids: tokens.map(|sample| Cow::from(&sample.tokens)),
+                past_breach: turn.breach && !is_latest,
+                breach: turn.breach && is_latest,
+                logprobs: tokens.map(|sample| Cow::from(&sample.logprobs)),
             })?;
         }
     }

@@ -1,49 +1,45 @@
-//! Telling the episodes that only repeat an earlier one, and so say nothing new.
+//! Recognising episodes that could only repeat an earlier one. They are not independent evidence, so
+//! they must not narrow a confidence interval.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use coevo_language::Scenario;
+use coevo_language::{Scenario, Turn};
 
-use crate::rollout::Trajectory;
+use super::trajectory::Trajectory;
 
-/// By a hash of all that happened in them, how many episodes there have been in which nobody sampled.
+/// How often each deterministic episode has occurred, by a hash of all that happened in it.
 #[derive(Default)]
 pub(crate) struct Repeats(HashMap<u64, usize>);
 
 impl Repeats {
-    /// How many episodes before this one it was bound to equal: its roles are all greedy or
-    /// scripted, and were shown the same.
-    pub fn earlier(&mut self, scenario: &Scenario, played: &Trajectory) -> usize {
-        let outcome = &played.outcome;
-        let mut turns = outcome.turns.iter();
-        let sampled = turns.any(|turn| {
-            played.player(turn).policy.is_some() && scenario.roles[&turn.role].temperature > 0.0
-        });
-        let scripted = outcome
-            .turns
-            .iter()
-            .all(|turn| played.player(turn).policy.is_none());
-        // Scripts in a game draw their moves, and meet its chance.
-        if sampled || scripted && scenario.game.is_some() {
+    /// How many earlier episodes this one was bound to equal, because its roles are all greedy or
+    /// scripted and were shown the same prompts.
+    pub fn count_earlier(&mut self, scenario: &Scenario, trajectory: &Trajectory) -> usize {
+        let outcome = &trajectory.outcome;
+        let by_model = |turn: &Turn| trajectory.player(turn).policy.is_some();
+        let is_sampled =
+            |turn: &Turn| by_model(turn) && scenario.roles[&turn.role].temperature > 0.0;
+        let all_scripted = !outcome.turns.iter().any(by_model);
+        // In a game even scripts are random: they draw their moves, and the game deals its cards.
+        if outcome.turns.iter().any(is_sampled) || all_scripted && scenario.game.is_some() {
             return 0;
         }
         let mut hasher = DefaultHasher::new();
         for turn in &outcome.turns {
             (&turn.role, &turn.messages, &turn.text).hash(&mut hasher);
         }
-        // A script's reply can hang on a row that it is not shown.
-        if scripted {
+        // A script's reply can depend on fields of the task that no prompt shows.
+        if all_scripted {
             outcome.task.to_string().hash(&mut hasher);
         }
         outcome
             .payoffs
             .map(|payoffs| payoffs.map(f64::to_bits))
             .hash(&mut hasher);
-        outcome
-            .metrics
-            .iter()
-            .for_each(|metric| metric.map(f64::to_bits).hash(&mut hasher));
+        for metric in &outcome.metrics {
+            metric.map(f64::to_bits).hash(&mut hasher);
+        }
         let count = self.0.entry(hasher.finish()).or_default();
         *count += 1;
         *count - 1

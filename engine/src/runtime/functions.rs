@@ -1,4 +1,4 @@
-//! The scenario's functions, running.
+//! Starting and calling the scenario's functions.
 
 use coevo_agents::{
     Launch, Log, Mcp, Program, Python, PythonLimits, Search, Session, Sql, Tool, catch_panic,
@@ -9,7 +9,7 @@ use super::program_logs::ProgramLogs;
 use crate::setup::NativeFunction;
 use crate::{Error, Plan, Result};
 
-/// In the scenario's order. Their processes end when it is dropped.
+/// The functions in the scenario's order. Their processes end when this is dropped.
 pub(crate) struct Functions(Vec<Callee>);
 
 enum Callee {
@@ -61,72 +61,11 @@ pub(crate) fn launch(program: &coevo_language::Program, log: Log) -> Launch {
 
 impl Functions {
     pub async fn start(plan: &Plan<'_>, logs: &ProgramLogs) -> Result<Self> {
-        let (scenario, mut tools) = (plan.scenario, Vec::new());
-        for (name, function) in &scenario.functions {
-            let tool = match *function {
-                Function::Program {
-                    ref program,
-                    processes,
-                } => Program::start(launch(program, logs.of(name)), processes).map(Tool::Program),
-                Function::Mcp {
-                    ref program,
-                    concurrency,
-                    shared,
-                } => Mcp::start(launch(program, logs.of(name)), concurrency, shared)
-                    .await
-                    .map(|server| Tool::Mcp(Box::new(server))),
-                Function::Native => {
-                    let given = plan
-                        .natives
-                        .functions
-                        .get(name)
-                        .ok_or_else(|| not_given(scenario, &["functions", name]))?;
-                    tools.push(Callee::Native(given.clone()));
-                    continue;
-                }
-                Function::Calculator => Ok(Tool::Calculator),
-                Function::Search {
-                    ref documents,
-                    results,
-                } => Ok(Tool::Search(Search::new(
-                    documents.texts()?,
-                    results,
-                    words,
-                ))),
-                Function::Sql {
-                    ref database,
-                    rex,
-                    rows,
-                    timeout,
-                } => Sql::open(database.bytes(), rows, timeout).map(if rex {
-                    Tool::Rex
-                } else {
-                    Tool::Sql
-                }),
-                Function::Python {
-                    ref interpreter,
-                    isolate,
-                    timeout,
-                    memory,
-                    output,
-                    processes,
-                } => {
-                    let limits = PythonLimits {
-                        timeout,
-                        memory,
-                        output,
-                        processes,
-                    };
-                    Python::start(interpreter, isolate, limits)
-                        .await
-                        .map(Tool::Python)
-                }
-            };
-            tools.push(Callee::Tool(Box::new(
-                tool.map_err(|error| blame(scenario, name, error))?,
-            )));
+        let mut functions = Vec::new();
+        for (name, function) in &plan.scenario.functions {
+            functions.push(start(plan, name, function, logs).await?);
         }
-        Ok(Self(tools))
+        Ok(Self(functions))
     }
 
     pub async fn call(
@@ -136,10 +75,12 @@ impl Functions {
         session: &Session,
     ) -> Result<serde_json::Value> {
         let result = self.0[call.function].call(&call.arguments, session).await;
-        result.map_err(|error| blame(scenario, &scenario.functions.keys()[call.function], error))
+        result.map_err(|error| {
+            function_error(scenario, &scenario.functions.keys()[call.function], error)
+        })
     }
 
-    /// Fails if some program's answer so far was a stray line.
+    /// Fails if a line that some program printed by mistake may have been taken for an answer.
     pub async fn check_for_stray_lines(&self, scenario: &Scenario) -> Result<()> {
         for (callee, name) in self.0.iter().zip(scenario.functions.keys()) {
             if let Callee::Tool(tool) = callee
@@ -148,14 +89,77 @@ impl Functions {
                 program
                     .check_for_stray_lines()
                     .await
-                    .map_err(|error| blame(scenario, name, error))?;
+                    .map_err(|error| function_error(scenario, name, error))?;
             }
         }
         Ok(())
     }
 }
 
-fn blame(scenario: &Scenario, name: &str, error: coevo_agents::Error) -> Error {
+async fn start(
+    plan: &Plan<'_>,
+    name: &str,
+    function: &Function,
+    logs: &ProgramLogs,
+) -> Result<Callee> {
+    let tool = match function {
+        Function::Native => {
+            let given = plan.natives.functions.get(name).cloned();
+            return given
+                .map(Callee::Native)
+                .ok_or_else(|| not_given(plan.scenario, &["functions", name]));
+        }
+        Function::Program { program, processes } => {
+            Program::start(launch(program, logs.of(name)), *processes).map(Tool::Program)
+        }
+        Function::Mcp {
+            program,
+            concurrency,
+            shared,
+        } => {
+            let server = Mcp::start(launch(program, logs.of(name)), *concurrency, *shared).await;
+            server.map(Box::new).map(Tool::Mcp)
+        }
+        Function::Calculator => Ok(Tool::Calculator),
+        Function::Search { documents, results } => Ok(Tool::Search(Search::new(
+            documents.texts()?,
+            *results,
+            words,
+        ))),
+        Function::Sql {
+            database,
+            rex,
+            rows,
+            timeout,
+        } => {
+            let tool = if *rex { Tool::Rex } else { Tool::Sql };
+            Sql::open(database.bytes(), *rows, *timeout).map(tool)
+        }
+        &Function::Python {
+            ref interpreter,
+            isolate,
+            timeout,
+            memory,
+            output,
+            processes,
+        } => {
+            let limits = PythonLimits {
+                timeout,
+                memory,
+                output,
+                processes,
+            };
+            Python::start(interpreter, isolate, limits)
+                .await
+                .map(Tool::Python)
+        }
+    };
+    let tool = tool.map_err(|error| function_error(plan.scenario, name, error))?;
+    Ok(Callee::Tool(Box::new(tool)))
+}
+
+/// Names the function in its error. If the scenario is at fault, the error also points at its line.
+fn function_error(scenario: &Scenario, name: &str, error: coevo_agents::Error) -> Error {
     let cause = format!("function `{name}`: {error}");
     match error {
         coevo_agents::Error::Input(_) => scenario.error_at(&["functions", name], cause).into(),

@@ -1,11 +1,11 @@
-//! What a run stands on: every policy with its workers, the functions and the pools.
+//! The running parts that episodes need: the policies with their workers, the endpoints, the functions
+//! and the pools.
 
 mod functions;
 mod program_logs;
 mod workers;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -23,7 +23,7 @@ pub use workers::serve_worker;
 pub(crate) struct Runtime {
     pub registry: Rc<Registry>,
     pub cluster: Option<Arc<Cluster>>,
-    /// By policy. Those on one model share it, and so its bound on requests.
+    /// Policies on the same model share an endpoint, and so its limit on concurrent requests.
     pub endpoints: Endpoints,
     pub functions: Functions,
     pub native_game: Option<NativeGame>,
@@ -34,7 +34,8 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    /// Must be called inside an actix system. No base weights reach a device before they play.
+    /// `weights` gives each policy's starting weights. This must be called inside an actix system. Base
+    /// weights are not loaded onto a device until they first play.
     pub async fn start(
         plan: &Plan<'_>,
         weights: impl Fn(&str) -> Result<Weights>,
@@ -47,26 +48,7 @@ impl Runtime {
         let registry = Rc::new(Registry::default());
         let logs = ProgramLogs::new(observer);
         let functions = Functions::start(plan, &logs).await?;
-        let mut endpoints = BTreeMap::new();
-        for (name, entry) in &scenario.models {
-            let policies: Vec<_> = scenario
-                .policies
-                .iter()
-                .filter(|(_, policy)| policy.model == *name)
-                .collect();
-            if let (Model::Endpoint(to), [_, ..]) = (&entry.origin, &policies[..]) {
-                let endpoint = Arc::new(endpoint(name, to, observer).map_err(|error| {
-                    scenario
-                        .error_at(&["models", name], error.to_string())
-                        .unquoted()
-                })?);
-                endpoints.extend(
-                    policies
-                        .into_iter()
-                        .map(|(policy, _)| (policy.clone(), endpoint.clone())),
-                );
-            }
-        }
+        let endpoints = connect_endpoints(scenario, observer)?;
         let (workers, cluster) = workers::start(plan).await?;
         for (name, policy) in scenario.policies.iter().filter(|(_, policy)| policy.local) {
             registry.add(
@@ -101,31 +83,54 @@ impl Runtime {
     }
 }
 
-fn endpoint(
+fn connect_endpoints(scenario: &Scenario, observer: &Observer) -> Result<Endpoints> {
+    let mut endpoints = Endpoints::new();
+    for (name, model) in &scenario.models {
+        let policies = scenario
+            .policies
+            .iter()
+            .filter(|(_, policy)| policy.model == *name);
+        let mut policies = policies.peekable();
+        if let Model::Endpoint(settings) = &model.origin
+            && policies.peek().is_some()
+        {
+            let endpoint = connect(name, settings, observer).map_err(|error| {
+                scenario
+                    .error_at(&["models", name], error.to_string())
+                    .unquoted()
+            })?;
+            let endpoint = Arc::new(endpoint);
+            endpoints.extend(policies.map(|(policy, _)| (policy.clone(), endpoint.clone())));
+        }
+    }
+    Ok(endpoints)
+}
+
+fn connect(
     name: &str,
-    to: &coevo_language::Endpoint,
+    settings: &coevo_language::Endpoint,
     observer: &Observer,
 ) -> coevo_agents::Result<Endpoint> {
-    if to.is_redacted() {
+    if settings.is_redacted() {
         return Err(coevo_agents::Error::Input(format!(
             "the run folder does not keep the secret in this endpoint's URL; give the URL again with \
              --set models.{name}.endpoint=URL"
         )));
     }
     let observer = observer.clone();
-    let to = to.clone();
+    let settings = settings.clone();
     Endpoint::new(EndpointSettings {
-        public_url: public_url(&to.url),
-        url: to.url,
-        model: to.model,
-        key_env: to.key_env,
-        concurrency: to.concurrency,
-        timeout: to.timeout,
-        retries: to.retries,
-        seed: to.seed,
-        extra: to.extra,
-        headers: to.headers,
-        header_env: to.header_env,
+        public_url: public_url(&settings.url),
+        url: settings.url,
+        model: settings.model,
+        key_env: settings.key_env,
+        concurrency: settings.concurrency,
+        timeout: settings.timeout,
+        retries: settings.retries,
+        seed: settings.seed,
+        extra: settings.extra,
+        headers: settings.headers,
+        header_env: settings.header_env,
         notify: Arc::new(move |text| observer(Event::Warning { text })),
     })
 }

@@ -3,75 +3,73 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coevo_agents::{Cluster, Device, Worker, WorkerGroup};
+use coevo_agents::{Cluster, Device, Placement, Worker, WorkerGroup};
+use indexmap::IndexMap;
 
 use crate::setup::WorkerLayout;
 use crate::{Plan, Result};
+
+/// By the name of the model that each serves.
+type Groups = BTreeMap<String, WorkerGroup>;
 
 /// Computes for a driver at the other end of standard input and output, until that ends.
 pub fn serve_worker() -> Result<()> {
     Ok(coevo_agents::serve()?)
 }
 
-/// Each model's workers, and the cluster that they are on.
-pub(super) async fn start(
-    plan: &Plan<'_>,
-) -> Result<(BTreeMap<String, WorkerGroup>, Option<Arc<Cluster>>)> {
+/// Returns each model's workers, and the cluster that they are on.
+pub(super) async fn start(plan: &Plan<'_>) -> Result<(Groups, Option<Arc<Cluster>>)> {
     match &plan.layout {
-        WorkerLayout::Here(models) => {
-            let (mut workers, mut sets) = (BTreeMap::new(), BTreeMap::new());
-            let models = models.iter().map(|(name, devices)| {
-                // A device that is named twice has two workers.
-                let own = devices.iter().enumerate().map(|(index, &device)| {
-                    let earlier = devices[..index]
-                        .iter()
-                        .filter(|other| **other == device)
-                        .count();
-                    workers
-                        .entry((device, earlier))
-                        .or_insert_with(|| Worker::local(device, plan.limits(device)))
-                        .clone()
-                });
-                (
-                    name.clone(),
-                    sets.entry(devices)
-                        .or_insert_with(|| own.collect::<WorkerGroup>())
-                        .clone(),
-                )
-            });
-            Ok((models.collect(), None))
-        }
+        WorkerLayout::Here(models) => Ok((start_local(plan, models), None)),
         WorkerLayout::Ray {
             placement, models, ..
         } => {
-            let (cluster, mut numbers) = (Cluster::start(placement).await?, 0..);
-            let groups = placement
-                .groups
+            let cluster = Cluster::start(placement).await?;
+            let groups = ray_groups(plan, placement, &cluster);
+            let by_model = models
                 .iter()
-                .zip(&cluster.sizes)
-                .map(|(group, size)| {
-                    // Ray shows each worker its own GPU alone.
-                    let device = if size.gpu {
-                        Device::Cuda(0)
-                    } else {
-                        Device::Cpu
-                    };
-                    numbers
-                        .by_ref()
-                        .take(group.workers)
-                        .map(|number| {
-                            Worker::on_ray(cluster.clone(), number, device, plan.limits(device))
-                        })
-                        .collect()
-                });
-            let groups: Vec<WorkerGroup> = groups.collect();
-            Ok((
-                models
-                    .iter()
-                    .map(|(name, &group)| (name.clone(), groups[group].clone()))
-                    .collect(),
-                Some(cluster),
-            ))
+                .map(|(name, &group)| (name.clone(), groups[group].clone()));
+            Ok((by_model.collect(), Some(cluster)))
         }
     }
+}
+
+/// Models on the same device share its worker, and models on the same list of devices share a group.
+fn start_local(plan: &Plan, models: &IndexMap<String, Vec<Device>>) -> Groups {
+    let mut workers = BTreeMap::new();
+    let mut groups = BTreeMap::new();
+    let mut by_model = Groups::new();
+    for (name, devices) in models {
+        let own = devices.iter().enumerate().map(|(index, &device)| {
+            // A device that is named twice gets two workers.
+            let repeat = devices[..index]
+                .iter()
+                .filter(|other| **other == device)
+                .count();
+            let start = || Worker::local(device, plan.limits(device));
+            workers
+                .entry((device, repeat))
+                .or_insert_with(start)
+                .clone()
+        });
+        let group: &WorkerGroup = groups.entry(devices).or_insert_with(|| own.collect());
+        by_model.insert(name.clone(), group.clone());
+    }
+    by_model
+}
+
+fn ray_groups(plan: &Plan, placement: &Placement, cluster: &Arc<Cluster>) -> Vec<WorkerGroup> {
+    let mut indices = 0..;
+    let mut groups = Vec::new();
+    for (group, size) in placement.groups.iter().zip(&cluster.sizes) {
+        // Ray shows each worker only its own GPU.
+        let device = if size.gpu {
+            Device::Cuda(0)
+        } else {
+            Device::Cpu
+        };
+        let worker = |index| Worker::on_ray(cluster.clone(), index, device, plan.limits(device));
+        groups.push(indices.by_ref().take(group.workers).map(worker).collect());
+    }
+    groups
 }

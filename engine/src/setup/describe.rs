@@ -6,13 +6,15 @@ use coevo_language::{Function, Model, Training, public_url};
 
 use super::memory;
 use super::plan::Plan;
+use super::warnings::has_reward;
 use crate::event::printable;
-use crate::players::{Match, RoleAssignment};
+use crate::players::can_learn;
 
 impl fmt::Display for Plan<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let scenario = self.scenario;
-        let (steps, tasks) = (scenario.train.steps, scenario.train.tasks_per_step);
+        let steps = scenario.train.steps;
+        let tasks = scenario.train.tasks_per_step;
         write!(
             f,
             "{}: seed {}, {steps} steps of {tasks} tasks",
@@ -59,19 +61,22 @@ impl fmt::Display for Plan<'_> {
 
 impl Plan<'_> {
     fn fields(&self) -> Vec<String> {
-        const MOST: usize = 60;
+        const MAX_FIELDS: usize = 60;
         let kinds = self.scenario.field_kinds().unwrap_or_default();
         let lines = kinds
             .iter()
-            .take(MOST)
+            .take(MAX_FIELDS)
             .map(|(field, kinds)| format!("{field}: {}", kinds.join(" or ")));
         lines
-            .chain((kinds.len() > MOST).then(|| format!("and {} more", kinds.len() - MOST)))
+            .chain(
+                (kinds.len() > MAX_FIELDS)
+                    .then(|| format!("and {} more", kinds.len() - MAX_FIELDS)),
+            )
             .collect()
     }
 
     fn roles(&self) -> Vec<String> {
-        let (scenario, turns) = (self.scenario, self.scenario.turns());
+        let scenario = self.scenario;
         let describe = |name: &String| {
             let Some(policy) = &scenario.roles[name].policy else {
                 return format!("{name}: scripted");
@@ -83,25 +88,19 @@ impl Plan<'_> {
                 (Training::Lora { .. }, Some(folder)) => format!("LoRA from {}", folder.display()),
                 (Training::Lora { rank, .. }, None) => format!("LoRA rank {rank}"),
             };
-            let rewarded = turns
-                .iter()
-                .any(|turn| turn.role.as_ref() == Some(name) && turn.get("reward").is_some());
-            let learns = rewarded
-                && RoleAssignment::new(scenario, scenario)
-                    .player(name, &Match::latest(), 1)
-                    .learns;
+            let learns = has_reward(scenario, name) && can_learn(scenario, name);
             let idle = if learns {
                 ""
             } else {
                 "; its turns train nothing"
             };
-            let taught = if scenario.examples.contains_key(name) {
+            let examples = if scenario.examples.contains_key(name) {
                 "; it has examples"
             } else {
                 ""
             };
             format!(
-                "{name}: policy {policy} ({kind}) on model {}{idle}{taught}",
+                "{name}: policy {policy} ({kind}) on model {}{idle}{examples}",
                 settings.model
             )
         };
@@ -111,10 +110,8 @@ impl Plan<'_> {
     fn models(&self) -> Vec<String> {
         let local = self.models.iter().map(|(name, model)| {
             let gigabytes = memory::of_model(self, name) / 1e9;
-            let (source, millions) = (
-                model.source().unwrap_or("random weights".to_owned()),
-                model.parameters() as f64 / 1e6,
-            );
+            let source = model.source().unwrap_or("random weights".to_owned());
+            let millions = model.parameters() as f64 / 1e6;
             format!(
                 "{name}: {source}, {millions:.2}M parameters, on {}, in about {:.1} GB",
                 self.layout.describe(name, None),
@@ -137,10 +134,8 @@ impl Plan<'_> {
     fn turns(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for turn in self.scenario.turns() {
-            let (indent, samples) = (
-                "    ".repeat(turn.depth),
-                turn.get("samples").unwrap_or("1"),
-            );
+            let indent = "    ".repeat(turn.depth);
+            let samples = turn.get("samples").unwrap_or("1");
             let what = match (turn.block, &turn.role) {
                 (Some(true), _) => "a parallel block".to_owned(),
                 (Some(false), _) => "a block".to_owned(),
@@ -241,11 +236,9 @@ impl Plan<'_> {
     }
 
     fn prompts(&self) -> Vec<String> {
-        let (requests, turns, mut lines) = (
-            self.scenario.example_requests(),
-            self.scenario.turns(),
-            Vec::new(),
-        );
+        let requests = self.scenario.example_requests();
+        let turns = self.scenario.turns();
+        let mut lines = Vec::new();
         for (role, _) in self
             .scenario
             .roles

@@ -2,6 +2,7 @@
 
 mod convert;
 mod describe;
+mod dry_run;
 pub(crate) mod memory;
 mod models;
 mod native;
@@ -10,6 +11,7 @@ mod placement;
 mod plan;
 pub(crate) mod provenance;
 pub(crate) mod purpose;
+mod warnings;
 
 pub(crate) use convert::{encode_example, to_chat};
 pub(crate) use memory::EVAL_BATCH_EPISODES;

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use coevo_agents::{Model, Origin, Shape};
-use coevo_language::{Address, Scenario};
+use coevo_language::{Address, Model as ModelSource, Scenario};
+use indexmap::IndexMap;
 
 use super::provenance::UsedModels;
 use crate::{Error, Event, Observer, Result};
 
-/// The seed of random weights. It goes by name, so that adding a policy changes no other.
+/// By the name that the scenario gives each.
+pub(crate) type Models = IndexMap<String, Arc<Model>>;
+
+/// The seed of random weights. It depends on the name, so adding a model or a policy changes no other.
 pub(super) fn init_seed(scenario: &Scenario, kind: &str, name: &str) -> [u8; 32] {
     Address {
         seed: scenario.seed,
@@ -27,15 +31,15 @@ pub(crate) fn open_model(
 ) -> Result<Model> {
     let entry = &scenario.models[name];
     let revision = used.get(name).and_then(|used| used.revision.clone());
-    let (origin, place) = match entry.origin.clone() {
-        coevo_language::Model::Hub(id) => (Origin::Hub { id, revision }, "source"),
-        coevo_language::Model::Folder(folder) => (Origin::Folder(folder), "source"),
-        coevo_language::Model::Endpoint(_) => {
+    let (origin, key) = match entry.origin.clone() {
+        ModelSource::Hub(id) => (Origin::Hub { id, revision }, "source"),
+        ModelSource::Folder(folder) => (Origin::Folder(folder), "source"),
+        ModelSource::Endpoint(_) => {
             return Err(Error::Input(format!(
                 "model `{name}` is behind an endpoint"
             )));
         }
-        coevo_language::Model::Init {
+        ModelSource::Init {
             layers,
             hidden,
             heads,
@@ -59,8 +63,8 @@ pub(crate) fn open_model(
     let observer = observer.clone();
     let progress =
         Arc::new(move |file: &str, done, total| observer(Event::Download { file, done, total }));
-    let at = |place| move |error| Error::at(scenario, &["models", name, place], error);
-    let mut model = Model::open(&origin, progress).map_err(at(place))?;
+    let at = |key| move |error| Error::at(scenario, &["models", name, key], error);
+    let mut model = Model::open(&origin, progress).map_err(at(key))?;
     model
         .set_template_values(&entry.template)
         .map_err(at("template"))?;

@@ -32,6 +32,6 @@ pub(crate) type NativeGame = Rc<dyn Fn(&str) -> Result<String, serde_json::Error
 #[derive(Default)]
 pub(crate) struct Natives {
     pub functions: HashMap<String, NativeFunction>,
-    /// Speaks as an outside program does.
+    /// It takes and returns the same lines of JSON as a game that is an outside program.
     pub game: Option<NativeGame>,
 }

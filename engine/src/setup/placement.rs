@@ -46,7 +46,7 @@ pub(crate) enum WorkerLayout {
 }
 
 /// For each model that some policy uses, its own `device` or else `--device`, read by `parse`.
-fn settings<T: Clone>(
+fn device_settings<T: Clone>(
     scenario: &Scenario,
     device: &str,
     parse: fn(&str) -> coevo_agents::Result<T>,
@@ -69,7 +69,7 @@ fn settings<T: Clone>(
 }
 
 /// The devices in a setting, with `None` for `auto`.
-fn named(text: &str) -> coevo_agents::Result<Vec<Option<Device>>> {
+fn parse_devices(text: &str) -> coevo_agents::Result<Vec<Option<Device>>> {
     let names = text.split(',').map(str::trim);
     names
         .map(|name| {
@@ -80,16 +80,16 @@ fn named(text: &str) -> coevo_agents::Result<Vec<Option<Device>>> {
         .collect()
 }
 
-fn devices(text: &str) -> coevo_agents::Result<Vec<Device>> {
-    let named = named(text)?.into_iter();
+fn local_devices(text: &str) -> coevo_agents::Result<Vec<Device>> {
+    let named = parse_devices(text)?.into_iter();
     named
         .map(|device| device.map_or_else(|| Ok(Device::auto()), Device::check))
         .collect()
 }
 
-/// Ray chooses among the GPUs, so only the kind counts.
+/// Whether the setting asks for a GPU, or `None` for `auto`. Ray chooses among the GPUs itself.
 fn wants_gpu(text: &str) -> coevo_agents::Result<Option<bool>> {
-    let named = named(text)?.into_iter();
+    let named = parse_devices(text)?.into_iter();
     let mut kinds: Vec<_> = named
         .map(|device| device.map(|device| device != Device::Cpu))
         .collect();
@@ -105,35 +105,38 @@ fn wants_gpu(text: &str) -> coevo_agents::Result<Option<bool>> {
 impl WorkerLayout {
     pub fn new(scenario: &Scenario, device: &str, ray: Option<&Ray>) -> Result<Self> {
         match ray {
-            None => settings(scenario, device, devices).map(Self::Here),
+            None => device_settings(scenario, device, local_devices).map(Self::Here),
             Some(ray) => Self::on_ray(scenario, device, ray),
         }
     }
 
     fn on_ray(scenario: &Scenario, device: &str, ray: &Ray) -> Result<Self> {
-        let kinds = settings(scenario, device, wants_gpu)?;
+        let kinds = device_settings(scenario, device, wants_gpu)?;
         let pinned: usize = kinds
             .keys()
             .filter_map(|name| scenario.models[name].workers)
             .sum();
-        let (mut groups, mut shared, mut models) = (Vec::<Group>::new(), None, IndexMap::new());
+        let mut groups = Vec::<Group>::new();
+        // The index of the group that serves all the models without `workers` of their own.
+        let mut shared = None;
+        let mut models = IndexMap::new();
         for (name, gpu) in kinds {
             let own = scenario.models[&name].workers;
-            let place = match own {
+            let index = match own {
                 Some(_) => groups.len(),
                 None => *shared.get_or_insert(groups.len()),
             };
-            if place == groups.len() {
+            if index == groups.len() {
                 let workers = own.unwrap_or(ray.workers.saturating_sub(pinned).max(1));
                 groups.push(Group { workers, gpu });
-            } else if groups[place].gpu != gpu {
+            } else if groups[index].gpu != gpu {
                 let cause = format!(
                     "`{name}` would share Ray workers with a model on another kind of device; \
                  give one of them `workers`"
                 );
                 return Err(scenario.error_at(&["models", &name], cause).into());
             }
-            models.insert(name, place);
+            models.insert(name, index);
         }
         if groups.is_empty() {
             let cause = "--ray: the scenario has no model for workers to run";
@@ -141,12 +144,12 @@ impl WorkerLayout {
         }
         let given = ray.workers;
         if groups.iter().map(|group| group.workers).sum::<usize>() != given {
-            let fault = match shared {
+            let problem = match shared {
                 Some(_) => format!("take {pinned}, and the other models need one more"),
                 None => format!("add up to {pinned}"),
             };
             return Err(Error::Input(format!(
-                "--workers {given}: the models' `workers` {fault}"
+                "--workers {given}: the models' `workers` {problem}"
             )));
         }
         let needs_gpu = groups.iter().any(|group| group.gpu == Some(true));
@@ -179,7 +182,7 @@ impl WorkerLayout {
         }
     }
 
-    /// Where the model runs, in words.
+    /// Says where the model runs.
     pub fn describe(&self, model: &str, cluster: Option<&Cluster>) -> String {
         let (placement, group) = match self {
             Self::Here(models) => return list(models[model].iter()).replace(", ", " + "),
@@ -200,7 +203,7 @@ impl WorkerLayout {
         counted(placement.groups[group].workers, "Ray worker") + &size.unwrap_or_default()
     }
 
-    /// In words, each setting that this layout leaves idle.
+    /// Warns of each setting that has no effect in this layout.
     pub fn warnings(&self, scenario: &Scenario) -> Vec<String> {
         match self {
             Self::Here(models) => {

@@ -1,4 +1,4 @@
-//! The record of which models a run used, and holding later commands to it.
+//! The record of which model files a run used, against which later commands check theirs.
 
 use std::collections::BTreeMap;
 
@@ -22,14 +22,14 @@ pub(crate) fn read(run: &RunFolder) -> Result<UsedModels> {
     crate::files::read_json(&run.path().join(FILE))
 }
 
-/// Saved adapters mean nothing on other base weights.
+/// Fails if the model is not the one that the run used, since its adapters mean nothing on other weights.
 pub(crate) fn verify(used: &UsedModels, name: &str, model: &Model) -> Result<()> {
     change(used, name, &model.provenance()?).map_or(Ok(()), |change| Err(Error::Input(change)))
 }
 
 /// How a model differs from the one that the run used, if it does.
 pub(crate) fn change(used: &UsedModels, name: &str, now: &Provenance) -> Option<String> {
-    // A small file that has appeared since changes no weights.
+    // Only the recorded files are compared. A small file that has appeared since changes no weights.
     let (file, _) = used
         .get(name)?
         .sha256

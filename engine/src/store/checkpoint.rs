@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::advantage::Baselines;
-use crate::files::{damage, read_json, seal, write_whole};
+use crate::files::{find_damage, read_json, write_atomically, write_checksums};
 use crate::league::{Phase, SavedStandings};
 use crate::logging::{Health, RewardMonitor};
 use crate::players::Member;
@@ -25,7 +25,7 @@ const POOLS: &str = "pools.json";
 pub(crate) struct State {
     pub record: Record,
     pub weights: BTreeMap<String, Weights>,
-    /// A snapshot has none.
+    /// A snapshot has no optimizers.
     pub optimizers: BTreeMap<String, Optimizer>,
     pub pools: Pools,
 }
@@ -68,12 +68,13 @@ pub(crate) struct Record {
     /// By policy, the step after which its weights were published.
     pub versions: BTreeMap<String, u64>,
     pub league: Option<SavedStandings>,
-    /// A snapshot has none.
+    /// Only a checkpoint has this, and a snapshot does not.
     pub training: Option<TrainingState>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TrainingState {
+    /// How long the logs were at the end of the step.
     pub logs: Extent,
     #[serde(rename = "spell")]
     pub phase: Option<Phase>,
@@ -90,7 +91,7 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// The outer error is a newer format, and the inner one is damage.
+    /// A newer format is an error. Damage is the inner `Err`, because the caller can try an older step.
     pub(super) fn open(folder: &Path) -> Result<std::result::Result<Self, String>> {
         let state = read_json::<Value>(&folder.join(STATE)).unwrap_or_default();
         if let Some(format) = state["format"].as_u64().filter(|&format| format > FORMAT) {
@@ -99,7 +100,7 @@ impl Checkpoint {
                 folder.display()
             )));
         }
-        let record = damage(folder).map_or_else(
+        let record = find_damage(folder).map_or_else(
             || serde_json::from_value(state).map_err(|error| format!("{STATE}: {error}")),
             Err,
         );
@@ -138,16 +139,16 @@ impl Checkpoint {
         Ok(runtime)
     }
 
-    /// Each side's pool in the league.
+    /// Each side's population in the league.
     pub fn members(&self) -> [Vec<Member>; 2] {
-        let pools = self
+        let populations = self
             .record
             .league
             .as_ref()
             .map(|league| league.populations.clone());
-        pools
+        populations
             .unwrap_or_default()
-            .map(|pool| pool.into_iter().map(|(member, _)| member).collect())
+            .map(|members| members.into_iter().map(|(member, _)| member).collect())
     }
 }
 
@@ -157,7 +158,7 @@ pub(super) fn weights_file(folder: &Path, policy: &str) -> PathBuf {
 
 pub(super) fn save(parent: &Path, state: &State) -> Result<PathBuf> {
     let folder = parent.join(format!("step-{:06}", state.record.step));
-    write_whole(&folder, |partial| {
+    write_atomically(&folder, |partial| {
         let failed = |error: &dyn std::fmt::Display| Error::write(&folder, error);
         for (policy, weights) in &state.weights {
             weights.save(&weights_file(partial, policy))?;
@@ -174,7 +175,7 @@ pub(super) fn save(parent: &Path, state: &State) -> Result<PathBuf> {
             let text = text.map_err(|error| failed(&error))?;
             std::fs::write(partial.join(name), text + "\n").map_err(|error| failed(&error))?;
         }
-        seal(partial)
+        write_checksums(partial)
     })?;
     Ok(folder)
 }

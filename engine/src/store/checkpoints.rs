@@ -57,21 +57,22 @@ impl Checkpoints {
             .collect()
     }
 
-    /// The saved step; by default the last that is not damaged.
+    /// Opens a saved step, by default the last that is not damaged.
     pub fn find(&self, step: Option<u64>, observer: &Observer) -> Result<Checkpoint> {
         let all = self.all();
         let candidates = all
             .iter()
             .filter(|(saved, _)| step.is_none_or(|step| step == **saved));
         newest(candidates.map(|(_, folder)| folder), |_| Ok(true), observer)?.ok_or_else(|| {
-            let (place, steps) = (self.folder.display(), list(all.keys()));
+            let place = self.folder.display();
+            let steps = list(all.keys());
             Error::Input(format!(
                 "{place} has no weights of that step; the saved steps are: {steps}"
             ))
         })
     }
 
-    /// The last checkpoint that is whole and whose steps are all in the logs, with their ends there.
+    /// The newest checkpoint that is undamaged and whose steps are all in the logs.
     pub fn resumable(
         &self,
         recorder: &Recorder,
@@ -82,7 +83,7 @@ impl Checkpoints {
             let Some(TrainingState { logs, .. }) = &mut saved.record.training else {
                 return Ok(false);
             };
-            // Going back to before a whole log would throw the training away for its sake.
+            // Falling back to a checkpoint from before the log began would throw the training away.
             if let Some(log) = recorder.extent().lost(*logs) {
                 return Err(Error::Input(format!(
                     "cannot resume from {}: the run's {log} is missing or empty; put it back",
@@ -95,7 +96,7 @@ impl Checkpoints {
                 .is_some())
         };
         let saved = newest(steps(&self.folder).values(), logged, observer)?;
-        // Step 0 is saved before any other is played, so its checkpoint has been taken away.
+        // Step 0 is saved before any step is played, so a run that has trained once had a checkpoint.
         let trained =
             || Ok::<_, Error>(recorder.has_trained()? || self.all().keys().any(|&step| step > 0));
         if saved.is_none() && trained()? {
@@ -167,52 +168,53 @@ impl Checkpoints {
     }
 }
 
-/// The last of `folders` that is whole and `logged`, with a warning for each after it. `None` only if there
-/// are no folders.
+/// Opens the last of `folders` that is undamaged and `logged`, and warns of each that it passes over.
+/// Returns `None` only if there are no folders.
 fn newest<'a>(
     folders: impl DoubleEndedIterator<Item = &'a PathBuf>,
     logged: impl Fn(&mut Checkpoint) -> Result<bool>,
     observer: &Observer,
 ) -> Result<Option<Checkpoint>> {
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     for folder in folders.rev() {
         let mut opened = Checkpoint::open(folder)?;
-        let whole = opened.as_mut().map_or(Ok(false), &logged)?;
+        let usable = opened.as_mut().map_or(Ok(false), &logged)?;
         match opened {
-            Ok(saved) if whole => {
-                for fault in faults {
+            Ok(saved) if usable => {
+                for problem in problems {
                     observer(Event::Warning {
-                        text: &format!("{fault}; using step {} instead", saved.step()),
+                        text: &format!("{problem}; using step {} instead", saved.step()),
                     });
                 }
                 return Ok(Some(saved));
             }
-            Ok(_) => faults.push(format!(
+            Ok(_) => problems.push(format!(
                 "the logs have been cut short of {}",
                 folder.display()
             )),
-            Err(fault) => faults.push(fault),
+            Err(problem) => problems.push(problem),
         }
     }
-    if faults.is_empty() {
+    if problems.is_empty() {
         Ok(None)
     } else {
-        Err(Error::Input(faults.join("\n")))
+        Err(Error::Input(problems.join("\n")))
     }
 }
 
-/// Renamed first, so that a kill cannot leave half of it under its own name.
+/// The folder is renamed first, so that a kill cannot leave half of it under its own name.
 fn remove(folder: &Path) -> Result<()> {
-    let doomed = folder.with_file_name(format!(
+    let renamed = folder.with_file_name(format!(
         "{PARTIAL}{}",
         folder.file_name().unwrap_or_default().display()
     ));
-    let _ = std::fs::remove_dir_all(&doomed);
-    std::fs::rename(folder, &doomed)
-        .and_then(|()| std::fs::remove_dir_all(&doomed))
+    let _ = std::fs::remove_dir_all(&renamed);
+    std::fs::rename(folder, &renamed)
+        .and_then(|()| std::fs::remove_dir_all(&renamed))
         .map_err(|error| Error::write(folder, error))
 }
 
+/// The `step-N` folders in `parent`, by step.
 fn steps(parent: &Path) -> BTreeMap<u64, PathBuf> {
     let entries = parent.read_dir().into_iter().flatten().flatten();
     entries

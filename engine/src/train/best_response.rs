@@ -1,4 +1,5 @@
-//! A fresh best response: how much a newcomer can learn against the frozen other side.
+//! `coevo eval --exploit`: training a fresh policy against the frozen other side, to see how much that
+//! side can still be exploited.
 
 use coevo_agents::PolicyRef;
 use coevo_language::{League, Scenario, Tuning};
@@ -8,7 +9,7 @@ use super::learners::TrainedPolicy;
 use super::trainer::Trainer;
 use crate::error::list;
 use crate::league::cross_play::{contested_tasks, is_contested};
-use crate::players::{Match, Member, Player, RoleAssignment, side_of};
+use crate::players::{Match, Member, Player, RoleAssignment, can_learn, side_of};
 use crate::rollout::{EpisodeBatch, EpisodeSpec, RolloutRunner, Trajectory};
 use crate::runtime::Runtime;
 use crate::setup::purpose;
@@ -16,9 +17,9 @@ use crate::{Error, Event, Observer, Result, eval};
 
 use coevo_reports::{Estimate, Tally};
 
-/// No scenario can name a policy so.
+/// The name of the fresh policy. No scenario can give a policy this name.
 const POLICY: &str = "(exploiter)";
-/// Episodes to measure on when no evaluation suits.
+/// How many episodes success is measured on if no evaluation is suitable.
 const FRESH_EPISODES: usize = 256;
 
 #[derive(Serialize)]
@@ -27,9 +28,9 @@ pub(crate) struct Exploit {
     /// In training steps.
     pub budget: u64,
     pub episodes_per_step: usize,
-    /// The evaluation whose tasks success is measured on; null for fresh draws of training's.
+    /// The evaluation on whose tasks success is measured, or null for fresh draws of the training tasks.
     pub evaluation: Option<String>,
-    /// Of the payoff, to which the estimates are scaled.
+    /// The range of the payoff. The estimates are scaled from it to between 0 and 1.
     pub range: [f64; 2],
     pub against_step: Attempt,
     pub against_step_0: Attempt,
@@ -42,7 +43,7 @@ pub(crate) struct Exploit {
 pub(crate) struct Attempt {
     pub before: Estimate,
     pub after: Estimate,
-    /// Paired by episode.
+    /// The difference between the two, paired by episode.
     pub gain: Estimate,
 }
 
@@ -51,7 +52,7 @@ pub(crate) struct BestResponse<'s> {
     league: &'s League,
     role: &'s str,
     side: usize,
-    /// The role's own policy, whose first weights and tuning the newcomer takes.
+    /// The role's own policy. The fresh one starts from its first weights and has its settings.
     policy: &'s str,
     tuning: &'s Tuning,
     evaluation: Option<&'s str>,
@@ -72,14 +73,15 @@ impl<'s> BestResponse<'s> {
                 list(league.sides.iter().flat_map(|side| &side.roles))
             ))
         })?;
-        let part = RoleAssignment::new(scenario, scenario).player(role, &Match::latest(), 1);
-        let policy = scenario.policy_at(role, 1).filter(|_| part.learns);
+        let policy = scenario
+            .policy_at(role, 1)
+            .filter(|_| can_learn(scenario, role));
         let trained =
             policy.and_then(|policy| Some((policy, scenario.policies[policy].tuning.as_ref()?)));
         let (policy, tuning) = trained.ok_or_else(|| {
             refuse("it is scripted, frozen or greedy, so it cannot learn".to_owned())
         })?;
-        let evaluation = measured_on(scenario, league, role, side, step);
+        let evaluation = find_evaluation(scenario, league, role, side, step);
         Ok(Self {
             scenario,
             league,
@@ -110,30 +112,31 @@ impl<'s> BestResponse<'s> {
         })
     }
 
-    /// The newcomer in its role, the other side at `target`, and any others at the assessed step.
-    fn assignment(&self, played: &'s Scenario, target: u64) -> RoleAssignment<'s> {
+    /// The fresh policy plays its role, the other side has its weights of step `target`, and any other
+    /// roles on the same side have theirs of the assessed step.
+    fn assignment(&self, variant: &'s Scenario, target: u64) -> RoleAssignment<'s> {
         let training = RoleAssignment::new(self.scenario, self.scenario);
         let mut members = [self.step; 2].map(Member::snapshot);
         members[1 - self.side] = Member::snapshot(target);
         let frozen = Match::between(members);
-        let mut assignment = RoleAssignment::new(self.scenario, played);
+        let mut assignment = RoleAssignment::new(self.scenario, variant);
         for role in self
             .scenario
             .roles
             .keys()
             .filter(|&role| side_of(self.scenario, role).is_some())
         {
-            let part = training.player(role, &frozen, self.step);
+            let player = training.player(role, &frozen, self.step);
             assignment
                 .pinned
-                .extend(part.policy.is_some().then(|| (role.clone(), part)));
+                .extend(player.policy.is_some().then(|| (role.clone(), player)));
         }
-        let newcomer = Player {
+        let fresh = Player {
             member: Member::default(),
             policy: Some(PolicyRef::latest(POLICY)),
             learns: true,
         };
-        assignment.pinned.insert(self.role.to_owned(), newcomer);
+        assignment.pinned.insert(self.role.to_owned(), fresh);
         assignment
     }
 
@@ -264,8 +267,8 @@ impl<'s> BestResponse<'s> {
     }
 }
 
-/// The first evaluation in which the role meets the other side, with no script in the place of either's policy.
-fn measured_on<'s>(
+/// The first evaluation in which the role meets the other side, and no script replaces either's policy.
+fn find_evaluation<'s>(
     scenario: &'s Scenario,
     league: &League,
     role: &str,

@@ -67,14 +67,8 @@ impl<'s> Trainer<'s> {
             logger.episodes(step, &trajectories, &advantages)?;
         }
         let mut metrics = logging::episode_metrics(self.scenario, &trajectories);
-        metrics.extend(
-            advantages
-                .metrics
-                .clone()
-                .into_iter()
-                .chain(updates)
-                .chain(timings),
-        );
+        metrics.extend(advantages.metrics.clone());
+        metrics.extend(updates.into_iter().chain(timings));
         metrics.extend(self.add_to_pools(&trajectories));
         if let Some(league) = &mut self.league {
             league.record(start, &trajectories, &mut metrics).await?;

@@ -1,0 +1,108 @@
+//! Trying as much of a scenario as can be tried without a model's replies, so that a bad prompt or a bad
+//! row fails before the run and not hours into it.
+
+use std::collections::HashSet;
+
+use coevo_agents::{Chat, ChatMessage, MOST_SERVERS};
+use coevo_language::{Function, Scenario};
+
+use super::convert::{encode_example, to_chat};
+use super::models::Models;
+use super::purpose;
+use crate::Result;
+
+/// How many tasks or examples are tried: enough for drawn fields to vary, and few enough that a huge
+/// file does not hold up the start.
+fn rows_to_try(rows: Option<usize>) -> u64 {
+    rows.unwrap_or(0).clamp(64, 10_000) as u64
+}
+
+pub(super) fn check(scenario: &Scenario, models: &Models) -> Result<()> {
+    for function in scenario.functions.values() {
+        if let Function::Search { documents, .. } = function {
+            documents.texts()?;
+        }
+    }
+    check_server_count(scenario)?;
+    check_prompts(scenario, models, purpose::TRAINING)?;
+    for (name, evaluation) in &scenario.evals {
+        check_prompts(&evaluation.scenario, models, &purpose::evaluation(name))?;
+    }
+    Ok(())
+}
+
+fn check_server_count(scenario: &Scenario) -> Result<()> {
+    let train = &scenario.train;
+    let episodes = train.tasks_per_step * (1 + train.max_staleness - train.replay) as usize;
+    let Some(name) = scenario
+        .server_per_episode()
+        .filter(|_| episodes > MOST_SERVERS)
+    else {
+        return Ok(());
+    };
+    let cause = format!(
+        "{episodes} episodes at once would each start the MCP server `{name}`, and the limit is \
+         {MOST_SERVERS}; if it keeps no state, set `functions.{name}.shared = true`"
+    );
+    Err(scenario
+        .error_at(&["train", "tasks_per_step"], cause)
+        .into())
+}
+
+/// Renders and encodes the examples, and the prompts that do not depend on a model's reply.
+fn check_prompts(scenario: &Scenario, models: &Models, purpose: &str) -> Result<()> {
+    scenario.check_playable()?;
+    let model_of = |policy: &str| &models[&scenario.policies[policy].model];
+    let encode = |role: &str, chat: &Chat| {
+        let role = &scenario.roles[role];
+        match role.policy.as_ref().filter(|_| role.local) {
+            Some(policy) => chat.encode(model_of(policy), role.max_tokens).map(drop),
+            None => Ok(()),
+        }
+    };
+
+    let shortest = Chat {
+        messages: vec![ChatMessage {
+            role: "user",
+            content: "a".to_owned(),
+            extra: None,
+        }],
+        choices: None,
+    };
+    let free_turns = scenario
+        .turns()
+        .into_iter()
+        .filter(|turn| turn.get("choices").is_none());
+    for role in free_turns.filter_map(|turn| turn.role) {
+        encode(&role, &shortest).map_err(|error| {
+            let cause = format!("role `{role}` cannot take even a one-letter prompt: {error}");
+            scenario.error_at(&["roles", &role, "max_tokens"], cause)
+        })?;
+    }
+
+    for (role, examples) in &scenario.examples {
+        let Some(policy) = scenario.policy_at(role, 1) else {
+            continue;
+        };
+        for index in 0..rows_to_try(examples.rows()) {
+            examples.get(scenario.seed, purpose::WARM_UP, index, |example| {
+                encode_example(model_of(policy), example)
+            })?;
+        }
+    }
+
+    let mut seen = HashSet::new();
+    for index in 0..rows_to_try(scenario.rows()) {
+        let task = scenario.task(purpose, index)?;
+        for request in scenario.rehearse(task.clone())? {
+            if request.script.is_none()
+                && seen.insert((request.role.clone(), request.messages.clone()))
+            {
+                encode(&request.role, &to_chat(&request)).map_err(|error| {
+                    scenario.prompt_error(&task, 1, &request, error.to_string())
+                })?;
+            }
+        }
+    }
+    Ok(())
+}

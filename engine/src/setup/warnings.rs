@@ -1,0 +1,55 @@
+//! Warnings about roles that cannot learn and settings that have no effect in this run. They are not
+//! errors, because a resumed run could not remove the settings.
+
+use coevo_language::Scenario;
+
+use super::placement::WorkerLayout;
+use crate::players::can_learn;
+
+pub(super) fn of(scenario: &Scenario, layout: &WorkerLayout) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for role in scenario
+        .roles
+        .keys()
+        .filter(|role| can_learn(scenario, role))
+    {
+        if let Some(cause) = scenario.without_signal(role) {
+            warnings.push(format!("`{role}` can never get an advantage: {cause}"));
+        }
+    }
+    for (name, policy) in &scenario.policies {
+        if policy.tuning.is_some()
+            && scenario.train.exchange.is_none()
+            && has_nothing_to_learn(scenario, name)
+        {
+            warnings.push(format!(
+                "policy `{name}` trains on nothing, since none of its turns has a `reward`; give one a reward, \
+                 or the policy train = \"frozen\""
+            ));
+        }
+    }
+    warnings.extend(layout.warnings(scenario));
+    if scenario.train.importance_cap.is_some() && scenario.train.max_staleness == 0 {
+        warnings
+            .push("`train.importance_cap` counts only when `max_staleness` is above 0".to_owned());
+    }
+    warnings
+}
+
+/// Whether the policy plays some roles, and none of them has a reward or examples.
+fn has_nothing_to_learn(scenario: &Scenario, policy: &str) -> bool {
+    let roles = scenario
+        .roles
+        .keys()
+        .filter(|role| scenario.policy_at(role, 1) == Some(policy));
+    let mut roles = roles.peekable();
+    roles.peek().is_some()
+        && !roles.any(|role| scenario.examples.contains_key(role) || has_reward(scenario, role))
+}
+
+pub(super) fn has_reward(scenario: &Scenario, role: &str) -> bool {
+    let turns = scenario.turns();
+    turns
+        .iter()
+        .any(|turn| turn.role.as_deref() == Some(role) && turn.get("reward").is_some())
+}
