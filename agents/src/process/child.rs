@@ -76,7 +76,7 @@ impl Child {
             name,
             process,
             group,
-            stderr_reader: tokio::spawn(read_stderr(stderr, log)),
+            stderr_reader: tokio::spawn(StderrReader { stderr, log }.run()),
         };
         Ok((child, stdin, stdout))
     }
@@ -145,16 +145,38 @@ impl Drop for Child {
     }
 }
 
-/// Passes standard error to `log` until it closes, and then returns the end of it.
-async fn read_stderr(mut stderr: ChildStderr, log: Option<Log>) -> Vec<u8> {
-    let mut tail = Vec::new();
-    let mut buffer = [0; STDERR_TAIL_BYTES];
-    while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
-        if let Some(log) = &log {
-            log(&buffer[..count]);
+struct StderrReader {
+    stderr: ChildStderr,
+    log: Option<Log>,
+}
+
+impl StderrReader {
+    /// Passes standard error to the log until it closes, and then returns the end of it.
+    async fn run(mut self) -> Vec<u8> {
+        let mut tail = Vec::new();
+        let mut buffer = [0; STDERR_TAIL_BYTES];
+        while let Ok(count @ 1..) = self.stderr.read(&mut buffer).await {
+            if let Some(log) = &self.log {
+                log(&buffer[..count]);
+            }
+            tail.extend(&buffer[..count]);
+            tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
         }
-        tail.extend(&buffer[..count]);
-        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
+        tail
     }
-    tail
+}
+
+impl Drop for StderrReader {
+    /// A run can end right after a program's last answer, before the reader has had its turn. What is
+    /// still in the pipe then must reach the log too.
+    fn drop(&mut self) {
+        if let Some(log) = &self.log
+            && let Ok(unread @ 1..) = rustix::io::ioctl_fionread(&self.stderr)
+        {
+            let mut buffer = vec![0; unread as usize];
+            if let Ok(count) = rustix::io::read(&self.stderr, &mut buffer[..]) {
+                log(&buffer[..count]);
+            }
+        }
+    }
 }
