@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
 
-/// A line longer than this would bury the message, so it is named but not shown.
-const LONGEST_SNIPPET: usize = 1000;
+/// A longer line would bury the message, so the error gives its number and does not show it.
+const MAX_SNIPPET_BYTES: usize = 1000;
 
 /// A file's name, as the user knows it, and its text.
 pub(crate) type File = Arc<NamedSource<String>>;
@@ -32,8 +32,8 @@ impl Place {
         }))
     }
 
-    /// The place of `part` of the string `value` written here. Escapes shift the offsets, so a
-    /// string that has any keeps its whole place.
+    /// The place of `part` of the string `value` that is written here. Escapes shift the offsets,
+    /// so for a string that has any, this is the place of the whole string.
     pub(crate) fn within(&self, value: &str, part: Range<usize>) -> Place {
         if let Place::Span(file, span) = self
             && let Some(written) = file.inner().get(span.clone())
@@ -53,7 +53,7 @@ impl Place {
         let (before, after) = file.inner().split_at_checked(span.start)?;
         let head = before.rsplit('\n').next()?;
         let tail = after.split('\n').next()?;
-        (head.len() + tail.len() <= LONGEST_SNIPPET).then(|| (file, span.clone()))
+        (head.len() + tail.len() <= MAX_SNIPPET_BYTES).then(|| (file, span.clone()))
     }
 }
 
@@ -99,7 +99,7 @@ impl Error {
         self
     }
 
-    /// Names the line and does not show it, for one that may hold a secret.
+    /// Keeps the line's number but does not show its text, which may hold a secret.
     #[doc(hidden)]
     pub fn unquoted(mut self) -> Error {
         self.0.place = Place::Whole(self.0.place.to_string().into());
@@ -138,7 +138,7 @@ impl Diagnostic for Error {
     }
 }
 
-/// "unknown KIND `name`", with the nearest of `known` if one is near, and else all of them.
+/// "unknown KIND `name`", followed by a suggestion from `known`, or by all of them if none is close.
 pub(crate) fn unknown<S: AsRef<str>>(
     kind: &str,
     name: &str,
@@ -168,9 +168,13 @@ pub(crate) fn nearest<'a>(name: &str, known: &'a [impl AsRef<str>]) -> Option<&'
 
 /// Names for a message: "`a`, `b`".
 pub(crate) fn list(names: &[impl AsRef<str>]) -> String {
-    const MOST: usize = 60;
+    const MAX_SHOWN: usize = 60;
     let quote = |name: &str| format!("`{name}`");
-    let shown: Vec<_> = names.iter().take(MOST).map(|n| quote(n.as_ref())).collect();
+    let shown: Vec<_> = names
+        .iter()
+        .take(MAX_SHOWN)
+        .map(|n| quote(n.as_ref()))
+        .collect();
     match names.len() - shown.len() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

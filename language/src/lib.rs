@@ -1,28 +1,36 @@
 //! What is played: scenario files, expressions, tasks and the episode tree.
 //!
-//! A [`Source`] is parsed into a document that remembers where each value was written, overrides
-//! are applied to that, and the result is checked and compiled into a [`Scenario`]. An [`Episode`]
-//! plays one [`Task`] of a scenario as a state machine: it hands out [`Request`]s, takes replies,
-//! and ends in an [`Outcome`]. Nothing here knows who writes the replies.
+//! A [`Source`] is read as a config, which is compiled into a [`Scenario`]. An [`Episode`] plays
+//! one [`Task`] of a scenario as a state machine: it hands out [`Request`]s, takes replies, and
+//! ends in an [`Outcome`]. Nothing here knows who writes the replies.
 //!
-//! Internal to coevo: only what `coevo-engine` shows is stable.
+//! Each layer imports only from those before it:
+//!
+//! 1. `error`, `source` and `address`: errors with places, files, and random streams.
+//! 2. `expr`: expressions and templates.
+//! 3. `config`: the definition of every scenario key, and `--set`.
+//! 4. `data`: data files and tasks.
+//! 5. `scenario`: the compile step from a config to a [`Scenario`].
+//! 6. `episode`: playing a scenario.
+//!
+//! This crate is internal to coevo. Only what `coevo-engine` exports is stable.
 
 mod address;
+mod config;
 mod data;
-mod document;
 mod episode;
 mod error;
 mod expr;
-mod names;
-mod rules;
 mod scenario;
-mod schema;
 mod source;
-mod tasks;
+
+use data::tasks;
+use scenario::{names, rules};
 
 pub use address::Address;
-
 pub use coevo_games::Decision;
+pub use config::{Average, Exchange, Log, Opponents, Train, Weighting, schema};
+pub use data::Task;
 pub use episode::{
     AdvantageInput, Ending, Episode, Outcome, PolicyTable, Reply, Request, Setting, Solution,
     Ticket, Turn, TurnPlan,
@@ -30,11 +38,9 @@ pub use episode::{
 pub use error::Error;
 pub use expr::{Call, words};
 pub use scenario::{
-    Alternation, Average, Baseline, Database, Documents, Endpoint, Entrant, Evaluation, Example,
-    Examples, Exchange, Exploiter, Function, League, Log, MOST_TURNS_IN_A_STEP, Message, Model,
-    ModelEntry, Opponents, Policy, Pools, Program, Rates, Resolved, Role, ScalarExpr, Scenario,
-    Seating, Side, Term, Train, Training, Tuning, Weighting, public_url,
+    Alternation, Baseline, Database, Documents, Endpoint, Entrant, Evaluation, Example, Examples,
+    Exploiter, Function, League, MOST_TURNS_IN_A_STEP, Message, Model, ModelEntry, Policy, Pools,
+    Program, Rates, Resolved, Role, ScalarExpr, Scenario, Seating, Side, Term, Training, Tuning,
+    public_url,
 };
-pub use schema::schema;
 pub use source::Source;
-pub use tasks::Task;

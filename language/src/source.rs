@@ -9,7 +9,7 @@ use miette::NamedSource;
 
 use crate::error::{Error, File, Place, line_at};
 
-const LARGEST_SCENARIO: u64 = 4 << 20;
+const MAX_SCENARIO_BYTES: u64 = 4 << 20;
 pub(crate) const LARGEST_DATA_FILE: u64 = 2 << 30;
 
 /// Where a scenario comes from: a file, or the binary itself.
@@ -29,7 +29,7 @@ impl Source {
     /// Reads the scenario file at `path`.
     pub fn file(path: &Path) -> Result<Source, Error> {
         let name = path.display().to_string();
-        let bytes = read(path, LARGEST_SCENARIO).map_err(|cause| {
+        let bytes = read(path, MAX_SCENARIO_BYTES).map_err(|cause| {
             Place::Whole(name.as_str().into()).error(format!("cannot read the scenario: {cause}"))
         })?;
         Ok(Source {
@@ -56,6 +56,7 @@ impl Source {
         }
     }
 
+    /// The text of the scenario file.
     pub(crate) fn scenario(&self) -> Result<File, Error> {
         let name = self.path.display().to_string();
         match (&self.contents, self.shipped(&name)) {
@@ -65,13 +66,14 @@ impl Source {
         }
     }
 
+    /// The file's name without its extension.
     pub(crate) fn stem(&self) -> String {
         let stem = self.path.file_stem().unwrap_or_default();
         stem.to_string_lossy().into_owned()
     }
 
-    /// Where a path written at `place` may start. A shell completes paths from the working
-    /// directory, so one given to `--set` may also start there.
+    /// The folders that a path written at `place` may be relative to. A shell completes paths from
+    /// the working directory, so a path given to `--set` may also be relative to that.
     pub(crate) fn folders(&self, place: &Place) -> impl Iterator<Item = &Path> + Clone {
         let beside = match self.contents {
             Contents::Disk(_) => self.path.parent(),
@@ -135,7 +137,7 @@ fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The text of a file in UTF-8, or in what its byte-order mark says, with `\n` line ends.
+/// Decodes a file as UTF-8, or as its byte-order mark says, and makes every line end in `\n`.
 pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<File, Error> {
     let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
     if damaged {

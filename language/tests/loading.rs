@@ -22,10 +22,15 @@ fn the_examples_load_with_their_defaults() {
     let hub = Model::Hub("HuggingFaceTB/SmolLM2-135M-Instruct".into());
     assert_eq!(keeper.models["smol"].origin, hub);
     let red = &keeper.policies["red"];
-    let (rank, alpha) = (8, 16.0);
     assert_eq!(
         (red.train, &red.adapter),
-        (Training::Lora { rank, alpha }, &None)
+        (
+            Training::Lora {
+                rank: 8,
+                alpha: 16.0
+            },
+            &None
+        )
     );
     assert_eq!(rate(red), 5e-4);
     let train = Train {
@@ -175,11 +180,11 @@ metrics = {}
 [evals.same]
 "#;
 
-/// All that a scenario shows, with the play of a few tasks.
-fn portrait(s: &Scenario) -> String {
+/// Everything that a scenario exposes, and the outcomes of a few of its tasks.
+fn describe(s: &Scenario) -> String {
     let plays: Vec<_> = (0..4).map(|index| play(s, index).unwrap()).collect();
     let evals = s.evals.iter();
-    let evals = evals.map(|(name, e)| (name, e.every, e.episodes, portrait(&e.scenario)));
+    let evals = evals.map(|(name, e)| (name, e.every, e.episodes, describe(&e.scenario)));
     let players = (&s.models, &s.policies, &s.roles);
     let settings = (&s.name, s.seed, &s.league, &s.train, &s.log);
     let rules = (s.turns(), s.metric_names());
@@ -191,8 +196,10 @@ fn portrait(s: &Scenario) -> String {
 
 #[test]
 fn a_run_folder_loads_the_same_scenario() {
-    let (home, run) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let (home, run) = (home.path().canonicalize().unwrap(), run.path());
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path().canonicalize().unwrap();
+    let run = tempfile::tempdir().unwrap();
+    let run = run.path();
     for folder in ["weights", "adapter", "held"] {
         fs::create_dir(home.join(folder)).unwrap();
     }
@@ -237,5 +244,5 @@ fn a_run_folder_loads_the_same_scenario() {
         scenario.policies["warm"].adapter = Some(home.join("adapter"));
     }
     copy.policies["warm"].adapter = Some(home.join("adapter"));
-    assert_eq!(portrait(&copy), portrait(&original));
+    assert_eq!(describe(&copy), describe(&original));
 }

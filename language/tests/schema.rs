@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{load, load_with};
 
-/// Each name of the user's is `x`.
+/// A scenario in which every name of the user's own is `x`.
 const EVERYTHING: &str = r#"
 models.x.init = {}
 policies = { x.model = "x", own.model = "x" }
@@ -16,7 +16,7 @@ league = { sides = { x = ["x"], y = ["y"] }, payoff = 0 }
 evals.x.episodes = 1
 "#;
 
-/// Each table of fixed keys under `path`, and those keys.
+/// Collects each table under `path` that has fixed keys, with those keys.
 fn tables(schema: &Value, path: &str, all: &mut Vec<(String, BTreeSet<String>)>) {
     if let Some(keys) = schema["properties"].as_object() {
         all.push((path.to_owned(), keys.keys().cloned().collect()));
@@ -54,10 +54,8 @@ fn manual() -> Vec<(String, String)> {
 
 #[test]
 fn the_schema_and_the_manual_have_every_key() {
-    let (mut all, manual): (_, String) = (
-        Vec::new(),
-        manual().into_iter().map(|(_, text)| text).collect(),
-    );
+    let manual: String = manual().into_iter().map(|(_, text)| text).collect();
+    let mut all = Vec::new();
     tables(&coevo_language::schema(), "", &mut all);
     assert!(all.len() > 20);
     for (path, keys) in all {
@@ -97,10 +95,9 @@ fn the_schema_and_the_manual_have_every_key() {
 }
 
 fn conform(value: &toml::Value, schema: &Value, root: &Value, place: &str) {
-    let schema = if schema["$ref"].is_string() {
-        &root["properties"]["turns"]
-    } else {
-        schema
+    let schema = match schema["$ref"].as_str() {
+        Some(target) => root.pointer(&target[1..]).unwrap(),
+        None => schema,
     };
     assert!(schema.is_object(), "{place} is not a key");
     if let Some(words) = schema["enum"].as_array() {
@@ -140,10 +137,11 @@ fn conform(value: &toml::Value, schema: &Value, root: &Value, place: &str) {
     }
 }
 
-/// A whole scenario is loaded too; a fragment can only be held to the schema.
+/// A block that is a whole scenario is loaded too. A fragment can only be checked against the schema.
 #[test]
 fn every_toml_block_and_shipped_scenario_conforms() {
-    let (schema, mut whole) = (coevo_language::schema(), 0);
+    let schema = coevo_language::schema();
+    let mut whole = 0;
     let conforms = |place: &str, text: &str| {
         let table: toml::Table =
             toml::from_str(text).unwrap_or_else(|error| panic!("{place}: {error}"));

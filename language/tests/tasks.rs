@@ -50,10 +50,8 @@ fn each_pass_holds_every_row_in_a_new_order() {
 #[test]
 fn a_byte_order_mark_crlf_and_blank_lines_change_nothing() {
     let windows = format!("\u{feff}{}", ten_rows().replace('\n', "\r\n \r\n"));
-    let (windows, plain) = (
-        echo(&windows, &[]).unwrap(),
-        echo(&ten_rows(), &[]).unwrap(),
-    );
+    let windows = echo(&windows, &[]).unwrap();
+    let plain = echo(&ten_rows(), &[]).unwrap();
     assert_eq!(windows.rows(), Some(10));
     assert_eq!(texts(&windows, "", 0..20), texts(&plain, "", 0..20));
 }

@@ -1,15 +1,17 @@
-//! Advantage terms: what each turn is compared with. The engine does the arithmetic.
+//! Advantage terms, which say what each turn is compared with. The engine does the arithmetic.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::League;
-use crate::document::{Data, Entries, Node, Section};
+use super::league::League;
+use super::names::Moment;
+use super::rules::{By, Membership, Rules};
+use crate::config::{
+    AdvantageConfig, BaselineKind, Expression, Named, RoleConfig, Scale, Setting, forbid,
+};
 use crate::error::Error;
 use crate::expr::Formula;
-use crate::names::{Bound, Moment};
-use crate::rules::{Rules, compile};
 
 /// One term of a role's advantage.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +22,7 @@ pub struct Term {
     pub baseline: Baseline,
     /// Whether it is divided by the group's deviation.
     pub scaled: bool,
-    /// What a turn's value gains of the next by its role; 0 leaves it as it is.
+    /// The share of the return of the role's next turn that is added to a turn's value.
     pub discount: f64,
 }
 
@@ -37,171 +39,130 @@ pub enum Baseline {
     None,
 }
 
-/// Something that the members of a group agree on.
-pub(crate) enum By {
-    Fork,
-    Episode,
-    Task,
-    State,
-    Turn,
-    /// A role or a team: known from the file.
-    Fixed(String),
-    Value(Bound),
+/// A term's formulas, before they are bound to each turn that can be in its groups.
+struct TermFormulas {
+    /// The items of `by`. One that is not a fixed word has its expression.
+    by: IndexMap<String, Option<Arc<Formula>>>,
+    of: Option<Arc<Formula>>,
+    among: Option<Arc<Formula>>,
+    weight: Option<Arc<Formula>>,
 }
 
-/// A term as it applies to one turn of the file.
-pub(crate) struct Membership {
-    pub(crate) term: usize,
-    pub(crate) by: Vec<By>,
-    pub(crate) of: Option<Bound>,
-    pub(crate) among: Option<Bound>,
-    /// Only on the turns of the term's own role.
-    pub(crate) weight: Option<Bound>,
-}
-
-/// Reads every role's terms, and gives each scored turn its memberships.
-pub(super) fn read(
-    root: &mut Section,
+/// Compiles every role's terms, and gives each scored turn its memberships.
+pub(super) fn compile(
+    roles: &Setting<Named<RoleConfig>>,
     rules: &mut Rules,
     league: Option<&League>,
 ) -> Result<Vec<Term>, Error> {
     let mut terms = Vec::new();
-    root.each("roles", |role, node| {
-        let place = node.place.clone();
-        let scored = rules
-            .turns
-            .iter()
-            .any(|turn| turn.is_played_by(role) && turn.reward.is_some());
-        let entries = node.table(role)?;
-        if !scored {
-            let cause = format!("`advantage` has no effect: no turn of `{role}` has a reward");
-            return entries
-                .get("advantage")
-                .map_or(Ok(()), |node| Err(node.key.error(cause)));
+    for (role, table) in roles.entries()? {
+        let advantage = table.get()?.advantage;
+        let mut turns = rules.turns.iter();
+        if !turns.any(|turn| turn.is_played_by(&role) && turn.reward.is_some()) {
+            if advantage.is_set() {
+                let cause = format!("`advantage` has no effect: no turn of `{role}` has a reward");
+                return Err(advantage.key_place().error(cause));
+            }
+            continue;
         }
-        // The default is not written back: an override may yet take the role's rewards away.
-        let mut default = Node::new(Data::table(Entries::new()), &place);
-        let node = entries.get_mut("advantage").unwrap_or(&mut default);
-        let nodes = match &mut node.data {
-            Data::List(nodes) if !nodes.is_empty() => &mut nodes[..],
-            _ => std::slice::from_mut(node),
-        };
-        for node in nodes {
-            let term = read_term(role, node, terms.len(), rules, league)?;
+        // The default term is not recorded, because an override may yet take the rewards away.
+        for table in advantage.one_or_more()? {
+            let (term, formulas) = compile_term(&role, &table.get()?)?;
+            add_memberships(terms.len(), &role, &formulas, rules, league)?;
             terms.push(term);
         }
-        Ok(())
-    })?;
+    }
     Ok(terms)
 }
 
-fn read_term(
-    role: &str,
-    node: &mut Node,
+fn compile_term(role: &str, config: &AdvantageConfig) -> Result<(Term, TermFormulas), Error> {
+    let baseline = match config.baseline.get()? {
+        BaselineKind::Mean => Baseline::Mean,
+        BaselineKind::LeaveOneOut => Baseline::LeaveOneOut,
+        BaselineKind::Moving => Baseline::Moving(config.decay.get()?),
+        BaselineKind::None => Baseline::None,
+    };
+    let moving = matches!(baseline, Baseline::Moving(_));
+    if !moving {
+        forbid(&[&config.decay], "only a moving baseline decays")?;
+    }
+    let term = Term {
+        role: role.to_owned(),
+        baseline,
+        scaled: config.scale.get()? == Scale::Std,
+        discount: config.discount.get()?,
+    };
+    let mut by = IndexMap::new();
+    for item in config.by.items_or_none()? {
+        let word = item.get()?;
+        if moving && matches!(&*word, "fork" | "episode") {
+            let cause =
+                format!("a moving baseline outlives the step, and a group by `{word}` does not");
+            return Err(item.error(cause).with_help("write by = [\"role\"]"));
+        }
+        let formula = match &*word {
+            "fork" | "episode" | "task" | "state" | "role" | "team" | "turn" => None,
+            _ => Some(item.cast::<Expression>().get()?),
+        };
+        by.insert(word, formula);
+    }
+    let formulas = TermFormulas {
+        by,
+        of: config.of.optional()?,
+        among: config.among.optional()?,
+        weight: config.weight.optional()?,
+    };
+    Ok((term, formulas))
+}
+
+/// Binds a term of `role` to each scored turn that can be in one of its groups.
+fn add_memberships(
     term: usize,
+    role: &str,
+    formulas: &TermFormulas,
     rules: &mut Rules,
     league: Option<&League>,
-) -> Result<Term, Error> {
-    let place = node.place.clone();
-    let text = |text: &str| Data::Text(text.to_owned());
-    let mut section = node.section(
-        "advantage",
-        &[
-            "by", "baseline", "scale", "weight", "of", "among", "decay", "discount",
-        ],
-    )?;
-    let kinds = ["mean", "leave-one-out", "moving", "none"];
-    let baseline = match section
-        .or("baseline", text("mean"))
-        .choice("baseline", &kinds)?
-    {
-        0 => Baseline::Mean,
-        1 => Baseline::LeaveOneOut,
-        2 => Baseline::Moving(section.fraction("decay", 0.95)?),
-        _ => Baseline::None,
-    };
-    if !matches!(baseline, Baseline::Moving(_)) {
-        section.forbid(&["decay"], "only a moving baseline decays")?;
-    }
-    let scaled = section.word("scale", &[("std", true), ("none", false)])?;
-    let discount = section.fraction("discount", 0.0)?;
-
-    let by = section.or(
-        "by",
-        Data::List(
-            ["fork", "role"]
-                .map(|key| Node::new(text(key), &place))
-                .into(),
-        ),
-    );
-    let Data::List(keys) = &by.data else {
-        return Err(by.expected("by", "a list"));
-    };
-    let mut formulas = IndexMap::new();
-    for node in keys {
-        let key = node.text("by")?;
-        if matches!(baseline, Baseline::Moving(_)) && matches!(key, "fork" | "episode") {
-            let cause =
-                format!("a moving baseline outlives the step, and a group by `{key}` does not");
-            return Err(node.place.error(cause).with_help("write by = [\"role\"]"));
-        }
-        let formula = match key {
-            "fork" | "episode" | "task" | "state" | "role" | "team" | "turn" => None,
-            _ => Some(Arc::new(Formula::expression("by", node)?)),
-        };
-        formulas.insert(key.to_owned(), formula);
-    }
-    let [of, among, weight] =
-        ["of", "among", "weight"].map(|key| compile(&section, key, Formula::expression));
-    let (of, among, weight) = (of?, among?, weight?);
-
-    // A role on no side is a team of its own.
-    let team = |role: &str| {
-        let mut sides = league.iter().flat_map(|league| &league.sides);
-        let side = sides.find(|side| side.roles.iter().any(|name| name == role));
-        side.map_or(role, |side| &side.name).to_owned()
-    };
-    let own_team = team(role);
+) -> Result<(), Error> {
     for (index, turn) in rules.turns.iter_mut().enumerate() {
-        let Some(player) = turn.role.clone() else {
+        let Some(player) = turn.role.as_deref() else {
             continue;
         };
-        let (team, own) = (team(&player), player == role);
-        let excluded = (formulas.contains_key("role") && !own)
-            || (formulas.contains_key("team") && team != own_team);
+        let team = team_of(player, league);
+        let excluded = (formulas.by.contains_key("role") && player != role)
+            || (formulas.by.contains_key("team") && team != team_of(role, league));
         if turn.reward.is_none() || excluded {
             continue;
         }
-        let bind = |formula: &Arc<Formula>| {
-            rules
-                .names
-                .bind(formula, Moment::Credit(index, &player, &team))
-        };
-        let by = formulas.iter().map(|(key, formula)| {
-            Ok(match (key.as_str(), formula) {
+        let moment = Moment::Advantage(index, player, team);
+        let bind = |formula| rules.names.bind(formula, moment);
+        let by = formulas.by.iter().map(|(word, formula)| {
+            Ok(match (word.as_str(), formula) {
                 (_, Some(formula)) => By::Value(bind(formula)?),
                 ("fork", _) => By::Fork,
                 ("episode", _) => By::Episode,
                 ("task", _) => By::Task,
                 ("state", _) => By::State,
-                ("role", _) => By::Fixed(player.clone()),
-                ("team", _) => By::Fixed(team.clone()),
+                ("role", _) => By::Fixed(player.to_owned()),
+                ("team", _) => By::Fixed(team.to_owned()),
                 _ => By::Turn,
             })
         });
+        let weight = formulas.weight.as_ref().filter(|_| player == role);
         let membership = Membership {
             term,
             by: by.collect::<Result<_, Error>>()?,
-            of: of.as_ref().map(bind).transpose()?,
-            among: among.as_ref().map(bind).transpose()?,
-            weight: weight.as_ref().filter(|_| own).map(bind).transpose()?,
+            of: formulas.of.as_ref().map(bind).transpose()?,
+            among: formulas.among.as_ref().map(bind).transpose()?,
+            weight: weight.map(bind).transpose()?,
         };
         turn.memberships.push(membership);
     }
-    Ok(Term {
-        role: role.to_owned(),
-        baseline,
-        scaled,
-        discount,
-    })
+    Ok(())
+}
+
+/// The name of the role's league side. A role on no side is a team of its own.
+fn team_of<'a>(role: &'a str, league: Option<&'a League>) -> &'a str {
+    let mut sides = league.into_iter().flat_map(|league| &league.sides);
+    let side = sides.find(|side| side.roles.iter().any(|name| name == role));
+    side.map_or(role, |side| &side.name)
 }

@@ -5,19 +5,8 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::document::{Data, Node, Section};
+use crate::config::{Cursor, ModelConfig};
 use crate::error::Error;
-
-pub(super) const KEYS: [&str; 8] = [
-    "key_env",
-    "concurrency",
-    "timeout",
-    "retries",
-    "seed",
-    "extra",
-    "headers",
-    "header_env",
-];
 
 /// Stands for each part of a URL that may be a secret, wherever the URL is stored or shown.
 const REDACTED: &str = "REDACTED";
@@ -33,9 +22,9 @@ pub struct Endpoint {
     pub key_env: Option<String>,
     /// The most requests under way at once.
     pub concurrency: usize,
-    /// For one request.
+    /// How long one request may take.
     pub timeout: Duration,
-    /// Tries after the first.
+    /// How many times a failed request is tried again.
     pub retries: u32,
     /// Whether each request has its sample's `seed`.
     pub seed: bool,
@@ -91,78 +80,71 @@ pub fn public_url(written: &str) -> String {
     }
 }
 
-/// No message quotes a value, which may be a key in the wrong place.
-pub(super) fn read(model: &mut Section) -> Result<Endpoint, Error> {
-    let url = model
-        .require("endpoint")?
-        .text("endpoint")?
-        .trim()
-        .to_owned();
-    let plain = |url: Url| {
+pub(super) fn compile(model: &ModelConfig) -> Result<Endpoint, Error> {
+    let url = model.endpoint.get()?.trim().to_owned();
+    let is_plain = |url: Url| {
         matches!(url.scheme(), "http" | "https")
             && url.username().is_empty()
             && url.password().is_none()
     };
-    if !Url::parse(&url).is_ok_and(plain) {
+    if !Url::parse(&url).is_ok_and(is_plain) {
         let cause = "`endpoint` must be a URL like \"http://localhost:8000/v1\", with any key left to `key_env`";
-        return Err(model.error("endpoint", cause));
+        return Err(model.endpoint.error(cause));
     }
-    let key_env = model.get("key_env").map(|node| variable("key_env", node));
-    let extra = model.each("extra", |name, node| match name {
-        "model" | "messages" | "stream" | "n" => {
-            Err(node.key.error(format!("`extra` cannot set `{name}`")))
-        }
-        _ if ["api_key", "apikey", "secret", "password", "_token", "authorization"].iter().any(|end| name.to_lowercase().ends_with(end)) => {
-            Err(node.key.error(format!("`extra` is stored with the run, so it cannot hold `{name}`; use `key_env` or `header_env`")))
-        }
-        _ => Ok(to_json(node)),
+    let extra = model.extra.try_map(|name, value| {
+        check_extra_field(name, value)?;
+        Ok(value.node()?.to_json())
     })?;
-    let headers = model.each("headers", |name, node| {
-        let lower = name.to_lowercase();
-        match ["auth", "key", "token", "secret", "cookie"].iter().any(|word| lower.contains(word)) {
-            true => Err(node.key.error(format!(
-                "`headers` are stored with the run; put `{name}` in `header_env`, which names an environment variable"
-            ))),
-            false => Ok(node.text(name)?.to_owned()),
-        }
+    let headers = model.headers.try_map(|name, value| {
+        check_header(name, value)?;
+        value.labeled(name).get()
     })?;
-    let header_env = model.each("header_env", |_, node| variable("header_env", node))?;
+    let header_env = model
+        .header_env
+        .try_map(|_, value| value.labeled("header_env").get())?;
     Ok(Endpoint {
-        model: model.require("source")?.text("source")?.to_owned(),
-        concurrency: model.count("concurrency", 8, 1..=4096)?,
-        timeout: model.seconds("timeout", 60.0)?,
-        retries: model.count("retries", 4, 0..=100)?,
-        seed: model.optional_flag("seed")?,
+        url,
+        model: model.source.text()?,
+        concurrency: model.concurrency.get()?,
+        timeout: model.timeout.get()?,
+        retries: model.retries.get()?,
+        seed: model.seed.get()?,
+        key_env: model.key_env.optional()?,
         extra: extra.into_iter().collect(),
         headers: headers.into_iter().collect(),
         header_env: header_env.into_iter().collect(),
-        key_env: key_env.transpose()?,
-        url,
     })
 }
 
-/// The name of an environment variable.
-pub(super) fn variable(key: &str, node: &Node) -> Result<String, Error> {
-    let name = node.text(key)?;
-    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        let cause = format!(
-            "`{key}` takes the name of an environment variable, and not the key or another value"
-        );
-        return Err(node.place.error(cause).unquoted());
-    }
-    Ok(name.to_owned())
+fn check_extra_field(name: &str, entry: &Cursor) -> Result<(), Error> {
+    const SECRET_ENDINGS: [&str; 6] = [
+        "api_key",
+        "apikey",
+        "secret",
+        "password",
+        "_token",
+        "authorization",
+    ];
+    let lower = name.to_lowercase();
+    let cause = if matches!(name, "model" | "messages" | "stream" | "n") {
+        format!("`extra` cannot set `{name}`")
+    } else if SECRET_ENDINGS.iter().any(|end| lower.ends_with(end)) {
+        format!(
+            "`extra` is stored with the run, so it cannot hold `{name}`; use `key_env` or `header_env`"
+        )
+    } else {
+        return Ok(());
+    };
+    Err(entry.key_place().error(cause))
 }
 
-pub(super) fn to_json(node: &Node) -> Value {
-    match &node.data {
-        Data::Text(text) => text.as_str().into(),
-        Data::Integer(whole) => i64::try_from(*whole).map_or((*whole as f64).into(), Value::from),
-        Data::Float(number) => (*number).into(),
-        Data::Boolean(value) => (*value).into(),
-        Data::List(items) => items.iter().map(to_json).collect(),
-        Data::Table { entries, .. } => entries
-            .iter()
-            .map(|(key, node)| (key.clone(), to_json(node)))
-            .collect(),
+fn check_header(name: &str, entry: &Cursor) -> Result<(), Error> {
+    const SECRET_WORDS: [&str; 5] = ["auth", "key", "token", "secret", "cookie"];
+    let lower = name.to_lowercase();
+    if SECRET_WORDS.iter().any(|word| lower.contains(word)) {
+        return Err(entry.key_place().error(format!(
+            "`headers` are stored with the run; put `{name}` in `header_env`, which names an environment variable"
+        )));
     }
+    Ok(())
 }

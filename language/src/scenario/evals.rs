@@ -1,102 +1,132 @@
-//! Evaluations: the scenario again, with overrides.
+//! Evaluations. Each is compiled as a scenario of its own, from its parent's document with the
+//! evaluation's overrides applied.
 
-use super::train::MOST_EPISODES;
-use super::{KEYS, Scenario, check_label, fields};
-use crate::data::Files;
-use crate::document::{Node, Override, Section};
+use indexmap::IndexMap;
+
+use super::compiled::{Evaluation, Scenario};
+use super::names::require_label;
+use crate::config::{
+    self, Data, Entries, EvalConfig, MAX_EPISODES, Named, Node, Override, Setting,
+};
+use crate::data::DataLoader;
 use crate::error::{Error, unknown};
 
+/// The top-level keys that an evaluation's `set` may change.
 const SETTABLE: [&str; 5] = ["roles", "turns", "game", "tasks", "metrics"];
 
-/// A scenario that is played on the latest weights and changes nothing.
-#[derive(Debug)]
-pub struct Evaluation {
-    /// Steps between plays, besides those at step 0 and at the end.
-    pub every: Option<u64>,
-    /// Episodes in each play.
-    pub episodes: usize,
-    /// The parent with `tasks` and `set` applied, and with no league or evaluations.
-    pub scenario: Scenario,
-}
+/// What an evaluation does not inherit, as each table's path and a key of it. The last two go
+/// because an evaluation may give a script to a role that they need a policy for.
+const NOT_INHERITED: [(&[&str], &str); 5] = [
+    (&[], "evals"),
+    (&[], "league"),
+    (&[], "report"),
+    (&["train"], "exchange"),
+    (&["game"], "exploitability_every"),
+];
 
-pub(super) fn read(parent: &mut Scenario, files: &mut Files) -> Result<(), Error> {
-    // With the parent's defaults filled in, `set` means the same here and in the run folder.
-    let mut base = parent.document.clone();
-    base.table("scenario")?
-        .retain(|key, _| !["evals", "league", "report"].contains(&key.as_str()));
-    // An evaluation may script a role that training exchanges, or seats at a solvable game.
-    for (table, key) in [("train", "exchange"), ("game", "exploitability_every")] {
-        if let Some(entries) = base.get_mut(table).and_then(Node::entries_mut) {
+pub(super) fn compile(
+    tables: &Setting<Named<EvalConfig>>,
+    parent: &Scenario,
+    loader: &mut DataLoader,
+) -> Result<IndexMap<String, Evaluation>, Error> {
+    // This document has the parent's defaults in it, as the run folder's copy will. So `set` means
+    // the same here as it will when that copy is loaded.
+    let mut inherited = parent.document.clone();
+    for (table, key) in NOT_INHERITED {
+        if let Some(entries) = inherited.get_mut(table).and_then(Node::entries_mut) {
             entries.shift_remove(key);
         }
     }
-    let mut root = parent.document.section("scenario", &KEYS)?;
-    parent.evals = root.each("evals", |name, node| {
-        check_label("an evaluation", name, node)?;
+    tables.try_map(|name, table| {
+        let place = table.key_place();
+        require_label("an evaluation", name, &place)?;
         if name == "exact" && parent.game.is_some() {
-            return Err(node
-                .key
-                .error("`eval/exact/` holds the game's exploitability; choose another name"));
+            let cause = "`eval/exact/` holds the game's exploitability; choose another name";
+            return Err(place.error(cause));
         }
-        let during = |error: Error| error.during(format_args!("evaluation `{name}`"));
-        let keys = ["every", "episodes", "tasks", "set"];
-        let mut section = node.section(&format!("evals.{name}"), &keys)?;
-        let document = overridden(base.clone(), &mut section).map_err(during)?;
-        let mut scenario = Scenario::read(document, Some(name), files).map_err(during)?;
-        fields::check(&scenario, Some(&parent.tasks)).map_err(during)?;
-        // For an exploiter to be measured on it, where its turns still give the payoff a meaning.
-        scenario.payoff = parent
-            .payoff
-            .as_ref()
-            .and_then(|payoff| payoff.rebound(&scenario.rules.names));
-        let rows = scenario.rows().map(|rows| rows as u64);
-        if rows.is_none() && section.get("episodes").is_none() {
+        let config = table.get()?;
+        let scenario = compile_scenario(name, &config, inherited.clone(), parent, loader)
+            .map_err(|error| error.during(format_args!("evaluation `{name}`")))?;
+        if scenario.rows().is_none() && !config.episodes.is_set() {
             let cause = format!("evaluation `{name}` has no task file, so it needs `episodes`");
-            return Err(section.error("episodes", cause));
+            return Err(table.error(cause));
         }
-        let rows = rows.unwrap_or_default();
+        let rows = scenario.rows().unwrap_or(0) as u64;
         Ok(Evaluation {
-            every: section.optional_count("every", 1..=u64::MAX)?,
-            episodes: section.count("episodes", rows, 1..=MOST_EPISODES.max(rows))?,
+            every: config.every.optional()?,
+            episodes: config
+                .episodes
+                .or(rows)
+                .integer_up_to(MAX_EPISODES.max(rows))? as usize,
             scenario,
         })
-    })?;
+    })
+}
+
+fn compile_scenario(
+    name: &str,
+    config: &EvalConfig,
+    mut document: Node,
+    parent: &Scenario,
+    loader: &mut DataLoader,
+) -> Result<Scenario, Error> {
+    if config.tasks.is_set()
+        && let Some(root) = document.entries_mut()
+    {
+        root.insert("tasks".to_owned(), config.tasks.node()?);
+    }
+    if config.set.is_set() {
+        apply_overrides(config, &mut document)?;
+    }
+    let mut scenario = super::compile::compile(&config::open(document), Some(name), loader)?;
+    scenario.check_task_fields(Some(&parent.tasks))?;
+    // `coevo eval --exploit` measures the payoff on an evaluation's tasks.
+    let payoff = parent.payoff.as_ref();
+    scenario.payoff = payoff.and_then(|payoff| payoff.rebind(&scenario.rules.names));
+    Ok(scenario)
+}
+
+/// Applies the evaluation's `set` to `document`.
+///
+/// It also rewrites `set` for the run folder's copy, with one dotted key for each override. What
+/// `set` did to the tasks moves to the evaluation's `tasks`, so that the copy has only one place in
+/// which the task file must be renamed.
+fn apply_overrides(config: &EvalConfig, document: &mut Node) -> Result<(), Error> {
+    let Data::Table { entries, implied } = config.set.node()?.data else {
+        return Err(config.set.expected("a table"));
+    };
+    let mut kept = Entries::new();
+    let mut changes_tasks = false;
+    for change in Override::all_in(&entries)? {
+        check_settable(&change)?;
+        if change.is_superseded(document) {
+            continue;
+        }
+        change.apply(document)?;
+        match change.top_level_key() {
+            "tasks" => changes_tasks = true,
+            _ => change.append_to(&mut kept),
+        }
+    }
+    config.set.rewrite(Data::Table {
+        entries: kept,
+        implied,
+    });
+    if changes_tasks && let Some(tasks) = document.get("tasks") {
+        config.tasks.set(tasks.clone());
+    }
     Ok(())
 }
 
-/// Also moves what `set` does to the tasks into the evaluation's `tasks`, so that the run
-/// folder's copy has one place in which to rename the file.
-fn overridden(mut document: Node, evaluation: &mut Section) -> Result<Node, Error> {
-    if let Some(tasks) = evaluation.get("tasks") {
-        let root = document.table("scenario")?;
-        root.insert("tasks".to_owned(), tasks.clone());
+fn check_settable(change: &Override) -> Result<(), Error> {
+    let key = change.top_level_key();
+    if !config::top_level_keys().contains(&key) {
+        return Err(change.error(unknown("key", key, SETTABLE)));
     }
-    let Some(set) = evaluation.get_mut("set") else {
-        return Ok(document);
-    };
-    let set = set.table("set")?;
-    let mut changes_tasks = false;
-    for change in Override::all_in(&std::mem::take(set))? {
-        let section = change.section();
-        if !KEYS.contains(&section) {
-            return Err(change.error(unknown("key", section, SETTABLE)));
-        }
-        if !SETTABLE.contains(&section) {
-            let cause = format!("setting `{section}` in an evaluation would have no effect");
-            let help = "an evaluation can set roles, turns, game, tasks and metrics";
-            return Err(change.error(cause).with_help(help));
-        }
-        if change.is_moot(&document) {
-            continue;
-        }
-        change.apply(&mut document)?;
-        match section {
-            "tasks" => changes_tasks = true,
-            _ => change.append_to(set),
-        }
+    if !SETTABLE.contains(&key) {
+        let cause = format!("setting `{key}` in an evaluation would have no effect");
+        let help = "an evaluation can set roles, turns, game, tasks and metrics";
+        return Err(change.error(cause).with_help(help));
     }
-    if changes_tasks && let Some(tasks) = document.get("tasks") {
-        *evaluation.or("tasks", tasks.data.clone()) = tasks.clone();
-    }
-    Ok(document)
+    Ok(())
 }

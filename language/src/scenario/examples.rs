@@ -5,16 +5,18 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use minijinja::Value;
 
-use super::{Composed, Message, compose};
-use super::{Policy, Role, ScalarExpr, fields};
+use super::messages::{Composed, Message, compose};
+use super::names::{Bound, Moment, Names, Reference};
+use super::policies::Policy;
+use super::roles::Role;
+use super::rules::Wording;
+use super::scalar_expr::ScalarExpr;
+use super::task_fields;
 use crate::address::Address;
-use crate::data::Files;
-use crate::document::{Node, Section};
+use crate::config::{RoleConfig, ScenarioConfig};
+use crate::data::{DataLoader, Task, Tasks};
 use crate::error::{Error, Place};
 use crate::expr::Formula;
-use crate::names::{Bound, Moment, Names, Reference};
-use crate::rules::{Wording, compile};
-use crate::tasks::Tasks;
 
 /// Where a role's examples come from, and how they are used.
 pub struct Examples {
@@ -50,7 +52,8 @@ impl Examples {
         self.rows.rows()
     }
 
-    /// The `index`th of an endless sequence, one for each `purpose`. `take` may refuse it.
+    /// The example at `index` in an endless sequence, of which each `purpose` has its own. `take`
+    /// converts it, or refuses it with a cause.
     pub fn get<T>(
         &self,
         seed: u64,
@@ -60,152 +63,139 @@ impl Examples {
     ) -> Result<T, Error> {
         let purpose = &format!("{purpose}/{}", self.role);
         let task = self.rows.task(seed, purpose, index)?;
-        let key = Address {
+        let address = Address {
             seed,
             purpose,
             step: 0,
             episode: index,
-        }
-        .key(&[]);
-        let value = |bound: &Bound| {
+        };
+        self.render(&task, address)
+            .and_then(|example| take(example).map_err(|cause| self.place.error(cause)))
+            .map_err(|error| match &task.place {
+                Some(row) => error.during(format_args!("example {row}")),
+                None => error,
+            })
+    }
+
+    fn render(&self, task: &Task, address: Address) -> Result<Example, Error> {
+        let key = address.key(&[]);
+        let fail = |bound: &Bound, failure| task.error(bound, failure);
+        let evaluate = |bound: &Bound| {
             let values = bound.references.iter().map(|reference| match reference {
                 Reference::Task => task.fields.clone(),
                 Reference::Step => 0.into(),
                 _ => Value::UNDEFINED,
             });
-            bound
-                .formula
-                .evaluate(values.collect(), Some(&key))
-                .map_err(|failure| task.error(bound, failure))
+            let value = bound.formula.evaluate(values.collect(), Some(&key));
+            value.map_err(|failure| fail(bound, failure))
         };
-        let example = || {
-            let fail = |bound: &Bound, failure| task.error(bound, failure);
-            let Composed {
-                system,
-                own,
-                mut answer,
-            } = compose(&self.wording, value, fail)?;
-            let mut messages: Vec<_> = system.into_iter().chain(own).collect();
-            let reply = match &self.reply {
-                Some(reply) => Some(value(reply)?.to_string()),
-                None => {
-                    let last = answer.pop();
-                    messages.extend(answer);
-                    let calls = last
-                        .as_ref()
-                        .and_then(|last| last.extra.as_ref()?.get("tool_calls"));
-                    if calls.is_some() {
-                        return Err(self.place.error("the last message has `tool_calls`, and only a text can be trained; write it as the `reply`"));
-                    }
-                    last.map(|last| last.content)
-                }
-            };
-            let refused =
-                || "there is no `reply`, and the last message is not the assistant's".to_owned();
-            let taken = reply
-                .ok_or_else(refused)
-                .and_then(|reply| take(Example { messages, reply }));
-            taken.map_err(|cause| self.place.error(cause))
+        let Composed {
+            system,
+            own,
+            mut answer,
+        } = compose(&self.wording, evaluate, fail)?;
+        let mut messages: Vec<_> = system.into_iter().chain(own).collect();
+        if let Some(reply) = &self.reply {
+            let reply = evaluate(reply)?.to_string();
+            return Ok(Example { messages, reply });
+        }
+        let Some(last) = answer.pop() else {
+            let cause = "there is no `reply`, and the last message is not the assistant's";
+            return Err(self.place.error(cause));
         };
-        example().map_err(|error| match &task.place {
-            Some(row) => error.during(format_args!("example {row}")),
-            None => error,
+        if last
+            .extra
+            .is_some_and(|extra| extra.contains_key("tool_calls"))
+        {
+            let cause = "the last message has `tool_calls`, and only a text can be trained; write it as the `reply`";
+            return Err(self.place.error(cause));
+        }
+        messages.extend(answer);
+        Ok(Example {
+            messages,
+            reply: last.content,
         })
     }
 }
 
-/// By role.
-pub(super) fn read(
-    root: &mut Section,
+/// The examples of each role that has any.
+pub(super) fn compile(
+    config: &ScenarioConfig,
     roles: &IndexMap<String, Role>,
     policies: &IndexMap<String, Policy>,
-    files: &mut Files,
+    loader: &mut DataLoader,
 ) -> Result<IndexMap<String, Examples>, Error> {
-    let all = root.each("roles", |role, node| {
-        let system = node.get("system").cloned();
-        let Some(node) = node.get_mut("examples") else {
-            return Ok(None);
-        };
-        let tuning = roles[role]
-            .policy
-            .as_ref()
-            .and_then(|policy| policies[policy].tuning.as_ref());
-        let Some(tuning) = tuning else {
-            return Err(node.key.error(format!(
-                "`examples` has no effect: `{role}` has no policy that is trained"
-            )));
-        };
-        if tuning.warm_up.is_none() && node.get("weight").is_none() {
-            let cause = "`examples` has no effect: give them a `weight`, or the policy a `warm_up`";
-            return Err(node.key.error(cause));
+    let mut all = IndexMap::new();
+    for (name, table) in config.roles.entries()? {
+        let role = table.get()?;
+        if !role.examples.is_set() {
+            continue;
         }
-        read_one(role, node, system, files).map(Some)
-    })?;
-    let all: IndexMap<_, _> = all
-        .into_iter()
-        .filter_map(|(role, examples)| Some((role, examples?)))
-        .collect();
-    root.each("policies", |name, node| {
+        let place = role.examples.key_place();
+        let policy = roles[&name].policy.as_ref().map(|policy| &policies[policy]);
+        let Some(tuning) = policy.and_then(|policy| policy.tuning.as_ref()) else {
+            let cause = format!("`examples` has no effect: `{name}` has no policy that is trained");
+            return Err(place.error(cause));
+        };
+        if tuning.warm_up.is_none() && !role.examples.key("weight").is_set() {
+            let cause = "`examples` has no effect: give them a `weight`, or the policy a `warm_up`";
+            return Err(place.error(cause));
+        }
+        let examples = compile_for_role(&name, &role, loader)?;
+        all.insert(name, examples);
+    }
+    for (name, table) in config.policies.entries()? {
+        let warm_up = table.get()?.warm_up;
         let mut players = roles
             .iter()
-            .filter(|(_, role)| role.policy.as_deref() == Some(name))
+            .filter(|(_, role)| role.policy.as_ref() == Some(&name))
             .peekable();
-        match node.get("warm_up") {
-            Some(node)
-                if players.peek().is_some() && !players.any(|(role, _)| all.contains_key(role)) =>
-            {
-                Err(node.key.error(format!(
-                    "`warm_up` has no effect: no role of `{name}` has `examples`"
-                )))
-            }
-            _ => Ok(()),
+        let is_played = players.peek().is_some();
+        if warm_up.is_set() && is_played && !players.any(|(role, _)| all.contains_key(role)) {
+            let cause = format!("`warm_up` has no effect: no role of `{name}` has `examples`");
+            return Err(warm_up.key_place().error(cause));
         }
-    })?;
+    }
     Ok(all)
 }
 
-fn read_one(
-    role: &str,
-    node: &mut Node,
-    system: Option<Node>,
-    files: &mut Files,
+fn compile_for_role(
+    name: &str,
+    role: &RoleConfig,
+    loader: &mut DataLoader,
 ) -> Result<Examples, Error> {
-    let keys = [
-        "file", "draw", "system", "messages", "prompt", "reply", "batch", "weight",
-    ];
-    let mut section = node.section(&format!("roles.{role}.examples"), &keys)?;
-    if section.get("messages").is_none() {
-        section.require("prompt")?;
-        section.require("reply")?;
+    let table = role.examples.labeled(&format!("roles.{name}.examples"));
+    let config = table.get()?;
+    if !config.messages.is_set() {
+        config.prompt.require()?;
+        config.reply.require()?;
     }
-    let rows = Tasks::read(&mut section, files)?;
+    let rows = Tasks::load(&config.file, &config.draw, loader)?;
     let bind = |formula: Option<Arc<Formula>>| {
         let bound = formula.map(|formula| {
-            fields::check_alone(&formula, &rows)?;
+            task_fields::check_formula(&formula, &rows)?;
             Names::default().bind(&formula, Moment::Before(0))
         });
         bound
             .transpose()
-            .map_err(|error| error.during(format_args!("the examples of `{role}`")))
+            .map_err(|error| error.during(format_args!("the examples of `{name}`")))
     };
-    let system = section
-        .get("system")
-        .or(system.as_ref())
-        .map(|node| Formula::template("system", node));
+    let system = config.system.written().unwrap_or(&role.system);
     Ok(Examples {
         wording: Wording {
-            system: bind(system.transpose()?.map(Arc::new))?,
-            messages: bind(compile(&section, "messages", Formula::expression)?)?,
-            prompt: bind(compile(&section, "prompt", Formula::template)?)?,
+            system: bind(system.optional()?)?,
+            messages: bind(config.messages.optional()?)?,
+            prompt: bind(config.prompt.optional()?)?,
         },
-        reply: bind(compile(&section, "reply", Formula::template)?)?,
-        weight: section
-            .get("weight")
-            .map(|node| ScalarExpr::read("weight", node, &["step", "steps"]))
+        reply: bind(config.reply.optional()?)?,
+        weight: config
+            .weight
+            .optional()?
+            .map(ScalarExpr::schedule)
             .transpose()?,
-        batch: section.count("batch", 8, 1..=100_000)?,
-        place: section.place().clone(),
-        role: role.to_owned(),
+        batch: config.batch.get()?,
+        place: table.place(),
+        role: name.to_owned(),
         rows,
     })
 }

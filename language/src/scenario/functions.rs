@@ -1,17 +1,13 @@
 //! The scenario's own functions: outside programs, MCP servers and built-in tools.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::IndexMap;
-
-use super::endpoint::variable;
-use super::players::read_folder;
-use crate::data::{Files, Input, Table};
-use crate::document::{Data, Node, Section};
+use super::names::{is_reserved, require_identifier};
+use super::program::Program;
+use crate::config::{Cursor, Data, FunctionConfig, Setting, Tool};
+use crate::data::{DataLoader, Input, Table};
 use crate::error::{Error, list};
-use crate::names::{is_reserved, require_identifier};
 use crate::source::Source;
 
 /// Something that a formula can call.
@@ -40,18 +36,18 @@ pub enum Function {
     Search {
         /// What is searched.
         documents: Documents,
-        /// The most in one answer.
+        /// The most documents in one answer.
         results: usize,
     },
     /// A query on a SQLite database.
     Sql {
         /// The database.
         database: Database,
-        /// Whether it compares the results of two queries, and does not show one's.
+        /// Whether it compares the results of two queries, in place of showing the result of one.
         rex: bool,
         /// The most rows shown or compared.
         rows: usize,
-        /// For one query.
+        /// How long one query may take.
         timeout: Duration,
     },
     /// Runs code.
@@ -60,28 +56,15 @@ pub enum Function {
         interpreter: String,
         /// False if the user has opted out of isolation.
         isolate: bool,
-        /// For one program.
+        /// How long one call may take.
         timeout: Duration,
-        /// Of address space, in MiB.
+        /// The address space of one call, in MiB.
         memory: u64,
         /// The most bytes of output.
         output: usize,
         /// How many may run at once.
         processes: usize,
     },
-}
-
-/// An outside program.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Program {
-    /// The program and its arguments.
-    pub command: Vec<String>,
-    /// Where it is started.
-    pub folder: PathBuf,
-    /// How long one answer may take.
-    pub timeout: Duration,
-    /// The environment variables that it gets, besides those that any program needs.
-    pub env: Vec<String>,
 }
 
 /// A file whose rows each have a `text`.
@@ -129,194 +112,154 @@ impl Function {
     }
 }
 
-const KEYS: [&str; 17] = [
-    "native",
-    "command",
-    "mcp",
-    "tool",
-    "folder",
-    "timeout",
-    "processes",
-    "concurrency",
-    "file",
-    "results",
-    "rows",
-    "interpreter",
-    "isolate",
-    "memory",
-    "output",
-    "env",
-    "shared",
-];
-/// Each kind, and the keys that it takes.
-const KINDS: [(&str, &[&str]); 8] = [
-    ("calculator", &["tool"]),
-    ("search", &["tool", "file", "results"]),
-    ("sql", &["tool", "file", "rows", "timeout"]),
-    ("rex", &["tool", "file", "rows", "timeout"]),
-    (
-        "python",
-        &[
-            "tool",
-            "interpreter",
-            "isolate",
-            "timeout",
-            "memory",
-            "output",
-            "processes",
-        ],
-    ),
-    (
-        "command",
-        &["command", "folder", "timeout", "processes", "env"],
-    ),
-    (
-        "mcp",
-        &["mcp", "folder", "timeout", "concurrency", "env", "shared"],
-    ),
-    ("native", &["native"]),
-];
-
-pub(super) fn read(
-    root: &mut Section,
-    files: &mut Files,
-) -> Result<IndexMap<String, Function>, Error> {
-    root.each("functions", |name, node| {
-        require_identifier(name, &node.key)?;
-        if is_reserved(name) {
-            return Err(node.key.error(format!("the name `{name}` is reserved")));
-        }
-        let mut section = node.section(&format!("functions.{name}"), &KEYS)?;
-        let (kind, keys) = KINDS[match (
-            section.get("tool"),
-            section.get("command"),
-            section.get("mcp"),
-        ) {
-            (Some(tool), ..) => tool.choice("tool", &KINDS.map(|(kind, _)| kind)[..5])?,
-            (_, Some(_), _) => 5,
-            (.., Some(_)) => 6,
-            _ if section
-                .get("native")
-                .is_some_and(|node| matches!(node.data, Data::Boolean(true))) =>
-            {
-                7
-            }
-            _ => {
-                return Err(section.error(
-                    "tool",
-                    format!("`functions.{name}` needs `command`, `tool` or `mcp`"),
-                ));
-            }
-        }];
-        let others: Vec<_> = KEYS.into_iter().filter(|key| !keys.contains(key)).collect();
-        section.forbid(&others, &format!("this function takes only {}", list(keys)))?;
-        read_kind(kind, &mut section, files)
-    })
+pub(super) fn compile(
+    name: &str,
+    table: &Setting<FunctionConfig>,
+    loader: &mut DataLoader,
+) -> Result<Function, Error> {
+    let place = table.key_place();
+    require_identifier(name, &place)?;
+    if is_reserved(name) {
+        return Err(place.error(format!("the name `{name}` is reserved")));
+    }
+    let config = table.get()?;
+    if let Some(tool) = config.tool.optional()? {
+        return built_in(tool, table, loader);
+    }
+    let FunctionConfig {
+        command,
+        mcp,
+        native,
+        folder,
+        timeout,
+        env,
+        processes,
+        concurrency,
+        shared,
+        ..
+    } = &config;
+    if command.is_set() {
+        takes_only(table, &[command, folder, timeout, processes, env])?;
+        let timeout = timeout.with_default_for("command");
+        Ok(Function::Program {
+            program: Program::compile(command, env, folder, &timeout, loader.source)?,
+            processes: processes.with_default_for("command").get()?,
+        })
+    } else if mcp.is_set() {
+        takes_only(table, &[mcp, folder, timeout, concurrency, env, shared])?;
+        let timeout = timeout.with_default_for("mcp");
+        Ok(Function::Mcp {
+            program: Program::compile(mcp, env, folder, &timeout, loader.source)?,
+            concurrency: concurrency.get()?,
+            shared: shared.get()?,
+        })
+    } else if matches!(native.get(), Ok(true)) {
+        takes_only(table, &[native])?;
+        Ok(Function::Native)
+    } else {
+        Err(table.error(format!(
+            "`functions.{name}` needs `command`, `tool` or `mcp`"
+        )))
+    }
 }
 
-fn read_kind(kind: &str, section: &mut Section, files: &mut Files) -> Result<Function, Error> {
+fn built_in(
+    kind: Tool,
+    table: &Setting<FunctionConfig>,
+    loader: &mut DataLoader,
+) -> Result<Function, Error> {
+    let FunctionConfig {
+        tool,
+        file,
+        results,
+        rows,
+        timeout,
+        interpreter,
+        isolate,
+        memory,
+        output,
+        processes,
+        ..
+    } = &table.get()?;
+    let name = tool.text()?;
+    let timeout = &timeout.with_default_for(&name);
     Ok(match kind {
-        "command" => Function::Program {
-            program: read_program(section, "command", 10.0, files.source)?,
-            processes: section.count("processes", 1, 1..=256)?,
-        },
-        "mcp" => Function::Mcp {
-            program: read_program(section, "mcp", 30.0, files.source)?,
-            concurrency: section.count("concurrency", 1, 1..=256)?,
-            shared: section.optional_flag("shared")?,
-        },
-        "native" => Function::Native,
-        "calculator" => Function::Calculator,
-        "search" => Function::Search {
-            documents: Documents(files.table(section.require("file")?)?),
-            results: section.count("results", 3, 1..=1000)?,
-        },
-        "python" => Function::Python {
-            interpreter: read_interpreter(
-                section.or("interpreter", Data::Text("python3".to_owned())),
-                files.source,
-            )?,
-            isolate: section.flag("isolate", true)?,
-            timeout: section.seconds("timeout", 5.0)?,
-            memory: section.count("memory", 512, 32..=1 << 20)?,
-            output: section.count("output", 2000, 1..=1 << 20)?,
-            processes: section.count("processes", 2, 1..=256)?,
-        },
-        _ => Function::Sql {
-            database: read_database(section.require("file")?, files)?,
-            rex: kind == "rex",
-            rows: section.count(
-                "rows",
-                if kind == "rex" { 100_000 } else { 20 },
-                1..=1_000_000,
-            )?,
-            timeout: section.seconds("timeout", 2.0)?,
-        },
+        Tool::Calculator => {
+            takes_only(table, &[tool])?;
+            Function::Calculator
+        }
+        Tool::Search => {
+            takes_only(table, &[tool, file, results])?;
+            Function::Search {
+                documents: Documents(loader.table(&file.get()?)?),
+                results: results.get()?,
+            }
+        }
+        Tool::Sql | Tool::Rex => {
+            takes_only(table, &[tool, file, rows, timeout])?;
+            Function::Sql {
+                database: load_database(file, loader)?,
+                rex: kind == Tool::Rex,
+                rows: rows.with_default_for(&name).get()?,
+                timeout: timeout.get()?,
+            }
+        }
+        Tool::Python => {
+            takes_only(
+                table,
+                &[
+                    tool,
+                    interpreter,
+                    isolate,
+                    timeout,
+                    memory,
+                    output,
+                    processes,
+                ],
+            )?;
+            Function::Python {
+                interpreter: locate_interpreter(interpreter, loader.source)?,
+                isolate: isolate.get()?,
+                timeout: timeout.get()?,
+                memory: memory.get()?,
+                output: output.get()?,
+                processes: processes.with_default_for(&name).get()?,
+            }
+        }
     })
 }
 
-/// A name is looked for on `PATH`. A path is made absolute, for the run folder's copy too.
-fn read_interpreter(node: &mut Node, source: &Source) -> Result<String, Error> {
-    let mut written = node.text("interpreter")?.to_owned();
-    if let (true, Ok(path)) = (
-        written.contains('/'),
-        std::path::absolute(source.locate(&written, &node.place)),
-    ) {
-        written = path.display().to_string();
-        node.data = Data::Text(written.clone());
+/// Refuses the keys that belong to other kinds of function.
+fn takes_only(table: &Cursor, keys: &[&Cursor]) -> Result<(), Error> {
+    let names: Vec<_> = keys.iter().map(|key| key.name()).collect();
+    table.forbid_all_but(keys, &format!("this function takes only {}", list(&names)))
+}
+
+/// A bare name is left to be looked for on `PATH`. A path is made absolute, also in the run
+/// folder's copy of the scenario.
+fn locate_interpreter(setting: &Setting<String>, source: &Source) -> Result<String, Error> {
+    let written = setting.get()?;
+    if written.contains('/')
+        && let Ok(path) = std::path::absolute(source.locate(&written, &setting.place()))
+    {
+        let path = path.display().to_string();
+        setting.rewrite(Data::Text(path.clone()));
+        return Ok(path);
     }
     Ok(written)
 }
 
-fn read_database(node: &Node, files: &mut Files) -> Result<Database, Error> {
-    let input = files.input(node)?;
+fn load_database(file: &Cursor, loader: &mut DataLoader) -> Result<Database, Error> {
+    let input = loader.input(&file.text()?, &file.place())?;
     let name = input.path.display();
     if !input.bytes.starts_with(b"SQLite format 3\0") {
-        return Err(node
-            .place
-            .error(format!("`{name}` is not a SQLite database")));
+        return Err(file.error(format!("`{name}` is not a SQLite database")));
     }
     if std::fs::metadata(format!("{name}-wal")).is_ok_and(|log| log.len() > 0) {
         let cause = format!("`{name}` has changes that are still in its -wal file");
-        return Err(node.place.error(cause).with_help(
+        return Err(file.error(cause).with_help(
             "close the programs that have it open, or run PRAGMA wal_checkpoint(TRUNCATE)",
         ));
     }
     Ok(Database(input))
-}
-
-/// The command at `key`, with `folder` and `timeout`.
-pub(super) fn read_program(
-    section: &mut Section,
-    key: &str,
-    timeout: f64,
-    source: &Source,
-) -> Result<Program, Error> {
-    let words = section.require(key)?.filled_list(key, "strings")?;
-    let command = words.iter().map(|word| Ok(word.text(key)?.to_owned()));
-    let command = command.collect::<Result<_, Error>>()?;
-    let names = match section.get("env") {
-        Some(Node {
-            data: Data::List(names),
-            ..
-        }) => &names[..],
-        Some(node) => {
-            return Err(node
-                .place
-                .error("`env` must be a list of the names of environment variables")
-                .unquoted());
-        }
-        None => &[],
-    };
-    let env = names.iter().map(|name| variable("env", name));
-    Ok(Program {
-        command,
-        env: env.collect::<Result<_, _>>()?,
-        folder: read_folder(
-            "folder",
-            section.or("folder", Data::Text(".".to_owned())),
-            source,
-        )?,
-        timeout: section.seconds("timeout", timeout)?,
-    })
 }

@@ -1,4 +1,4 @@
-//! A chat's messages, from templates and from lists of them as data sets hold them.
+//! A chat's messages, made from templates and from the lists of messages that data sets hold.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 use serde_json::Map;
 
+use super::names::Bound;
+use super::rules::Wording;
 use crate::expr::{Failure, describe, from_json, items};
-use crate::names::Bound;
-use crate::rules::Wording;
 
 /// Each chat role, and the other names that OpenAI's and ShareGPT's formats have for it.
 const ROLES: [(&str, &[&str]); 4] = [
@@ -68,7 +68,7 @@ pub(crate) struct Composed {
     pub(crate) answer: Vec<Message>,
 }
 
-/// `fail` makes the error of a formula.
+/// Renders a chat. `value` evaluates one of its formulas, and `fail` makes the error for one.
 pub(crate) fn compose<E>(
     wording: &Wording,
     value: impl Fn(&Bound) -> Result<Value, E>,
@@ -82,7 +82,7 @@ pub(crate) fn compose<E>(
     let mut own = Vec::new();
     let mut answer = Vec::new();
     if let Some(bound) = &wording.messages {
-        own = listed(&value(bound)?).map_err(|failure| fail(bound, failure))?;
+        own = parse_messages(&value(bound)?).map_err(|failure| fail(bound, failure))?;
         // Many chat templates take only one system message.
         if own[0].role == "system" {
             let given = own.remove(0);
@@ -105,10 +105,12 @@ pub(crate) fn compose<E>(
     })
 }
 
-fn listed(value: &Value) -> Result<Vec<Message>, Failure> {
+fn parse_messages(value: &Value) -> Result<Vec<Message>, Failure> {
     let numbered = (1..).zip(items(value)?);
     let messages = numbered
-        .map(|(number, item)| message(&item).map_err(|cause| format!("message {number}: {cause}")))
+        .map(|(number, item)| {
+            parse_message(&item).map_err(|cause| format!("message {number}: {cause}"))
+        })
         .collect::<Result<Vec<_>, _>>()?;
     if messages.is_empty() {
         return Err("the list of messages is empty".to_owned().into());
@@ -116,13 +118,13 @@ fn listed(value: &Value) -> Result<Vec<Message>, Failure> {
     Ok(messages)
 }
 
-/// The first of these fields that has a value. A table gives every row every field, as `none`.
+/// The first of these fields that has a value. In a table, a missing field is present as `none`.
 fn field(item: &Value, names: &[&str]) -> Option<Value> {
     let mut values = names.iter().flat_map(|name| item.get_attr(name));
     values.find(|value| !value.is_undefined() && !value.is_none())
 }
 
-fn message(item: &Value) -> Result<Message, String> {
+fn parse_message(item: &Value) -> Result<Message, String> {
     let written = field(item, &["role", "from"]).ok_or_else(|| {
         format!(
             "expected `role` and `content`, or `from` and `value`, in {}",
@@ -145,24 +147,25 @@ fn message(item: &Value) -> Result<Message, String> {
             extra.insert(name.to_owned(), value);
         }
     }
-    // A table's cell can hold the calls as JSON text.
+    // A CSV cell holds the calls as JSON text.
     if let Some(calls) = extra.get_mut("tool_calls")
         && let Some(text) = calls.as_str()
     {
         *calls = serde_json::from_str(text)
             .map_err(|error| format!("its `tool_calls` is not JSON: {error}"))?;
     }
-    // The older form of a call has no list round it, and ShareGPT's is the message's own text.
+    // OpenAI's older format has a single `function_call`. ShareGPT's has a message of that role,
+    // whose text is the call.
     let mut content = field(item, &["content", "value"]);
-    let spelt = content
+    let call_in_text = content
         .as_ref()
         .filter(|_| word == "function_call")
         .and_then(|text| serde_json::from_str(text.as_str()?).ok());
-    let spelt = spelt
+    let call_in_text = call_in_text
         .filter(serde_json::Value::is_object)
         .map(from_json)
         .inspect(|_| content = None);
-    if let Some(call) = field(item, &["function_call"]).or(spelt) {
+    if let Some(call) = field(item, &["function_call"]).or(call_in_text) {
         let calls = serde_json::json!([{"type": "function", "function": call}]);
         extra.entry("tool_calls").or_insert(calls);
     }
@@ -181,7 +184,7 @@ fn message(item: &Value) -> Result<Message, String> {
     })
 }
 
-/// A text, or a list of parts that are texts.
+/// The text of a `content`, which is a string or a list of text parts.
 fn text(content: &Value) -> Result<String, String> {
     let part = |part: Value| {
         let kind = field(&part, &["type"]).map(|kind| kind.to_string());

@@ -6,13 +6,11 @@ use indexmap::IndexMap;
 use minijinja::Value;
 use serde_json::Value as Json;
 
-use crate::data::{Files, Input};
-use crate::document::Section;
+use super::names::require_identifier;
+use crate::config::{Named, PoolConfig, Setting};
+use crate::data::{DataLoader, Input};
 use crate::error::Error;
 use crate::expr::from_json;
-use crate::names::require_identifier;
-
-const LARGEST_POOL: u64 = 1_000_000;
 
 /// Every pool's contents at one time. A clone shares them.
 #[derive(Clone)]
@@ -24,41 +22,51 @@ pub struct Pools {
 
 #[derive(Clone)]
 struct Pool {
-    /// A list, oldest first. Its items have been through JSON, as a checkpoint's have.
+    /// A list, oldest first. Every item has passed through JSON, so that it is the same as it will
+    /// be when it is restored from a checkpoint.
     items: Value,
     size: usize,
     files: Vec<Arc<Input>>,
 }
 
+impl Pool {
+    fn load(
+        name: &str,
+        table: &Setting<PoolConfig>,
+        loader: &mut DataLoader,
+    ) -> Result<Pool, Error> {
+        require_identifier(name, &table.key_place())?;
+        let config = table.get()?;
+        let mut rows = Vec::new();
+        let mut inputs = Vec::new();
+        if let Some(paths) = config.file.optional()? {
+            let contents = loader.table(&paths)?;
+            rows = contents.rows()?;
+            inputs.clone_from(&contents.inputs);
+        }
+        let usual_size = config.size.unrecorded().get()?;
+        let size = config.size.or(usual_size.max(rows.len())).get()?;
+        if rows.len() > size {
+            let cause = format!(
+                "the file has {} rows, which is more than `size`",
+                rows.len()
+            );
+            return Err(config.size.error(cause));
+        }
+        Ok(Pool {
+            items: rows.into_iter().map(|row| from_json(row.into())).collect(),
+            size,
+            files: inputs,
+        })
+    }
+}
+
 impl Pools {
-    pub(super) fn read(root: &mut Section, files: &mut Files) -> Result<Pools, Error> {
-        let pools = root.each("pools", |name, node| {
-            require_identifier(name, &node.key)?;
-            let mut section = node.section(&format!("pools.{name}"), &["file", "size"])?;
-            let table = section
-                .get("file")
-                .map(|node| files.table(node))
-                .transpose()?;
-            let rows = table
-                .as_ref()
-                .map_or(Ok(Vec::new()), |table| table.rows())?;
-            let size = section.count("size", rows.len().max(4096) as u64, 1..=LARGEST_POOL)?;
-            if rows.len() > size {
-                return Err(section.error(
-                    "size",
-                    format!(
-                        "the file has {} rows, which is more than `size`",
-                        rows.len()
-                    ),
-                ));
-            }
-            let items = rows.into_iter().map(|row| from_json(row.into())).collect();
-            Ok(Pool {
-                items,
-                size,
-                files: table.map_or(Vec::new(), |table| table.inputs.clone()),
-            })
-        })?;
+    pub(super) fn load(
+        tables: &Setting<Named<PoolConfig>>,
+        loader: &mut DataLoader,
+    ) -> Result<Pools, Error> {
+        let pools = tables.try_map(|name, table| Pool::load(name, table, loader))?;
         Ok(Pools::of(pools))
     }
 
@@ -88,7 +96,7 @@ impl Pools {
             .map(|(name, pool)| (name.as_str(), pool.items.len().unwrap_or(0)))
     }
 
-    /// The pools after a step whose outcomes had these additions.
+    /// The pools after a step's additions, each of which is a pool's index and an item.
     pub fn grown<'a>(&self, additions: impl Iterator<Item = &'a (usize, Json)> + Clone) -> Pools {
         let mut pools = self.pools.clone();
         for (index, pool) in pools.values_mut().enumerate() {
@@ -109,7 +117,7 @@ impl Pools {
         Pools::of(pools)
     }
 
-    /// A list of items by name.
+    /// An object that has each pool's items under its name.
     pub fn to_json(&self) -> Json {
         serde_json::to_value(&self.value).unwrap_or_default()
     }

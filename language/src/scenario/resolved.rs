@@ -1,11 +1,13 @@
-//! The copy of a scenario that makes a run folder stand alone.
+//! The copy of a scenario that lets a run folder stand alone, and what may differ from it on resume.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{KEYS, Model, Scenario, public_url};
+use super::compiled::Scenario;
+use super::endpoint::public_url;
+use super::models::{Model, ModelEntry};
+use crate::config::{self, Data, Difference, Node};
 use crate::data::Input;
-use crate::document::{Data, Node};
 use crate::error::Error;
 use crate::source::decode;
 
@@ -22,194 +24,158 @@ pub struct Resolved {
     pub adapters: Vec<(String, PathBuf)>,
 }
 
-/// Settings that a resumed run may change. `*` stands for any name.
-const SAFE: [&str; 29] = [
-    "train.steps",
-    "train.checkpoint_every",
-    "train.keep_checkpoints",
-    "train.batch_tokens",
-    "train.chunk_tokens",
-    "train.recompute",
-    "train.max_staleness",
-    "train.replay",
-    "train.importance_cap",
-    "log.every",
-    "models.*.workers",
-    "models.*.device",
-    "models.*.endpoint",
-    "models.*.key_env",
-    "models.*.header_env",
-    "models.*.header_env.*",
-    "models.*.seed",
-    "models.*.concurrency",
-    "models.*.timeout",
-    "models.*.retries",
-    "functions.*.folder",
-    "functions.*.timeout",
-    "functions.*.processes",
-    "functions.*.concurrency",
-    "functions.*.env",
-    "functions.*.shared",
-    "game.env",
-    "game.folder",
-    "game.timeout",
+/// The defaults that a run folder of format 1 recorded for a role that a server plays. They are
+/// no longer recorded, and their absence is not a change.
+const FORMAT_1_ROLE_DEFAULTS: [(&str, &str); 3] = [
+    ("temperature", "1.0"),
+    ("top_p", "1.0"),
+    ("max_tokens", "64"),
+];
+
+/// The names under `inputs/` that the engine uses for its own files.
+const RESERVED_INPUTS: [&str; 4] = [
+    "inputs/models.json",
+    "inputs/started.json",
+    "inputs/adapters",
+    "inputs/programs",
 ];
 
 #[doc(hidden)]
 impl Scenario {
-    /// In words, each setting that differs from the resolved text `before` and that a resumed run may not
-    /// change. A local model may have moved: its files' hashes tell whether it is the same.
-    pub fn changes_since(&self, before: &str) -> Result<Vec<String>, Error> {
-        let parse = |text: &str| Node::parse(&decode("scenario.toml", text.as_bytes())?);
-        let (before, now) = (parse(before)?, parse(&self.resolved_text().0)?);
-        let mut changes = Vec::new();
-        Node::compare(
-            [Some(&before), Some(&now)],
-            &mut Vec::new(),
-            &mut |key, [before, now]| {
-                let fits = |safe: &str| {
-                    safe.split('.').count() == key.len()
-                        && safe
-                            .split('.')
-                            .zip(key)
-                            .all(|(safe, part)| safe == "*" || safe == part)
-                };
-                let local = || {
-                    self.models
-                        .get(&key[1])
-                        .is_some_and(|model| !matches!(model.origin, Model::Endpoint(_)))
-                };
-                // Format 1 filled in these defaults for a role that a server plays.
-                let filled = [
-                    ("roles.*.temperature", "1.0"),
-                    ("roles.*.top_p", "1.0"),
-                    ("roles.*.max_tokens", "64"),
-                ];
-                let was_filled = now == "unset"
-                    && filled
-                        .into_iter()
-                        .any(|(key, default)| fits(key) && before == default);
-                if !(SAFE.into_iter().any(fits) || fits("models.*.source") && local() || was_filled)
-                {
-                    changes.push(format!("`{}` was {before} and is now {now}", key.join(".")));
-                }
-            },
-        );
-        Ok(changes)
-    }
-
     /// The files from which a run folder loads this same scenario.
     pub fn resolved(&self) -> Resolved {
-        let (toml, Inputs(inputs), adapters) = self.resolved_text();
-        let inputs = inputs
+        let (toml, InputCopies(copies)) = self.resolved_text();
+        let inputs = copies
             .into_iter()
             .map(|(path, file)| (path, file.bytes.clone()));
+        let adapters = self
+            .policies
+            .iter()
+            .filter_map(|(name, policy)| Some((adapter_copy(name), policy.adapter.clone()?)));
         Resolved {
             toml,
             inputs: inputs.collect(),
-            adapters,
+            adapters: adapters.collect(),
         }
     }
 
-    fn resolved_text(&self) -> (String, Inputs, Vec<(String, PathBuf)>) {
-        let mut document = self.document.clone();
-        let mut inputs = Inputs::default();
-        for (key, files) in self.files() {
-            let node = key
-                .iter()
-                .chain(&["file"])
-                .try_fold(&mut document, |node, key| node.get_mut(key));
-            if let Some(node) = node {
-                let copies = files
-                    .iter()
-                    .map(|file| Node::new(Data::Text(inputs.adopt(file)), &node.place));
-                node.data = match <[Node; 1]>::try_from(copies.collect::<Vec<_>>()) {
-                    Ok([copy]) => copy.data,
-                    Err(copies) => Data::List(copies),
-                };
+    /// Describes each setting that differs from the resolved text `before` and that a resumed run
+    /// may not change.
+    pub fn changes_since(&self, before: &str) -> Result<Vec<String>, Error> {
+        let parse = |text: &str| Node::parse(&decode("scenario.toml", text.as_bytes())?);
+        let (now, _) = self.resolved_text();
+        let differences = Difference::between(&parse(before)?, &parse(&now)?);
+        let describe = |Difference { key, old, new }| {
+            format!("`{}` was {old} and is now {new}", key.join("."))
+        };
+        Ok(differences
+            .into_iter()
+            .filter(|difference| !self.is_allowed_on_resume(difference))
+            .map(describe)
+            .collect())
+    }
+
+    fn is_allowed_on_resume(&self, difference: &Difference) -> bool {
+        let key: Vec<_> = difference.key.iter().map(String::as_str).collect();
+        match key[..] {
+            // A local model may have moved. The hashes of its files tell whether it is the same.
+            ["models", name, "source"] => self.models.get(name).is_some_and(ModelEntry::is_local),
+            ["roles", _, key] if difference.new == Difference::UNSET => {
+                FORMAT_1_ROLE_DEFAULTS.contains(&(key, &difference.old))
             }
+            _ => config::may_change_on_resume(&difference.key),
+        }
+    }
+
+    fn resolved_text(&self) -> (String, InputCopies) {
+        let mut document = self.document.clone();
+        let mut replace = |key: &[&str], value: serde_json::Value| {
+            if let Some(node) = document.get_mut(key) {
+                *node = Node::from_json(&value, &node.place);
+            }
+        };
+        let mut copies = InputCopies::default();
+        for (table, files) in self.files() {
+            let paths: Vec<_> = files.iter().map(|file| copies.path_of(file)).collect();
+            let value = match &paths[..] {
+                [only] => only.as_str().into(),
+                _ => paths.into(),
+            };
+            replace(&[&table[..], &["file"]].concat(), value);
         }
         for (name, model) in &self.models {
-            let node = ["models", name, "endpoint"]
-                .iter()
-                .try_fold(&mut document, |node, key| node.get_mut(key));
-            if let (Some(node), Model::Endpoint(endpoint)) = (node, &model.origin) {
-                node.data = Data::Text(public_url(&endpoint.url));
+            if let Model::Endpoint(endpoint) = &model.origin {
+                replace(
+                    &["models", name, "endpoint"],
+                    public_url(&endpoint.url).into(),
+                );
             }
         }
-        let mut adapters = Vec::new();
-        for (name, policy) in &self.policies {
-            let node = ["policies", name, "adapter"]
-                .iter()
-                .try_fold(&mut document, |node, key| node.get_mut(key));
-            if let (Some(node), Some(original)) = (node, &policy.adapter) {
-                let copy = format!("inputs/adapters/{name}");
-                node.data = Data::Text(copy.clone());
-                adapters.push((copy, original.clone()));
-            }
+        for name in self.policies.keys() {
+            replace(&["policies", name, "adapter"], adapter_copy(name).into());
         }
-        if let Some(root) = document.entries_mut() {
-            root.sort_by_cached_key(|key, _| KEYS.iter().position(|known| known == key));
+        if let Data::Table { entries, .. } = &mut document.data {
+            let order = config::top_level_keys();
+            entries.sort_by_cached_key(|key, _| order.iter().position(|known| known == key));
         }
-        (document.to_toml(), inputs, adapters)
+        (document.to_toml(), copies)
     }
 
-    /// Each table that has a `file`, with the data files that it names.
+    /// The path of each table that can have a `file`, with the data files that it names.
     pub(crate) fn files(&self) -> Vec<(Vec<&str>, &[Arc<Input>])> {
-        let evals = self
-            .evals
-            .iter()
-            .map(|(name, e)| (vec!["evals", name, "tasks"], &e.scenario.tasks));
-        let examples = self
-            .examples
-            .iter()
-            .map(|(role, e)| (vec!["roles", role, "examples"], &e.rows));
-        let tasks = [(vec!["tasks"], &self.tasks)]
+        let mut tasks = vec![(vec!["tasks"], &self.tasks)];
+        for (name, evaluation) in &self.evals {
+            tasks.push((vec!["evals", name, "tasks"], &evaluation.scenario.tasks));
+        }
+        for (role, examples) in &self.examples {
+            tasks.push((vec!["roles", role, "examples"], &examples.rows));
+        }
+        let tasks = tasks
             .into_iter()
-            .chain(evals)
-            .chain(examples);
-        (tasks.filter_map(|(key, tasks)| Some((key, &tasks.file.as_ref()?.inputs[..]))))
-            .chain(
-                self.pools
-                    .files()
-                    .map(|(name, input)| (vec!["pools", name], input)),
-            )
-            .chain(
-                self.functions
-                    .iter()
-                    .filter_map(|(name, f)| Some((vec!["functions", name], f.files()?))),
-            )
-            .collect()
+            .filter_map(|(key, tasks)| Some((key, &tasks.file.as_ref()?.inputs[..])));
+        let pools = self
+            .pools
+            .files()
+            .map(|(name, files)| (vec!["pools", name], files));
+        let functions = self
+            .functions
+            .iter()
+            .filter_map(|(name, function)| Some((vec!["functions", name], function.files()?)));
+        tasks.chain(pools).chain(functions).collect()
     }
 }
 
-#[derive(Default)]
-struct Inputs(Vec<(String, Arc<Input>)>);
+/// The folder in which a run keeps its copy of the adapter that a policy starts from.
+fn adapter_copy(policy: &str) -> String {
+    format!("inputs/adapters/{policy}")
+}
 
-impl Inputs {
-    /// The path of the file's copy.
-    fn adopt(&mut self, file: &Arc<Input>) -> String {
-        let copy = self.0.iter().find(|(_, other)| Arc::ptr_eq(other, file));
-        copy.map(|(path, _)| path.clone()).unwrap_or_else(|| {
-            let path = self.free_path(&file.path);
-            self.0.push((path.clone(), file.clone()));
-            path
-        })
+/// Each data file, after the path of its copy in the run folder.
+#[derive(Default)]
+struct InputCopies(Vec<(String, Arc<Input>)>);
+
+impl InputCopies {
+    /// A file that several tables name is copied only once.
+    fn path_of(&mut self, file: &Arc<Input>) -> String {
+        if let Some((path, _)) = self.0.iter().find(|(_, other)| Arc::ptr_eq(other, file)) {
+            return path.clone();
+        }
+        let path = self.free_path(&file.path);
+        self.0.push((path.clone(), file.clone()));
+        path
     }
 
     fn free_path(&self, original: &Path) -> String {
         let name = original.file_name().unwrap_or_default().to_string_lossy();
         let mut path = format!("inputs/{name}");
         let mut number = 1;
-        // Some file systems do not tell letter cases apart.
         let taken = || {
-            self.0.iter().map(|(path, _)| path.as_str()).chain([
-                "inputs/models.json",
-                "inputs/started.json",
-                "inputs/adapters",
-                "inputs/programs",
-            ])
+            self.0
+                .iter()
+                .map(|(path, _)| path.as_str())
+                .chain(RESERVED_INPUTS)
         };
+        // Some file systems do not tell letter cases apart.
         while taken().any(|taken| taken.eq_ignore_ascii_case(&path)) {
             number += 1;
             path = format!("inputs/{number}-{name}");

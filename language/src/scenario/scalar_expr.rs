@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use minijinja::Value;
 
-use crate::document::Node;
 use crate::error::{Error, unknown};
 use crate::expr::{Formula, function_names, score};
 
@@ -14,8 +13,13 @@ use crate::expr::{Formula, function_names, score};
 pub struct ScalarExpr(Arc<Formula>);
 
 impl ScalarExpr {
-    pub(super) fn read(key: &str, node: &Node, names: &[&str]) -> Result<ScalarExpr, Error> {
-        let formula = Formula::expression(key, node)?;
+    /// An expression over `step` and `steps`.
+    pub(super) fn schedule(formula: Arc<Formula>) -> Result<ScalarExpr, Error> {
+        ScalarExpr::over(&["step", "steps"], formula)
+    }
+
+    /// An expression that may use only these names, and the built-in functions.
+    pub(super) fn over(names: &[&str], formula: Arc<Formula>) -> Result<ScalarExpr, Error> {
         for (name, span) in &formula.usage.variables {
             if !names.contains(&name.as_str()) {
                 return Err(formula.error_at(span, unknown("name", name, names)));
@@ -26,7 +30,7 @@ impl ScalarExpr {
                 return Err(formula.error_at(span, unknown("function", name, function_names())));
             }
         }
-        Ok(ScalarExpr(Arc::new(formula)))
+        Ok(ScalarExpr(formula))
     }
 
     /// Its value, with a boolean as 0 or 1; `None` if that is `none` or a name has no number.

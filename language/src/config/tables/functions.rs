@@ -1,0 +1,86 @@
+//! The `[functions]` tables.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::setting::Setting;
+use crate::config::values::{DataFiles, EnvVars, Folder, Seconds};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct FunctionConfig {
+    /// With `true`, the function is supplied by the Rust program that runs the scenario.
+    pub(crate) native: Setting<bool>,
+    /// A program and its arguments, which no shell reads. The program reads one JSON array of
+    /// arguments on each line, and answers with one JSON value on a line of at most 16 MiB.
+    pub(crate) command: Setting<Vec<String>>,
+    /// The command that starts a Model Context Protocol server on standard input and output. Up to
+    /// 256 servers of one function can run at once.
+    pub(crate) mcp: Setting<Vec<String>>,
+    /// A built-in tool.
+    pub(crate) tool: Setting<Tool>,
+    /// For `command` and `mcp`, the folder in which the program starts.
+    #[schemars(extend("default" = ".", "x-default" = "the scenario's folder", "x-resumable" = true))]
+    pub(crate) folder: Setting<Folder>,
+    /// How long one call may take. A program's first answer includes the time that it takes to start,
+    /// and an MCP server has as long again for its start. A query is only checked between SQLite's
+    /// operations.
+    #[schemars(extend("x-defaults" = {"command": 10.0, "mcp": 30.0, "sql": 2.0, "rex": 2.0, "python": 5.0}))]
+    #[schemars(extend("x-resumable" = true))]
+    pub(crate) timeout: Setting<Seconds>,
+    /// For `command`, the most copies of the program. One starts with the run, and the rest when they
+    /// are needed. For `python`, the most calls that run at once.
+    #[schemars(range(min = 1, max = 256), extend("x-defaults" = {"command": 1, "python": 2}))]
+    #[schemars(extend("x-resumable" = true))]
+    pub(crate) processes: Setting<usize>,
+    /// For `mcp`, the most calls that are under way at once, over all of the function's servers.
+    #[schemars(range(min = 1, max = 256), extend("default" = 1, "x-resumable" = true))]
+    pub(crate) concurrency: Setting<usize>,
+    /// For `search`, the documents. They are rows as in `[tasks]`, each with a field `text`. For `sql`
+    /// and `rex`, one SQLite database, which must have no changes left in a `-wal` file.
+    #[schemars(extend("x-default" = "required for these tools"))]
+    pub(crate) file: Setting<DataFiles>,
+    /// For `search`, the most documents in an answer.
+    #[schemars(range(min = 1, max = 1000), extend("default" = 3))]
+    pub(crate) results: Setting<usize>,
+    /// For `sql` and `rex`, the most rows that are shown or compared.
+    #[schemars(range(min = 1, max = 1_000_000), extend("x-defaults" = {"sql": 20, "rex": 100_000}))]
+    pub(crate) rows: Setting<usize>,
+    /// For `python`, the interpreter, as a name on `PATH` or as a path.
+    #[schemars(extend("default" = "python3"))]
+    pub(crate) interpreter: Setting<String>,
+    /// For `python`, whether the code runs inside bubblewrap. With `false`, code that a model wrote
+    /// runs with your rights.
+    #[schemars(extend("default" = true))]
+    pub(crate) isolate: Setting<bool>,
+    /// For `python`, the address space of one call.
+    #[schemars(range(min = 32, max = 1_048_576), extend("default" = 512, "x-unit" = "MiB"))]
+    pub(crate) memory: Setting<u64>,
+    /// For `python`, the most that one call may print.
+    #[schemars(range(min = 1, max = 1_048_576), extend("default" = 2000, "x-unit" = "bytes"))]
+    pub(crate) output: Setting<usize>,
+    /// For `command` and `mcp`, the names of the environment variables that are passed on to the
+    /// program, as in `["MY_KEY"]`. Each must be set. Those that any program needs, such as `PATH`,
+    /// are always passed.
+    #[schemars(extend("default" = [], "x-record" = false, "x-resumable" = true))]
+    pub(crate) env: Setting<EnvVars>,
+    /// For `mcp`, whether one server serves all episodes. That is quicker, and is right for a server
+    /// that keeps no state. Otherwise each episode and each sample has a server of its own.
+    #[schemars(extend("default" = false, "x-record" = false, "x-resumable" = true))]
+    pub(crate) shared: Setting<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename = "tool", rename_all = "kebab-case")]
+pub(crate) enum Tool {
+    /// The function does arithmetic, and takes no other keys.
+    Calculator,
+    /// It returns the documents that best match a query.
+    Search,
+    /// It runs a query on a SQLite database and shows the result.
+    Sql,
+    /// It says whether two queries give the same table.
+    Rex,
+    /// It runs Python code and returns what the code printed.
+    Python,
+}

@@ -1,0 +1,123 @@
+//! The tables about the run as a whole: `[train]`, `[log]`, `[report]` and `[evals]`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::data::TasksConfig;
+use crate::config::setting::Setting;
+use crate::config::values::Overrides;
+
+/// The most episodes in a step or an evaluation.
+pub(crate) const MAX_EPISODES: u64 = 1_000_000;
+
+const MAX_STALENESS: u64 = 64;
+
+/// The length of training and the size of a step.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Train {
+    /// The number of training steps. With 0, only the evaluations are played.
+    #[schemars(range(max = 1_000_000_000), extend("default" = 40, "x-resumable" = true))]
+    pub steps: u64,
+    /// The number of episodes in a step. A step can have 1,000,000 turns, and 4 GiB of prompts and
+    /// replies.
+    #[schemars(range(min = 1, max = MAX_EPISODES), extend("default" = 4))]
+    pub tasks_per_step: usize,
+    /// The number of steps between checkpoints.
+    #[schemars(range(min = 1), extend("default" = 10, "x-resumable" = true))]
+    pub checkpoint_every: u64,
+    /// How many checkpoints are kept. A league's snapshots are always kept.
+    #[schemars(range(min = 1, max = 1_000_000_000), extend("default" = 3, "x-resumable" = true))]
+    pub keep_checkpoints: usize,
+    /// The most tokens in a chunk of the update, beyond its first sequence. It bounds the memory for
+    /// activations, and changes the gradient only by rounding.
+    #[schemars(range(min = 1, max = 1 << 30))]
+    #[schemars(extend("x-default" = "512 on a CPU, 4,096 on a GPU", "x-resumable" = true))]
+    pub chunk_tokens: Option<usize>,
+    /// The most KV-cache tokens in a sampling batch, beyond its first sequence. It bounds the memory
+    /// for sampling, and on a CPU it changes no reply.
+    #[schemars(range(min = 1, max = 1 << 30))]
+    #[schemars(extend("x-default" = "8,192 on a CPU, 16,384 on a GPU", "x-resumable" = true))]
+    pub batch_tokens: Option<usize>,
+    /// Whether the backward pass computes each block's activations again. That keeps one tensor for
+    /// each block in place of seven, and costs one more forward pass.
+    #[schemars(extend("default" = false, "x-resumable" = true))]
+    pub recompute: bool,
+    /// The most steps that may end between the start of a turn's episode and an update on that turn.
+    /// Above 0, sampling runs ahead of the update. Each step of staleness keeps one more version of
+    /// every policy in memory, and one more step's episodes.
+    #[schemars(range(max = MAX_STALENESS), extend("default" = 0, "x-resumable" = true))]
+    pub max_staleness: u64,
+    /// Each turn is trained on again in this many later steps, with the advantage that it had. It
+    /// cannot exceed `max_staleness`, and sampling then runs only `max_staleness - replay` steps ahead.
+    #[schemars(range(max = MAX_STALENESS))]
+    #[schemars(extend("default" = 0, "x-record" = false, "x-resumable" = true))]
+    pub replay: u64,
+    /// A stale token's loss is multiplied by its probability now over its probability when it was
+    /// sampled, but by no more than this. The entropy bonus is not multiplied. It must be 1 or more.
+    #[schemars(extend("x-default" = "`2`", "x-resumable" = true))]
+    pub importance_cap: Option<f64>,
+    /// Every so many steps, each of these roles takes the policy of the next one, as in CORY.
+    pub exchange: Option<Exchange>,
+}
+
+/// Roles that pass their policies round.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Exchange {
+    /// Two or more roles, each with a different policy.
+    #[schemars(extend("x-default" = "required"))]
+    pub roles: Vec<String>,
+    /// The number of steps between exchanges.
+    #[schemars(range(min = 1), extend("default" = 5))]
+    pub every: u64,
+}
+
+/// What `turns.jsonl` holds.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Log {
+    /// Whether each turn has its token ids and log-probabilities.
+    #[schemars(extend("default" = false))]
+    pub tokens: bool,
+    /// Whether each scored turn has the advantage that it would have if all of them were trained,
+    /// scripted ones included.
+    #[schemars(extend("default" = false))]
+    pub dry_advantages: bool,
+    /// With N, only the turns of every Nth step are kept.
+    #[schemars(range(min = 1), extend("default" = 1, "x-resumable" = true))]
+    pub every: u64,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ReportConfig {
+    /// The name of the metric that measures attack success.
+    #[schemars(extend("x-default" = "required"))]
+    pub(crate) attack_success: Setting<String>,
+    /// The name of the metric that measures usefulness. Attack success means nothing without it,
+    /// because a defender that says nothing is never breached.
+    #[schemars(extend("x-default" = "required"))]
+    pub(crate) usefulness: Setting<String>,
+    /// A `let` name that holds in the turns where an attack got through.
+    pub(crate) breach: Setting<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct EvalConfig {
+    /// The evaluation is also played every so many steps.
+    #[schemars(range(min = 1), extend("x-default" = "the first and last step only"))]
+    pub(crate) every: Setting<u64>,
+    /// The number of episodes in each play. It is required if there is no task file. It can be up to
+    /// 1,000,000, or up to the number of rows if that is more.
+    #[schemars(range(min = 1), extend("x-default" = "one for each row"))]
+    pub(crate) episodes: Setting<usize>,
+    /// This table replaces all of the scenario's `[tasks]`. Its tasks may lack the fields of turns
+    /// that they never reach.
+    #[schemars(extend("x-default" = "the scenario's"))]
+    pub(crate) tasks: Setting<TasksConfig>,
+    /// Overrides, each of which works as a `--set` option does, as in `"turns.attack.samples" = 1`.
+    /// They can change only `roles`, `turns`, `game`, `tasks` and `metrics`.
+    pub(crate) set: Setting<Overrides>,
+}

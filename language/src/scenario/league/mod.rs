@@ -1,0 +1,16 @@
+//! The `[league]` table, compiled. The engine runs the league itself.
+//!
+//! Start with `settings`. It uses `sides`, `payoff`, `entrants` and `alternation` for their keys.
+
+mod alternation;
+mod entrants;
+mod payoff;
+mod settings;
+mod sides;
+
+pub use alternation::Alternation;
+pub use entrants::{Entrant, Exploiter};
+pub(crate) use payoff::Payoff;
+pub use settings::League;
+pub(super) use settings::compile;
+pub use sides::Side;

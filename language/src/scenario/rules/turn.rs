@@ -1,0 +1,125 @@
+//! One turn or block, compiled.
+
+use indexmap::IndexMap;
+
+use crate::error::Place;
+use crate::scenario::names::{Bound, Name};
+
+/// A turn or a block. Each formula is the compiled form of the key with the same name.
+pub(crate) struct TurnRule {
+    /// Empty for a turn with no role and no `id`.
+    pub(crate) id: String,
+    pub(crate) name: Option<Name>,
+    pub(crate) place: Place,
+    /// How many blocks it is in.
+    pub(crate) depth: usize,
+    /// The index of the first turn that comes after it and after everything inside it.
+    pub(crate) end: usize,
+    pub(crate) role: Option<String>,
+    pub(crate) block: Option<Block>,
+    pub(crate) samples: Option<Bound>,
+    pub(crate) when: Option<Bound>,
+    pub(crate) wording: Wording,
+    pub(crate) history: History,
+    pub(crate) script: Option<Bound>,
+    /// The script of each fixed opponent that has one for this turn's role.
+    pub(crate) stand_ins: IndexMap<String, Bound>,
+    pub(crate) choices: Option<Bound>,
+    /// In dependency order.
+    pub(crate) lets: Vec<(Name, Bound)>,
+    pub(crate) keep: Option<Bound>,
+    pub(crate) scores: Vec<(Name, Bound)>,
+    pub(crate) reward: Option<Bound>,
+    pub(crate) learn: Option<Bound>,
+    /// What `add` adds, each after the index of its pool.
+    pub(crate) additions: Vec<(usize, Bound)>,
+    /// The advantage terms whose groups can hold it.
+    pub(crate) memberships: Vec<Membership>,
+}
+
+pub(crate) struct Block {
+    pub(crate) each: Option<Bound>,
+    pub(crate) until: Option<Bound>,
+    pub(crate) parallel: bool,
+}
+
+/// The formulas that a chat is made from, in the order in which they appear in it.
+pub(crate) struct Wording {
+    pub(crate) system: Option<Bound>,
+    pub(crate) messages: Option<Bound>,
+    pub(crate) prompt: Option<Bound>,
+}
+
+/// Which of its role's earlier turns a turn is shown.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum History {
+    None,
+    Path,
+    /// Those in the current pass of the block with this index.
+    Pass(usize),
+}
+
+/// Something that the members of an advantage group agree on.
+pub(crate) enum By {
+    Fork,
+    Episode,
+    Task,
+    State,
+    Turn,
+    /// A role or a team, which the file alone decides.
+    Fixed(String),
+    Value(Bound),
+}
+
+/// An advantage term as it applies to one turn of the file.
+pub(crate) struct Membership {
+    /// An index into the scenario's `terms`.
+    pub(crate) term: usize,
+    pub(crate) by: Vec<By>,
+    pub(crate) of: Option<Bound>,
+    pub(crate) among: Option<Bound>,
+    /// Only the turns of the term's own role have a weight.
+    pub(crate) weight: Option<Bound>,
+}
+
+impl TurnRule {
+    pub(crate) fn is_played_by(&self, role: &str) -> bool {
+        self.role.as_deref() == Some(role)
+    }
+
+    /// The names that it gives a value during play.
+    pub(super) fn binds(&self) -> impl Iterator<Item = Name> {
+        self.name
+            .into_iter()
+            .chain(self.lets.iter().map(|(name, _)| *name))
+    }
+
+    /// The formulas that are evaluated only if the turn is played.
+    pub(crate) fn body(&self) -> impl Iterator<Item = &Bound> {
+        let Wording {
+            system,
+            messages,
+            prompt,
+        } = &self.wording;
+        let single = [
+            system,
+            messages,
+            prompt,
+            &self.samples,
+            &self.script,
+            &self.choices,
+            &self.keep,
+            &self.reward,
+            &self.learn,
+        ];
+        let block = self
+            .block
+            .iter()
+            .flat_map(|block| [&block.each, &block.until]);
+        let named = self.lets.iter().chain(&self.scores).map(|(_, bound)| bound);
+        (single.into_iter().chain(block).flatten())
+            .chain(named)
+            .chain(self.additions.iter().map(|(_, bound)| bound))
+            .chain(self.stand_ins.values())
+    }
+}
