@@ -1,8 +1,8 @@
 """Checks that imports point one way in every crate.
 
 No files may import each other in a cycle, and neither may the entries of any one folder, where a
-subfolder counts as one entry. A re-export (`pub use`) is followed to the file that defines the name.
-A method that one file adds to another file's type counts as an import for whoever calls it on `self`.
+subfolder counts as one entry. A re-export (`pub use`) is followed to the file that defines the
+name. Calling a method on `self` counts as importing the file that defines the method.
 
     python .ci/imports.py [--show] [SRC_FOLDER ...]
 """

@@ -10,7 +10,7 @@ SCRIPT = Path(__file__).parent.parent / ".ci" / "imports.py"
 ONE_WAY = {
     "lib.rs": "mod low;\nmod high;\npub use high::High;\n",
     "low/mod.rs": "mod a;\nmod b;\npub use a::A;\n",
-    "low/a.rs": '// use crate::high::High;\npub struct A;\nconst TEXT: &str = "crate::high::High";\n',
+    "low/a.rs": '// use crate::high::High;\npub struct A;\nconst T: &str = "crate::high::High";\n',
     "low/b.rs": "pub struct B;\n",
     "high.rs": "use crate::low::A;\npub struct High(A);\n",
 }
