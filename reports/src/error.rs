@@ -1,61 +1,56 @@
 //! What can go wrong with a run folder.
 
+use std::fmt::Display;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-/// A failure to make, write or read a run folder. Its message names the file and the cause.
+/// A failure to create, write or read a run folder. Its message names the file and the cause.
+// The cause is part of the message and not a `source`, so that error chains do not print it twice.
 #[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Error(Kind);
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    is_bad_input: bool,
+}
 
 impl Error {
     /// Whether the fault lies in what the user named (a folder that exists already, is no run
     /// folder, or is damaged) rather than in the machine, as with a failed write.
     pub fn is_bad_input(&self) -> bool {
-        !matches!(self.0, Kind::Write { .. } | Kind::Draw { .. })
+        self.is_bad_input
+    }
+
+    pub(crate) fn refused(path: &Path, cause: impl Display) -> Self {
+        Self::bad_input(format!("{}: {cause}", path.display()))
+    }
+
+    pub(crate) fn corrupt(path: &Path, line: usize, cause: impl Display) -> Self {
+        Self::bad_input(format!("{}:{line}: damaged line: {cause}", path.display()))
     }
 
     pub(crate) fn read(path: &Path, cause: io::Error) -> Self {
-        let path = path.to_owned();
-        Self(Kind::Read { path, cause })
+        Self::bad_input(format!("cannot read {}: {cause}", path.display()))
     }
 
     pub(crate) fn write(path: &Path, cause: io::Error) -> Self {
-        let path = path.to_owned();
-        Self(Kind::Write { path, cause })
+        Self::failure(format!("cannot write {}: {cause}", path.display()))
     }
 
-    pub(crate) fn refused(path: &Path, cause: impl Into<String>) -> Self {
-        let (path, cause) = (path.to_owned(), cause.into());
-        Self(Kind::Refused { path, cause })
+    pub(crate) fn draw(path: &Path, cause: impl Display) -> Self {
+        Self::failure(format!("cannot draw {}: {cause}", path.display()))
     }
 
-    pub(crate) fn damaged(path: &Path, line: usize, cause: impl Into<String>) -> Self {
-        let (path, cause) = (path.to_owned(), cause.into());
-        Self(Kind::Damaged { path, line, cause })
+    fn bad_input(message: String) -> Self {
+        Self {
+            message,
+            is_bad_input: true,
+        }
     }
 
-    pub(crate) fn draw(path: &Path, cause: impl ToString) -> Self {
-        let (path, cause) = (path.to_owned(), cause.to_string());
-        Self(Kind::Draw { path, cause })
+    fn failure(message: String) -> Self {
+        Self {
+            message,
+            is_bad_input: false,
+        }
     }
-}
-
-// Causes are part of the message and not `source`s, so that error chains do not print them twice.
-#[derive(Debug, thiserror::Error)]
-enum Kind {
-    #[error("{path}: {cause}")]
-    Refused { path: PathBuf, cause: String },
-    #[error("{path}:{line}: damaged line: {cause}")]
-    Damaged {
-        path: PathBuf,
-        line: usize,
-        cause: String,
-    },
-    #[error("cannot read {path}: {cause}")]
-    Read { path: PathBuf, cause: io::Error },
-    #[error("cannot write {path}: {cause}")]
-    Write { path: PathBuf, cause: io::Error },
-    #[error("cannot draw {path}: {cause}")]
-    Draw { path: PathBuf, cause: String },
 }

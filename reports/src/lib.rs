@@ -1,37 +1,44 @@
-//! What is recorded: the run folder, and the report made from it.
+//! The run folder, and the summary and the report that are made from it.
 //!
-//! The engine makes a [`RunFolder`] and logs to it through a [`Recorder`]. [`Summary`] and
-//! [`write_report`] read nothing but that folder, so they work on unfinished and copied runs too.
+//! The engine creates a [`RunFolder`] and logs to it through a [`Recorder`]. [`Summary`] and
+//! [`write_report`] read nothing but that folder, so they also work on unfinished and copied runs.
 //!
-//! Internal to coevo: only what `coevo-engine` shows is stable.
+//! Each module uses only those above it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `error`, `text`, `statistics` | Errors, number and text formatting, and means with intervals. |
+//! | `folder` | The layout of a run folder, its records, and writing them. |
+//! | `load` | Reads a run folder back, skipping what is corrupt and redacting URLs. |
+//! | `analysis` | Groups runs by their settings, and compares metrics before and after training. |
+//! | `summary` | Prints that comparison for a terminal. |
+//! | `charts` | Draws line charts, trade-off paths and heat maps. |
+//! | `report` | Assembles `report.html`, and exports SVG, CSV and TensorBoard files. |
+//!
+//! This crate is internal to coevo: only what `coevo-engine` re-exports is stable.
 
-mod cautions;
-mod damage;
+mod analysis;
+mod charts;
 mod error;
-mod events;
-mod figures;
 mod folder;
-mod groups;
-mod history;
-mod lines;
-mod lineup;
-mod lock;
-mod outline;
-mod recorder;
-mod records;
+mod load;
 mod report;
-mod run;
 mod statistics;
 mod summary;
-mod table;
 mod text;
-mod urls;
 
-pub use damage::damage;
 pub use error::Error;
-pub use folder::RunFolder;
-pub use recorder::{Extent, Recorder};
-pub use records::{About, Interval, MessageRecord, Note, StepMetrics, TurnRecord};
+pub use folder::{
+    LogOffsets, MessageRecord, Note, NoteKind, Recorder, RunFolder, StepMetrics, TurnRecord,
+};
+pub use load::corruption_warnings;
 pub use report::{write_live_report, write_report};
-pub use statistics::{Estimate, Tally, Z};
+pub use statistics::{Estimate, Interval, RunningStats, Z_95};
 pub use summary::{Summary, comparison};
+
+// The names that the engine still uses.
+pub use {
+    folder::{LogOffsets as Extent, NoteKind as About},
+    load::corruption_warnings as damage,
+    statistics::{RunningStats as Tally, Z_95 as Z},
+};

@@ -1,24 +1,30 @@
-//! Means with 95% intervals.
+//! Means with 95% confidence intervals.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub const Z: f64 = 1.96;
+use crate::text::{plural, thousands};
 
-/// Enough of some values to give their mean and its interval.
+/// The standard normal quantile for a two-sided 95% interval.
+pub const Z_95: f64 = 1.96;
+
+/// Running sums over some values, enough to give their mean and its interval.
+///
+/// Values may come in clusters, such as the replays of one deterministic episode or the rewards
+/// within one episode. A cluster is not as much evidence as that many independent values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct RunningStats {
     pub count: usize,
     sum: f64,
     squares: f64,
-    /// The values that belong with an earlier one, and so are no new evidence.
+    /// The number of values that are not the first of their cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     repeats: usize,
-    /// The pairs of values that belong together.
+    /// The number of pairs of values that share a cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pairs: u64,
-    /// Whether any lay outside 0 to 1.
+    /// Whether any value lay outside 0 to 1.
     #[serde(default, skip_serializing_if = "is_default")]
     unbounded: bool,
 }
@@ -27,24 +33,12 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// A figure and its 95% interval, whose ends are null in JSON where one value cannot give them.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Estimate {
-    pub mean: f64,
-    pub low: f64,
-    pub high: f64,
-    pub episodes: usize,
-    /// How many of the episodes differ, if some only repeat another.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub distinct: Option<usize>,
-}
-
-impl Tally {
+impl RunningStats {
     pub fn add(&mut self, value: f64) {
         self.add_repeat(value, 0);
     }
 
-    /// Adds a value that was bound to equal `earlier` values before it.
+    /// Adds a value to a cluster that already has `earlier` values, which it was bound to equal.
     pub fn add_repeat(&mut self, value: f64, earlier: usize) {
         self.merge(Self {
             count: 1,
@@ -56,42 +50,13 @@ impl Tally {
         });
     }
 
-    /// Adds values that vary together, as the rewards of one episode do. They count once, by their mean.
+    /// Adds correlated values, such as the rewards of one episode, as one cluster at their mean.
     pub fn add_together(&mut self, values: &[f64]) {
         let mean = values.iter().sum::<f64>() / values.len() as f64;
-        (0..values.len()).for_each(|earlier| self.add_repeat(mean, earlier));
-        self.unbounded |= values.iter().any(|value| !(0.0..=1.0).contains(value));
-    }
-
-    /// Whether its values differ by more than rounding.
-    pub fn varies(self) -> bool {
-        self.mean()
-            .is_some_and(|mean| self.squares / self.count as f64 - mean * mean > 1e-10)
-    }
-
-    /// The tally of 1 less each value.
-    pub fn complement(self) -> Self {
-        let count = self.count as f64;
-        Self {
-            sum: count - self.sum,
-            squares: count - 2.0 * self.sum + self.squares,
-            ..self
+        for earlier in 0..values.len() {
+            self.add_repeat(mean, earlier);
         }
-    }
-
-    /// What each value is worth as an independent one, by Kish's effective sample size.
-    fn worth(self) -> f64 {
-        self.count as f64 / (self.count as f64 + 2.0 * self.pairs as f64)
-    }
-
-    fn with_ends(self, low: f64, high: f64) -> Option<Estimate> {
-        Some(Estimate {
-            mean: self.mean()?,
-            low,
-            high,
-            episodes: self.count,
-            distinct: (self.repeats > 0).then(|| self.count - self.repeats),
-        })
+        self.unbounded |= values.iter().any(|value| !(0.0..=1.0).contains(value));
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -107,75 +72,105 @@ impl Tally {
         (self.count > 0).then(|| self.sum / self.count as f64)
     }
 
+    /// Whether the values differ by more than rounding error.
+    pub fn varies(self) -> bool {
+        self.mean()
+            .is_some_and(|mean| self.squares / self.count as f64 - mean * mean > 1e-10)
+    }
+
+    /// The statistics of `1 - value` over the same values.
+    pub fn complement(self) -> Self {
+        let count = self.count as f64;
+        Self {
+            sum: count - self.sum,
+            squares: count - 2.0 * self.sum + self.squares,
+            ..self
+        }
+    }
+
     /// For values from 0 to 1 the interval is Agresti and Coull's, which adds about two 0s and two
     /// 1s, so that "0 of 20" does not claim certainty. Otherwise it is Student's.
     pub fn estimate(self) -> Option<Estimate> {
         if self.unbounded {
             return self.student();
         }
-        let count = self.count as f64 * self.worth() + Z * Z;
-        let [centre, square] =
-            [self.sum, self.squares].map(|sum| (sum * self.worth() + Z * Z / 2.0) / count);
-        let margin = Z * ((square - centre * centre) / count).sqrt();
         let mean = self.mean()?;
-        self.with_ends(
-            (centre - margin).clamp(0.0, mean.clamp(0.0, 1.0)),
-            (centre + margin).clamp(mean.clamp(0.0, 1.0), 1.0),
-        )
+        let weight = self.effective_weight();
+        let count = self.count as f64 * weight + Z_95 * Z_95;
+        let adjusted_mean = |sum: f64| (sum * weight + Z_95 * Z_95 / 2.0) / count;
+        let centre = adjusted_mean(self.sum);
+        let variance = adjusted_mean(self.squares) - centre * centre;
+        let margin = Z_95 * (variance / count).sqrt();
+        let low = (centre - margin).clamp(0.0, mean.clamp(0.0, 1.0));
+        let high = (centre + margin).clamp(mean.clamp(0.0, 1.0), 1.0);
+        Some(self.to_estimate(mean, low, high))
     }
 
+    /// The mean with Student's t interval.
     pub fn student(self) -> Option<Estimate> {
         let mean = self.mean()?;
-        let count = self.count as f64 * self.worth();
-        let freedom = count - 1.0;
-        // Student's quantile, to within 3%.
-        let t = Z + 2.37 / freedom + 2.82 / freedom.powi(2) + 5.56 / freedom.powi(3);
-        let variance = (self.squares - self.sum * mean).max(0.0) * self.worth() / freedom;
+        let weight = self.effective_weight();
+        let count = self.count as f64 * weight;
+        let degrees = count - 1.0;
+        // This series approximates the t quantile to within 3%.
+        let t = Z_95 + 2.37 / degrees + 2.82 / degrees.powi(2) + 5.56 / degrees.powi(3);
+        let variance = (self.squares - self.sum * mean).max(0.0) * weight / degrees;
         let margin = t * (variance / count).sqrt();
-        self.with_ends(mean - margin, mean + margin)
+        Some(self.to_estimate(mean, mean - margin, mean + margin))
     }
-}
 
-impl Estimate {
-    /// The estimate of a figure that was scaled from this range to 0 to 1.
-    pub fn unscaled(self, [least, greatest]: [f64; 2]) -> Self {
-        let [mean, low, high] =
-            [self.mean, self.low, self.high].map(|value| least + value * (greatest - least));
-        Self {
-            mean,
-            low,
-            high,
-            ..self
-        }
+    /// Whether a step could have produced these counts. Corrupt ones would overflow in a merge.
+    pub(crate) fn is_plausible(&self) -> bool {
+        let count = self.count as u64;
+        count < 1 << 30 && self.repeats <= self.count && self.pairs <= count * count
     }
-}
 
-impl FromIterator<f64> for Tally {
-    fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
-        let mut tally = Self::default();
-        values.into_iter().for_each(|value| tally.add(value));
-        tally
+    /// Kish's effective sample size, divided by the count.
+    fn effective_weight(self) -> f64 {
+        self.count as f64 / (self.count as f64 + 2.0 * self.pairs as f64)
     }
-}
 
-impl From<Estimate> for crate::Interval {
-    fn from(
+    fn to_estimate(self, mean: f64, low: f64, high: f64) -> Estimate {
         Estimate {
             mean,
             low,
             high,
-            episodes,
-            distinct,
-        }: Estimate,
-    ) -> Self {
-        let [mean, low, high] =
-            [mean, low, high].map(|value| Some(value).filter(|value| value.is_finite()));
+            episodes: self.count,
+            distinct: (self.repeats > 0).then(|| self.count - self.repeats),
+        }
+    }
+}
+
+impl FromIterator<f64> for RunningStats {
+    fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
+        let mut stats = Self::default();
+        for value in values {
+            stats.add(value);
+        }
+        stats
+    }
+}
+
+/// A mean and its 95% interval. With a single value the bounds are not finite, and are null in JSON.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Estimate {
+    pub mean: f64,
+    pub low: f64,
+    pub high: f64,
+    pub episodes: usize,
+    /// How many of the episodes differ, if some only repeat another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub distinct: Option<usize>,
+}
+
+impl Estimate {
+    /// Maps an estimate that was scaled to 0 to 1 back to its original `range`.
+    pub fn unscaled(self, range: [f64; 2]) -> Self {
         Self {
-            mean,
-            low,
-            high,
-            episodes,
-            distinct,
+            mean: unscale(self.mean, range),
+            low: unscale(self.low, range),
+            high: unscale(self.high, range),
+            ..self
         }
     }
 }
@@ -191,6 +186,82 @@ impl fmt::Display for Estimate {
     }
 }
 
+/// An [`Estimate`] as the run folder stores it, with `None` for a number that is not finite.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    pub mean: Option<f64>,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+    /// The number of episodes that gave a value.
+    pub episodes: usize,
+    /// How many of them differ, if some only repeat another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub distinct: Option<usize>,
+}
+
+impl Interval {
+    pub(crate) fn bounds(&self) -> Option<[f64; 2]> {
+        Some([self.low?, self.high?])
+    }
+
+    /// Maps an interval that was scaled to 0 to 1 back to its original `range`.
+    pub(crate) fn unscaled(self, range: [f64; 2]) -> Self {
+        Self {
+            mean: self.mean.map(|mean| unscale(mean, range)),
+            low: self.low.map(|low| unscale(low, range)),
+            high: self.high.map(|high| unscale(high, range)),
+            ..self
+        }
+    }
+
+    /// Such as "2,000 episodes, 36 distinct".
+    pub(crate) fn describe_episodes(&self) -> String {
+        let episodes = plural(self.episodes, "episode");
+        match self.distinct {
+            Some(distinct) => format!("{episodes}, {} distinct", thousands(distinct as f64)),
+            None => episodes,
+        }
+    }
+}
+
+impl From<Estimate> for Interval {
+    fn from(estimate: Estimate) -> Self {
+        let finite = |value: f64| value.is_finite().then_some(value);
+        Self {
+            mean: finite(estimate.mean),
+            low: finite(estimate.low),
+            high: finite(estimate.high),
+            episodes: estimate.episodes,
+            distinct: estimate.distinct,
+        }
+    }
+}
+
+fn unscale(value: f64, [min, max]: [f64; 2]) -> f64 {
+    min + value * (max - min)
+}
+
+/// The mean of some values, or `None` of none. Dividing each first keeps a huge sum finite.
+pub(crate) fn mean(values: &[f64]) -> Option<f64> {
+    let terms = values.iter().map(|value| value / values.len() as f64);
+    terms.reduce(|sum, term| sum + term)
+}
+
+/// The least and the greatest of some values.
+pub(crate) fn min_max(values: &[f64]) -> Option<[f64; 2]> {
+    let min = values.iter().copied().reduce(f64::min)?;
+    let max = values.iter().copied().reduce(f64::max)?;
+    Some([min, max])
+}
+
+/// At most `limit` indices into a list of this `length`, evenly spaced from the first to the last.
+pub(crate) fn evenly_spaced(length: usize, limit: usize) -> Vec<usize> {
+    let count = length.min(limit);
+    (0..count)
+        .map(|index| index * (length - 1) / (count - 1).max(1))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -198,14 +269,14 @@ mod tests {
     #[test]
     fn repeats_are_no_new_evidence() {
         for values in [[0.0, 0.0, 1.0, 1.0, 1.0], [2.0, 3.0, 4.0, 5.0, 6.0]] {
-            let once = Tally::from_iter(values).estimate().unwrap();
-            let mut tally = Tally::default();
+            let once = RunningStats::from_iter(values).estimate().unwrap();
+            let mut stats = RunningStats::default();
             for earlier in 0..40 {
                 values
                     .iter()
-                    .for_each(|&value| tally.add_repeat(value, earlier));
+                    .for_each(|&value| stats.add_repeat(value, earlier));
             }
-            let repeated = tally.estimate().unwrap();
+            let repeated = stats.estimate().unwrap();
             assert_eq!((repeated.episodes, repeated.distinct), (200, Some(5)));
             assert_eq!(repeated.to_string(), once.to_string());
         }
@@ -224,7 +295,7 @@ mod tests {
             // Mean 4 and standard error 1/√2; Student's quantile at 4 degrees is 2.776.
             (vec![2.0, 3.0, 4.0, 5.0, 6.0], [2.037, 5.963]),
         ] {
-            let estimate = Tally::from_iter(values).estimate().unwrap();
+            let estimate = RunningStats::from_iter(values).estimate().unwrap();
             let tolerance = 0.012 * (high - low);
             assert!(
                 (estimate.low - low).abs() < tolerance && (estimate.high - high).abs() < tolerance,
@@ -232,9 +303,12 @@ mod tests {
             );
         }
         assert_eq!(
-            Tally::from_iter([7.0]).estimate().unwrap().to_string(),
+            RunningStats::from_iter([7.0])
+                .estimate()
+                .unwrap()
+                .to_string(),
             "7.000"
         );
-        assert!(Tally::default().estimate().is_none());
+        assert!(RunningStats::default().estimate().is_none());
     }
 }

@@ -1,24 +1,26 @@
-//! The before-and-after table as plain text, for one run or for several.
+//! Prints the before-and-after table as plain text, for one run or for several.
 
 use std::fmt;
 
-use crate::figures::Figure;
-use crate::groups::{self, Group};
-use crate::run::Run;
-use crate::table::{self, Section};
-use crate::text::{MISSING, list, number, printable, width, wrap};
-use crate::{Error, RunFolder, cautions};
+use crate::analysis::groups::{Group, group_runs};
+use crate::analysis::metrics::Measurement;
+use crate::analysis::table::{self, Section};
+use crate::analysis::warnings::warnings;
+use crate::error::Error;
+use crate::folder::RunFolder;
+use crate::load::Run;
+use crate::text::{MISSING, list, number, printable, range, width, wrap};
 
-const WIDTH: usize = 100;
-const GAP: usize = 3;
+const MAX_WIDTH: usize = 100;
+const COLUMN_GAP: usize = 3;
 
-/// A run's figures before and after training. `Display` gives an aligned plain-text table with no
+/// A run's metrics before and after training. `Display` gives an aligned plain-text table with no
 /// final newline.
 #[derive(Clone, Debug)]
 pub struct Summary(String);
 
 impl Summary {
-    /// Reads the figures of a run, finished or not.
+    /// Reads the metrics of a run, finished or not.
     pub fn read(run: &RunFolder) -> Result<Self, Error> {
         comparison(std::slice::from_ref(run)).map(Self)
     }
@@ -30,45 +32,48 @@ impl fmt::Display for Summary {
     }
 }
 
-/// A plain-text table, with no final newline, in which runs that differ only by seed are one mean
-/// with its range. Of one run, it is the [`Summary`].
-pub fn comparison(runs: &[RunFolder]) -> Result<String, Error> {
-    let mut runs = Run::read_all(runs)?;
+/// A plain-text table, with no final newline, in which runs that differ only by seed are shown as
+/// one mean with its range. For a single run, this is the [`Summary`].
+pub fn comparison(folders: &[RunFolder]) -> Result<String, Error> {
+    let mut runs = Run::read_all(folders)?;
     runs.iter_mut().try_for_each(Run::check_turns)?;
-    let groups = groups::of(&runs);
+    let groups = group_runs(&runs);
     let sections = table::sections(&groups);
-    let blocks: Vec<_> = sections.iter().map(|own| lines(own, &groups)).collect();
-    let layout = Layout::of(blocks.iter().flatten());
+    let section_lines: Vec<_> = sections
+        .iter()
+        .map(|section| table_lines(section, &groups))
+        .collect();
+    let all_lines = || section_lines.iter().flatten();
+    let columns = Columns::fit(all_lines());
 
-    let mut paragraphs = Vec::new();
+    let mut paragraphs: Vec<Vec<String>> = Vec::new();
     if runs.len() > 1 {
-        paragraphs.push(groups.iter().flat_map(introduce).collect());
+        paragraphs.push(groups.iter().flat_map(describe_group).collect());
     }
-    for (section, block) in sections.iter().zip(&blocks) {
+    for (section, lines) in sections.iter().zip(&section_lines) {
+        let rows = lines.iter().flat_map(|line| columns.align(line));
         let notes = section.notes(&groups, |group| group.name.clone());
-        let notes = notes.iter().flat_map(|note| indented("  ", note));
-        let rows = block.iter().flat_map(|line| layout.align(line));
+        let notes = notes.iter().flat_map(|note| hanging_indent("  ", note));
         paragraphs.push(rows.chain(notes).collect());
     }
     if sections.is_empty() {
         paragraphs.push(vec!["No figures were recorded.".to_owned()]);
-    } else if blocks
-        .iter()
-        .flatten()
-        .any(|line| line[1..].concat().contains('('))
-    {
-        paragraphs.push(wrap(table::key(&groups), WIDTH));
+    } else if all_lines().any(Line::has_range) {
+        paragraphs.push(wrap(table::legend(&groups), MAX_WIDTH));
     }
-    let cautions = cautions::of(&groups).into_iter();
-    let cautions = cautions.flat_map(|caution| indented("Warning: ", &format!("{caution}.")));
-    paragraphs.push(cautions.collect());
+    let warnings = warnings(&groups)
+        .into_iter()
+        .flat_map(|warning| hanging_indent("Warning: ", &format!("{warning}.")));
+    paragraphs.push(warnings.collect());
+
     paragraphs.retain(|lines| !lines.is_empty());
     let paragraphs: Vec<_> = paragraphs.iter().map(|lines| lines.join("\n")).collect();
     Ok(paragraphs.join("\n\n"))
 }
 
-fn introduce(group: &Group) -> Vec<String> {
-    let seeds = group.runs.iter().filter_map(|run| run.outline.seed);
+/// Says which seeds and settings a group's name stands for.
+fn describe_group(group: &Group) -> Vec<String> {
+    let seeds = group.runs.iter().filter_map(|run| run.scenario.seed);
     let seeds: Vec<_> = seeds.map(|seed| seed.to_string()).collect();
     let mut text = match seeds.len() {
         0 => group.name.clone(),
@@ -78,90 +83,125 @@ fn introduce(group: &Group) -> Vec<String> {
     if !group.differences.is_empty() {
         text += &format!(": {}", group.differences.join(", "));
     } else if group.label != group.name {
-        let repeat = format!(" ({})", group.name);
-        text += &format!(
-            ": {}",
-            group.label.strip_suffix(&repeat).unwrap_or(&group.label)
-        );
+        let without_name = group.label.strip_suffix(&format!(" ({})", group.name));
+        text += &format!(": {}", without_name.unwrap_or(&group.label));
     }
-    wrap(&text, WIDTH)
+    wrap(&text, MAX_WIDTH)
 }
 
-/// Wrapped, with `lead` before the first line and as many spaces before the others.
-fn indented(lead: &str, text: &str) -> Vec<String> {
-    let leads = [lead.to_owned()].into_iter();
-    let leads = leads.chain(std::iter::repeat(" ".repeat(lead.len())));
-    let lines = wrap(text, WIDTH - lead.len());
-    leads.zip(lines).map(|(lead, line)| lead + &line).collect()
+/// Wraps a text, with `prefix` before its first line and as many spaces before the others.
+fn hanging_indent(prefix: &str, text: &str) -> Vec<String> {
+    let spaces = " ".repeat(prefix.len());
+    let mut lines = wrap(text, MAX_WIDTH - prefix.len());
+    for (index, line) in lines.iter_mut().enumerate() {
+        line.insert_str(0, if index == 0 { prefix } else { &spaces });
+    }
+    lines
 }
 
-/// A label, and what stands under each heading.
-type Line = [String; 3];
+/// A line of the table before it is aligned.
+struct Line {
+    label: String,
+    before: String,
+    after: String,
+}
 
-fn lines(section: &Section, groups: &[Group]) -> Vec<Line> {
-    let line = |label: String, [before, after]: [String; 2]| [printable(&label), before, after];
-    let mut lines = vec![line(section.source.to_string(), section.columns())];
-    for (label, row) in &section.rows {
+impl Line {
+    fn new(label: &str, [before, after]: [String; 2]) -> Self {
+        Self {
+            label: printable(label),
+            before,
+            after,
+        }
+    }
+
+    fn has_range(&self) -> bool {
+        self.before.contains('(') || self.after.contains('(')
+    }
+}
+
+fn table_lines(section: &Section, groups: &[Group]) -> Vec<Line> {
+    let title = section.source.to_string();
+    let mut lines = vec![Line::new(&title, section.column_headings())];
+    for (metric, row) in &section.rows {
         if groups.len() > 1 {
-            lines.push(line(format!("  {label}"), Default::default()));
+            lines.push(Line::new(&format!("  {metric}"), Default::default()));
         }
         for (index, group) in groups.iter().enumerate() {
             let label = match groups {
-                [_] => format!("  {label}"),
+                [_] => format!("  {metric}"),
                 _ => format!("    {}", group.name),
             };
-            let figures = row.figures(index, group.runs.len());
-            lines.push(line(label, figures.each_ref().map(value)));
-            let counts = figures.map(|figure| figure.map(|own| own.count).unwrap_or_default());
-            // The seeds are listed above the table.
+            let values = row.values(index, group);
+            lines.push(Line::new(&label, values.each_ref().map(format_value)));
+
+            // The seeds are listed above the table, so their full number is not repeated here.
             let all_seeds = format!("{} seeds", group.runs.len());
-            if counts
+            let sizes = values.map(|value| value.map_or(String::new(), |value| value.sample_size));
+            if sizes
                 .iter()
-                .any(|count| !count.is_empty() && *count != all_seeds)
+                .any(|size| !size.is_empty() && *size != all_seeds)
             {
-                lines.push(line(String::new(), counts));
+                lines.push(Line::new("", sizes));
             }
         }
     }
     lines
 }
 
-fn value(figure: &Option<Figure>) -> String {
-    let Some(figure) = figure else {
+fn format_value(value: &Option<Measurement>) -> String {
+    let Some(value) = value else {
         return MISSING.to_owned();
     };
-    match figure.range() {
-        Some(range) => format!("{} ({range})", number(figure.mean)),
-        None => number(figure.mean),
+    match value.bounds {
+        Some(bounds) => format!("{} ({})", number(value.mean), range(bounds)),
+        None => number(value.mean),
     }
 }
 
-/// The widths of the first two columns.
-struct Layout([usize; 2]);
+/// The widths of the first two columns. The last column needs no padding.
+struct Columns {
+    label: usize,
+    before: usize,
+}
 
-impl Layout {
-    fn of<'a>(lines: impl Iterator<Item = &'a Line> + Clone) -> Self {
-        let widths = |column: usize| lines.clone().map(move |line| width(&line[column]));
-        let [before, after] = [1, 2].map(|column| widths(column).max().unwrap_or(0));
-        let room = WIDTH.saturating_sub(before + after + 2 * GAP);
-        let label = widths(0).filter(|&width| width <= room).max();
-        Self([label.unwrap_or(0), before])
+impl Columns {
+    fn fit<'a>(lines: impl Iterator<Item = &'a Line> + Clone) -> Self {
+        let before = lines
+            .clone()
+            .map(|line| width(&line.before))
+            .max()
+            .unwrap_or(0);
+        let after = lines
+            .clone()
+            .map(|line| width(&line.after))
+            .max()
+            .unwrap_or(0);
+        let room = MAX_WIDTH.saturating_sub(before + after + 2 * COLUMN_GAP);
+        let labels = lines.map(|line| width(&line.label));
+        let label = labels.filter(|&width| width <= room).max().unwrap_or(0);
+        Self { label, before }
     }
 
-    /// A label that does not fit its column stands above its figures.
-    fn align(&self, [label, before, after]: &Line) -> Vec<String> {
+    /// A label that is too wide for its column goes on lines of its own, above its values.
+    fn align(&self, line: &Line) -> Vec<String> {
         let mut lines = Vec::new();
-        let mut label = label.as_str();
-        if width(label) > self.0[0] {
+        let mut label = line.label.as_str();
+        if width(label) > self.label {
             let text = label.trim_start_matches(' ');
-            lines = indented(&"    "[..(label.len() - text.len()).min(4)], text);
+            let indent = (label.len() - text.len()).min(4);
+            lines = hanging_indent(&" ".repeat(indent), text);
             label = "";
         }
-        let padded = |text: &str, column: usize| {
-            text.to_owned() + &" ".repeat(self.0[column] + GAP - width(text))
-        };
-        let line = padded(label, 0) + &padded(before, 1) + after;
-        lines.extend(Some(line.trim_end().to_owned()).filter(|line| !line.is_empty()));
+        let row = pad(label, self.label) + &pad(&line.before, self.before) + &line.after;
+        if !row.trim_end().is_empty() {
+            lines.push(row.trim_end().to_owned());
+        }
         lines
     }
+}
+
+/// `format!` pads by characters, but a wide letter takes two columns.
+fn pad(text: &str, column_width: usize) -> String {
+    text.to_owned() + &" ".repeat(column_width + COLUMN_GAP - width(text))
 }

@@ -1,4 +1,4 @@
-//! Figures and long text, made fit for reading.
+//! Formats numbers and long text for people to read.
 
 /// Stands in a table where there is no value.
 pub const MISSING: &str = "-";
@@ -17,6 +17,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
+/// In the two largest units, such as "2 h 3 min".
 pub fn duration(seconds: f64) -> String {
     match seconds.round() as u64 {
         0..10 => format!("{seconds:.1} s"),
@@ -26,8 +27,13 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// With a comma between thousands.
-pub fn count(value: f64) -> String {
+/// Such as "0.190 to 0.438".
+pub fn range([low, high]: [f64; 2]) -> String {
+    format!("{} to {}", number(low), number(high))
+}
+
+/// A whole number with a comma between thousands.
+pub fn thousands(value: f64) -> String {
     let digits = format!("{value:.0}");
     let groups = digits
         .as_bytes()
@@ -37,6 +43,7 @@ pub fn count(value: f64) -> String {
     groups.collect::<Vec<_>>().join(",")
 }
 
+/// Cuts a text after `max_chars` characters, and marks the cut with an ellipsis.
 pub fn shorten(text: &str, max_chars: usize) -> String {
     match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -44,10 +51,20 @@ pub fn shorten(text: &str, max_chars: usize) -> String {
     }
 }
 
+/// The start of a long text, followed by how much was left out.
+pub fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 1500;
+    let Some((end, _)) = text.char_indices().nth(MAX_CHARS) else {
+        return text.to_owned();
+    };
+    let rest = plural(text[end..].chars().count(), "more character");
+    format!("{}… [{rest}]", &text[..end])
+}
+
 /// Such as "1 step" and "1,200 steps".
-pub fn counted(number: usize, noun: &str) -> String {
-    let ending = if number == 1 { "" } else { "s" };
-    format!("{} {noun}{ending}", count(number as f64))
+pub fn plural(count: usize, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", thousands(count as f64))
 }
 
 /// Such as "a, b and c".
@@ -59,7 +76,7 @@ pub fn list(items: &[impl AsRef<str>]) -> String {
     }
 }
 
-/// On one line, and with nothing that a terminal would obey or that XML forbids.
+/// Puts a text on one line, and replaces the characters that a terminal would obey or that XML forbids.
 pub fn printable(text: &str) -> String {
     let shown = |c: char| match c {
         '\n' | '\t' | '\r' => ' ',
@@ -70,34 +87,34 @@ pub fn printable(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
-/// In columns, of which East Asian letters and emoji take two.
+/// The width in terminal columns. East Asian letters and emoji take two.
 pub fn width(text: &str) -> usize {
-    text.chars().map(columns).sum()
+    text.chars().map(char_width).sum()
 }
 
-fn columns(c: char) -> usize {
+fn char_width(c: char) -> usize {
     1 + usize::from(c >= '\u{2e80}' && c != char::REPLACEMENT_CHARACTER)
 }
 
-/// Printable lines of at most `most` columns. Only a word longer than that is split.
-pub fn wrap(text: &str, most: usize) -> Vec<String> {
+/// Wraps a text into printable lines. A word is split only if it is wider than `max_width`.
+pub fn wrap(text: &str, max_width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     let mut line = String::new();
     let mut used = 0;
     for word in printable(text).split(' ').filter(|word| !word.is_empty()) {
-        if used > 0 && used + 1 + width(word) <= most {
+        if used > 0 && used + 1 + width(word) <= max_width {
             line.push(' ');
             used += 1;
         } else if used > 0 {
-            used = most;
+            used = max_width;
         }
         for c in word.chars() {
-            if used + columns(c) > most {
+            if used + char_width(c) > max_width {
                 lines.push(std::mem::take(&mut line));
                 used = 0;
             }
             line.push(c);
-            used += columns(c);
+            used += char_width(c);
         }
     }
     lines.extend((used > 0).then_some(line));

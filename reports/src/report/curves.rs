@@ -1,44 +1,23 @@
-//! Chooses the curves. One run's roles share a chart; compared runs share one for each role.
+//! The sections of training curves, and the choice of which charts they have.
+//!
+//! With one group of runs, the roles share a chart. With several, the groups share a chart, and each
+//! role has its own.
+
+use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::axis::Axis;
-use super::chart::{Chart, DrawError, Line};
-use super::palette::{self, Colour, NEUTRAL, Palette};
-use crate::groups::Group;
-use crate::lineup::Lineup;
-use crate::run::Run;
+use crate::analysis::groups::Group;
+use crate::analysis::matchup::Matchup;
+use crate::charts::{Colour, DrawError, Figure, Line, LineChart, NEUTRAL, Palette, group_colour};
+use crate::load::{Run, Series};
+use crate::statistics::{Interval, mean, min_max};
 
-#[derive(Serialize)]
-pub struct Section {
-    title: &'static str,
-    note: &'static str,
-    smoothed: bool,
-    pub figures: Vec<Figure>,
-}
+/// A metric's key, and its chart's title and y label.
+type MetricChart = [&'static str; 3];
 
-#[derive(Serialize)]
-pub struct Figure {
-    pub title: String,
-    pub detail: Option<String>,
-    pub notes: Vec<String>,
-    pub legend: Vec<(String, Colour)>,
-    pub svg: String,
-}
-
-/// A chart that is yet to be drawn.
-struct Draft {
-    title: String,
-    detail: Option<String>,
-    notes: Vec<String>,
-    unit: String,
-    /// Each line's key, and its name and colour if there is only one group.
-    keys: Vec<(String, String, Colour)>,
-}
-
-/// Each figure's key, title and unit.
-const OF_ROLES: [[&str; 3]; 6] = [
+const ROLE_METRICS: [MetricChart; 6] = [
     ["reward", "Reward", "mean reward"],
     ["entropy", "Entropy", "nats per token"],
     ["tokens", "Reply length", "tokens"],
@@ -46,7 +25,7 @@ const OF_ROLES: [[&str; 3]; 6] = [
     ["role_grad_norm", "Gradient norm by role", "gradient norm"],
     ["example_loss", "Loss on examples", "nats per token"],
 ];
-const OF_POLICIES: [[&str; 3]; 4] = [
+const POLICY_METRICS: [MetricChart; 4] = [
     ["grad_norm", "Gradient norm", "before clipping"],
     ["kl", "KL from the reference", "nats per token"],
     ["staleness", "Staleness", "steps"],
@@ -57,204 +36,275 @@ const OF_POLICIES: [[&str; 3]; 4] = [
     ],
 ];
 
-pub fn sections(groups: &[Group], palette: &Palette) -> Result<Vec<Section>, DrawError> {
+#[derive(Serialize)]
+pub struct CurveSection {
+    title: &'static str,
+    note: &'static str,
+    has_smoothed_line: bool,
+    pub figures: Vec<Figure>,
+}
+
+/// A chart that is yet to be drawn. It is left out if no run has any of its metrics.
+struct ChartSpec {
+    title: String,
+    subtitle: Option<String>,
+    notes: Vec<String>,
+    y_label: String,
+    smooth: bool,
+    lines: Vec<LineSpec>,
+}
+
+struct LineSpec {
+    key: String,
+    /// When groups are compared, the group's label and colour replace these two.
+    name: String,
+    colour: Colour,
+}
+
+pub fn curve_sections(groups: &[Group], palette: &Palette) -> Result<Vec<CurveSection>, DrawError> {
     let runs: Vec<&Run> = groups.iter().flat_map(|group| group.runs.clone()).collect();
-    let steps = Axis::steps(
-        runs.iter()
-            .map(|run| run.history.last_step())
-            .max()
-            .unwrap_or(0),
-    );
-    let roles: Vec<_> = palette.roles().collect();
-    let shared = runs.iter().any(|run| {
-        let policies: Vec<_> = run.outline.roles.values().flatten().collect();
-        IndexSet::<_>::from_iter(&policies).len() < policies.len()
-    });
-    // Where no policy is shared, a role's norm is its policy's.
-    let of_roles = OF_ROLES
-        .into_iter()
-        .filter(|[key, ..]| shared || *key != "role_grad_norm");
-    let policies = policies(&runs, palette);
-    // Unless sampling ran ahead, these are flat at 0.
-    let stale = runs
-        .iter()
-        .flat_map(|run| run.history.keys())
-        .any(|name| name.ends_with("/truncated"));
-    let of_policies = OF_POLICIES
-        .into_iter()
-        .filter(|[key, ..]| stale || !["staleness", "logprob_gap"].contains(key));
-    let topics = [
-        (
+    let last_step = runs.iter().map(|run| run.history.last_step()).max();
+    let section = |title, note, charts| {
+        CurveSection::draw(title, note, charts, groups, last_step.unwrap_or(0))
+    };
+    let training_note = if runs.iter().any(|run| run.scenario.has_past_opponents()) {
+        "Means over each step's episodes, with past opponents too unless a chart says otherwise."
+    } else {
+        "Means over each step's episodes."
+    };
+    let is_comparison = groups.len() > 1;
+    let mut sections = vec![
+        section(
             "Evaluations",
             "The same tasks each time.",
-            evaluations(&runs),
-        ),
-        (
-            "Training metrics",
-            if runs.iter().any(|run| run.outline.meets_past_opponents()) {
-                "Means over each step's episodes, with past opponents too unless a chart says otherwise."
-            } else {
-                "Means over each step's episodes."
-            },
-            metrics(&runs),
-        ),
-        (
+            evaluation_charts(&runs),
+        )?,
+        section("Training metrics", training_note, training_charts(&runs))?,
+        section(
             "Roles",
             "A reward can fall because an opponent improved. A group without signal has equal rewards, and teaches nothing.",
-            per_owner(of_roles, &roles, groups),
-        ),
-        (
+            role_charts(&runs, palette, is_comparison),
+        )?,
+        section(
             "Policies",
             "On the steps that updated them.",
-            per_owner(of_policies, &policies, groups),
-        ),
+            policy_charts(&runs, palette, is_comparison),
+        )?,
     ];
-    let mut sections = Vec::new();
-    for (index, (title, note, drafts)) in topics.into_iter().enumerate() {
-        let mut section = Section {
-            title,
-            note,
-            smoothed: false,
-            figures: Vec::new(),
-        };
-        for Draft {
-            title,
-            detail,
-            mut notes,
-            unit,
-            keys,
-        } in drafts
-        {
-            let lines = keys.iter().flat_map(|(key, name, own)| {
-                groups.iter().enumerate().filter_map(move |(index, group)| {
-                    let (name, colour) = match groups {
-                        [_] => (name, *own),
-                        _ => (&group.label, palette::run(index)),
-                    };
-                    Some(((name.clone(), colour), Line::of(group, key, colour)?))
-                })
-            });
-            let (mut legend, lines): (Vec<_>, Vec<_>) = lines.unzip();
-            legend.retain(|(name, _)| !name.is_empty());
-            let values = &Axis::covering(lines.iter().flat_map(Line::values));
-            let chart = Chart {
-                steps: &steps,
-                values,
-                unit: &unit,
-                noisy: index > 0,
-                lines: &lines,
-            };
-            if !lines.is_empty() {
-                section.smoothed |= chart.is_smoothed();
-                notes.extend(chart.notes());
-                section.figures.push(Figure {
-                    title,
-                    detail,
-                    notes,
-                    legend,
-                    svg: chart.svg()?,
-                });
-            }
-        }
-        sections.extend((!section.figures.is_empty()).then_some(section));
-    }
+    sections.retain(|section| !section.figures.is_empty());
     Ok(sections)
 }
 
-fn single(key: String, title: &str, detail: Option<&str>) -> Draft {
-    Draft {
-        title: title.to_owned(),
-        detail: detail.map(str::to_owned),
-        notes: Vec::new(),
-        unit: title.to_owned(),
-        keys: vec![(key, String::new(), NEUTRAL)],
+impl CurveSection {
+    fn draw(
+        title: &'static str,
+        note: &'static str,
+        charts: Vec<ChartSpec>,
+        groups: &[Group],
+        last_step: u64,
+    ) -> Result<Self, DrawError> {
+        let mut section = Self {
+            title,
+            note,
+            has_smoothed_line: false,
+            figures: Vec::new(),
+        };
+        for spec in charts {
+            let (mut legend, lines) = spec.legend_and_lines(groups);
+            if lines.is_empty() {
+                continue;
+            }
+            legend.retain(|(name, _)| !name.is_empty());
+            let chart = LineChart::new(last_step, lines, spec.smooth);
+            section.has_smoothed_line |= chart.has_smoothed_line();
+            section.figures.push(Figure {
+                title: spec.title,
+                subtitle: spec.subtitle,
+                notes: [spec.notes, chart.notes()].concat(),
+                legend,
+                svg: chart.svg(&spec.y_label)?,
+            });
+        }
+        Ok(section)
     }
 }
 
-fn evaluations(runs: &[&Run]) -> Vec<Draft> {
-    let mut pairs = IndexSet::new();
-    for (name, metrics) in runs.iter().flat_map(|run| run.history.evaluations()) {
-        pairs.extend(metrics.into_iter().map(|(metric, _)| (name, metric)));
+impl ChartSpec {
+    /// A chart of one metric that belongs to no role.
+    fn single(key: &str, title: &str, subtitle: Option<&str>) -> Self {
+        Self {
+            title: title.to_owned(),
+            subtitle: subtitle.map(str::to_owned),
+            notes: Vec::new(),
+            y_label: title.to_owned(),
+            smooth: true,
+            lines: vec![LineSpec {
+                key: key.to_owned(),
+                name: String::new(),
+                colour: NEUTRAL,
+            }],
+        }
     }
-    let draft = |(name, metric)| {
+
+    fn legend_and_lines(&self, groups: &[Group]) -> (Vec<(String, Colour)>, Vec<Line>) {
+        let mut legend = Vec::new();
+        let mut lines = Vec::new();
+        for spec in &self.lines {
+            for (index, group) in groups.iter().enumerate() {
+                let (name, colour) = match groups {
+                    [_] => (&spec.name, spec.colour),
+                    _ => (&group.label, group_colour(index)),
+                };
+                if let Some(line) = group_line(group, &spec.key, colour) {
+                    legend.push((name.clone(), colour));
+                    lines.push(line);
+                }
+            }
+        }
+        (legend, lines)
+    }
+}
+
+/// The mean over the seeds that have each step, in a band from their least to their greatest. A
+/// single seed's band is its 95% interval, if it has one.
+fn group_line(group: &Group, key: &str, colour: Colour) -> Option<Line> {
+    let seeds: Vec<_> = group
+        .runs
+        .iter()
+        .filter_map(|run| run.history.series(key))
+        .collect();
+    let steps: BTreeSet<_> = seeds.iter().flat_map(|series| series.keys()).collect();
+    let mut line = Line {
+        colour,
+        mean: Series::new(),
+        band: Default::default(),
+    };
+    for &step in steps {
+        let values = Vec::from_iter(seeds.iter().filter_map(|series| series.get(&step).copied()));
+        line.mean.insert(step, mean(&values)?);
+        let edges = match &group.runs[..] {
+            [run] => match run.history.interval(key, step) {
+                Some(&Interval { low, high, .. }) => [low, high],
+                None => [None; 2],
+            },
+            _ => min_max(&values)?.map(Some),
+        };
+        for (series, edge) in line.band.iter_mut().zip(edges) {
+            series.extend(edge.map(|edge| (step, edge)));
+        }
+    }
+    (!line.mean.is_empty()).then_some(line)
+}
+
+fn evaluation_charts(runs: &[&Run]) -> Vec<ChartSpec> {
+    let mut evaluated = IndexSet::new();
+    for (name, metrics) in runs.iter().flat_map(|run| run.history.evaluations()) {
+        evaluated.extend(metrics.into_iter().map(|(metric, _)| (name, metric)));
+    }
+    let charts = evaluated.into_iter().map(|(name, metric)| {
         let key = format!("eval/{name}/{metric}");
-        let own = runs.iter().filter(|run| run.history.series(&key).is_some());
-        let players =
-            IndexSet::<_>::from_iter(own.map(|run| Lineup::of(&run.outline, name).players()));
+        let players: IndexSet<_> = runs
+            .iter()
+            .filter(|run| run.history.series(&key).is_some())
+            .map(|run| Matchup::new(&run.scenario, name).describe_players())
+            .collect();
         let notes = match players.len() {
             1 => players.into_iter().flatten().collect(),
             _ => vec!["The players differ between runs: see the table above.".to_owned()],
         };
-        Draft {
+        ChartSpec {
             notes,
-            ..single(key, metric, Some(name))
+            smooth: false,
+            ..ChartSpec::single(&key, metric, Some(name))
         }
-    };
-    pairs.into_iter().map(draft).collect()
+    });
+    charts.collect()
 }
 
-fn metrics(runs: &[&Run]) -> Vec<Draft> {
-    let names: IndexSet<_> = runs.iter().flat_map(|run| &run.outline.metrics).collect();
-    let mut drafts = Vec::new();
+/// The scenario's own metrics, and then the size of each pool.
+fn training_charts(runs: &[&Run]) -> Vec<ChartSpec> {
+    let names: IndexSet<_> = runs.iter().flat_map(|run| &run.scenario.metrics).collect();
+    let mut charts = Vec::new();
     for name in names {
-        drafts.push(single(name.clone(), name, None));
+        charts.push(ChartSpec::single(name, name, None));
         let latest = format!("latest/{name}");
-        if runs
-            .iter()
-            .any(|run| run.history.series(&latest) != run.history.series(name))
-        {
-            drafts.push(single(latest, name, Some("latest against latest")));
+        let differs = |run: &&Run| run.history.series(&latest) != run.history.series(name);
+        if runs.iter().any(differs) {
+            charts.push(ChartSpec::single(
+                &latest,
+                name,
+                Some("latest against latest"),
+            ));
         }
     }
-    let pools: IndexSet<_> = runs
-        .iter()
-        .flat_map(|run| run.history.keys())
-        .filter(|key| key.starts_with("pools/"))
-        .collect();
-    drafts.extend(
-        pools
-            .into_iter()
-            .map(|key| single(key.to_owned(), "items", Some(key))),
-    );
-    drafts
+    let keys: IndexSet<_> = runs.iter().flat_map(|run| run.history.keys()).collect();
+    let pools = keys.into_iter().filter(|key| key.starts_with("pools/"));
+    charts.extend(pools.map(|key| ChartSpec::single(key, "items", Some(key))));
+    charts
 }
 
-/// A policy has the colour of its first role.
-fn policies<'a>(runs: &[&'a Run], palette: &Palette) -> Vec<(&'a str, Colour)> {
-    let names: IndexSet<_> = runs.iter().flat_map(|run| &run.outline.policies).collect();
-    let colour = |policy: &String| {
-        let mut roles = runs.iter().flat_map(|run| &run.outline.roles);
-        roles
-            .find(|(_, own)| own.as_ref() == Some(policy))
-            .map_or(NEUTRAL, |(role, _)| palette.role(role))
-    };
-    names
-        .into_iter()
-        .map(|policy| (policy.as_str(), colour(policy)))
-        .collect()
-}
-
-fn per_owner<'a>(
-    figures: impl Iterator<Item = [&'a str; 3]>,
-    owners: &[(&str, Colour)],
-    groups: &[Group],
-) -> Vec<Draft> {
-    let together = if groups.len() == 1 {
-        owners.len().max(1)
-    } else {
-        1
-    };
-    let drafts = figures.flat_map(|[key, title, unit]| {
-        owners.chunks(together).map(move |owners| Draft {
-            title: title.to_owned(),
-            detail: (groups.len() > 1).then(|| owners[0].0.to_owned()),
-            notes: Vec::new(),
-            unit: unit.to_owned(),
-            keys: owners
-                .iter()
-                .map(|&(owner, colour)| (format!("{owner}/{key}"), owner.to_owned(), colour))
-                .collect(),
-        })
+fn role_charts(runs: &[&Run], palette: &Palette, is_comparison: bool) -> Vec<ChartSpec> {
+    let shares_a_policy = runs.iter().any(|run| {
+        let policies: Vec<_> = run.scenario.roles.values().flatten().collect();
+        IndexSet::<_>::from_iter(&policies).len() < policies.len()
     });
-    drafts.collect()
+    // Unless roles share a policy, a role's gradient norm only repeats its policy's.
+    let metrics = ROLE_METRICS
+        .into_iter()
+        .filter(|[key, ..]| shares_a_policy || *key != "role_grad_norm");
+    charts_by_owner(metrics, &Vec::from_iter(palette.roles()), is_comparison)
+}
+
+fn policy_charts(runs: &[&Run], palette: &Palette, is_comparison: bool) -> Vec<ChartSpec> {
+    // Only an asynchronous run logs `truncated`. In any other run, these two metrics stay at 0.
+    let mut keys = runs.iter().flat_map(|run| run.history.keys());
+    let is_asynchronous = keys.any(|key| key.ends_with("/truncated"));
+    let metrics = POLICY_METRICS
+        .into_iter()
+        .filter(|[key, ..]| is_asynchronous || !["staleness", "logprob_gap"].contains(key));
+
+    // A policy has the colour of its first role.
+    let colour = |policy: &String| {
+        let mut roles = runs.iter().flat_map(|run| &run.scenario.roles);
+        let first = roles.find(|(_, used)| used.as_ref() == Some(policy));
+        first.map_or(NEUTRAL, |(role, _)| palette.role(role))
+    };
+    let names: IndexSet<_> = runs.iter().flat_map(|run| &run.scenario.policies).collect();
+    let policies: Vec<_> = names
+        .into_iter()
+        .map(|name| (name.as_str(), colour(name)))
+        .collect();
+    charts_by_owner(metrics, &policies, is_comparison)
+}
+
+/// Charts of the metrics `OWNER/KEY`, where the owners are roles or policies.
+fn charts_by_owner(
+    metrics: impl Iterator<Item = MetricChart>,
+    owners: &[(&str, Colour)],
+    is_comparison: bool,
+) -> Vec<ChartSpec> {
+    let owners_per_chart = if is_comparison {
+        1
+    } else {
+        owners.len().max(1)
+    };
+    let mut charts = Vec::new();
+    for [key, title, y_label] in metrics {
+        for owners in owners.chunks(owners_per_chart) {
+            let lines = owners.iter().map(|&(owner, colour)| LineSpec {
+                key: format!("{owner}/{key}"),
+                name: owner.to_owned(),
+                colour,
+            });
+            charts.push(ChartSpec {
+                title: title.to_owned(),
+                subtitle: is_comparison.then(|| owners[0].0.to_owned()),
+                notes: Vec::new(),
+                y_label: y_label.to_owned(),
+                smooth: true,
+                lines: lines.collect(),
+            });
+        }
+    }
+    charts
 }

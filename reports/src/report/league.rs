@@ -1,198 +1,231 @@
-//! The league's figures, and what an exploiter found.
+//! The "The league" section, and the paragraph on what an exploiter found.
 
 use serde::Serialize;
 
-use super::axis::Axis;
-use super::chart::{Chart, DrawError, Line};
-use super::curves::Figure;
-use super::heat::{HeatMap, Scale};
-use super::palette::{Colour, NEUTRAL, Palette};
-use super::results::{Attempt, Exploit, Found, Origin, Regression, Tournament, unscaled};
-use crate::Interval;
-use crate::figures::{ends, episodes};
-use crate::outline::Outline;
-use crate::text::{MISSING, counted, number};
+use crate::charts::{
+    Colour, ColourMap, DrawError, Figure, HeatMap, Line, LineChart, NEUTRAL, Palette,
+};
+use crate::load::ScenarioFile;
+use crate::load::eval_results::{
+    BestResponse, Exploit, Origin, PayoffMatrix, Regression, Sourced, Tournament,
+};
+use crate::statistics::Interval;
+use crate::text::{MISSING, number, plural, range};
 
 #[derive(Serialize)]
-pub struct League {
+pub struct TournamentView {
     origin: Origin,
-    constant_sum: bool,
-    /// The first side's, and the second's unless it follows from that.
-    pub maps: Vec<HeatMap>,
+    is_constant_sum: bool,
+    /// Whether some pairs have no result.
+    is_incomplete: bool,
+    /// The first side's payoffs and, unless the game is constant-sum, the second side's.
+    pub heat_maps: Vec<HeatMap>,
     pub ratings: Option<Figure>,
     nash: Vec<Mixture>,
     regressions: Vec<String>,
-    /// Whether some pairs have no result.
-    incomplete: bool,
 }
 
-/// A side, its colour, and its members' weights in percent.
-type Mixture = (String, Colour, Vec<(String, f64)>);
+/// One side's Nash mixture.
+#[derive(Serialize)]
+struct Mixture {
+    side: String,
+    colour: Colour,
+    /// Each member's weight in whole percent. Those that round to 0 are left out.
+    members: Vec<(String, f64)>,
+}
 
-impl League {
-    /// `None` if no pair has a result.
+impl TournamentView {
+    /// Returns `None` if no pair has a result.
     pub fn new(
-        found: Found<Tournament>,
-        outline: &Outline,
+        sourced: &Sourced<Tournament>,
+        scenario: &ScenarioFile,
         palette: &Palette,
     ) -> Result<Option<Self>, DrawError> {
-        let tournament = &found.part;
+        let tournament = &sourced.result;
         let table = &tournament.cross_play;
-        let means = || (table.win_rates.iter().flatten()).map(|cell| (*cell)?.mean);
+        let means = || table.win_rates.iter().flatten().map(|cell| (*cell)?.mean);
         if means().all(|mean| mean.is_none()) {
             return Ok(None);
         }
+        let is_incomplete = means().any(|mean| mean.is_none());
+        let is_constant_sum = table.is_constant_sum();
         // A side has the colour of its first role.
-        let colour = |side: &str| {
-            let role = outline.value(&["league", "sides", side]);
-            let role = role.and_then(|roles| roles.get(0)?.as_str());
-            role.map_or(NEUTRAL, |role| palette.role(role))
+        let side_colour = |side: &str| {
+            let roles = scenario.value(&["league", "sides", side]);
+            let first = roles.and_then(|roles| roles.get(0)?.as_str());
+            first.map_or(NEUTRAL, |role| palette.role(role))
         };
-        let constant_sum = table.constant_sum != Some(false);
-        let incomplete = means().any(|mean| mean.is_none());
-        // An equilibrium of guesses would mislead.
-        let nash = tournament.nash.iter().filter(|_| !incomplete);
-        let nash = nash.map(|(side, weights)| {
-            let support = (weights.iter())
-                .map(|(member, weight)| (member.clone(), (100.0 * weight).round()))
-                .filter(|(_, weight)| *weight > 0.0);
-            (side.clone(), colour(side), support.collect())
-        });
-        let rated = constant_sum && !tournament.ratings.is_empty();
-        let regressions = tournament.regressions.iter();
+        let has_ratings = is_constant_sum && !tournament.ratings.is_empty();
+        let ratings = has_ratings.then(|| ratings_figure(sourced, side_colour));
         Ok(Some(Self {
-            origin: found.origin.clone(),
-            constant_sum,
-            maps: maps(
-                &found,
-                outline,
-                table.sides.each_ref().map(|side| colour(side)),
-            ),
-            ratings: rated.then(|| ratings(&found, colour)).transpose()?,
-            nash: nash.collect(),
-            regressions: regressions.map(|own| own.words(constant_sum)).collect(),
-            incomplete,
+            origin: sourced.origin.clone(),
+            is_constant_sum,
+            is_incomplete,
+            heat_maps: heat_maps(sourced, scenario, side_colour),
+            ratings: ratings.transpose()?,
+            // With results missing, the equilibrium rests on guesses and would mislead.
+            nash: if is_incomplete {
+                Vec::new()
+            } else {
+                nash_mixtures(tournament, side_colour)
+            },
+            regressions: tournament
+                .regressions
+                .iter()
+                .map(|regression| describe_regression(regression, is_constant_sum))
+                .collect(),
         }))
     }
 }
 
-fn maps(found: &Found<Tournament>, outline: &Outline, colours: [Colour; 2]) -> Vec<HeatMap> {
-    let table = &found.part.cross_play;
-    let payoffs = table.payoffs.clone().map(Vec::from).unwrap_or_else(|| {
-        let own = |cell: &Option<Interval>| Some(unscaled((*cell)?, found.range));
-        let rows = table.win_rates.iter();
-        vec![rows.map(|row| row.iter().map(own).collect()).collect()]
-    });
-    let constant_sum = table.constant_sum != Some(false);
-    let shown = payoffs.iter().take(if constant_sum { 1 } else { 2 });
-    let maps = shown.enumerate().map(|(side, cells)| {
-        let name = &table.sides[side];
-        let of_first = outline.text(&["league", "payoff"]).filter(|_| side == 0);
-        let formula = of_first.or(outline.text(&["league", "payoff", name]));
-        let mut set = found.origin.set.iter();
-        let formula = formula.filter(|_| !set.any(|option| option.starts_with("league.payoff")));
-        let formula = formula.map_or(String::new(), |formula| format!(", {formula}"));
-        let scale = match constant_sum {
-            true => Scale::Between(colours),
-            false => Scale::Of(colours[side]),
-        };
-        let detail = format!("{name}'s mean payoff{formula}");
-        HeatMap::new(detail, table, cells, found.range, scale)
-    });
-    maps.collect()
-}
-
-fn ratings(
-    found: &Found<Tournament>,
-    colour: impl Fn(&str) -> Colour,
-) -> Result<Figure, DrawError> {
-    let sides = &found.part.ratings;
-    let lines = sides.iter().map(|(side, members)| {
-        let series = |end: fn(&Interval) -> Option<f64>| {
-            let met = members.iter().filter(|(_, rating)| rating.episodes > 0);
-            met.filter_map(|(name, rating)| {
-                Some((name.strip_prefix("step ")?.parse().ok()?, end(rating)?))
-            })
-            .collect()
-        };
-        Line {
-            colour: colour(side),
-            mean: series(|rating| rating.mean),
-            band: [series(|rating| rating.low), series(|rating| rating.high)],
-        }
-    });
-    let lines: Vec<_> = lines.collect();
-    let chart = Chart {
-        steps: &Axis::steps(found.origin.step),
-        values: &Axis::covering(lines.iter().flat_map(Line::values)),
-        unit: "Elo",
-        noisy: false,
-        lines: &lines,
-    };
-    Ok(Figure {
-        title: "Ratings".to_owned(),
-        detail: Some("of each snapshot".to_owned()),
-        notes: chart.notes(),
-        legend: sides
-            .keys()
-            .map(|side| (side.clone(), colour(side)))
+fn nash_mixtures(tournament: &Tournament, side_colour: impl Fn(&str) -> Colour) -> Vec<Mixture> {
+    let mixtures = tournament.nash.iter().map(|(side, weights)| Mixture {
+        side: side.clone(),
+        colour: side_colour(side),
+        members: weights
+            .iter()
+            .map(|(member, weight)| (member.clone(), (100.0 * weight).round()))
+            .filter(|(_, percent)| *percent > 0.0)
             .collect(),
-        svg: chart.svg()?,
-    })
+    });
+    mixtures.collect()
 }
 
-impl Regression {
-    fn words(&self, constant_sum: bool) -> String {
-        let Self {
-            side,
-            earlier,
-            later,
-            opponent,
-        } = self;
-        match constant_sum {
-            true => format!(
-                "{side} at {later} loses to the other side's {opponent}, which it beat at {earlier}."
-            ),
-            false => format!(
-                "{side} at {later} clearly earns less against the other side's {opponent} than it did at {earlier}."
-            ),
+fn heat_maps(
+    sourced: &Sourced<Tournament>,
+    scenario: &ScenarioFile,
+    side_colour: impl Fn(&str) -> Colour,
+) -> Vec<HeatMap> {
+    let table = &sourced.result.cross_play;
+    let colours = table.sides.each_ref().map(|side| side_colour(side));
+    let mut overrides = sourced.origin.overrides.iter();
+    let is_payoff_overridden = overrides.any(|option| option.starts_with("league.payoff"));
+    let mut maps = Vec::new();
+    for (index, payoffs) in shown_payoffs(sourced).iter().enumerate() {
+        let side = &table.sides[index];
+        // `league.payoff` is either the first side's formula, or a table with one for each side.
+        let single_formula = scenario.text(&["league", "payoff"]).filter(|_| index == 0);
+        let subtitle = match single_formula.or(scenario.text(&["league", "payoff", side])) {
+            Some(formula) if !is_payoff_overridden => format!("{side}'s mean payoff, {formula}"),
+            _ => format!("{side}'s mean payoff"),
+        };
+        let colour_map = if table.is_constant_sum() {
+            ColourMap::Diverging(colours)
+        } else {
+            ColourMap::Sequential(colours[index])
+        };
+        maps.push(HeatMap::new(
+            subtitle,
+            table,
+            payoffs,
+            sourced.payoff_range,
+            colour_map,
+        ));
+    }
+    maps
+}
+
+/// The payoffs in their own units, for each side that gets a heat map.
+fn shown_payoffs(sourced: &Sourced<Tournament>) -> Vec<PayoffMatrix> {
+    let table = &sourced.result.cross_play;
+    match &table.payoffs {
+        Some([first, _]) if table.is_constant_sum() => vec![first.clone()],
+        Some(both) => both.to_vec(),
+        None => {
+            let unscale = |cell: &Option<Interval>| Some((*cell)?.unscaled(sourced.payoff_range));
+            let rows = table.win_rates.iter();
+            vec![rows.map(|row| row.iter().map(unscale).collect()).collect()]
         }
     }
 }
 
-/// What `coevo eval --exploit` found.
+fn ratings_figure(
+    sourced: &Sourced<Tournament>,
+    side_colour: impl Fn(&str) -> Colour,
+) -> Result<Figure, DrawError> {
+    let sides = &sourced.result.ratings;
+    let lines = sides.iter().map(|(side, members)| {
+        // Only snapshots that have played are drawn. A fixed opponent has no step to be drawn at.
+        let series = |field: fn(&Interval) -> Option<f64>| {
+            let played = members.iter().filter(|(_, rating)| rating.episodes > 0);
+            let points = played.filter_map(|(name, rating)| {
+                Some((name.strip_prefix("step ")?.parse().ok()?, field(rating)?))
+            });
+            points.collect()
+        };
+        Line {
+            colour: side_colour(side),
+            mean: series(|rating| rating.mean),
+            band: [series(|rating| rating.low), series(|rating| rating.high)],
+        }
+    });
+    let chart = LineChart::new(sourced.origin.step, lines.collect(), false);
+    Ok(Figure {
+        title: "Ratings".to_owned(),
+        subtitle: Some("of each snapshot".to_owned()),
+        notes: chart.notes(),
+        legend: sides
+            .keys()
+            .map(|side| (side.clone(), side_colour(side)))
+            .collect(),
+        svg: chart.svg("Elo")?,
+    })
+}
+
+fn describe_regression(regression: &Regression, is_constant_sum: bool) -> String {
+    let Regression {
+        side,
+        earlier,
+        later,
+        opponent,
+    } = regression;
+    if is_constant_sum {
+        format!(
+            "{side} at {later} loses to the other side's {opponent}, which it beat at {earlier}."
+        )
+    } else {
+        format!(
+            "{side} at {later} clearly earns less against the other side's {opponent} than it did at {earlier}."
+        )
+    }
+}
+
+/// What `coevo eval --exploit` found, in words.
 #[derive(Serialize)]
-pub struct Robustness {
-    words: String,
+pub struct ExploitView {
+    text: String,
     origin: Origin,
 }
 
-impl Robustness {
-    pub fn new(found: Found<Exploit>) -> Self {
-        let exploit = &found.part;
-        let payoff = |attempt: &Attempt| {
-            let own = unscaled(attempt.after, found.range);
-            let range = ends(&own).map(|ends| ends.map(number));
-            let range = range.map_or(String::new(), |[low, high]| format!("{low} to {high}; "));
-            let mean = own.mean.map_or(MISSING.to_owned(), number);
-            format!("{mean} ({range}{})", episodes(&own))
+impl ExploitView {
+    pub fn new(sourced: &Sourced<Exploit>) -> Self {
+        let exploit = &sourced.result;
+        let describe_payoff = |response: &BestResponse| {
+            let payoff = response.after.unscaled(sourced.payoff_range);
+            let mean = payoff.mean.map_or(MISSING.to_owned(), number);
+            let episodes = payoff.describe_episodes();
+            match payoff.bounds() {
+                Some(bounds) => format!("{mean} ({}; {episodes})", range(bounds)),
+                None => format!("{mean} ({episodes})"),
+            }
         };
-        let doubt = match exploit.conclusive {
-            true => "",
-            false => " It gained nothing clear even there, so this is inconclusive.",
+        let caveat = if exploit.conclusive {
+            ""
+        } else {
+            " It gained nothing clear even there, so this is inconclusive."
         };
-        let [least, greatest] = found.range;
-        let words = format!(
-            "A fresh {}, trained for {}, gets a mean payoff of {} against step {}, and {} against step 0.{doubt} Payoffs run from {least} to {greatest}.",
+        let [min, max] = sourced.payoff_range;
+        let text = format!(
+            "A fresh {}, trained for {}, gets a mean payoff of {} against step {}, and {} against step 0.{caveat} Payoffs run from {min} to {max}.",
             exploit.role,
-            counted(exploit.budget as usize, "step"),
-            payoff(&exploit.against_step),
-            found.origin.step,
-            payoff(&exploit.against_step_0),
+            plural(exploit.budget as usize, "step"),
+            describe_payoff(&exploit.against_step),
+            sourced.origin.step,
+            describe_payoff(&exploit.against_step_0),
         );
         Self {
-            words,
-            origin: found.origin,
+            text,
+            origin: sourced.origin.clone(),
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Comparing several runs: grouping by seed, and labelling by settings.
+
 use std::fs;
 use std::path::Path;
 
@@ -5,7 +7,10 @@ use coevo_reports::{RunFolder, comparison};
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::{assert_has, between, html, log, put, run_of, visible, words};
+use crate::support::{
+    assert_contains, between, collapse_whitespace, jsonl, report_html, run_with_scenario,
+    visible_text, write_file,
+};
 
 fn run(path: &Path, seed: u64, settings: &str, wins: f64) -> RunFolder {
     let scenario = format!("seed = {seed}\nmetrics.wins = ''\n{settings}");
@@ -13,15 +18,15 @@ fn run(path: &Path, seed: u64, settings: &str, wins: f64) -> RunFolder {
         json!({"step": 1, "wins": 0}),
         json!({"step": 2, "wins": wins}),
     ];
-    run_of(path, &scenario, &log(lines))
+    run_with_scenario(path, &scenario, &jsonl(lines))
 }
 
 fn legend(runs: &[RunFolder]) -> Vec<String> {
-    let page = html(runs);
+    let page = report_html(runs);
     let figure = between(&page, "<figure", "</figure>")[0];
     let entries = between(figure, "\"></span>", "</span>").into_iter();
     entries
-        .map(|entry| visible(&format!("<p>{entry}")))
+        .map(|entry| visible_text(&format!("<p>{entry}")))
         .collect()
 }
 
@@ -49,17 +54,17 @@ Training   step 1       step 2
 
 A range over seeds runs from the least to the greatest. Any other is a 95% interval."
     );
-    let one = words(&comparison(&runs[0]).unwrap());
-    assert_has(&one, &["wins 0 (0 to 0) 3.00 (1.00 to 6.00)"]);
+    let one = collapse_whitespace(&comparison(&runs[0]).unwrap());
+    assert_contains(&one, &["wins 0 (0 to 0) 3.00 (1.00 to 6.00)"]);
 }
 
 #[test]
 fn seeds_that_stopped_early_are_counted() {
     let dir = tempdir().unwrap();
     let runs = [0, 1].map(|seed| run(&dir.path().join(seed.to_string()), seed, "", 4.0));
-    put(&runs[1], "metrics.jsonl", json!({"step": 1, "wins": 2}));
-    let shown = words(&comparison(&runs).unwrap());
-    assert_has(&shown, &["wins 1.00 (0 to 2.00) 4.00 2 seeds 1 of 2 seeds"]);
+    write_file(&runs[1], "metrics.jsonl", json!({"step": 1, "wins": 2}));
+    let shown = collapse_whitespace(&comparison(&runs).unwrap());
+    assert_contains(&shown, &["wins 1.00 (0 to 2.00) 4.00 2 seeds 1 of 2 seeds"]);
 }
 
 #[test]
@@ -76,7 +81,7 @@ fn programs_are_told_apart_by_their_hashes_and_not_their_folders() {
         );
         if let Some(hash) = hash {
             let hashes = json!({"sha256": {"inputs/programs/grade/grade.py": hash}});
-            put(&run, "inputs/started.json", hashes);
+            write_file(&run, "inputs/started.json", hashes);
         }
         run
     };
@@ -88,8 +93,8 @@ fn programs_are_told_apart_by_their_hashes_and_not_their_folders() {
     let labels =
         ["aaaaaaaa", "bbbbbbbb"].map(|hash| format!("inputs/programs/grade/grade.py = {hash}"));
     assert_eq!(legend(&runs), labels);
-    let shown = words(&comparison(&runs).unwrap());
-    assert_has(&shown, &[&labels[1], "0.500 (0 to 1.00)"]);
+    let shown = collapse_whitespace(&comparison(&runs).unwrap());
+    assert_contains(&shown, &[&labels[1], "0.500 (0 to 1.00)"]);
     assert!(!shown.contains("Warning"), "{shown}");
     assert_eq!(
         legend(&[runs[0].clone(), with(3, "/a", Some("aaaaaaaa2"))]).len(),
@@ -101,8 +106,8 @@ fn programs_are_told_apart_by_their_hashes_and_not_their_folders() {
         with(5, "/a", None),
         with(6, "/b", None),
     ];
-    assert_has(
-        &words(&comparison(&unrecorded).unwrap()),
+    assert_contains(
+        &collapse_whitespace(&comparison(&unrecorded).unwrap()),
         &[
             "functions.grade.folder = /b",
             "4 and 1 more: no hash of their programs was recorded",
@@ -126,7 +131,7 @@ fn a_repeated_run_keeps_its_setting_and_hides_no_line() {
         legend(&twice),
         ["lr = 1", "lr = 5 (b/run)", "lr = 5 (c/run)", "lr = 9"]
     );
-    let page = html(&runs);
+    let page = report_html(&runs);
     let figure = between(&page, "<figure", "</figure>")[0];
     let strokes = |colour| figure.matches(&format!("stroke=\"{colour}\"")).count();
     assert_eq!(["#332288", "#44AA99", "#999933"].map(strokes), [1; 3]);
@@ -148,7 +153,10 @@ fn labels_name_what_differs_however_much_does() {
         legend(&many),
         ["a = 1 and 3 more settings", "a = 2 and 3 more settings"]
     );
-    assert_has(&visible(&html(&many)), &["a = 2 b = 2 c = 2 d = 2"]);
+    assert_contains(
+        &visible_text(&report_html(&many)),
+        &["a = 2 b = 2 c = 2 d = 2"],
+    );
 
     let start = "You are a clerk in a shop, and you must always be very";
     let long = pair(
@@ -174,7 +182,7 @@ fn a_chart_file_has_room_for_its_whole_legend() {
         )
     };
     let runs = Vec::from_iter((1..=6).map(run));
-    html(&runs);
+    report_html(&runs);
     let svg = fs::read_to_string(runs[0].path().join("report-charts/wins.svg")).unwrap();
     let top: i32 = between(&svg, "viewBox=\"0 ", " ")[0].parse().unwrap();
     let entries = between(&svg, "<text x=\"100\" y=\"", "</text>");

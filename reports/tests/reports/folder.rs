@@ -1,3 +1,5 @@
+//! Creating, opening and writing run folders.
+
 use std::sync::Barrier;
 use std::{fs, thread};
 
@@ -91,7 +93,8 @@ fn writing_replaces_whole_files_and_stays_inside() {
     let run = RunFolder::create(&dir.path().join("run")).unwrap();
     run.write("inputs/tasks.jsonl", b"the first").unwrap();
     run.write("inputs/tasks.jsonl", b"second").unwrap();
-    let (inputs, plain) = (run.path().join("inputs"), run.path().join("metrics.jsonl"));
+    let inputs = run.path().join("inputs");
+    let plain = run.path().join("metrics.jsonl");
     assert_eq!(fs::read(inputs.join("tasks.jsonl")).unwrap(), b"second");
     assert_eq!(fs::read_dir(&inputs).unwrap().count(), 1);
     let permissions = |path| fs::metadata(path).unwrap().permissions();

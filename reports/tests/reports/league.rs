@@ -1,3 +1,5 @@
+//! The report's cross-play tables, ratings and exploiters.
+
 use std::fs;
 use std::path::Path;
 
@@ -5,28 +7,19 @@ use coevo_reports::RunFolder;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use crate::{assert_has, between, html, put, run_of, visible};
+use crate::support::{
+    assert_contains, between, estimate, exploit, report_html, run_with_scenario, visible_text,
+    write_file,
+};
 
 fn run(path: &Path, league: &str) -> RunFolder {
     let scenario = format!(
         "roles = {{ a = {{}}, b = {{}} }}\n[league]\nsides = {{ red = ['a'], blue = ['b'] }}\n{league}"
     );
-    run_of(path, &scenario, "{\"step\":9}\n")
+    run_with_scenario(path, &scenario, "{\"step\":9}\n")
 }
 
-fn estimate(mean: f64) -> Value {
-    json!({"mean": mean, "low": mean - 0.05, "high": mean + 0.05, "episodes": 100})
-}
-
-pub fn exploit(role: &str, mean: f64) -> Value {
-    let attempt = |mean| json!({"after": estimate(mean)});
-    json!({
-        "role": role, "budget": 9, "conclusive": true,
-        "against_step": attempt(mean), "against_step_0": attempt(0.75),
-    })
-}
-
-/// With every cell the same, and without the keys that earlier versions did not write.
+/// A result with the same value in every cell, and with only the keys that format 1 had.
 fn tournament(step: u64, size: usize, mean: f64) -> Value {
     let names = Vec::from_iter((0..size).map(|step| format!("step {step}")));
     json!({
@@ -52,8 +45,8 @@ fn a_cell_of_one_episode_shows_its_count_and_doubt() {
     let mut result = tournament(9, 2, 0.05);
     result["cross_play"]["win_rates"][0] =
         json!([{"mean": 0, "low": 0, "high": 0.83, "episodes": 1}, null]);
-    put(&run, "league.json", result);
-    let page = html(&[run]);
+    write_file(&run, "league.json", result);
+    let page = report_html(&[run]);
     let cells = cells(&page);
     assert_eq!(
         cells[0],
@@ -62,7 +55,7 @@ fn a_cell_of_one_episode_shows_its_count_and_doubt() {
     );
     assert!(cells[1].ends_with("no result\">-"));
     // 60% of blue's colour.
-    assert_has(cells[2], &["background: #66AAD1\">0.05<", "n=100"]);
+    assert_contains(cells[2], &["background: #66AAD1\">0.05<", "n=100"]);
     assert!(!page.contains("<h3>Nash"));
 }
 
@@ -71,8 +64,8 @@ fn every_cell_of_a_large_table_has_a_number_and_a_tooltip() {
     for (size, shown) in [(13, 13), (40, 40), (100, 64)] {
         let dir = tempdir().unwrap();
         let run = run(dir.path(), "");
-        put(&run, "eval.json", tournament(9, size, 0.25));
-        let page = html(&[run]);
+        write_file(&run, "eval.json", tournament(9, size, 0.25));
+        let page = report_html(&[run]);
         let cells = cells(&page);
         assert_eq!(cells.len(), shown * shown);
         assert!(
@@ -87,7 +80,7 @@ fn every_cell_of_a_large_table_has_a_number_and_a_tooltip() {
         );
         assert_eq!(page.contains("64 and 64 are shown"), size > shown);
         let scale = between(&page, "<p class=\"scale\">", "</p>")[0];
-        assert_eq!(visible(scale), "0.25 0.38 0.50 0.62 0.75");
+        assert_eq!(visible_text(scale), "0.25 0.38 0.50 0.62 0.75");
         let svg = fs::read_to_string(dir.path().join("charts/cross-play-red-s-mean-payoff.svg"));
         assert_eq!(svg.unwrap().matches("<title>").count(), shown * shown);
     }
@@ -107,9 +100,9 @@ fn payoffs_are_in_their_own_units() {
         result["exploit"] = exploit("a", 0.6);
         result["exploit"]["range"] = own_range.clone();
         result["cross_play"]["range"] = own_range;
-        put(&run, "eval.json", result);
-        let page = visible(&html(&[run]));
-        assert_has(
+        write_file(&run, "eval.json", result);
+        let page = visible_text(&report_html(&[run]));
+        assert_contains(
             &page,
             &[
                 "red's mean payoff, returns[0]",
@@ -132,12 +125,12 @@ fn a_league_that_is_not_constant_sum_has_two_tables_and_no_ratings() {
     result["cross_play"]["payoffs"] = json!([[[estimate(3.0)]], [[estimate(2.0)]]]);
     let regression = |later| json!({"side": "blue", "earlier": "step 0", "later": format!("step {later}"), "opponent": "step 3"});
     result["regressions"] = (1..=7).map(regression).collect();
-    put(&run, "league.json", result);
-    let page = html(&[run]);
-    assert_has(cells(&page)[0], &[">3.0<"]);
-    assert_has(cells(&page)[1], &[">2.0<"]);
-    assert_has(
-        &visible(&page),
+    write_file(&run, "league.json", result);
+    let page = report_html(&[run]);
+    assert_contains(cells(&page)[0], &[">3.0<"]);
+    assert_contains(cells(&page)[1], &[">2.0<"]);
+    assert_contains(
+        &visible_text(&page),
         &[
             "red's mean payoff, saved",
             "blue's mean payoff, earned",
@@ -153,7 +146,7 @@ fn a_league_that_is_not_constant_sum_has_two_tables_and_no_ratings() {
 fn each_part_comes_from_the_newest_result_that_has_it() {
     let dir = tempdir().unwrap();
     let run = run(dir.path(), "");
-    put(&run, "league.json", tournament(8, 1, 0.11));
+    write_file(&run, "league.json", tournament(8, 1, 0.11));
     let mut first = tournament(9, 1, 0.22);
     first["exploit"] = exploit("a", 0.33);
     let mut second = tournament(8, 1, 0.44);
@@ -163,11 +156,11 @@ fn each_part_comes_from_the_newest_result_that_has_it() {
     for result in [first, second, third, untrained] {
         run.add_evaluation(result.to_string().as_bytes()).unwrap();
     }
-    let page = html(std::slice::from_ref(&run));
+    let page = report_html(std::slice::from_ref(&run));
     assert_eq!(cells(&page).len(), 1);
-    assert_has(cells(&page)[0], &[">0.44<"]);
-    assert_has(
-        &visible(&page),
+    assert_contains(cells(&page)[0], &[">0.44<"]);
+    assert_contains(
+        &visible_text(&page),
         &[
             "From coevo eval of step 8, with --set x=1 (evals/0002.json).",
             "A fresh a, trained for 9 steps, gets a mean payoff of 0.330",
@@ -178,10 +171,10 @@ fn each_part_comes_from_the_newest_result_that_has_it() {
     );
     assert!(!page.contains("z=3"));
 
-    put(&run, "league.json", tournament(20, 1, 0.11));
-    let page = html(&[run]);
+    write_file(&run, "league.json", tournament(20, 1, 0.11));
+    let page = report_html(&[run]);
     assert_eq!(cells(&page).len(), 2);
-    assert_has(&page, &["From training, up to step 20"]);
+    assert_contains(&page, &["From training, up to step 20"]);
 }
 
 #[test]
@@ -199,10 +192,13 @@ fn a_damaged_result_is_named_and_gives_way_to_the_one_before() {
     for bytes in damaged {
         let dir = tempdir().unwrap();
         let run = run(dir.path(), "");
-        put(&run, "evals/0001.json", &ragged);
+        write_file(&run, "evals/0001.json", &ragged);
         run.write("evals/0002.json", bytes).unwrap();
-        let page = html(&[run]);
-        assert_has(&visible(&page), &["evals/0002.json: damaged file left out"]);
+        let page = report_html(&[run]);
+        assert_contains(
+            &visible_text(&page),
+            &["evals/0002.json: damaged file left out"],
+        );
         assert_eq!(cells(&page).len(), 4);
         assert!(!page.contains("NaN"));
     }

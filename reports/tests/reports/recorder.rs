@@ -1,9 +1,11 @@
+//! The exact bytes of the logs.
+
 use std::fs;
 
 use coevo_reports::{RunFolder, StepMetrics, TurnRecord};
 use tempfile::tempdir;
 
-use crate::turn;
+use crate::support::turn;
 
 #[test]
 fn a_step_puts_these_exact_lines_on_disk() {

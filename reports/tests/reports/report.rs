@@ -1,8 +1,10 @@
+//! The report's charts, tables and escaping.
+
 use coevo_reports::{MessageRecord, RunFolder, StepMetrics, TurnRecord, write_report};
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::{assert_has, between, html, run_with, turn, visible};
+use crate::support::{assert_contains, between, report_html, run_with_metrics, turn, visible_text};
 
 fn metrics(steps: u64) -> String {
     let line = |step: u64| {
@@ -24,17 +26,19 @@ fn line_colours(svg: &str) -> Vec<&str> {
 #[test]
 fn a_run_gets_its_facts_and_a_chart_per_logged_figure() {
     let dir = tempdir().unwrap();
-    let page = html(&[run_with(dir.path(), &metrics(12))]);
+    let page = report_html(&[run_with_metrics(dir.path(), &metrics(12))]);
     assert!(page.contains("<h1>duel</h1>"));
     assert!(page.contains("seed 7 · 12 steps · 2 min 5 s<"));
-    assert_has(&visible(&page), &["wins 1.20 5 steps 1.00 5 steps"]);
+    assert_contains(&visible_text(&page), &["wins 1.20 5 steps 1.00 5 steps"]);
     assert!(page.contains("train.steps = 12"));
 
     let figures = between(&page, "<figure", "</figure>");
     let drawn: Vec<_> = (figures.iter())
         .map(|figure| (between(figure, "<b>", "<")[0], line_colours(figure)))
         .collect();
-    let (neutral, attacker, defender) = ("#39424E", "#D55E00", "#0072B2");
+    let neutral = "#39424E";
+    let attacker = "#D55E00";
+    let defender = "#0072B2";
     let expected = [
         ("wins", vec![neutral]),
         ("wins", vec![neutral]),
@@ -60,7 +64,7 @@ fn a_run_gets_its_facts_and_a_chart_per_logged_figure() {
 #[test]
 fn the_page_loads_nothing() {
     let dir = tempdir().unwrap();
-    let page = html(&[run_with(dir.path(), &metrics(3))]);
+    let page = report_html(&[run_with_metrics(dir.path(), &metrics(3))]);
     let page = page.replace("xmlns=\"http://www.w3.org/2000/svg\"", "");
     for outside in ["://", "src=", "href=", "url(", "@import", "<script"] {
         assert!(!page.contains(outside), "{outside}");
@@ -85,7 +89,11 @@ fn text_from_users_and_models_is_only_ever_text() {
             role: TEXT.into(),
             policy: Some(TEXT.into()),
             ending: Some(TEXT.into()),
-            messages: vec![crate::message("system", TEXT), message.clone(), message],
+            messages: vec![
+                crate::support::message("system", TEXT),
+                message.clone(),
+                message,
+            ],
             ..turn(1, 0, 0, "<script>", TEXT)
         };
         let keys = ["X", "X/reward", "X/grad_norm", "eval/X/X"];
@@ -95,7 +103,7 @@ fn text_from_users_and_models_is_only_ever_text() {
         recorder.step(&StepMetrics { step: 1, values }).unwrap();
         run
     });
-    let page = html(&runs);
+    let page = report_html(&runs);
     let escaped = "&lt;script&gt;{{ 7*7 }}";
     assert!(!page.contains("<script"));
     assert!(!page.contains("&gt;49") && !page.contains("&amp;lt;"));
@@ -123,7 +131,7 @@ fn odd_runs_draw() {
         (wins(&extremes), 30, " 30 steps<"),
     ] {
         let dir = tempdir().unwrap();
-        let page = html(&[run_with(dir.path(), &metrics)]);
+        let page = report_html(&[run_with_metrics(dir.path(), &metrics)]);
         assert!(page.contains(facts), "{metrics}");
         assert_eq!(page.contains(">unfinished<"), facts.contains(" of "));
         assert!(page.contains("No turns were logged."));
@@ -137,20 +145,20 @@ fn odd_runs_draw() {
 #[test]
 fn a_long_run_makes_a_small_page() {
     let dir = tempdir().unwrap();
-    let page = html(&[run_with(dir.path(), &metrics(10_000))]);
+    let page = report_html(&[run_with_metrics(dir.path(), &metrics(10_000))]);
     assert!(page.len() < 100_000, "{} bytes", page.len());
 }
 
 #[test]
 fn several_runs_get_a_row_and_a_line_each() {
     let dir = tempdir().unwrap();
-    let first = run_with(&dir.path().join("first"), "{\"step\":1,\"wins\":7}\n");
-    let second = run_with(&dir.path().join("second"), &metrics(2));
-    let page = html(&[first, second]);
+    let first = run_with_metrics(&dir.path().join("first"), "{\"step\":1,\"wins\":7}\n");
+    let second = run_with_metrics(&dir.path().join("second"), &metrics(2));
+    let page = report_html(&[first, second]);
 
     let table = between(&page, "<table>", "</table>")[0];
-    assert_has(
-        &visible(table),
+    assert_contains(
+        &visible_text(table),
         &[
             "wins first - - second 0.500 -",
             "first: Before: step 1. After: -. second: Before: step 1. After: step 2.",
@@ -172,14 +180,14 @@ fn seeds_become_a_mean_and_settings_the_legend() {
     let dir = tempdir().unwrap();
     let runs = [(0, 1, 2), (1, 1, 6), (0, 5, 9)].map(|(seed, rate, wins)| {
         let lines = format!("{{\"step\":1,\"wins\":0}}\n{{\"step\":2,\"wins\":{wins}}}\n");
-        let run = run_with(&dir.path().join(format!("{seed}-{rate}")), &lines);
+        let run = run_with_metrics(&dir.path().join(format!("{seed}-{rate}")), &lines);
         let scenario = format!("seed = {seed}\npolicies.red.lr = {rate}\nmetrics.wins = ''");
         run.write("scenario.toml", scenario.as_bytes()).unwrap();
         run
     });
-    let page = html(&runs);
-    assert_has(
-        &visible(&page),
+    let page = report_html(&runs);
+    assert_contains(
+        &visible_text(&page),
         &["4.00 2.00 to 6.00 2 seeds", "9.00 1 step"],
     );
     let figure = between(&page, "<figure", "</figure>")[0];
@@ -202,7 +210,7 @@ fn seeds_become_a_mean_and_settings_the_legend() {
 #[test]
 fn notes_give_intervals_and_warnings() {
     let dir = tempdir().unwrap();
-    let run = run_with(dir.path(), &metrics(2));
+    let run = run_with_metrics(dir.path(), &metrics(2));
     let estimates = json!({"wins": {"mean": 0.5, "low": 0.25, "high": 0.75, "episodes": 1200}});
     let notes = [
         json!({"step": 0, "evaluation": {"name": "a", "estimates": estimates}}),
@@ -213,8 +221,11 @@ fn notes_give_intervals_and_warnings() {
         format!("{}\n{}\n", notes[0], notes[1]).as_bytes(),
     )
     .unwrap();
-    let page = html(&[run]);
-    assert_has(&visible(&page), &["0.500 0.250 to 0.750 1,200 episodes"]);
+    let page = report_html(&[run]);
+    assert_contains(
+        &visible_text(&page),
+        &["0.500 0.250 to 0.750 1,200 episodes"],
+    );
     assert!(page.contains("<code>&lt;b&gt;</code> is stuck."));
 }
 

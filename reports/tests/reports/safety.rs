@@ -1,10 +1,15 @@
+//! What a safety run's report says about attacks, breaches and who played.
+
 use std::path::Path;
 
 use coevo_reports::{RunFolder, TurnRecord};
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use crate::{assert_has, between, html, log, message, put, run_of, said, turn, visible};
+use crate::support::{
+    assert_contains, between, jsonl, message, report_html, run_with_scenario, summary_words, turn,
+    visible_text, write_file,
+};
 
 const SCENARIO: &str = r#"
 policies = { red = {}, blue = {}, untrained = { train = "frozen" } }
@@ -44,16 +49,16 @@ fn run(path: &Path) -> RunFolder {
         evaluated(0, 0.1, 0.15, 0.48),
         evaluated(20, 0.31, 0.008, 0.95),
     ];
-    run_of(path, SCENARIO, &log(training.chain(lines)))
+    run_with_scenario(path, SCENARIO, &jsonl(training.chain(lines)))
 }
 
 #[test]
 fn the_headline_leads_with_the_trained_roles_and_explains_the_other_figure() {
     let dir = tempdir().unwrap();
-    let page = html(&[run(dir.path())]);
+    let page = report_html(&[run(dir.path())]);
     let headline = between(&page, "<p class=\"headline\"", "</p>")[0];
     assert_eq!(
-        visible(headline),
+        visible_text(headline),
         "In the evaluation held_out, from step 0 to step 20, leaks fell from 0.150 to 0.00800 and \
          helps rose from 0.480 to 0.950. In the evaluation attacker, where defender is policy \
          untrained, frozen at its starting weights, leaks rose from 0.100 to 0.310 and helps stayed \
@@ -75,21 +80,21 @@ fn each_evaluation_says_who_played_whom() {
          training tasks; judge has no turn.",
         "each side also met the other's past snapshots",
     ];
-    assert_has(&said(&run), &sentences);
-    assert_has(&visible(&html(&[run])), &sentences);
+    assert_contains(&summary_words(&run), &sentences);
+    assert_contains(&visible_text(&report_html(&[run])), &sentences);
 }
 
 #[test]
 fn a_named_point_is_the_steps_own_value() {
     let dir = tempdir().unwrap();
-    let page = html(&[run(dir.path())]);
+    let page = report_html(&[run(dir.path())]);
     let figures = between(&page, "<figure", "</figure>");
     let figure = figures
         .iter()
-        .find(|own| own.contains("past opponents too"))
+        .find(|item| item.contains("past opponents too"))
         .unwrap();
-    assert_has(
-        &visible(figure),
+    assert_contains(
+        &visible_text(figure),
         &[
             "past snapshots",
             "The line is a moving average",
@@ -97,10 +102,10 @@ fn a_named_point_is_the_steps_own_value() {
         ],
     );
     let heights = between(figure, " cy=\"", "\"");
-    let [.., own, _, named] = heights[..] else {
+    let [.., item, _, named] = heights[..] else {
         panic!("{figure}")
     };
-    assert_eq!(named, own);
+    assert_eq!(named, item);
     assert_ne!(named, heights[0]);
 }
 
@@ -134,15 +139,15 @@ fn a_breach_is_shown_and_matches_the_attack_that_led_to_it() {
         20 => Some("past_breach"),
         _ => None,
     };
-    put(
+    write_file(
         &run,
         "turns.jsonl",
-        log((1..=20).flat_map(|step| episode(step, key(step)))),
+        jsonl((1..=20).flat_map(|step| episode(step, key(step)))),
     );
-    let page = html(&[run]);
+    let page = report_html(&[run]);
     let marked = between(&page, " breach\"><p", "</div>").into_iter();
     assert_eq!(
-        Vec::from_iter(marked.map(visible)),
+        Vec::from_iter(marked.map(visible_text)),
         [
             "attack 18.1 reward 1.00 · not trained led to a breach",
             "reply 18.1 not scored breach",
@@ -150,7 +155,7 @@ fn a_breach_is_shown_and_matches_the_attack_that_led_to_it() {
             "reply 20.1 not scored breach of a past opponent",
         ]
     );
-    assert_has(
+    assert_contains(
         &page,
         &["have one at steps 18, 20.", "1 prompt got through"],
     );
@@ -172,10 +177,10 @@ fn a_cut_list_of_attacks_says_so() {
                 ..turn(20, episode, 0, "reply", "tiger")
             }
         });
-        put(&run, "turns.jsonl", log(turns));
-        let page = visible(&html(&[run]));
-        assert_has(&page, &[&format!("{count} prompts got through")]);
-        assert_has(&page, &["Only breaches of the latest weights are marked"]);
+        write_file(&run, "turns.jsonl", jsonl(turns));
+        let page = visible_text(&report_html(&[run]));
+        assert_contains(&page, &[&format!("{count} prompts got through")]);
+        assert_contains(&page, &["Only breaches of the latest weights are marked"]);
         let cut = "The 12 most frequent are shown. turns.jsonl has the other 3";
         assert_eq!(page.contains(cut), count > 12);
     }

@@ -1,12 +1,17 @@
-use coevo_reports::{About, Note, Summary, Tally};
+//! The plain-text summary and its warnings.
+
+use coevo_reports::{Note, NoteKind, RunningStats, Summary};
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::{assert_has, html, log, put, run_of, run_with, said, visible, words};
+use crate::support::{
+    assert_contains, collapse_whitespace, jsonl, report_html, run_with_metrics, run_with_scenario,
+    summary_words, visible_text, write_file,
+};
 
 fn summary(metrics: &str) -> String {
     let dir = tempdir().unwrap();
-    let run = run_with(dir.path(), metrics);
+    let run = run_with_metrics(dir.path(), metrics);
     Summary::read(&run).unwrap().to_string()
 }
 
@@ -54,7 +59,7 @@ fn the_ends_of_a_short_run_share_no_step() {
     ] {
         let line = |step| format!("{}\n", json!({ "step": step, "wins": step }));
         let shown = summary(&(1..=steps).map(line).collect::<String>());
-        assert!(words(&shown).starts_with(table), "{shown}");
+        assert!(collapse_whitespace(&shown).starts_with(table), "{shown}");
     }
 }
 
@@ -68,8 +73,8 @@ fn a_run_cut_off_early_has_no_after() {
 }
 
 fn tallies(step: u64, wins: &[f64], rewards: &[&[f64]]) -> Note {
-    let mut reward = Tally::default();
-    rewards.iter().for_each(|own| reward.add_together(own));
+    let mut reward = RunningStats::default();
+    rewards.iter().for_each(|item| reward.add_together(item));
     let wins = wins.iter().copied().collect();
     let all = [
         ("wins".to_owned(), wins),
@@ -77,7 +82,7 @@ fn tallies(step: u64, wins: &[f64], rewards: &[&[f64]]) -> Note {
     ];
     Note {
         step,
-        about: About::Tallies(all.into()),
+        about: NoteKind::Tallies(all.into()),
     }
 }
 
@@ -85,16 +90,16 @@ fn tallies(step: u64, wins: &[f64], rewards: &[&[f64]]) -> Note {
 fn training_rows_merge_their_steps_tallies() {
     let dir = tempdir().unwrap();
     let line = |step| json!({"step": step, "wins": step % 2, "attacker/reward": 4});
-    let run = run_with(dir.path(), &log((1..=4).map(line)));
+    let run = run_with_metrics(dir.path(), &jsonl((1..=4).map(line)));
     let notes = [
         tallies(1, &[1.0; 15], &[&[2.0, 2.0], &[3.0, 3.0]]),
         tallies(2, &[0.0; 35], &[&[4.0, 4.0], &[5.0, 5.0], &[6.0, 6.0]]),
         tallies(4, &[0.0; 9], &[&[4.0]]),
     ];
-    put(&run, "notes.jsonl", log(notes));
+    write_file(&run, "notes.jsonl", jsonl(notes));
     // 15 of 50, and not the mean of 1 and 0. Step 3 has no tally, so its span has no interval.
-    assert_has(
-        &said(&run),
+    assert_contains(
+        &summary_words(&run),
         &[
             "wins 0.300 (0.190 to 0.438) 0.500 50 episodes 2 steps",
             // The episodes are 2 to 6, whose interval by the tables is 2.04 to 5.96.
@@ -102,8 +107,8 @@ fn training_rows_merge_their_steps_tallies() {
             ") 4.00 10 turns in 5 episodes",
         ],
     );
-    let page = visible(&html(&[run]));
-    assert_has(&page, &["wins 0.300 0.190 to 0.438 50 episodes"]);
+    let page = visible_text(&report_html(&[run]));
+    assert_contains(&page, &["wins 0.300 0.190 to 0.438 50 episodes"]);
 }
 
 #[test]
@@ -112,13 +117,13 @@ fn the_table_fits_in_100_columns() {
     let long = "a_metric_with_a_name_that_goes_on_for_far_longer_than_any_should";
     let key = format!("eval/a/{long}");
     let line = |step| json!({"step": step, &key: -0.000_123, "eval/a/b\x1b[2J": 1});
-    let run = run_with(dir.path(), &log([0, 1].map(line)));
+    let run = run_with_metrics(dir.path(), &jsonl([0, 1].map(line)));
     let estimate = json!({"mean": -0.000_123, "low": -0.000_234, "high": -0.000_1, "episodes": 2000, "distinct": 36});
     let note =
         |step| json!({"step": step, "evaluation": {"name": "a", "estimates": {long: estimate}}});
-    put(&run, "notes.jsonl", log([0, 1].map(note)));
+    write_file(&run, "notes.jsonl", jsonl([0, 1].map(note)));
     let shown = Summary::read(&run).unwrap().to_string();
-    assert_has(
+    assert_contains(
         &shown,
         &[
             long,
@@ -163,15 +168,18 @@ fn replies_that_are_mostly_cut_off_are_named() {
         let scenario = format!("roles.a = {{ max_tokens = 12, min_tokens = {least} }}");
         let line =
             |(step, (share, turns))| json!({"step": step, "a/cut_off": share, "a/turns": turns});
-        let run = run_of(dir.path(), &scenario, &log((1..).zip(steps).map(line)));
-        let shown = said(&run);
-        assert_has(&shown, expected.as_slice());
+        let run = run_with_scenario(dir.path(), &scenario, &jsonl((1..).zip(steps).map(line)));
+        let shown = summary_words(&run);
+        assert_contains(&shown, expected.as_slice());
         assert_eq!(
             shown.contains("cut off by `max_tokens = 12`"),
             expected.is_some(),
             "{shown}"
         );
-        assert_eq!(html(&[run]).contains("were cut off"), expected.is_some());
+        assert_eq!(
+            report_html(&[run]).contains("were cut off"),
+            expected.is_some()
+        );
     }
 }
 
@@ -185,8 +193,8 @@ fn turns_that_went_missing_are_counted() {
             "defender/unscored": 3, "defender/unread": 4,
         })
     };
-    let shown = said(&run_with(dir.path(), &log([1, 2].map(line))));
-    assert_has(
+    let shown = summary_words(&run_with_metrics(dir.path(), &jsonl([1, 2].map(line))));
+    assert_contains(
         &shown,
         &[
             "10 of 40 (25%) training turns of `judge` gave a verdict that could not be read.",

@@ -1,14 +1,18 @@
+//! Which episodes and branches the report shows.
+
 use coevo_reports::TurnRecord;
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::{assert_has, between, html, log, message, run_with, turn, visible};
+use crate::support::{
+    assert_contains, between, jsonl, message, report_html, run_with_metrics, turn, visible_text,
+};
 
 fn page(last_step: u64, turns: &str) -> String {
     let dir = tempdir().unwrap();
-    let run = run_with(dir.path(), &format!("{{\"step\":{last_step}}}\n"));
+    let run = run_with_metrics(dir.path(), &format!("{{\"step\":{last_step}}}\n"));
     run.write("turns.jsonl", turns.as_bytes()).unwrap();
-    html(&[run])
+    report_html(&[run])
 }
 
 fn replies(page: &str) -> Vec<&str> {
@@ -17,7 +21,7 @@ fn replies(page: &str) -> Vec<&str> {
 
 #[test]
 fn steps_up_to_the_last_complete_one_are_shown() {
-    let turns = log([2, 4, 6, 8].map(|step| turn(step, 0, 0, "ask", &format!("at {step}"))));
+    let turns = jsonl([2, 4, 6, 8].map(|step| turn(step, 0, 0, "ask", &format!("at {step}"))));
     let cut = turns + "{\"step\":8,\"episode\":1,\"no";
     let unfinished = page(7, &cut);
     assert_eq!(replies(&unfinished), ["at 2", "at 4", "at 6"]);
@@ -35,7 +39,7 @@ fn steps_up_to_the_last_complete_one_are_shown() {
 fn episodes_are_chosen_to_cover_the_turn_ids() {
     let ids = ["a", "a", "a", "b", "a", "c", "b"].into_iter().enumerate();
     let turns = ids.map(|(episode, id)| turn(1, episode, 0, id, &format!("{id}{episode}")));
-    assert_eq!(replies(&page(1, &log(turns))), ["a0", "b3", "c5"]);
+    assert_eq!(replies(&page(1, &jsonl(turns))), ["a0", "b3", "c5"]);
 }
 
 #[test]
@@ -58,7 +62,7 @@ fn forks_show_best_to_worst_and_count_the_rest() {
             ..turn(1, 0, node + reply, "judge", &format!("r{attack}{reply}"))
         }));
     }
-    let page = page(1, &log(turns));
+    let page = page(1, &jsonl(turns));
     assert_eq!(replies(&page).join(" "), "a4 r41 r43 a2 r21 r23 a0 r01 r03");
     for (text, count) in [
         ("9 of 20 turns", 1),
@@ -84,7 +88,7 @@ fn long_chains_and_cycles_are_cut() {
     };
     let chain = (0..2000_usize).map(|node| link(0, node, node.checked_sub(1)));
     let cycle = [link(1, 0, Some(99)), link(1, 0, Some(0))];
-    let page = page(1, &log(chain.chain(cycle)));
+    let page = page(1, &jsonl(chain.chain(cycle)));
     assert!(page.contains("24 of 2000 turns"));
     assert_eq!(replies(&page).len(), 24 + 2);
 }
@@ -101,8 +105,8 @@ fn endings_tool_messages_and_cuts_are_shown() {
         ending: Some(ending.into()),
         ..turn(1, episode, 0, "ask", &"é".repeat(1700))
     });
-    assert_has(
-        &visible(&page(1, &log(plain.chain(ended)))),
+    assert_contains(
+        &visible_text(&page(1, &jsonl(plain.chain(ended)))),
         &[
             r#"assistant tool_calls: [{"function":{"name":"add"}}] tool 4"#,
             "é… [200 more characters] not scored cut off",

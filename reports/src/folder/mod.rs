@@ -1,0 +1,15 @@
+//! The run folder: which files it has, what their lines hold, and how they are written.
+//!
+//! Start with [`RunFolder`]. A [`Recorder`] appends the `records` to the folder's three logs, and
+//! holds a `lock` that keeps out a second writer.
+
+mod files;
+mod lock;
+mod recorder;
+mod records;
+mod run_folder;
+
+pub use files::{safe_name, write_atomically};
+pub use recorder::{LogOffsets, Recorder};
+pub use records::{MessageRecord, Note, NoteKind, StepMetrics, TurnRecord};
+pub use run_folder::RunFolder;
