@@ -5,7 +5,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use coevo_engine::{Options, Plan, Position, Result, RunFolder, Scenario, Source, Summary, run};
+use coevo_engine::{
+    Observer, Options, Plan, Position, Result, RunFolder, Scenario, Source, Summary, run,
+};
 
 const SCENARIO: &str = r#"
 models.tiny.init = { layers = 1, hidden = 32, heads = 4, context = 32 }
@@ -20,21 +22,20 @@ first = { policy = "player", advantage = [{ by = ["state"], of = "hurry(returns[
 second = { policy = "player", advantage = [{ by = ["state"] }] }
 "#;
 
-/// Each takes 1 or 2 stones, and the last stone wins. From 4, 5 or 7 the first seat always can.
+/// The players take turns to remove 1 or 2 stones, and whoever takes the last one wins. The pile
+/// starts with 4, 5 or 7 stones, from which the first player can always win.
 fn nim(seed: u32, moves: &[String]) -> Position {
     let taken: u32 = moves
         .iter()
         .filter_map(|count| count.parse::<u32>().ok())
         .sum();
-    let (left, seat) = ([4, 5, 7][seed as usize % 3] - taken, moves.len() % 2);
+    let left = [4, 5, 7][seed as usize % 3] - taken;
+    let seat = moves.len() % 2;
     if left == 0 {
-        return Position::Over {
-            returns: if seat == 1 {
-                vec![1.0, -1.0]
-            } else {
-                vec![-1.0, 1.0]
-            },
-        };
+        // The player who would move now has lost.
+        let mut returns = vec![1.0, 1.0];
+        returns[seat] = -1.0;
+        return Position::Over { returns };
     }
     Position::Move {
         seat,
@@ -45,16 +46,13 @@ fn nim(seed: u32, moves: &[String]) -> Position {
 
 fn train(out: Option<PathBuf>) -> Result<RunFolder> {
     let scenario = Scenario::load(&Source::text("nim.toml".as_ref(), SCENARIO)?, &[])?;
-    let observer: coevo_engine::Observer = Arc::new(|_| {});
-    // A reward of our own: each move that it has made costs the first seat a little.
+    let observer: Observer = Arc::new(|_| {});
+    // A custom reward, in which each of its moves costs the first player a little.
     let plan = Plan::new(&scenario, "cpu", &observer)?
         .with_game(nim)
         .with_function("hurry", |arguments| {
-            match arguments
-                .iter()
-                .map(|value| value.as_f64())
-                .collect::<Vec<_>>()[..]
-            {
+            let numbers: Vec<_> = arguments.iter().map(|value| value.as_f64()).collect();
+            match numbers[..] {
                 [Some(result), Some(moves)] => Ok((result - 0.05 * moves).into()),
                 _ => Err("it takes a result and a number of moves".to_owned()),
             }

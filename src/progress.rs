@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use coevo_engine::{Event, Observer, Scenario, StepMetrics, printable};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
-const DOWNLOADING: &str = "{msg} [{bar:24}] {bytes}/{total_bytes}, {eta} left";
-const TRAINING: &str = "[{bar:24}] step {pos}/{len}{prefix}  {wide_msg}";
+const DOWNLOAD_TEMPLATE: &str = "{msg} [{bar:24}] {bytes}/{total_bytes}, {eta} left";
+const TRAINING_TEMPLATE: &str = "[{bar:24}] step {pos}/{len}{prefix}  {wide_msg}";
 /// Files smaller than this arrive too quickly to be worth a mention.
-const LARGE_FILE: u64 = 16 << 20;
+const MIN_DOWNLOAD_BYTES: u64 = 16 << 20;
 /// The least time between two plain lines about steps.
-const LINE_EVERY: Duration = Duration::from_secs(1);
+const LINE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Clears its bar when dropped, so that results and errors start on a clean line.
 pub struct Progress {
@@ -28,7 +28,7 @@ impl Drop for Progress {
 }
 
 impl Progress {
-    /// If it is `quiet`, only warnings are shown; if it is `verbose`, what programs print is too.
+    /// If it is `quiet`, only warnings are shown. If it is `verbose`, so is what programs print.
     pub fn new(quiet: bool, verbose: bool) -> Self {
         let bar = if quiet {
             ProgressBar::hidden()
@@ -44,41 +44,42 @@ impl Progress {
 
     /// `scenario` is the one that will be trained on, if any.
     pub fn observer(&self, scenario: Option<&Scenario>) -> Observer {
-        let shown = scenario.map_or(Vec::new(), |scenario| {
+        let metric_names = scenario.map_or(Vec::new(), |scenario| {
             let rewards = scenario.roles.keys().map(|role| format!("{role}/reward"));
             scenario.metric_names().into_iter().chain(rewards).collect()
         });
-        let display = Mutex::new(Display {
+        let printer = Mutex::new(EventPrinter {
             bar: self.bar.clone(),
-            first: None,
-            steps: scenario.map_or(0, |scenario| scenario.train.steps),
-            shown,
-            file: String::new(),
-            last_line: None,
+            first_step: None,
+            total_steps: scenario.map_or(0, |scenario| scenario.train.steps),
+            metric_names,
+            downloading: String::new(),
+            last_line_at: None,
         });
         let quiet = self.quiet;
         let verbose = self.verbose;
         Arc::new(move |event| {
-            if let Ok(mut display) = display.lock()
+            if let Ok(mut printer) = printer.lock()
                 && (verbose || !matches!(event, Event::Printed { .. }))
                 && (!quiet || matches!(event, Event::Warning { .. }))
             {
-                display.show(event);
+                printer.show(event);
             }
         })
     }
 }
 
-struct Display {
+struct EventPrinter {
     bar: ProgressBar,
-    steps: u64,
-    /// The figures that follow the bar.
-    shown: Vec<String>,
-    /// The one being downloaded.
-    file: String,
-    last_line: Option<Instant>,
-    /// The first step that ended here, and when.
-    first: Option<(u64, Instant)>,
+    total_steps: u64,
+    /// The metrics that are shown beside the bar.
+    metric_names: Vec<String>,
+    /// The file that is being downloaded.
+    downloading: String,
+    /// When the last plain line about training was printed.
+    last_line_at: Option<Instant>,
+    /// The first step that this process completed, and when. The time left is estimated from it.
+    first_step: Option<(u64, Instant)>,
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -87,16 +88,16 @@ fn style(template: &str) -> ProgressStyle {
         .progress_chars("=> ")
 }
 
-impl Display {
+impl EventPrinter {
     fn show(&mut self, event: Event) {
         match event {
             Event::Download {
                 file, done, total, ..
-            } if total >= LARGE_FILE && done < total => {
-                if self.file != file {
-                    self.file = file.to_owned();
-                    self.line(&format!("Downloading {file} ({} MB)", total / 1_000_000));
-                    self.restart(DOWNLOADING, total, file);
+            } if total >= MIN_DOWNLOAD_BYTES && done < total => {
+                if self.downloading != file {
+                    self.downloading = file.to_owned();
+                    self.print_line(&format!("Downloading {file} ({} MB)", total / 1_000_000));
+                    self.restart_bar(DOWNLOAD_TEMPLATE, total, file);
                 }
                 self.bar.set_position(done);
             }
@@ -111,76 +112,86 @@ impl Display {
                 } else {
                     devices
                 };
-                self.line(&format!(
+                self.print_line(&format!(
                     "Writing to {} ({devices})",
                     folder.path().display()
                 ));
                 if let Some(step) = resumed {
-                    self.line(&format!("Resuming after step {step}"));
+                    self.print_line(&format!("Resuming after step {step}"));
                 }
-                self.restart(TRAINING, self.steps, "");
+                self.restart_bar(TRAINING_TEMPLATE, self.total_steps, "");
                 self.bar.set_position(resumed.unwrap_or(0));
                 self.bar.enable_steady_tick(Duration::from_millis(500));
             }
             // Outside a run there is no bar to carry the message.
-            Event::Working { what, .. } if self.bar.length() != Some(self.steps) => self.line(what),
+            Event::Working { what, .. } if self.bar.length() != Some(self.total_steps) => {
+                self.print_line(what)
+            }
             Event::Working { what, .. } if self.bar.is_hidden() && self.line_is_due() => {
-                self.line(what);
-                self.last_line = Some(Instant::now());
+                self.print_line(what);
+                self.last_line_at = Some(Instant::now());
             }
             Event::Working { what, .. } => self.bar.set_message(what.to_owned()),
-            Event::Warning { text, .. } => self.line(&format!("Warning: {text}")),
-            Event::Printed { program, text, .. } => text
-                .lines()
-                .for_each(|text| self.line(&format!("[{program}] {text}"))),
-            Event::Step { metrics, .. } => self.step(metrics),
+            Event::Warning { text, .. } => self.print_line(&format!("Warning: {text}")),
+            Event::Printed { program, text, .. } => {
+                for line in text.lines() {
+                    self.print_line(&format!("[{program}] {line}"));
+                }
+            }
+            Event::Step { metrics, .. } => self.show_step(metrics),
             _ => {}
         }
     }
 
-    fn step(&mut self, StepMetrics { step, values }: &StepMetrics) {
-        let figure = |(name, value): (&String, &f64)| format!("{name} {value:.3}");
+    fn show_step(&mut self, StepMetrics { step, values }: &StepMetrics) {
+        let total = self.total_steps;
+        let format_metric = |(name, value): (&String, &f64)| format!("{name} {value:.3}");
         let shown = self
-            .shown
+            .metric_names
             .iter()
             .filter_map(|name| values.get_key_value(name));
-        let figures = shown.map(figure).collect::<Vec<_>>().join("  ");
-        let (first, since) = *self.first.get_or_insert((*step, Instant::now()));
-        let left = match (step - first, self.steps - step) {
-            (0, _) | (_, 0) => String::new(),
-            (done, left) => format!(
-                ", {:#} left",
-                HumanDuration(since.elapsed().mul_f64(left as f64 / done as f64))
-            ),
-        };
-        let due = *step == self.steps || self.line_is_due();
-        if self.bar.is_hidden() && *step > 0 && due {
-            self.line(&format!("step {step}/{}{left}  {figures}", self.steps));
-            self.last_line = Some(Instant::now());
+        let metrics = shown.map(format_metric).collect::<Vec<_>>().join("  ");
+        let time_left = self.time_left(*step);
+        let is_due = *step == total || self.line_is_due();
+        if self.bar.is_hidden() && *step > 0 && is_due {
+            self.print_line(&format!("step {step}/{total}{time_left}  {metrics}"));
+            self.last_line_at = Some(Instant::now());
         }
         self.bar.set_position(*step);
-        self.bar.set_prefix(left);
-        self.bar.set_message(figures);
+        self.bar.set_prefix(time_left);
+        self.bar.set_message(metrics);
 
         let evaluated = values.iter().filter(|(name, _)| name.starts_with("eval/"));
-        for figure in evaluated.map(figure) {
-            self.line(&format!("step {step}/{}  {figure}", self.steps));
+        for metric in evaluated.map(format_metric) {
+            self.print_line(&format!("step {step}/{total}  {metric}"));
         }
+    }
+
+    /// Such as ", 3m left". It is empty until two steps have been timed, and after the last step.
+    fn time_left(&mut self, step: u64) -> String {
+        let (first, since) = *self.first_step.get_or_insert((step, Instant::now()));
+        let done = step - first;
+        let remaining = self.total_steps - step;
+        if done == 0 || remaining == 0 {
+            return String::new();
+        }
+        let left = since.elapsed().mul_f64(remaining as f64 / done as f64);
+        format!(", {:#} left", HumanDuration(left))
     }
 
     fn line_is_due(&self) -> bool {
-        self.last_line
-            .is_none_or(|last| last.elapsed() >= LINE_EVERY)
+        self.last_line_at
+            .is_none_or(|last| last.elapsed() >= LINE_INTERVAL)
     }
 
-    fn restart(&self, template: &str, length: u64, message: &str) {
+    fn restart_bar(&self, template: &str, length: u64, message: &str) {
         self.bar.set_length(length);
         self.bar.reset();
         self.bar.set_style(style(template));
         self.bar.set_message(message.to_owned());
     }
 
-    fn line(&self, text: &str) {
+    fn print_line(&self, text: &str) {
         // A closed standard error is no reason to stop training.
         let _ = self
             .bar
