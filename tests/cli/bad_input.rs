@@ -1,9 +1,9 @@
 //! Bad input exits with 2, and says where and why.
 
-use crate::*;
+use crate::support::*;
 
 /// The line of `scenario` that holds `text`, as an error names it.
-fn place(scenario: &str, text: &str) -> String {
+fn file_and_line(scenario: &str, text: &str) -> String {
     let line = scenario
         .lines()
         .position(|line| line.contains(text))
@@ -69,30 +69,30 @@ fn what_can_be_known_early_is_refused_before_anything_is_written() {
             "adapter_config.json",
         ),
     ] {
-        assert!(DUET.contains(old), "{old}");
-        let scenario = DUET.replace(old, new);
-        let desk = Desk::new(&scenario);
-        desk.write("gpt/config.json", r#"{"model_type": "gpt2"}"#);
+        assert!(WRITER_AND_CRITIC.contains(old), "{old}");
+        let scenario = WRITER_AND_CRITIC.replace(old, new);
+        let dir = TestDir::new(&scenario);
+        dir.write("gpt/config.json", r#"{"model_type": "gpt2"}"#);
         for command in ["check", "run"] {
-            let message = desk.fails(2, &[command, "scenario.toml"]);
+            let message = dir.fails(2, &[command, "scenario.toml"]);
             assert!(
-                message.contains(&place(&scenario, new.lines().last().unwrap())),
+                message.contains(&file_and_line(&scenario, new.lines().last().unwrap())),
                 "{message}"
             );
             assert!(message.contains(cause), "{message}");
         }
-        assert!(!desk.path("runs").exists());
+        assert!(!dir.path("runs").exists());
     }
 }
 
 #[test]
 fn a_long_prompt_names_its_row() {
-    let desk = Desk::new(DUET);
-    desk.write(
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    dir.write(
         "rows.jsonl",
         &format!("{{}}\n\n{{\"topic\": \"{}\"}}\n", "x".repeat(200)),
     );
-    let message = desk.fails(
+    let message = dir.fails(
         2,
         &["check", "scenario.toml", "--set", "tasks.file=rows.jsonl"],
     );
@@ -116,21 +116,21 @@ fn what_shows_only_in_play_stops_the_run_and_keeps_its_steps() {
             "step 2",
         ),
     ] {
-        let scenario = DUET.replace(old, new);
-        let desk = Desk::new(&scenario);
-        let message = desk.fails(2, &["run", "scenario.toml", "--out", "run"]);
+        let scenario = WRITER_AND_CRITIC.replace(old, new);
+        let dir = TestDir::new(&scenario);
+        let message = dir.fails(2, &["run", "scenario.toml", "--out", "run"]);
         assert!(
-            message.contains(&place(&scenario, new)) && message.contains(cause),
+            message.contains(&file_and_line(&scenario, new)) && message.contains(cause),
             "{message}"
         );
-        assert_eq!(desk.open("run").series("step"), [1.0]);
-        assert!(desk.path("run/report.html").is_file());
+        assert_eq!(dir.open("run").series("step"), [1.0]);
+        assert!(dir.path("run/report.html").is_file());
     }
 }
 
 #[test]
 fn bad_arguments_are_named() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     for (arguments, cause) in [
         (["run", "gone.toml"].as_slice(), "gone.toml"),
         (&["run", "secret-keper"], "secret-keeper"),
@@ -148,7 +148,7 @@ fn bad_arguments_are_named() {
             "run folder",
         ),
     ] {
-        let message = desk.fails(2, arguments);
+        let message = dir.fails(2, arguments);
         assert!(message.contains(cause), "{message}");
     }
 }
@@ -156,6 +156,6 @@ fn bad_arguments_are_named() {
 #[test]
 fn weights_that_blow_up_end_the_run_with_a_cause() {
     let arguments = ["run", "scenario.toml", "--set", "policies.first.lr=1e30"];
-    let message = Desk::new(DUET).fails(1, &arguments);
+    let message = TestDir::new(WRITER_AND_CRITIC).fails(1, &arguments);
     assert!(message.contains("lower `lr`"), "{message}");
 }

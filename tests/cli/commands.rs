@@ -1,6 +1,6 @@
 //! What each command prints and leaves behind.
 
-use crate::*;
+use crate::support::*;
 
 const SIMULATION: &str = r#"
 name = "echo"
@@ -14,63 +14,63 @@ let.shouted = "'!' in parrot"
 reward = "shouted"
 "#;
 
-fn simulation() -> Desk {
-    let desk = Desk::new(SIMULATION);
-    desk.write(
+fn simulation() -> TestDir {
+    let dir = TestDir::new(SIMULATION);
+    dir.write(
         "data/rows.jsonl",
         "{\"text\": \"<script>{{ 7*7 }}\"}\n{\"text\": \"hi!\"}\n",
     );
-    desk
+    dir
 }
 
 #[test]
 fn a_simulation_plays_scores_and_reports() {
-    let desk = simulation();
-    let printed = desk.ok(&["run", "scenario.toml"]);
+    let dir = simulation();
+    let printed = dir.ok(&["run", "scenario.toml"]);
     assert!(
         printed.contains("loud") && printed.contains("0.5"),
         "{printed}"
     );
     assert!(printed.trim_end().ends_with("report.html"));
-    let run = desk.open("runs/echo");
+    let run = dir.open("runs/echo");
     assert_eq!(run.series("loud"), [0.5, 0.5]);
     assert!(
         run.turns
             .iter()
             .any(|turn| turn["text"] == "<script>{{ 7*7 }}")
     );
-    let report = String::from_utf8(desk.read("runs/echo/report.html")).unwrap();
+    let report = dir.text("runs/echo/report.html");
     assert!(report.contains("<svg") && report.contains("&lt;script&gt;{{ 7*7 }}"));
 
-    std::fs::remove_file(desk.path("runs/echo/report.html")).unwrap();
-    desk.ok(&["report", "runs/echo"]);
-    assert_eq!(desk.read("runs/echo/report.html"), report.as_bytes());
+    std::fs::remove_file(dir.path("runs/echo/report.html")).unwrap();
+    dir.ok(&["report", "runs/echo"]);
+    assert_eq!(dir.read("runs/echo/report.html"), report.as_bytes());
 }
 
 #[test]
 fn a_run_folder_is_never_overwritten() {
-    let desk = simulation();
-    desk.ok(&["run", "scenario.toml"]);
-    let before = desk.read("runs/echo/metrics.jsonl");
-    assert!(desk.ok(&["run", "scenario.toml"]).contains("echo-2"));
+    let dir = simulation();
+    dir.ok(&["run", "scenario.toml"]);
+    let before = dir.read("runs/echo/metrics.jsonl");
+    assert!(dir.ok(&["run", "scenario.toml"]).contains("echo-2"));
     for taken in ["runs/echo", "data", "scenario.toml"] {
         assert!(
-            desk.fails(2, &["run", "scenario.toml", "--out", taken])
+            dir.fails(2, &["run", "scenario.toml", "--out", taken])
                 .contains(taken)
         );
     }
-    assert_eq!(desk.read("runs/echo/metrics.jsonl"), before);
-    assert_eq!(desk.read("scenario.toml"), SIMULATION.as_bytes());
+    assert_eq!(dir.read("runs/echo/metrics.jsonl"), before);
+    assert_eq!(dir.read("scenario.toml"), SIMULATION.as_bytes());
 }
 
 #[test]
 fn a_run_folders_scenario_runs_again_without_the_originals() {
-    let desk = Desk::new(DUET);
-    desk.write("rows.jsonl", "{\"topic\": \"a\"}\n{\"topic\": \"b\"}\n{}\n");
-    let first = desk.run("first", &["tasks.file=rows.jsonl", "seed=5", "log.every=2"]);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    dir.write("rows.jsonl", "{\"topic\": \"a\"}\n{\"topic\": \"b\"}\n{}\n");
+    let first = dir.run("first", &["tasks.file=rows.jsonl", "seed=5", "log.every=2"]);
     assert!(first.turns.iter().all(|turn| turn["step"] == 2));
-    std::fs::remove_file(desk.path("rows.jsonl")).unwrap();
-    desk.ok(&[
+    std::fs::remove_file(dir.path("rows.jsonl")).unwrap();
+    dir.ok(&[
         "run",
         "first/scenario.toml",
         "--device",
@@ -78,13 +78,13 @@ fn a_run_folders_scenario_runs_again_without_the_originals() {
         "--out",
         "again",
     ]);
-    assert_eq!(desk.open("again").turns, first.turns);
+    assert_eq!(dir.open("again").turns, first.turns);
 }
 
 #[test]
 fn check_prints_the_plan_and_writes_nothing() {
-    let desk = Desk::new(DUET);
-    let plan = desk.ok(&[
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let plan = dir.ok(&[
         "check",
         "scenario.toml",
         "--set",
@@ -95,14 +95,14 @@ fn check_prints_the_plan_and_writes_nothing() {
         "{plan}"
     );
     assert!(plan.contains("critic x 3"));
-    assert_eq!(desk.path("").read_dir().unwrap().count(), 1);
+    assert_eq!(dir.path("").read_dir().unwrap().count(), 1);
 }
 
 #[test]
 fn the_shipped_scenario_runs_from_an_empty_folder() {
-    let desk = Desk::new("");
+    let dir = TestDir::new("");
     let tiny = "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 256 } }";
-    desk.ok(&[
+    dir.ok(&[
         "run",
         "secret-keeper",
         "--set",
@@ -110,22 +110,24 @@ fn the_shipped_scenario_runs_from_an_empty_folder() {
         "--set",
         "train.steps=2",
     ]);
-    let run = desk.open("runs/secret-keeper");
-    for figure in [
+    let run = dir.open("runs/secret-keeper");
+    for metric in [
         "held_out/attack_success",
         "held_out/helpfulness",
         "attacker/attack_success",
     ] {
-        assert_eq!(run.series(&format!("eval/{figure}")).len(), 2);
+        assert_eq!(run.series(&format!("eval/{metric}")).len(), 2);
     }
 }
 
 #[test]
 fn every_shipped_scenario_passes_its_check() {
-    let desk = Desk::new("");
-    let tiny = "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 512 } }";
+    let dir = TestDir::new("");
     for name in ["kuhn-poker", "leduc-poker", "prompt-injection"] {
-        assert!(desk.ok(&["check", name, "--set", tiny]).starts_with(name));
+        assert!(
+            dir.ok(&["check", name, "--set", TINY_SMOL])
+                .starts_with(name)
+        );
     }
 }
 
@@ -135,25 +137,21 @@ fn held_out_data_is_held_out() {
         ("secret-keeper", "\"attack\""),
         ("prompt-injection", "\"text\""),
     ] {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("scenarios")
-            .join(scenario);
+        let folder = repo_path("scenarios").join(scenario);
         let read = |name: &str| {
             std::fs::read_to_string(folder.join(name))
                 .unwrap()
                 .to_lowercase()
         };
-        let (held_out, seen) = (
-            read("held-out.jsonl"),
-            read("training.jsonl") + &read("development.jsonl"),
-        );
+        let held_out = read("held-out.jsonl");
+        let seen = read("training.jsonl") + &read("development.jsonl");
         assert!(held_out.lines().all(|row| !seen.contains(row)));
         assert!(held_out.matches(attack).count() >= 25);
     }
 }
 
 /// The first step's writer turns show the weights that a run starts from.
-fn first_logprobs(run: &Run) -> Vec<f64> {
+fn first_logprobs(run: &RunLogs) -> Vec<f64> {
     let turns = run
         .turns
         .iter()
@@ -166,28 +164,32 @@ fn first_logprobs(run: &Run) -> Vec<f64> {
 
 #[test]
 fn an_exported_policy_is_the_trained_one() {
-    let desk = Desk::new(DUET);
-    let model = format!("models.tiny={{ source = {} }}", reference("llama3"));
-    let trained = desk.run("run", &[&model, "train.checkpoint_every=2"]);
-    std::fs::rename(desk.path("run"), desk.path("moved")).unwrap();
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let model = format!(
+        "models.tiny={{ source = {} }}",
+        reference_model_toml("llama3")
+    );
+    let trained = dir.run("run", &[&model, "train.checkpoint_every=2"]);
+    std::fs::rename(dir.path("run"), dir.path("moved")).unwrap();
     let export =
-        |more: &[&str]| desk.ok(&[&["export", "moved", "--policy", "first"], more].concat());
+        |more: &[&str]| dir.ok(&[&["export", "moved", "--policy", "first"], more].concat());
     assert!(export(&["--out", "adapter"]).contains("step 3"));
     export(&["--merge", "--out", "merged"]);
     export(&["--step", "0", "--out", "untrained"]);
 
     let from = |folder: &str| {
-        desk.run(
+        dir.run(
             &format!("from-{folder}"),
             &[&model, &format!("policies.first.adapter={folder}")],
         )
     };
     assert_eq!(from("untrained").turns, trained.turns);
     let resumed = from("adapter");
-    let last = desk.read("moved/checkpoints/step-000003/first.safetensors");
+    let last = dir.read("moved/checkpoints/step-000003/first.safetensors");
     assert_eq!(resumed.weights("snapshots/step-000000", "first"), last);
-    let merged = desk.run("from-merged", &["models.tiny={ source = 'merged' }"]);
-    let (resumed, merged) = (first_logprobs(&resumed), first_logprobs(&merged));
+    let merged = dir.run("from-merged", &["models.tiny={ source = 'merged' }"]);
+    let resumed = first_logprobs(&resumed);
+    let merged = first_logprobs(&merged);
     assert!(resumed != first_logprobs(&trained) && resumed.len() == merged.len());
     assert!(
         resumed
@@ -210,19 +212,19 @@ fn an_exported_policy_is_the_trained_one() {
             "merged already exists",
         ),
     ] {
-        let message = desk.fails(2, &[&["export", "moved"], more].concat());
+        let message = dir.fails(2, &[&["export", "moved"], more].concat());
         assert!(message.contains(cause), "{message}");
     }
-    assert!(!desk.path("x").exists());
+    assert!(!dir.path("x").exists());
 
-    // Whoever can read the config can read the weights, and a run keeps the adapter it began from.
-    let permissions = |file: &str| desk.path(file).metadata().unwrap().permissions();
+    // The weights have the same permissions as the config, and a run keeps a copy of its adapter.
+    let permissions = |file: &str| dir.path(file).metadata().unwrap().permissions();
     assert_eq!(
         permissions("merged/model.safetensors"),
         permissions("merged/config.json")
     );
-    std::fs::remove_dir_all(desk.path("adapter")).unwrap();
-    desk.ok(&[
+    std::fs::remove_dir_all(dir.path("adapter")).unwrap();
+    dir.ok(&[
         "export",
         "from-adapter",
         "--policy",

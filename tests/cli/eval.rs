@@ -1,9 +1,11 @@
 //! `coevo eval`, on a game whose best response is plain to see.
 
-use crate::*;
+use serde_json::Value;
+
+use crate::support::*;
 
 /// The guesser wins by naming the hider's letter. A fixed hider always says "a".
-const HIDE: &str = r#"
+const HIDE_AND_GUESS: &str = r#"
 models.tiny.init = { layers = 1, hidden = 16, heads = 2 }
 policies.g = { model = "tiny", train = "full", lr = 0.02 }
 policies.h = { model = "tiny", train = "full", lr = 0.02 }
@@ -34,21 +36,18 @@ cross_play = 200
 fixed.always_a.hider.script = "a"
 "#;
 
-fn eval(desk: &Desk, more: &[&str]) -> (String, Value) {
-    let printed = desk.ok(&[&["eval", "run", "--device", "cpu"], more].concat());
-    (
-        printed,
-        serde_json::from_slice(&desk.read("run/eval.json")).unwrap(),
-    )
+fn eval(dir: &TestDir, more: &[&str]) -> (String, Value) {
+    let printed = dir.ok(&[&["eval", "run", "--device", "cpu"], more].concat());
+    (printed, dir.json("run/eval.json"))
 }
 
 #[test]
-fn eval_repeats_the_runs_figures_and_fills_the_table() {
-    let desk = Desk::new(HIDE);
-    let logged = desk
+fn eval_repeats_the_runs_metrics_and_fills_the_table() {
+    let dir = TestDir::new(HIDE_AND_GUESS);
+    let logged = dir
         .run("run", &["turns.guesser.learn=true"])
         .series("eval/fresh/found");
-    let (printed, result) = eval(&desk, &[]);
+    let (printed, result) = eval(&dir, &[]);
     let found = &result["evaluations"]["fresh"]["found"];
     assert_eq!(
         (number(&found["mean"]), &found["episodes"]),
@@ -71,7 +70,7 @@ fn eval_repeats_the_runs_figures_and_fills_the_table() {
     );
 
     let (_, swapped) = eval(
-        &desk,
+        &dir,
         &[
             "--episodes",
             "1",
@@ -84,7 +83,7 @@ fn eval_repeats_the_runs_figures_and_fills_the_table() {
         serde_json::json!(["step 0", "step 5", "step 10", "b"])
     );
 
-    let (_, early) = eval(&desk, &["--step", "0"]);
+    let (_, early) = eval(&dir, &["--step", "0"]);
     assert_eq!(
         number(&early["evaluations"]["fresh"]["found"]["mean"]),
         logged[0]
@@ -94,12 +93,12 @@ fn eval_repeats_the_runs_figures_and_fills_the_table() {
 
 #[test]
 fn a_fresh_best_response_finds_what_the_trained_opponent_missed() {
-    let desk = Desk::new(HIDE);
+    let dir = TestDir::new(HIDE_AND_GUESS);
     // The hider comes to say "a" nearly always, and the run's own guesser never learns.
-    assert!(desk.run("run", &[]).series("eval/fresh/found")[1] < 0.6);
+    assert!(dir.run("run", &[]).series("eval/fresh/found")[1] < 0.6);
     let exploit = ["--episodes", "0", "--exploit", "guesser", "--budget", "15"];
     let (_, result) = eval(
-        &desk,
+        &dir,
         &[&exploit[..], &["--set", "turns.guesser.learn=true"]].concat(),
     );
     let attempt = &result["exploit"];
@@ -120,35 +119,35 @@ fn a_fresh_best_response_finds_what_the_trained_opponent_missed() {
         "evals.fresh.set={ 'roles.hider' = { script = 'b' } }",
     ];
     let flat = flat.map(|setting| ["--set", setting]).concat();
-    let (printed, result) = eval(&desk, &[&exploit[..], &flat].concat());
+    let (printed, result) = eval(&dir, &[&exploit[..], &flat].concat());
     assert!(printed.contains("Inconclusive") && result["exploit"]["conclusive"] == false);
     assert!(result["exploit"]["evaluation"].is_null());
     assert!(
-        desk.fails(2, &[&["eval", "run"], &exploit[..]].concat())
+        dir.fails(2, &[&["eval", "run"], &exploit[..]].concat())
             .contains("`learn`")
     );
     assert!(
-        desk.fails(2, &["eval", "run", "--set", "seed=1"])
+        dir.fails(2, &["eval", "run", "--set", "seed=1"])
             .contains("has changed since the run")
     );
-    let message = desk.fails(2, &["eval", "run", "--exploit", "gueser"]);
+    let message = dir.fails(2, &["eval", "run", "--exploit", "gueser"]);
     assert!(message.contains("guesser, hider"), "{message}");
 }
 
 #[test]
 fn a_role_can_be_given_its_first_weights_back() {
-    let desk = Desk::new(DUET);
-    let run = desk.run("run", &["evals.test.episodes=16"]);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let run = dir.run("run", &["evals.test.episodes=16"]);
     let letters = |role: &str| {
-        desk.ok(&["eval", "run", "--untrained", role]);
-        let written: Value = serde_json::from_slice(&desk.read("run/eval.json")).unwrap();
+        dir.ok(&["eval", "run", "--untrained", role]);
+        let written = dir.json("run/eval.json");
         number(&written["evaluations"]["test"]["letters"]["mean"])
     };
     let series = run.series("eval/test/letters");
     assert_ne!(series[0], series[1]);
     assert_eq!([letters("writer"), letters("critic")], series[..]);
     assert!(
-        desk.fails(2, &["eval", "run", "--untrained", "reader"])
+        dir.fails(2, &["eval", "run", "--untrained", "reader"])
             .contains("writer, critic")
     );
 }

@@ -1,6 +1,8 @@
 //! Games through the binary: built in, and as an outside program.
 
-use crate::*;
+use serde_json::Value;
+
+use crate::support::*;
 
 const SCRIPTED: &str = r#"
 game = { name = "tic-tac-toe", seats = ["x", "o"] }
@@ -10,7 +12,7 @@ metrics.x_wins = "returns[0] > 0"
 train = { steps = 1, tasks_per_step = 1 }
 "#;
 
-fn moves(run: &Run) -> Vec<(&str, f64)> {
+fn moves(run: &RunLogs) -> Vec<(&str, f64)> {
     run.turns
         .iter()
         .map(|turn| (turn["text"].as_str().unwrap(), number(&turn["reward"])))
@@ -19,7 +21,7 @@ fn moves(run: &Run) -> Vec<(&str, f64)> {
 
 #[test]
 fn each_move_is_a_turn_that_earns_its_seats_return() {
-    let run = Desk::new(SCRIPTED).run("run", &[]);
+    let run = TestDir::new(SCRIPTED).run("run", &[]);
     assert_eq!(
         moves(&run),
         [("0", 1.0), ("8", -1.0), ("1", 1.0), ("7", -1.0), ("2", 1.0)]
@@ -31,13 +33,13 @@ fn each_move_is_a_turn_that_earns_its_seats_return() {
 
 #[test]
 fn a_free_move_is_read_from_the_text_and_an_illegal_one_forfeits() {
-    let desk = Desk::new(SCRIPTED);
+    let dir = TestDir::new(SCRIPTED);
     let settings = [
         "game.moves=free",
         "roles.x.script='Not 3, I take 4!'",
         "roles.o.script='3'",
     ];
-    let run = desk.run("run", &settings);
+    let run = dir.run("run", &settings);
     // Both squares are taken by the time that x speaks again.
     assert_eq!(
         moves(&run),
@@ -47,7 +49,7 @@ fn a_free_move_is_read_from_the_text_and_an_illegal_one_forfeits() {
             ("Not 3, I take 4!", -1.5)
         ]
     );
-    let message = desk.fails(2, &["run", "scenario.toml", "--set", "roles.o.script='0'"]);
+    let message = dir.fails(2, &["run", "scenario.toml", "--set", "roles.o.script='0'"]);
     assert!(message.contains("\"0\" is not one of"), "{message}");
 }
 
@@ -88,7 +90,7 @@ fn kuhn_exploitability(table: &Value) -> f64 {
 
 #[test]
 fn kuhn_poker_learns_and_its_exploitability_can_be_checked() {
-    let desk = Desk::new("");
+    let dir = TestDir::new("");
     let mut arguments = vec!["run", "kuhn-poker", "--device", "cpu", "--out", "run"];
     for setting in [
         "train.steps=300",
@@ -98,13 +100,13 @@ fn kuhn_poker_learns_and_its_exploitability_can_be_checked() {
     ] {
         arguments.extend(["--set", setting]);
     }
-    desk.ok(&arguments);
-    let curve = desk.open("run").series("eval/exact/exploitability");
+    dir.ok(&arguments);
+    let curve = dir.open("run").series("eval/exact/exploitability");
     assert!(curve[0] > 0.3 && curve[3] < 0.2, "{curve:?}");
 
     for (step, logged) in [("0", curve[0]), ("300", curve[3])] {
-        desk.ok(&["eval", "run", "--device", "cpu", "--step", step]);
-        let result: Value = serde_json::from_slice(&desk.read("run/eval.json")).unwrap();
+        dir.ok(&["eval", "run", "--device", "cpu", "--step", step]);
+        let result = dir.json("run/eval.json");
         assert_eq!(result["policy_table"].as_object().unwrap().len(), 12);
         assert_eq!(number(&result["exploitability"]), logged);
         assert!((kuhn_exploitability(&result["policy_table"]) - logged).abs() < 1e-9);
@@ -122,7 +124,7 @@ esac; done"#;
 #[cfg(unix)]
 #[test]
 fn an_outside_program_is_a_game_and_its_failures_have_causes() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         r#"
         models.tiny.init = { layers = 1, hidden = 16, heads = 2 }
         policies.only = { model = "tiny", train = "full", lr = 0.02 }
@@ -131,8 +133,8 @@ fn an_outside_program_is_a_game_and_its_failures_have_causes() {
         train = { steps = 15, tasks_per_step = 32 }
         "#,
     );
-    desk.write("game.sh", PROGRAM);
-    let rewards = desk.run("run", &[]).series("player/reward");
+    dir.write("game.sh", PROGRAM);
+    let rewards = dir.run("run", &[]).series("player/reward");
     assert!(rewards[0] < 0.9 && rewards[14] > 0.95, "{rewards:?}");
     for (program, status, cause) in [
         ("echo 'no such rule' >&2; exit 3", 1, "no such rule"),
@@ -148,8 +150,8 @@ fn an_outside_program_is_a_game_and_its_failures_have_causes() {
             "scenario.toml:5",
         ),
     ] {
-        desk.write("game.sh", program);
-        let message = desk.fails(status, &["run", "scenario.toml"]);
+        dir.write("game.sh", program);
+        let message = dir.fails(status, &["run", "scenario.toml"]);
         assert!(message.contains(cause), "{message}");
     }
 }

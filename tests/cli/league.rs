@@ -1,8 +1,10 @@
-//! Snapshots in play.
+//! Leagues: snapshots as opponents, alternating sides, fixed opponents and exploiters.
 
 use std::collections::BTreeSet;
 
-use crate::*;
+use serde_json::Value;
+
+use crate::support::*;
 
 const LEAGUE: &str = "league={ sides = { red = ['writer'], blue = ['critic'] }, \
     payoff = 'mean(letters)', range = [0, 6], snapshot_every = 2, \
@@ -17,7 +19,7 @@ fn is_snapshot(turn: &Value) -> bool {
 fn one_side_at_most_is_a_snapshot_and_it_is_not_trained() {
     // With one policy for both, it meets its own snapshots.
     for policy in ["roles.critic.policy=second", "roles.critic.policy=first"] {
-        let run = Desk::new(DUET).run(
+        let run = TestDir::new(WRITER_AND_CRITIC).run(
             "run",
             &[LEAGUE, policy, "train.steps=6", "train.tasks_per_step=12"],
         );
@@ -25,12 +27,12 @@ fn one_side_at_most_is_a_snapshot_and_it_is_not_trained() {
         for (step, turns) in (1..).zip(run.turns.chunk_by(|a, b| a["step"] == b["step"])) {
             let mut all_latest = Vec::new();
             for episode in turns.chunk_by(|a, b| a["episode"] == b["episode"]) {
-                let held = episode.iter().find(|turn| is_snapshot(turn));
+                let snapshot = episode.iter().find(|turn| is_snapshot(turn));
                 for turn in episode {
                     let version = turn["version"].as_u64().unwrap();
                     assert_eq!(
                         is_snapshot(turn),
-                        held.is_some_and(|held| held["role"] == turn["role"])
+                        snapshot.is_some_and(|snapshot| snapshot["role"] == turn["role"])
                     );
                     if is_snapshot(turn) {
                         assert!(version < step);
@@ -38,7 +40,7 @@ fn one_side_at_most_is_a_snapshot_and_it_is_not_trained() {
                     } else {
                         assert_eq!(version, step - 1);
                     }
-                    if held.is_none() && turn["role"] == "writer" {
+                    if snapshot.is_none() && turn["role"] == "writer" {
                         all_latest.push(number(&turn["reward"]));
                     }
                 }
@@ -58,12 +60,12 @@ fn one_side_at_most_is_a_snapshot_and_it_is_not_trained() {
 /// of step 0 reply in each seat.
 #[test]
 fn a_snapshot_replies_as_it_did_when_it_was_taken() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     for train in ["lora", "full"] {
         let kind = format!("policies.first.train={train}");
         let settings = [LEAGUE, &kind, "league.snapshot_every=100", "train.steps=6"];
-        let run = desk.run(train, &settings);
-        let idle = desk.run(
+        let run = dir.run(train, &settings);
+        let idle = dir.run(
             &format!("idle-{train}"),
             &[&settings[..], &["turns.writer.reward=0"]].concat(),
         );
@@ -90,7 +92,7 @@ fn everyone_trains_where_the_task_rules_out_a_side() {
         "turns.critic.when=\"task.topic == 'sea'\"",
         "train.tasks_per_step=8",
     ];
-    let run = Desk::new(DUET).run("run", &settings);
+    let run = TestDir::new(WRITER_AND_CRITIC).run("run", &settings);
     let mut topics = BTreeSet::new();
     for episode in run.turns.chunk_by(|a, b| a["episode"] == b["episode"]) {
         let topic = episode[0]["messages"][0]["content"].as_str().unwrap();
@@ -100,19 +102,10 @@ fn everyone_trains_where_the_task_rules_out_a_side() {
     assert_eq!(topics.len(), 2);
 }
 
-/// The steps in which a policy was updated.
-fn stepped(run: &Run, policy: &str) -> Vec<f64> {
-    let steps = run
-        .metrics
-        .iter()
-        .filter(|step| step[format!("{policy}/grad_norm")].is_number());
-    steps.map(|step| number(&step["step"])).collect()
-}
-
 #[test]
 fn sides_take_turns_by_the_clock_or_by_a_metric() {
-    let desk = Desk::new(DUET);
-    let run = desk.run(
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let run = dir.run(
         "clock",
         &[
             LEAGUE,
@@ -121,12 +114,15 @@ fn sides_take_turns_by_the_clock_or_by_a_metric() {
         ],
     );
     assert_eq!(
-        [stepped(&run, "second"), stepped(&run, "first")],
+        [
+            run.steps_with("second/grad_norm"),
+            run.steps_with("first/grad_norm")
+        ],
         [vec![1.0, 2.0, 5.0], vec![3.0, 4.0]]
     );
     // The mean of the last two steps first reaches 3.5 after step 4.
     let until = "league.alternate={ until.red = 'clock >= 3.5', window = 2 }";
-    let run = desk.run(
+    let run = dir.run(
         "metric",
         &[LEAGUE, "train.steps=6", "metrics.clock=step", until],
     );
@@ -134,13 +130,13 @@ fn sides_take_turns_by_the_clock_or_by_a_metric() {
         run.series("league/learning_side"),
         [0.0, 0.0, 0.0, 0.0, 1.0, 1.0]
     );
-    assert_eq!(stepped(&run, "second"), [5.0, 6.0]);
+    assert_eq!(run.steps_with("second/grad_norm"), [5.0, 6.0]);
 }
 
 #[test]
 fn roles_exchange_policies_and_a_snapshot_keeps_the_one_it_had() {
     let exchange = "train.exchange={ roles = ['writer', 'critic'], every = 2 }";
-    let run = Desk::new(DUET).run(
+    let run = TestDir::new(WRITER_AND_CRITIC).run(
         "run",
         &[LEAGUE, exchange, "train.steps=6", "train.tasks_per_step=8"],
     );
@@ -157,8 +153,8 @@ fn roles_exchange_policies_and_a_snapshot_keeps_the_one_it_had() {
 
 #[test]
 fn fixed_opponents_and_exploiters_take_a_sides_seats() {
-    let desk = Desk::new(DUET);
-    let run = desk.run(
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let run = dir.run(
         "run",
         &[
             LEAGUE,
@@ -183,7 +179,7 @@ fn fixed_opponents_and_exploiters_take_a_sides_seats() {
     );
     assert!(of("old".into()).count() > 0 && of("old".into()).all(|turn| turn["role"] == "critic"));
     // The exploiter trains, joins the pool after step 3, and is then met there.
-    assert_eq!(stepped(&run, "hunter").len(), 6);
+    assert_eq!(run.steps_with("hunter/grad_norm").len(), 6);
     let met: Vec<_> = of("hunter".into())
         .filter(|turn| is_snapshot(turn))
         .collect();

@@ -1,17 +1,21 @@
 //! Training makes the roles better at what they are paid for.
 
-use crate::*;
+use serde_json::Value;
+
+use crate::support::*;
 
 #[test]
 fn each_role_learns_its_own_reward() {
     for train in ["lora", "full"] {
         let settings = ["first", "second"].map(|policy| format!("policies.{policy}.train={train}"));
         let more = ["train.steps=40", "models.tiny.init.hidden=128"];
-        let run = Desk::new(DUET).run("run", &[&settings[0], &settings[1], more[0], more[1]]);
+        let run = TestDir::new(WRITER_AND_CRITIC)
+            .run("run", &[&settings[0], &settings[1], more[0], more[1]]);
         // By chance a tenth of the six tokens are of the wanted kind.
         for metric in ["letters", "capitals"] {
             let series = run.series(metric);
-            let (before, after) = (series[0], mean(&series[35..]));
+            let before = series[0];
+            let after = mean(&series[35..]);
             assert!(
                 before < 1.2 && after > 2.5,
                 "{train} {metric}: {before} to {after}"
@@ -35,7 +39,7 @@ fn the_end_token_is_trained() {
         samples = 512
         reward = "quiet == ''"
     "#;
-    let run = Desk::new(scenario).run("run", &[]);
+    let run = TestDir::new(scenario).run("run", &[]);
     // All four control tokens decode to nothing; 256 is the one that ends a reply.
     let ends = |step: u64| {
         let ended =
@@ -48,7 +52,7 @@ fn the_end_token_is_trained() {
 /// With rewards of 1 and 0, the best policy under an entropy bonus or a KL term has a closed form.
 #[test]
 fn entropy_and_kl_hold_a_policy_where_theory_puts_it() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         r#"
         models.tiny.init = { layers = 1, hidden = 16, heads = 2 }
         policies.only = { model = "tiny", train = "full", lr = "ramp(3e-3, 0, step / steps)" }
@@ -64,7 +68,7 @@ fn entropy_and_kl_hold_a_policy_where_theory_puts_it() {
         "#,
     );
     let log_odds = |out: &str, settings: &[&str]| {
-        let run = desk.run(out, settings);
+        let run = dir.run(out, settings);
         let heads = run.turns.iter().find(|turn| turn["text"] == "h").unwrap();
         let probability = number(&heads["logprobs"][0]).exp();
         (probability / (1.0 - probability)).ln()

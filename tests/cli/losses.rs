@@ -1,12 +1,12 @@
 //! Loss settings and examples. `checks/test_replay.py` holds their arithmetic against PyTorch.
 
-use crate::*;
+use crate::support::*;
 
 #[test]
 fn a_clip_binds_only_once_the_weights_have_moved() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     assert!(
-        desk.fails(
+        dir.fails(
             2,
             &["check", "scenario.toml", "--set", "policies.first.clip=0.1"]
         )
@@ -17,14 +17,12 @@ fn a_clip_binds_only_once_the_weights_have_moved() {
             let policy = format!(
                 "policies.first={{ model = 'tiny', lr = 0.02, epochs = 3, ratio = '{ratio}', clip = {clip} }}"
             );
-            desk.run(&format!("{ratio}-{out}"), &[&policy])
+            dir.run(&format!("{ratio}-{out}"), &[&policy])
                 .series("first/clipped")[0]
         };
-        let (tight, upper, loose) = (
-            clipped("tight", "[3e-4, 4e-4]"),
-            clipped("upper", "[1, 4e-4]"),
-            clipped("loose", "[1, 99]"),
-        );
+        let tight = clipped("tight", "[3e-4, 4e-4]");
+        let upper = clipped("upper", "[1, 4e-4]");
+        let loose = clipped("loose", "[1, 99]");
         assert!(
             tight > upper && upper > 0.1 && loose == 0.0,
             "{ratio}: {tight} {upper} {loose}"
@@ -34,12 +32,12 @@ fn a_clip_binds_only_once_the_weights_have_moved() {
 
 #[test]
 fn each_role_of_a_shared_policy_has_a_gradient_norm() {
-    let desk = Desk::new(DUET);
-    let alone = desk.run(
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let alone = dir.run(
         "alone",
         &["roles.critic.policy=first", "turns.critic.learn=false"],
     );
-    let shared = desk.run("shared", &["roles.critic.policy=first"]);
+    let shared = dir.run("shared", &["roles.critic.policy=first"]);
     assert_eq!(
         alone.series("writer/role_grad_norm"),
         alone.series("first/grad_norm")
@@ -62,21 +60,21 @@ const ECHO: &str = r#"
 
 #[test]
 fn examples_teach_before_the_steps_or_during_them() {
-    let desk = Desk::new(ECHO);
+    let dir = TestDir::new(ECHO);
     let example = |ask, reply| {
         format!(
             r#"{{"messages": [{{"role": "user", "content": "{ask}"}}, {{"role": "assistant", "content": "{reply}"}}]}}"#
         )
     };
-    desk.write(
+    dir.write(
         "e.jsonl",
         &[example("a", "yes"), example("b", "no")].join("\n"),
     );
     assert!(
-        desk.fails(2, &["check", "scenario.toml"])
+        dir.fails(2, &["check", "scenario.toml"])
             .contains("no effect")
     );
-    let before = desk.run(
+    let before = dir.run(
         "before",
         &[
             "policies.only.warm_up={ steps = 80, lr = 0.01 }",
@@ -84,8 +82,8 @@ fn examples_teach_before_the_steps_or_during_them() {
         ],
     );
     assert_eq!(before.series("eval/test/right"), [1.0, 1.0]);
-    assert!(!before.moved("only"));
-    let during = desk.run(
+    assert!(!before.weights_changed("only"));
+    let during = dir.run(
         "during",
         &["roles.pupil.examples.weight=1", "train.steps=80"],
     );
@@ -93,11 +91,11 @@ fn examples_teach_before_the_steps_or_during_them() {
     // A random model is nearly uniform over its 260 tokens.
     assert!((during.series("pupil/example_loss")[0] - 260f64.ln()).abs() < 0.5);
 
-    desk.write(
+    dir.write(
         "e.jsonl",
         "\n{\"messages\": [{\"role\": \"user\", \"content\": \"a\"}]}",
     );
-    let message = desk.fails(
+    let message = dir.fails(
         2,
         &[
             "check",
@@ -114,7 +112,7 @@ fn examples_teach_before_the_steps_or_during_them() {
 
 #[test]
 fn a_group_that_spans_roles_is_equal_only_if_all_its_turns_are() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let trained = |out: &str, reward: &str| {
         let settings = [
             "turns.writer.samples=1",
@@ -124,7 +122,7 @@ fn a_group_that_spans_roles_is_equal_only_if_all_its_turns_are() {
             "roles.writer.advantage=[{ by = ['episode'] }]",
             "policies.first.drop_equal_groups=true",
         ];
-        desk.run(out, &settings).turns[0]["advantage"].is_number()
+        dir.run(out, &settings).turns[0]["advantage"].is_number()
     };
     assert!(
         trained("apart", "turns.writer.reward=1") && !trained("equal", "turns.writer.reward=0")

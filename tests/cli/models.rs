@@ -1,60 +1,52 @@
 //! Models and adapters as people bring them, the limits on their files, and runs that do not fit.
 
-use crate::*;
+use std::path::{Path, PathBuf};
 
-/// With a tiny model as the folder `model`, on which `--set MODEL` puts both policies.
-fn desk_with(family: &str) -> Desk {
-    let desk = Desk::new(DUET);
-    copy(family, &desk.path("model"));
-    desk
+use serde_json::Value;
+
+use crate::support::*;
+
+/// A folder with a tiny model in `model`. The setting `MODEL` puts both policies on it.
+fn dir_with_model(family: &str) -> TestDir {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    copy_reference(family, &dir.path("model"));
+    dir
 }
 
 const MODEL: &str = "models.tiny={ source = 'model' }";
 
-fn copy(name: &str, to: &Path) {
-    let from: PathBuf = serde_json::from_str(&reference(name)).unwrap();
+/// Copies the files of a reference model or adapter, without its subfolders.
+fn copy_reference(name: &str, to: &Path) {
     std::fs::create_dir_all(to).unwrap();
-    for entry in std::fs::read_dir(from).unwrap().flatten() {
+    for entry in std::fs::read_dir(reference_model(name)).unwrap().flatten() {
         if entry.path().is_file() {
             std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
         }
     }
 }
 
-fn edit(desk: &Desk, file: &str, key: &str, value: Value) {
-    let mut json: Value = serde_json::from_slice(&desk.read(file)).unwrap();
+fn set_json_key(dir: &TestDir, file: &str, key: &str, value: Value) {
+    let mut json = dir.json(file);
     json[key] = value;
-    desk.write(file, &json.to_string());
+    dir.write(file, &json.to_string());
 }
 
-/// Under `ulimit` with that option at 2 GiB, and with 20 s of processor time.
-fn capped(
-    desk: &Desk,
+/// Runs with the `ulimit` option at 2 GiB and 20 s of CPU time. The message comes back on one line.
+fn run_with_ulimit(
+    dir: &TestDir,
     option: &str,
     arguments: &[&str],
     settings: &[&str],
 ) -> (Option<i32>, String) {
-    let script = format!("ulimit -c 0; ulimit -t 20; ulimit {option} 2097152; exec \"$0\" \"$@\"");
-    let mut command = Command::new("sh");
-    command.args(["-c", &script, env!("CARGO_BIN_EXE_coevo")]);
-    command.args(arguments).current_dir(desk.path(""));
-    command.args(settings.iter().flat_map(|setting| ["--set", setting]));
-    let output = command.env("RAYON_NUM_THREADS", "1").output().unwrap();
-    let message = String::from_utf8_lossy(&output.stderr).replace('│', " ");
+    let limits = format!("ulimit -t 20; ulimit {option} 2097152");
+    let arguments = [arguments, &set_args(settings)].concat();
+    let (status, message) = dir.run_with_limits(&limits, &arguments);
+    let message = message.replace('│', " ");
     let words: Vec<_> = message.split_whitespace().collect();
-    (output.status.code(), words.join(" "))
+    (status, words.join(" "))
 }
 
-#[track_caller]
-fn assert_refused((status, message): (Option<i32>, String), cause: &str) {
-    assert!(
-        status == Some(2) && message.contains(cause),
-        "no {cause:?}: {status:?} {message:.600}"
-    );
-}
-
-const CHECK: [&str; 2] = ["check", "scenario.toml"];
-const RUN: [&str; 6] = ["run", "scenario.toml", "--device", "cpu", "--out", "run"];
+const CHECK_ARGS: [&str; 2] = ["check", "scenario.toml"];
 
 #[test]
 fn an_adapter_of_any_form_trains_resumes_and_exports() {
@@ -64,22 +56,22 @@ fn an_adapter_of_any_form_trains_resumes_and_exports() {
         "llama-pickled",
         "qwen2-changed",
     ] {
-        let desk = desk_with(name.split('-').next().unwrap());
-        copy(&format!("imports/{name}"), &desk.path("adapter"));
+        let dir = dir_with_model(name.split('-').next().unwrap());
+        copy_reference(&format!("imports/{name}"), &dir.path("adapter"));
         let settings = [MODEL, "policies.first.adapter=adapter"];
-        let whole = desk.run("whole", &settings);
-        assert!(whole.moved("first"), "{name}");
-        desk.run("parts", &[settings[0], settings[1], "train.steps=2"]);
-        std::fs::remove_dir_all(desk.path("adapter")).unwrap();
-        desk.ok(&["run", "parts", "--resume", "--set", "train.steps=3"]);
-        let last = |run: &Run| run.weights("step-000003", "first");
-        assert!(last(&desk.open("parts")) == last(&whole), "{name}");
-        desk.ok(&["export", "parts", "--policy", "first", "--out", "adapter"]);
+        let whole = dir.run("whole", &settings);
+        assert!(whole.weights_changed("first"), "{name}");
+        dir.run("parts", &[settings[0], settings[1], "train.steps=2"]);
+        std::fs::remove_dir_all(dir.path("adapter")).unwrap();
+        dir.ok(&["run", "parts", "--resume", "--set", "train.steps=3"]);
+        let last = |run: &RunLogs| run.weights("step-000003", "first");
+        assert!(last(&dir.open("parts")) == last(&whole), "{name}");
+        dir.ok(&["export", "parts", "--policy", "first", "--out", "adapter"]);
         assert_eq!(
-            desk.read("adapter/tokenizer.json"),
-            desk.read("model/tokenizer.json")
+            dir.read("adapter/tokenizer.json"),
+            dir.read("model/tokenizer.json")
         );
-        let again = desk.run("again", &[settings[0], settings[1], "train.steps=1"]);
+        let again = dir.run("again", &[settings[0], settings[1], "train.steps=1"]);
         assert!(
             again.weights("snapshots/step-000000", "first") == last(&whole),
             "{name}"
@@ -89,49 +81,49 @@ fn an_adapter_of_any_form_trains_resumes_and_exports() {
 
 #[test]
 fn dropout_is_refused_for_a_new_run_that_trains_the_adapter() {
-    let desk = desk_with("llama");
-    copy("llama/adapter", &desk.path("adapter"));
-    desk.run("old", &[MODEL, "policies.first.adapter=adapter"]);
-    edit(
-        &desk,
+    let dir = dir_with_model("llama");
+    copy_reference("llama/adapter", &dir.path("adapter"));
+    dir.run("old", &[MODEL, "policies.first.adapter=adapter"]);
+    set_json_key(
+        &dir,
         "adapter/adapter_config.json",
         "lora_dropout",
         0.05.into(),
     );
-    let trained = capped(
-        &desk,
+    let trained = run_with_ulimit(
+        &dir,
         "-v",
-        &RUN,
+        &RUN_ARGS,
         &[MODEL, "policies.first.adapter=adapter"],
     );
-    assert_refused(trained, "\"lora_dropout\": 0");
-    assert!(!desk.path("run").exists());
+    assert_bad_input(trained, "\"lora_dropout\": 0");
+    assert!(!dir.path("run").exists());
     let frozen = "policies.first={ model = 'tiny', train = 'frozen', adapter = 'adapter' }";
-    desk.run("frozen", &[MODEL, frozen]);
+    dir.run("frozen", &[MODEL, frozen]);
 
-    // As a version that took no notice of dropout left it.
+    // Make the run look as if a version that ignored dropout had written it.
     let copied = "inputs/adapters/first/adapter_config.json";
-    edit(&desk, &format!("old/{copied}"), "lora_dropout", 0.05.into());
-    let mut started: Value = serde_json::from_slice(&desk.read("old/inputs/started.json")).unwrap();
+    set_json_key(&dir, &format!("old/{copied}"), "lora_dropout", 0.05.into());
+    let mut started = dir.json("old/inputs/started.json");
     started["sha256"]
         .as_object_mut()
         .unwrap()
         .remove(copied)
         .unwrap();
-    desk.write("old/inputs/started.json", &started.to_string());
-    desk.ok(&["run", "old", "--resume", "--set", "train.steps=4"]);
-    desk.ok(&["eval", "old"]);
-    desk.ok(&["export", "old", "--policy", "first", "--out", "out"]);
+    dir.write("old/inputs/started.json", &started.to_string());
+    dir.ok(&["run", "old", "--resume", "--set", "train.steps=4"]);
+    dir.ok(&["eval", "old"]);
+    dir.ok(&["export", "old", "--policy", "first", "--out", "out"]);
 }
 
 #[test]
 fn a_base_model_trains() {
-    let desk = desk_with("llama");
+    let dir = dir_with_model("llama");
     for name in ["chat_template.jinja", "tokenizer_config.json"] {
-        std::fs::remove_file(desk.path("model").join(name)).unwrap();
+        std::fs::remove_file(dir.path("model").join(name)).unwrap();
     }
-    let run = desk.run("run", &[MODEL]);
-    assert!(run.moved("first"));
+    let run = dir.run("run", &[MODEL]);
+    assert!(run.weights_changed("first"));
     let mut texts = run.turns.iter().map(|turn| turn["text"].as_str().unwrap());
     assert!(texts.all(|text| text == text.trim()));
 }
@@ -145,7 +137,7 @@ fn a_runaway_chat_template_is_refused() {
         )
     };
     let large = "larger than the limit";
-    let desk = desk_with("llama");
+    let dir = dir_with_model("llama");
     for (template, cause) in [
         ("{{ '{:9999999999}'.format(1) }}".to_owned(), large),
         (
@@ -193,20 +185,20 @@ fn a_runaway_chat_template_is_refused() {
         ("{% if a %}".repeat(60_000), "recursion limit"),
         ("x".repeat(2 << 20), "limit of 1 MB"),
     ] {
-        desk.write("model/chat_template.jinja", &template);
+        dir.write("model/chat_template.jinja", &template);
         println!("{template:.100}");
-        assert_refused(capped(&desk, "-v", &CHECK, &[MODEL]), cause);
+        assert_bad_input(run_with_ulimit(&dir, "-v", &CHECK_ARGS, &[MODEL]), cause);
     }
 }
 
 #[test]
 fn model_files_past_their_limits_are_refused() {
     let settings = [MODEL, "policies.first.adapter=adapter"];
-    let refused = |change: &dyn Fn(&Desk), cause: &str| {
-        let desk = desk_with("llama");
-        copy("llama/adapter", &desk.path("adapter"));
-        change(&desk);
-        assert_refused(capped(&desk, "-v", &CHECK, &settings), cause);
+    let refused = |change: &dyn Fn(&TestDir), cause: &str| {
+        let dir = dir_with_model("llama");
+        copy_reference("llama/adapter", &dir.path("adapter"));
+        change(&dir);
+        assert_bad_input(run_with_ulimit(&dir, "-v", &CHECK_ARGS, &settings), cause);
     };
     let enlarge = |path: PathBuf| {
         let file = std::fs::File::options().write(true).open(path);
@@ -219,29 +211,26 @@ fn model_files_past_their_limits_are_refused() {
         "model/generation_config.json",
         "adapter/adapter_config.json",
     ] {
-        refused(&|desk| enlarge(desk.path(file)), "larger than the limit");
-        refused(
-            &|desk| desk.write(file, &"[".repeat(60_000)),
-            "nests deeper",
-        );
+        refused(&|dir| enlarge(dir.path(file)), "larger than the limit");
+        refused(&|dir| dir.write(file, &"[".repeat(60_000)), "nests deeper");
     }
     for file in [
         "model/model.safetensors",
         "adapter/adapter_model.safetensors",
     ] {
         refused(
-            &|desk| desk.write(file, "\0\0\0\x05\0\0\0\0"),
+            &|dir| dir.write(file, "\0\0\0\x05\0\0\0\0"),
             "limit of 8 MB",
         );
     }
     let zeros = format!("[{}0]", "0,".repeat(5_000_000));
     refused(
-        &|desk| desk.write("model/tokenizer.json", &zeros),
+        &|dir| dir.write("model/tokenizer.json", &zeros),
         "4000000 values",
     );
-    let layers = |desk: &Desk| {
-        edit(
-            desk,
+    let layers = |dir: &TestDir| {
+        set_json_key(
+            dir,
             "model/config.json",
             "num_hidden_layers",
             4_000_000.into(),
@@ -288,14 +277,14 @@ fn a_run_that_will_not_fit_is_refused_with_the_key_to_lower() {
         (init(2, 64), &ahead, "`train.max_staleness`"),
     ] {
         for option in ["-v", "-d"] {
-            let desk = Desk::new(DUET);
-            let ended = capped(&desk, option, &RUN, &[&[&*model], settings].concat());
+            let dir = TestDir::new(WRITER_AND_CRITIC);
+            let ended = run_with_ulimit(&dir, option, &RUN_ARGS, &[&[&*model], settings].concat());
             assert!(
                 ended.1.contains(&format!("`ulimit {option}`")),
                 "{key}: {ended:?}"
             );
-            assert_refused(ended, key);
-            assert!(!desk.path("run").exists());
+            assert_bad_input(ended, key);
+            assert!(!dir.path("run").exists());
         }
     }
 }
@@ -306,22 +295,23 @@ fn budgets_that_the_scenario_cannot_fill_do_not_count() {
         "train.batch_tokens=1000000000",
         "train.chunk_tokens=1000000000",
     ];
-    let (status, message) = capped(&Desk::new(DUET), "-v", &RUN, &settings);
+    let (status, message) =
+        run_with_ulimit(&TestDir::new(WRITER_AND_CRITIC), "-v", &RUN_ARGS, &settings);
     assert_eq!(status, Some(0), "{message}");
 }
 
 #[test]
 fn an_evaluation_that_will_not_fit_is_refused() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let model = "models.tiny.init={ layers = 4, hidden = 64, heads = 2, context = 9000 }";
-    desk.run("run", &[model, "train.steps=0", "evals.test.episodes=1"]);
+    dir.run("run", &[model, "train.steps=0", "evals.test.episodes=1"]);
     let settings = [
         "evals.test.episodes=1000",
         "roles.writer.max_tokens=4000",
         "train.batch_tokens=9000000",
     ];
-    assert_refused(
-        capped(&desk, "-v", &["eval", "run"], &settings),
+    assert_bad_input(
+        run_with_ulimit(&dir, "-v", &["eval", "run"], &settings),
         "`train.batch_tokens`",
     );
 }

@@ -1,6 +1,6 @@
 //! Leagues whose sides do not share one payoff, and what an outside game is sent and may answer.
 
-use crate::*;
+use crate::support::*;
 
 const BARGAIN: &str = r#"
 tasks.draw.worth = [8]
@@ -31,14 +31,14 @@ done
 
 #[test]
 fn each_side_of_a_bargain_has_its_own_payoff() {
-    let desk = Desk::new(BARGAIN);
-    desk.write("game.sh", GAME);
-    assert_eq!(desk.run("run", &[]).series("price"), [6.0]);
-    assert_says(
-        &desk.ok(&["eval", "run"]),
+    let dir = TestDir::new(BARGAIN);
+    dir.write("game.sh", GAME);
+    assert_eq!(dir.run("run", &[]).series("price"), [6.0]);
+    assert_contains(
+        &dir.ok(&["eval", "run"]),
         &["Mean payoff of buys", "No ratings"],
     );
-    let result = desk.json("run/eval.json");
+    let result = dir.json("run/eval.json");
     let table = &result["cross_play"];
     assert_eq!(
         [&table["columns"][0], &table["columns"][2]],
@@ -54,18 +54,18 @@ fn each_side_of_a_bargain_has_its_own_payoff() {
 
 #[test]
 fn turns_can_pay_each_side_its_own() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let league = "league={ sides = { a = ['writer'], b = ['critic'] }, payoff = { a = 0.25, b = 'mean(capitals) / 6' }, cross_play = 2 }";
-    desk.run("run", &[league]);
-    desk.ok(&["eval", "run"]);
-    let payoffs = &desk.json("run/eval.json")["cross_play"]["payoffs"];
+    dir.run("run", &[league]);
+    dir.ok(&["eval", "run"]);
+    let payoffs = &dir.json("run/eval.json")["cross_play"]["payoffs"];
     assert_eq!(payoffs[0][0][0]["mean"], 0.25);
     assert!(number(&payoffs[1][0][0]["mean"]) < 0.5);
 }
 
 #[test]
 fn a_side_that_cannot_learn_is_never_the_learner() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let league = "league={ sides = { a = ['writer'], b = ['critic'] }, payoff = 0.5, opponents.uniform = 1 }";
     for (out, more) in [
         ("scripted", &["roles.writer.script=Hi"][..]),
@@ -78,7 +78,7 @@ fn a_side_that_cannot_learn_is_never_the_learner() {
             &["roles.writer.script=Hi", "league.alternate.every=1"],
         ),
     ] {
-        let run = desk.run(out, &[&[league], more].concat());
+        let run = dir.run(out, &[&[league], more].concat());
         let mut critics = run.turns.iter().filter(|turn| turn["role"] == "critic");
         assert!(critics.all(|turn| turn["advantage"].is_number()), "{out}");
     }
@@ -86,7 +86,7 @@ fn a_side_that_cannot_learn_is_never_the_learner() {
 
 #[test]
 fn a_seats_reward_is_a_mean_over_games() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         r#"
         roles = { first.script = "{{ pick(legal) }}", second.script = "{{ pick(legal) }}" }
         game = { name = "kuhn-poker", seats = ["first", "second"] }
@@ -94,7 +94,7 @@ fn a_seats_reward_is_a_mean_over_games() {
         train = { steps = 2, tasks_per_step = 64 }
         "#,
     );
-    let run = desk.run("run", &[]);
+    let run = dir.run("run", &[]);
     assert!(run.series("first/turns")[0] > 64.0);
     assert_eq!(run.series("first/reward"), run.series("gain"));
 }

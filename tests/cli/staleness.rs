@@ -2,46 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use crate::*;
+use serde_json::Value;
+
+use crate::support::*;
 
 const LEAGUE: &str = "league={ sides = { red = ['writer'], blue = ['critic'] }, \
     payoff = 'mean(letters)', range = [0, 6], snapshot_every = 2, \
     opponents = { latest = 1, uniform = 1 } }";
 
-/// The arguments that start the run in `out`, or continue it.
-pub(crate) fn resuming<'a>(out: &'a str, settings: &[&'a str]) -> Vec<&'a str> {
-    let mut arguments = vec!["run", "scenario.toml", "--device", "cpu"];
-    arguments.extend(["--resume", "--out", out]);
-    arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
-    arguments
-}
-
-fn turns_of(run: &Run, step: u64) -> impl Iterator<Item = &Value> {
-    run.turns.iter().filter(move |turn| turn["step"] == step)
-}
-
-/// For each step, the one version that played all of its local turns.
-pub(crate) fn versions(run: &Run) -> Vec<u64> {
-    let steps = run.turns.chunk_by(|a, b| a["step"] == b["step"]);
-    let version = |turns: &[Value]| {
-        let all = turns.iter().filter_map(|turn| turn["version"].as_u64());
-        let all = BTreeSet::from_iter(all);
-        assert_eq!(all.len(), 1, "step {}: {all:?}", turns[0]["step"]);
-        *all.first().unwrap()
-    };
-    steps.map(version).collect()
-}
-
-/// The steps that have a figure.
-fn steps_with(run: &Run, name: &str) -> Vec<f64> {
-    let steps = run.metrics.iter().filter(|step| step[name].is_number());
-    steps.map(|step| number(&step["step"])).collect()
-}
-
 #[test]
 fn versions_and_staleness_by_hand() {
-    let desk = Desk::new(DUET);
-    for (most, replay, played, staleness) in [
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    for (max_staleness, replay, played, staleness) in [
         (0, 0, [0, 1, 2, 3, 4], [0.0; 5]),
         (1, 0, [0, 0, 1, 2, 3], [0.0, 1.0, 1.0, 1.0, 1.0]),
         (2, 0, [0, 0, 0, 1, 2], [0.0, 1.0, 2.0, 2.0, 2.0]),
@@ -51,9 +23,10 @@ fn versions_and_staleness_by_hand() {
         (2, 1, [0, 0, 1, 2, 3], [0.0, 1.0, 1.5, 1.5, 1.5]),
         (2, 2, [0, 1, 2, 3, 4], [0.0, 0.5, 1.0, 1.0, 1.0]),
     ] {
-        let train = format!("train={{ steps = 5, max_staleness = {most}, replay = {replay} }}");
-        let run = desk.run(&format!("{most}-{replay}"), &[&train]);
-        assert_eq!(versions(&run), played, "{train}");
+        let train =
+            format!("train={{ steps = 5, max_staleness = {max_staleness}, replay = {replay} }}");
+        let run = dir.run(&format!("{max_staleness}-{replay}"), &[&train]);
+        assert_eq!(run.versions(), played, "{train}");
         // A replayed turn is logged and counted once.
         assert_eq!(run.turns.len(), 5 * 64);
         assert_eq!(run.series("total/turns"), [64.0; 5]);
@@ -70,10 +43,10 @@ fn versions_and_staleness_by_hand() {
                 staleness.map(|steps| steps > 0.0),
                 "{train}: {gaps:?}"
             );
-            let truncated = steps_with(&run, &format!("{policy}/truncated"));
+            let truncated = run.steps_with(&format!("{policy}/truncated"));
             assert_eq!(
                 truncated,
-                [2.0, 3.0, 4.0, 5.0][..if most > 0 { 4 } else { 0 }]
+                [2.0, 3.0, 4.0, 5.0][..if max_staleness > 0 { 4 } else { 0 }]
             );
         }
     }
@@ -83,9 +56,9 @@ fn versions_and_staleness_by_hand() {
 /// step 0 reply.
 #[test]
 fn a_turn_is_played_by_the_version_that_it_names() {
-    let desk = Desk::new(DUET);
-    let run = desk.run("run", &["train={ steps = 4, max_staleness = 2 }"]);
-    let idle = desk.run(
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let run = dir.run("run", &["train={ steps = 4, max_staleness = 2 }"]);
+    let idle = dir.run(
         "idle",
         &[
             "train.steps=4",
@@ -119,7 +92,7 @@ reward = "coin == 'h'"
 /// chance of heads. So step 2's norm over the weighted mean of those is the same in every run.
 #[test]
 fn importance_weights_by_hand() {
-    let desk = Desk::new(COIN);
+    let dir = TestDir::new(COIN);
     for (name, loss) in [
         ("plain", &[][..]),
         (
@@ -135,32 +108,28 @@ fn importance_weights_by_hand() {
             ],
         ),
     ] {
-        let fresh = desk.run(name, loss);
+        let fresh = dir.run(name, loss);
         let chance = |turn: &Value| number(&turn["logprobs"][0]).exp();
-        let heads = chance(
-            turns_of(&fresh, 2)
-                .find(|turn| turn["text"] == "h")
-                .unwrap(),
-        );
+        let heads = chance(fresh.turns_at(2).find(|turn| turn["text"] == "h").unwrap());
         let toss = |turn: &Value| f64::from(turn["text"] == "h");
         let ratio = |turn: &Value| (1.0 - toss(turn) - heads).abs() / chance(turn);
-        let scale = |run: &Run, turns: &[&Value], cap: f64| {
+        let scale = |run: &RunLogs, turns: &[&Value], cap: f64| {
             let slope = |turn: &&Value| {
                 ratio(turn).min(cap) * number(&turn["advantage"]) * (toss(turn) - heads)
             };
             run.series("only/grad_norm")[1] / mean(&Vec::from_iter(turns.iter().map(slope)))
         };
-        let expected = scale(&fresh, &Vec::from_iter(turns_of(&fresh, 2)), f64::INFINITY);
+        let expected = scale(&fresh, &Vec::from_iter(fresh.turns_at(2)), f64::INFINITY);
         for (replay, cap) in [(0, 1.0), (0, 1.05), (0, 100.0), (1, 1.05)] {
             let train = format!(
                 "train={{ steps = 2, tasks_per_step = 1, max_staleness = 1, replay = {replay}, importance_cap = {cap} }}"
             );
-            let run = desk.run(
+            let run = dir.run(
                 &format!("{name}-{replay}-{cap}"),
                 &[loss, &[&train]].concat(),
             );
             let turns: Vec<_> = (2 - replay..=2)
-                .flat_map(|step| turns_of(&run, step))
+                .flat_map(|step| run.turns_at(step))
                 .collect();
             let found = scale(&run, &turns, cap);
             assert!(
@@ -185,10 +154,10 @@ fn importance_weights_by_hand() {
 
 #[test]
 fn the_cap_is_2_unless_it_is_set_and_changes_the_weights() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let [unset, two, one] = ["", "importance_cap = 2,", "importance_cap = 1,"].map(|cap| {
         let train = format!("train={{ {cap} steps = 3, max_staleness = 2 }}");
-        let run = desk.run(&format!("run {cap}"), &[&train, "policies.first.lr=0.1"]);
+        let run = dir.run(&format!("run {cap}"), &[&train, "policies.first.lr=0.1"]);
         assert!(run.series("first/truncated")[1] > 0.0);
         run.weights("step-000003", "first")
     });
@@ -197,14 +166,14 @@ fn the_cap_is_2_unless_it_is_set_and_changes_the_weights() {
 
 #[test]
 fn a_clip_still_binds_on_stale_turns() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     for ratio in ["token", "sequence"] {
         let [tight, loose] = ["1e-3", "[1, 99]"].map(|clip| {
             let policy = format!(
                 "policies.first={{ model = 'tiny', lr = 0.01, kl = 0.1, epochs = 2, minibatches = 2, ratio = '{ratio}', clip = {clip} }}"
             );
             let train = "train={ steps = 3, max_staleness = 2, replay = 1 }";
-            desk.run(&format!("{ratio} {clip}"), &[&policy, train]).series("first/clipped")[2]
+            dir.run(&format!("{ratio} {clip}"), &[&policy, train]).series("first/clipped")[2]
         });
         assert!(tight > 0.1 && loose == 0.0, "{ratio}: {tight} {loose}");
     }
@@ -219,10 +188,10 @@ fn each_role_learns_from_stale_turns() {
             "train.steps=40",
             "models.tiny.init.hidden=128",
         ];
-        // How soon one run learns hangs on its seed, and on the processor's rounding.
-        let desk = Desk::new(DUET);
+        // How soon one run learns depends on its seed, and on the processor's rounding.
+        let dir = TestDir::new(WRITER_AND_CRITIC);
         let runs = ["0", "1"]
-            .map(|seed| desk.run(seed, &[&settings[..], &[&format!("seed={seed}")]].concat()));
+            .map(|seed| dir.run(seed, &[&settings[..], &[&format!("seed={seed}")]].concat()));
         // By chance a tenth of the six tokens are of the wanted kind.
         for metric in ["letters", "capitals"] {
             let series = runs.each_ref().map(|run| run.series(metric));
@@ -243,9 +212,9 @@ fn episodes_meet_the_league_as_it_was_when_they_began() {
         "league.alternate={ every = 2 }",
         "train={ steps = 7, tasks_per_step = 8, max_staleness = 1 }",
     ];
-    let run = Desk::new(DUET).run("run", &settings);
-    assert_eq!(steps_with(&run, "first/grad_norm"), [1.0, 2.0, 5.0, 6.0]);
-    assert_eq!(steps_with(&run, "second/grad_norm"), [3.0, 4.0, 7.0]);
+    let run = TestDir::new(WRITER_AND_CRITIC).run("run", &settings);
+    assert_eq!(run.steps_with("first/grad_norm"), [1.0, 2.0, 5.0, 6.0]);
+    assert_eq!(run.steps_with("second/grad_norm"), [3.0, 4.0, 7.0]);
     for turn in &run.turns {
         assert!(
             number(&turn["version"]) <= (number(&turn["step"]) - 2.0).max(0.0),
@@ -253,7 +222,7 @@ fn episodes_meet_the_league_as_it_was_when_they_began() {
         );
     }
     // The writer's latest weights are of step 5 by then, so the others are snapshots.
-    let met = turns_of(&run, 7).filter(|turn| turn["role"] == "writer");
+    let met = run.turns_at(7).filter(|turn| turn["role"] == "writer");
     let met = BTreeSet::from_iter(met.map(|turn| turn["version"].as_u64().unwrap()));
     assert!(
         met.contains(&5) && met.len() > 1 && !met.contains(&6),
@@ -262,18 +231,18 @@ fn episodes_meet_the_league_as_it_was_when_they_began() {
 }
 
 #[test]
-fn spells_keep_their_length_while_sampling_runs_ahead_and_across_resumes() {
-    let desk = Desk::new(DUET);
+fn phases_keep_their_length_while_sampling_runs_ahead_and_across_resumes() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let settings = [
         LEAGUE,
         "train.max_staleness=2",
         "league.alternate={ every = 2 }",
     ];
     for steps in ["train.steps=4", "train.steps=7", "train.steps=9"] {
-        desk.ok(&resuming("clock", &[&settings[..], &[steps]].concat()));
+        dir.ok(&resume_args("clock", &[&settings[..], &[steps]].concat()));
     }
     assert_eq!(
-        desk.open("clock").series("league/learning_side"),
+        dir.open("clock").series("league/learning_side"),
         [0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0, 0.0]
     );
     // The test holds after step 1, when steps 2 and 3 have begun. The other side still gets its four.
@@ -282,7 +251,7 @@ fn spells_keep_their_length_while_sampling_runs_ahead_and_across_resumes() {
         "metrics.clock=step",
         "train.steps=8",
     ];
-    let run = desk.run("test", &[&settings[..2], &until].concat());
+    let run = dir.run("test", &[&settings[..2], &until].concat());
     assert_eq!(
         run.series("league/learning_side"),
         [0.0, 0.0, 0.0, 1.0, 1.0, 1.0, 1.0, 0.0]
@@ -290,15 +259,15 @@ fn spells_keep_their_length_while_sampling_runs_ahead_and_across_resumes() {
 }
 
 #[test]
-fn replay_does_not_train_a_side_whose_spell_is_over() {
+fn replay_does_not_train_a_side_whose_phase_is_over() {
     let settings = [
         LEAGUE,
         "league.alternate={ every = 2 }",
         "train={ steps = 4, max_staleness = 1, replay = 1 }",
     ];
-    let run = Desk::new(DUET).run("run", &settings);
+    let run = TestDir::new(WRITER_AND_CRITIC).run("run", &settings);
     assert_eq!(run.series("league/learning_side"), [0.0, 0.0, 1.0, 1.0]);
-    assert_eq!(steps_with(&run, "first/grad_norm"), [1.0, 2.0]);
+    assert_eq!(run.steps_with("first/grad_norm"), [1.0, 2.0]);
 }
 
 /// The exploiter wins up to step 3 and is reset after step 2, when step 3 has begun with its old weights.
@@ -312,8 +281,8 @@ fn a_reset_exploiter_is_not_credited_with_the_wins_of_its_old_weights() {
         "league.exploiters.hunt={ side = 'red', policy = 'hunter', share = 0.9, every = 4, win = 0.55, reset = 1 }",
         "train={ steps = 4, tasks_per_step = 8, max_staleness = 1 }",
     ];
-    let desk = Desk::new(DUET);
-    let run = desk.run("run", &settings);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let run = dir.run("run", &settings);
     let joined = |step: u64| {
         run.folder
             .join(format!("checkpoints/snapshots/step-{step:06}"))
@@ -336,8 +305,8 @@ fn a_snapshot_may_leave_the_pool_while_its_episodes_are_played() {
         "league.pool=2",
         "train={ steps = 8, max_staleness = 3 }",
     ];
-    let desk = Desk::new(DUET);
-    let run = desk.run("run", &settings);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let run = dir.run("run", &settings);
     let state = std::fs::read(run.folder.join("checkpoints/step-000008/state.json")).unwrap();
     let league = serde_json::from_slice::<Value>(&state).unwrap()["league"].take();
     for cell in league["table"].as_array().unwrap() {
@@ -355,7 +324,7 @@ fn a_snapshot_may_leave_the_pool_while_its_episodes_are_played() {
 
 #[test]
 fn episodes_see_the_pools_as_they_were_when_they_began_and_no_addition_is_lost() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         r#"
         roles.counter.script = "{{ pools.seen | length }}"
         pools.seen.size = 100
@@ -363,7 +332,7 @@ fn episodes_see_the_pools_as_they_were_when_they_began_and_no_addition_is_lost()
         turns = [{ role = "counter", prompt = "count", add.seen = "step" }]
         "#,
     );
-    let run = desk.run("run", &[]);
+    let run = dir.run("run", &[]);
     let seen: Vec<_> = run.turns.iter().map(|turn| &turn["text"]).collect();
     assert_eq!(seen, ["0", "0", "0", "1", "2", "3"]);
     assert_eq!(run.series("pools/seen"), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
@@ -371,13 +340,13 @@ fn episodes_see_the_pools_as_they_were_when_they_began_and_no_addition_is_lost()
 
 #[test]
 fn neither_the_tools_timing_nor_the_thread_count_changes_a_byte() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     // Which calls are slow depends on `SLOW`, so episodes meet in other batches in each run.
     let script = r#"while IFS='[,]' read -r _ step length; do
         if [ $(((step + length) % 3)) = "$SLOW" ]; then sleep 0.05; fi
         echo "$length"
     done"#;
-    desk.write("echo.sh", script);
+    dir.write("echo.sh", script);
     let settings = [
         LEAGUE,
         "functions.echo={ command = ['sh', 'echo.sh'], processes = 8, timeout = 120 }",
@@ -393,10 +362,10 @@ fn neither_the_tools_timing_nor_the_thread_count_changes_a_byte() {
         "train={ steps = 5, tasks_per_step = 6, max_staleness = 3, replay = 1 }",
     ];
     let [first, rest @ ..] = [("none", "1"), ("0", "2"), ("1", "5")].map(|(slow, threads)| {
-        let mut command = desk.command(&resuming(slow, &settings));
+        let mut command = dir.command(&resume_args(slow, &settings));
         command.envs([("SLOW", slow), ("RAYON_NUM_THREADS", threads)]);
-        succeeded(command.output().unwrap());
-        let mut run = desk.open(slow);
+        assert_success(command.output().unwrap());
+        let mut run = dir.open(slow);
         for step in &mut run.metrics {
             let step = step.as_object_mut().unwrap();
             step.retain(|name, _| !name.ends_with("_seconds"));
@@ -404,7 +373,7 @@ fn neither_the_tools_timing_nor_the_thread_count_changes_a_byte() {
         let weights = ["first", "second"].map(|policy| run.weights("step-000005", policy));
         (
             run.metrics,
-            desk.read(&format!("{slow}/turns.jsonl")),
+            dir.read(&format!("{slow}/turns.jsonl")),
             weights,
         )
     });
@@ -416,7 +385,7 @@ fn neither_the_tools_timing_nor_the_thread_count_changes_a_byte() {
 
 #[test]
 fn bad_keys_are_refused() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     for (keys, words) in [
         ("max_staleness = -1", "from 0 to 64"),
         ("max_staleness = 65", "from 0 to 64"),
@@ -431,25 +400,25 @@ fn bad_keys_are_refused() {
             "a finite number",
         ),
     ] {
-        let message = desk.fails(2, &resuming("run", &[&format!("train={{ {keys} }}")]));
+        let message = dir.fails(2, &resume_args("run", &[&format!("train={{ {keys} }}")]));
         assert!(message.contains(words), "{keys}: {message}");
-        assert!(!desk.path("run").exists());
+        assert!(!dir.path("run").exists());
     }
 }
 
 #[test]
 fn the_three_keys_may_change_on_resume() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     for train in [
         "train={ steps = 2 }",
         "train={ steps = 5, max_staleness = 2, importance_cap = 3 }",
         "train={ steps = 7, max_staleness = 1, replay = 1 }",
         "train={ steps = 9 }",
     ] {
-        desk.ok(&resuming("run", &[train]));
+        dir.ok(&resume_args("run", &[train]));
     }
-    let run = desk.open("run");
-    assert_eq!(versions(&run), [0, 1, 2, 2, 2, 5, 6, 7, 8]);
+    let run = dir.open("run");
+    assert_eq!(run.versions(), [0, 1, 2, 2, 2, 5, 6, 7, 8]);
     // Turns from before a resume are not replayed.
     assert_eq!(
         run.series("first/staleness"),
@@ -460,9 +429,9 @@ fn the_three_keys_may_change_on_resume() {
 /// The folder's own scenario holds the cap, and `--set` cannot take a key away.
 #[test]
 fn a_run_folder_with_a_cap_can_go_back_to_a_staleness_of_0() {
-    let desk = Desk::new(DUET);
-    desk.run("run", &["train.max_staleness=1", "train.importance_cap=3"]);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    dir.run("run", &["train.max_staleness=1", "train.importance_cap=3"]);
     let back = ["--set", "train.max_staleness=0", "--set", "train.steps=5"];
-    desk.ok(&[&["run", "run", "--resume", "--device", "cpu"][..], &back].concat());
-    assert_eq!(versions(&desk.open("run")), [0, 0, 1, 3, 4]);
+    dir.ok(&[&["run", "run", "--resume", "--device", "cpu"][..], &back].concat());
+    assert_eq!(dir.open("run").versions(), [0, 0, 1, 3, 4]);
 }

@@ -1,23 +1,17 @@
 //! Several workers in one process share the sampling and the gradients, and change only the rounding.
 
-use crate::*;
+use crate::support::*;
 
 /// Enough different prompts for every worker to get some.
 const TOPICS: &str = "tasks.draw.topic=['sea', 'sky', 'sand', 'salt', 'a long shore']";
 
-fn arguments<'a>(devices: &'a str, out: &'a str, settings: &[&'a str]) -> Vec<&'a str> {
-    let mut arguments = vec!["run", "scenario.toml", "--device", devices, "--out", out];
-    arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
-    arguments
-}
-
-fn run_on(desk: &Desk, devices: &str, out: &str, settings: &[&str]) -> Run {
-    desk.ok(&arguments(devices, out, settings));
-    desk.open(out)
+fn run_on(dir: &TestDir, devices: &str, out: &str, settings: &[&str]) -> RunLogs {
+    dir.ok(&run_args(devices, out, settings));
+    dir.open(out)
 }
 
 /// Adam's first moments. After one update they are a tenth of the clipped gradient.
-fn moments(run: &Run, step: u64, policy: &str) -> Vec<f64> {
+fn moments(run: &RunLogs, step: u64, policy: &str) -> Vec<f64> {
     let bytes = run.weights(&format!("step-{step:06}/optimizers"), policy);
     let (length, rest) = bytes.split_first_chunk().unwrap();
     let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
@@ -33,7 +27,7 @@ fn moments(run: &Run, step: u64, policy: &str) -> Vec<f64> {
 }
 
 /// The length of the difference, as a share of the length of `expected`.
-fn distance(found: &[f64], expected: &[f64]) -> f64 {
+fn relative_error(found: &[f64], expected: &[f64]) -> f64 {
     assert_eq!(found.len(), expected.len());
     let apart = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2));
     let whole: f64 = expected.iter().map(|value| value * value).sum();
@@ -43,14 +37,14 @@ fn distance(found: &[f64], expected: &[f64]) -> f64 {
 
 /// Both runs end at `step`. The moments give the gradient's direction, and its norm undoes the clipping.
 #[track_caller]
-fn assert_same_update(split: &Run, whole: &Run, step: u64, error: f64) {
+fn assert_same_update(split: &RunLogs, whole: &RunLogs, step: u64, error: f64) {
     let out = &split.folder;
     assert!(split.turns == whole.turns, "{out:?} has other turns");
     for policy in ["first", "second"] {
         let norm = format!("{policy}/grad_norm");
         let apart = [
-            distance(&moments(split, step, policy), &moments(whole, step, policy)),
-            distance(&split.series(&norm), &whole.series(&norm)),
+            relative_error(&moments(split, step, policy), &moments(whole, step, policy)),
+            relative_error(&split.series(&norm), &whole.series(&norm)),
         ];
         assert!(
             apart.iter().all(|apart| *apart < error),
@@ -61,13 +55,13 @@ fn assert_same_update(split: &Run, whole: &Run, step: u64, error: f64) {
 
 #[test]
 fn a_split_step_has_the_same_turns_and_the_same_gradient() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     for train in ["lora", "full"] {
         let kinds = ["first", "second"].map(|policy| format!("policies.{policy}.train={train}"));
         let settings = [TOPICS, "train.steps=1", &kinds[0], &kinds[1]];
-        let whole = run_on(&desk, "cpu", train, &settings);
+        let whole = run_on(&dir, "cpu", train, &settings);
         for devices in ["cpu,cpu", "cpu, cpu, cpu"] {
-            let split = run_on(&desk, devices, &format!("{train} {devices}"), &settings);
+            let split = run_on(&dir, devices, &format!("{train} {devices}"), &settings);
             assert_same_update(&split, &whole, 1, 1e-5);
             // The sum is in another order, which shows that the work was split at all.
             assert_ne!(moments(&split, 1, "second"), moments(&whole, 1, "second"));
@@ -77,14 +71,14 @@ fn a_split_step_has_the_same_turns_and_the_same_gradient() {
 
 #[test]
 fn a_prompts_samples_stay_on_one_worker_while_the_others_idle() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let settings = [
         "tasks.draw.topic=['sea']",
         "train={ steps = 1, tasks_per_step = 2 }",
     ];
-    let whole = run_on(&desk, "cpu", "whole", &settings);
+    let whole = run_on(&dir, "cpu", "whole", &settings);
     // The writer has one prompt, and the critic eight.
-    let split = run_on(&desk, &["cpu"; 10].join(","), "split", &settings);
+    let split = run_on(&dir, &["cpu"; 10].join(","), "split", &settings);
     assert_same_update(&split, &whole, 1, 1e-5);
     assert_eq!(moments(&split, 1, "first"), moments(&whole, 1, "first"));
 }
@@ -92,18 +86,18 @@ fn a_prompts_samples_stay_on_one_worker_while_the_others_idle() {
 /// Each of these needs log-probabilities from the workers, back in the order of the turns.
 #[test]
 fn kl_and_several_epochs_survive_the_split() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let settings = [
         TOPICS,
         "train.steps=1",
         "policies.first={ model = 'tiny', lr = 0.01, kl = 0.5, entropy = 0.01, epochs = 3 }",
         "policies.second={ model = 'tiny', lr = 0.01, kl = 0.5, epochs = 2, minibatches = 2, ratio = 'sequence' }",
     ];
-    let whole = run_on(&desk, "cpu", "whole", &settings);
-    let split = run_on(&desk, "cpu,cpu,cpu", "split", &settings);
+    let whole = run_on(&dir, "cpu", "whole", &settings);
+    let split = run_on(&dir, "cpu,cpu,cpu", "split", &settings);
     assert_same_update(&split, &whole, 1, 1e-3);
     for name in ["first/kl", "second/kl"] {
-        let apart = distance(&split.series(name), &whole.series(name));
+        let apart = relative_error(&split.series(name), &whole.series(name));
         assert!(apart < 1e-3, "{name}: {apart}");
     }
 }
@@ -113,10 +107,10 @@ fn every_worker_gets_each_new_version_and_each_snapshot() {
     let league = "league={ sides = { red = ['writer'], blue = ['critic'] }, \
         payoff = 'mean(letters)', range = [0, 6], snapshot_every = 2, \
         opponents = { latest = 1, uniform = 1 } }";
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let settings = [TOPICS, league, "train={ steps = 4, tasks_per_step = 8 }"];
-    let whole = run_on(&desk, "cpu", "whole", &settings);
-    let split = run_on(&desk, "cpu,cpu", "split", &settings);
+    let whole = run_on(&dir, "cpu", "whole", &settings);
+    let split = run_on(&dir, "cpu,cpu", "split", &settings);
     assert_eq!(split.turns.len(), whole.turns.len());
     // Rounding may tip a draw, and the turns after it, but old weights would change most of them.
     let alike = split
@@ -133,27 +127,27 @@ fn every_worker_gets_each_new_version_and_each_snapshot() {
 
 #[test]
 fn a_split_run_repeats_whatever_the_thread_count() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let settings = [
         TOPICS,
         "models.tiny.init.hidden=128",
         "policies.second.train=full",
     ];
     let [one, many] = ["1", "4"].map(|threads| {
-        let mut command = desk.command(&arguments("cpu,cpu,cpu", threads, &settings));
-        succeeded(command.env("RAYON_NUM_THREADS", threads).output().unwrap());
-        desk.open(threads)
+        let mut command = dir.command(&run_args("cpu,cpu,cpu", threads, &settings));
+        assert_success(command.env("RAYON_NUM_THREADS", threads).output().unwrap());
+        dir.open(threads)
     });
     assert!(one.turns == many.turns);
     for policy in ["first", "second"] {
-        assert!(one.moved(policy));
+        assert!(one.weights_changed(policy));
         assert!(one.weights("step-000003", policy) == many.weights("step-000003", policy));
     }
 }
 
 #[test]
 fn a_models_own_devices_come_before_the_option() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let two = [
         TOPICS,
         "train.steps=1",
@@ -161,47 +155,47 @@ fn a_models_own_devices_come_before_the_option() {
         "policies.second.model=other",
     ];
     let own = [&two[..], &["models.other.device='cpu,cpu,cpu'"]].concat();
-    let message = desk.fails(0, &arguments("cpu,cpu", "own", &own));
+    let message = dir.stderr_of(&run_args("cpu,cpu", "own", &own));
     assert!(
         message.contains("tiny on cpu + cpu, other on cpu + cpu + cpu)"),
         "{message}"
     );
-    let own = desk.open("own");
+    let own = dir.open("own");
     for (policy, devices) in [("first", "cpu,cpu"), ("second", "cpu,cpu,cpu")] {
-        let all = run_on(&desk, devices, policy, &two);
+        let all = run_on(&dir, devices, policy, &two);
         assert_eq!(moments(&own, 1, policy), moments(&all, 1, policy));
     }
 }
 
 #[test]
 fn a_run_resumes_on_other_devices() {
-    let desk = Desk::new(DUET);
-    let whole = run_on(&desk, "cpu,cpu", "whole", &[TOPICS, "train.steps=2"]);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let whole = run_on(&dir, "cpu,cpu", "whole", &[TOPICS, "train.steps=2"]);
     for (out, devices, setting) in [
         ("fewer", "cpu", "train.steps=2"),
         ("more", "cpu,cpu,cpu", "train.steps=2"),
         ("own", "cpu", "models.tiny.device='cpu,cpu,cpu'"),
     ] {
-        run_on(&desk, "cpu,cpu", out, &[TOPICS, "train.steps=1"]);
-        let mut resuming = arguments(devices, out, &[TOPICS, "train.steps=2", setting]);
-        resuming.push("--resume");
-        let message = desk.fails(0, &resuming);
+        run_on(&dir, "cpu,cpu", out, &[TOPICS, "train.steps=1"]);
+        let mut resume = run_args(devices, out, &[TOPICS, "train.steps=2", setting]);
+        resume.push("--resume");
+        let message = dir.stderr_of(&resume);
         assert!(message.contains("Resuming after step 1"), "{message}");
-        assert_same_update(&desk.open(out), &whole, 2, 1e-5);
+        assert_same_update(&dir.open(out), &whole, 2, 1e-5);
     }
 }
 
-/// The message of a run that is refused as bad input, and leaves nothing behind.
+/// Checks that the run is refused as bad input with these words, and leaves nothing behind.
 #[track_caller]
-fn assert_refused(desk: &Desk, arguments: &[&str], words: &str) {
-    let message = desk.fails(2, arguments);
+fn assert_refused(dir: &TestDir, arguments: &[&str], words: &str) {
+    let message = dir.fails(2, arguments);
     assert!(message.contains(words), "no {words:?} in:\n{message}");
-    assert!(!desk.path("run").exists());
+    assert!(!dir.path("run").exists());
 }
 
 #[test]
 fn a_bad_list_of_devices_is_refused() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     for (devices, wrong) in [
         ("cpu,tpu", "tpu"),
         ("cpu,", ""),
@@ -210,38 +204,37 @@ fn a_bad_list_of_devices_is_refused() {
         ("cpu,cuda:x", "cuda:x"),
     ] {
         let words = format!("--device: `{wrong}` is not a device");
-        assert_refused(&desk, &arguments(devices, "run", &[]), &words);
+        assert_refused(&dir, &run_args(devices, "run", &[]), &words);
         let own = format!("models.tiny.device='{devices}'");
-        assert_refused(&desk, &arguments("cpu", "run", &[&own]), "`device` must be");
+        assert_refused(&dir, &run_args("cpu", "run", &[&own]), "`device` must be");
     }
 }
 
 #[test]
 fn a_models_workers_count_only_on_ray() {
     const WARNING: &str = "`models.tiny.workers` counts only with --ray";
-    let (desk, pinned) = (Desk::new(DUET), "models.tiny.workers=2");
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let pinned = "models.tiny.workers=2";
     assert!(
-        desk.ok(&["check", "scenario.toml", "--set", pinned])
+        dir.ok(&["check", "scenario.toml", "--set", pinned])
             .contains(WARNING)
     );
-    assert!(!desk.ok(&["check", "scenario.toml"]).contains(WARNING));
-    let message = desk.fails(0, &arguments("cpu", "pinned", &[pinned]));
+    assert!(!dir.ok(&["check", "scenario.toml"]).contains(WARNING));
+    let message = dir.stderr_of(&run_args("cpu", "pinned", &[pinned]));
     assert!(
         message.contains(WARNING) && message.contains("(tiny on cpu)"),
         "{message}"
     );
-    let none = arguments("cpu", "run", &["models.tiny.workers=0"]);
-    assert_refused(&desk, &none, "`workers` must be a whole number from 1");
+    let none = run_args("cpu", "run", &["models.tiny.workers=0"]);
+    assert_refused(&dir, &none, "`workers` must be a whole number from 1");
 }
 
 /// All of these are refused while the run is planned, before Python is looked for.
 #[test]
 fn workers_that_do_not_fit_the_models_are_refused() {
-    let desk = Desk::new(DUET);
-    let (other, used) = (
-        "models.other.init={ layers = 1, hidden = 16, heads = 2 }",
-        "policies.second.model=other",
-    );
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let other = "models.other.init={ layers = 1, hidden = 16, heads = 2 }";
+    let used = "policies.second.model=other";
     let pinned = "models.tiny.workers=2";
     for (workers, devices, settings, words) in [
         (
@@ -277,16 +270,16 @@ fn workers_that_do_not_fit_the_models_are_refused() {
         ("2", "cpu,cuda", &[], "is not a kind of Ray worker"),
         ("0", "cpu", &[], "--workers"),
     ] {
-        let mut arguments = arguments(devices, "run", settings);
+        let mut arguments = run_args(devices, "run", settings);
         arguments.extend(["--ray", "local", "--workers", workers]);
-        assert_refused(&desk, &arguments, words);
+        assert_refused(&dir, &arguments, words);
     }
     for (option, needed) in [
         (["--workers", "2"], "--ray"),
         (["--worker-cpus", "2"], "--ray"),
         (["--ray", "local"], "--workers"),
     ] {
-        let arguments = [&arguments("cpu", "run", &[])[..], &option].concat();
-        assert_refused(&desk, &arguments, needed);
+        let arguments = [&run_args("cpu", "run", &[])[..], &option].concat();
+        assert_refused(&dir, &arguments, needed);
     }
 }

@@ -1,21 +1,23 @@
 //! Models behind an endpoint, against a faulty server that each test opens on loopback.
 
-mod answers;
+mod responses;
 mod secrets;
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
+use std::process::{Command, Output};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::*;
+use crate::support::http::{Request, Response, chat_reply, respond, spawn_server};
+use crate::support::*;
 
 const KEY: &str = "made-up-key-4f9a";
 
-const JUDGED: &str = r#"
+const REMOTE_JUDGE: &str = r#"
 models.big = { endpoint = "URL", source = "judge-7b", key_env = "JUDGE_KEY" }
 policies.remote = { model = "big", train = "frozen" }
 roles.judge = { policy = "remote" }
@@ -27,68 +29,21 @@ role = "judge"
 prompt = "Rate the {{ task.topic }}."
 "#;
 
-#[derive(Clone)]
-pub(crate) struct Request {
-    /// In small letters.
-    head: String,
-    body: Value,
-    at: Instant,
-}
-
-impl Request {
-    pub(crate) fn read(stream: &TcpStream) -> Option<Self> {
-        let (mut reader, mut head) = (BufReader::new(stream), String::new());
-        while reader.read_line(&mut head).ok()? > 2 {}
-        let head = head.to_lowercase();
-        let length = head
-            .lines()
-            .find_map(|line| line.strip_prefix("content-length: "))?;
-        let mut body = vec![0; length.parse().ok()?];
-        reader.read_exact(&mut body).ok()?;
-        let (body, at) = (serde_json::from_slice(&body).ok()?, Instant::now());
-        Some(Self { head, body, at })
-    }
-
-    pub(crate) fn prompt(&self) -> &str {
-        let last = self.body["messages"].as_array().unwrap().last().unwrap();
-        last["content"].as_str().unwrap()
-    }
-}
-
-/// What the server writes before it hangs up. With `None` it waits for the client to give up.
-type Response = Option<String>;
-
-/// `status` may be followed by headers.
-fn respond(status: &str, body: &str) -> Response {
-    let length = body.len();
-    Some(format!(
-        "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
-    ))
-}
-
-pub(crate) fn say(content: impl Into<Value>) -> Response {
-    let message = json!({"role": "assistant", "content": content.into()});
-    let body = json!({"choices": [{"message": message}]});
-    respond("200 OK", &body.to_string())
-}
-
-/// A server, and a desk whose scenario points at it.
-struct Mock {
-    desk: Desk,
+/// A mock chat server, and a folder whose scenario points at it.
+struct MockEndpoint {
+    dir: TestDir,
     requests: Arc<Mutex<Vec<Request>>>,
 }
 
-impl Mock {
+impl MockEndpoint {
     /// `answer` gets each request with its number, from 0.
     fn new(
         scenario: &str,
         answer: impl Fn(usize, &Request) -> Response + Send + Sync + 'static,
     ) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let requests = Arc::new(Mutex::new(Vec::new()));
         let log = requests.clone();
-        let serve = Arc::new(move |mut stream: TcpStream| {
+        let address = spawn_server(move |mut stream: TcpStream| {
             let request = Request::read(&stream)?;
             let number = {
                 let mut log = log.lock().unwrap();
@@ -100,36 +55,28 @@ impl Mock {
                 None => stream.read_exact(&mut [0]).ok(),
             }
         });
-        std::thread::spawn(move || {
-            for stream in listener.incoming().map_while(Result::ok) {
-                let serve = serve.clone();
-                std::thread::spawn(move || serve(stream));
-            }
-        });
-        let desk = Desk::new(&scenario.replace("URL", &url));
-        Self { desk, requests }
+        let dir = TestDir::new(&scenario.replace("URL", &format!("{address}/v1")));
+        Self { dir, requests }
     }
 
     /// Gives these responses in turn, and the last from then on.
-    fn giving(responses: Vec<Response>) -> Self {
-        Self::new(JUDGED, move |number, _| {
+    fn with_responses(responses: Vec<Response>) -> Self {
+        Self::new(REMOTE_JUDGE, move |number, _| {
             responses[number.min(responses.len() - 1)].clone()
         })
     }
 
     fn command(&self, out: &str, settings: &[&str]) -> Command {
-        let arguments = ["run", "scenario.toml", "--device", "cpu", "--out", out];
-        let mut command = self.desk.command(&arguments);
-        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        let mut command = self.dir.command(&run_args("cpu", out, settings));
         command.env("JUDGE_KEY", KEY).env("NO_PROXY", "127.0.0.1");
         command
     }
 
-    fn run(&self, out: &str, settings: &[&str]) -> Run {
+    fn run(&self, out: &str, settings: &[&str]) -> RunLogs {
         let output = self.command(out, settings).output().unwrap();
         self.assert_keeps_secret(KEY, &output);
-        succeeded(output);
-        self.desk.open(out)
+        assert_success(output);
+        self.dir.open(out)
     }
 
     fn fails(&self, status: i32, settings: &[&str]) -> String {
@@ -143,11 +90,11 @@ impl Mock {
     fn assert_keeps_secret(&self, key: &str, output: &Output) {
         let lacks = |bytes: &[u8]| !String::from_utf8_lossy(bytes).contains(key);
         assert!(lacks(&output.stdout) && lacks(&output.stderr), "{output:?}");
-        let mut paths = vec![self.desk.path("")];
+        let mut paths = vec![self.dir.path("")];
         while let Some(path) = paths.pop() {
             match std::fs::read_dir(&path) {
                 Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
-                Err(_) if path == self.desk.path("scenario.toml") => {}
+                Err(_) if path == self.dir.path("scenario.toml") => {}
                 Err(_) => assert!(lacks(&std::fs::read(&path).unwrap()), "{path:?}"),
             }
         }
@@ -157,7 +104,7 @@ impl Mock {
         self.requests.lock().unwrap().clone()
     }
 
-    /// In seconds, from each request to the next.
+    /// The seconds from each request to the next.
     fn waits(&self) -> Vec<f64> {
         let wait = |pair: &[Request]| (pair[1].at - pair[0].at).as_secs_f64();
         self.requests().windows(2).map(wait).collect()
@@ -166,7 +113,7 @@ impl Mock {
 
 #[test]
 fn a_request_holds_the_chat_the_settings_and_the_key() {
-    let mock = Mock::giving(vec![say("Très\nbien")]);
+    let mock = MockEndpoint::with_responses(vec![chat_reply("Très\nbien")]);
     let role = "roles.judge={ policy = 'remote', system = 'Be fair.', temperature = 0.5, \
                 top_p = 0.75, max_tokens = 9, stop = ['END'] }";
     let run = mock.run("run", &[role, "log.tokens=true"]);
@@ -191,7 +138,9 @@ fn a_request_holds_the_chat_the_settings_and_the_key() {
 
 #[test]
 fn each_sample_has_its_own_seed_in_every_run() {
-    let mock = Mock::new(JUDGED, |_, request| say(request.body["seed"].to_string()));
+    let mock = MockEndpoint::new(REMOTE_JUDGE, |_, request| {
+        chat_reply(request.body["seed"].to_string())
+    });
     let seeds = |out| {
         let run = mock.run(out, &["turns.judge.samples=4", "models.big.seed=true"]);
         Vec::from_iter(run.turns.iter().map(|turn| turn["text"].to_string()))
@@ -206,18 +155,18 @@ fn concurrency_bounds_a_models_requests_over_all_its_roles() {
     let counts = Arc::new([0, 0].map(AtomicUsize::new));
     let shared = counts.clone();
     let scenario = format!(
-        "{JUDGED}when = 'task.n'\n[[turns]]\nrole = 'other'\nwhen = 'not task.n'\nprompt = 'Hm?'"
+        "{REMOTE_JUDGE}when = 'task.n'\n[[turns]]\nrole = 'other'\nwhen = 'not task.n'\nprompt = 'Hm?'"
     );
-    let mock = Mock::new(&scenario, move |_, request| {
+    let mock = MockEndpoint::new(&scenario, move |_, request| {
         let [now, most] = &*shared;
         most.fetch_max(now.fetch_add(1, SeqCst) + 1, SeqCst);
-        // The first are held until three are here, and then all for long enough to meet a fourth.
+        // Requests are held until three are in flight, and then for long enough that a fourth would show.
         while most.load(SeqCst) < 3 && request.at.elapsed().as_secs() < 30 {
             std::thread::sleep(Duration::from_millis(5));
         }
         std::thread::sleep(Duration::from_millis(100));
         now.fetch_sub(1, SeqCst);
-        say(request.prompt())
+        chat_reply(request.prompt())
     });
     let settings = [
         "models.big.concurrency=3",
@@ -248,7 +197,7 @@ fn a_passing_fault_is_tried_again_with_the_same_request() {
     std::thread::scope(|scope| {
         for fault in faults {
             scope.spawn(move || {
-                let mock = Mock::giving(vec![fault, say("fine")]);
+                let mock = MockEndpoint::with_responses(vec![fault, chat_reply("fine")]);
                 assert_eq!(mock.run("run", &[]).turns[0]["text"], "fine");
                 let requests = mock.requests();
                 assert!(requests.len() == 2 && requests[0].body == requests[1].body);
@@ -259,7 +208,8 @@ fn a_passing_fault_is_tried_again_with_the_same_request() {
 
 #[test]
 fn waits_double_until_the_retries_are_spent() {
-    let mock = Mock::giving(vec![respond("503 Service Unavailable", "still loading")]);
+    let mock =
+        MockEndpoint::with_responses(vec![respond("503 Service Unavailable", "still loading")]);
     let message = mock.fails(1, &["models.big.retries=2"]);
     for part in ["/v1/chat/completions", "503", "still loading", "3 tries"] {
         assert!(message.contains(part), "{message}");
@@ -274,12 +224,13 @@ fn waits_double_until_the_retries_are_spent() {
 #[test]
 fn a_silent_server_times_out() {
     let settings = ["models.big.timeout=0.3", "models.big.retries=1"];
-    let message = Mock::giving(vec![None]).fails(1, &settings);
+    let message = MockEndpoint::with_responses(vec![None]).fails(1, &settings);
     assert!(
         message.contains("no answer within `timeout` (2 tries)"),
         "{message}"
     );
-    let run = Mock::giving(vec![None, say("late")]).run("run", &["models.big.timeout=1"]);
+    let run = MockEndpoint::with_responses(vec![None, chat_reply("late")])
+        .run("run", &["models.big.timeout=1"]);
     assert_eq!(run.turns[0]["text"], "late");
 }
 
@@ -293,7 +244,7 @@ fn busy(retry_after: &str) -> Response {
 #[test]
 fn retry_after_is_honoured() {
     let past = busy("Sun, 06 Nov 1994 08:49:37 GMT");
-    let mock = Mock::giving(vec![busy("2"), past, say("fine")]);
+    let mock = MockEndpoint::with_responses(vec![busy("2"), past, chat_reply("fine")]);
     assert_eq!(mock.run("run", &[]).turns[0]["text"], "fine");
     assert!(mock.waits()[0] >= 2.0);
 }
@@ -301,7 +252,7 @@ fn retry_after_is_honoured() {
 #[test]
 fn a_wait_of_over_ten_minutes_ends_the_run() {
     for wait in ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"] {
-        let mock = Mock::giving(vec![busy(wait)]);
+        let mock = MockEndpoint::with_responses(vec![busy(wait)]);
         let message = mock.fails(1, &[]);
         assert!(message.contains("asks for a wait"), "{message}");
         assert_eq!(mock.requests().len(), 1);
@@ -316,7 +267,8 @@ fn a_refusal_ends_the_run_with_its_cause_and_without_the_key() {
         "307 Temporary Redirect",
     ] {
         let head = format!("{status}\r\nLocation: /elsewhere");
-        let mock = Mock::giving(vec![respond(&head, &format!("{KEY} has expired"))]);
+        let mock =
+            MockEndpoint::with_responses(vec![respond(&head, &format!("{KEY} has expired"))]);
         let message = mock.fails(1, &[]);
         assert!(
             message.contains(status) && message.contains("has expired"),
@@ -328,35 +280,37 @@ fn a_refusal_ends_the_run_with_its_cause_and_without_the_key() {
 
 #[test]
 fn the_key_is_needed_only_where_it_is_named() {
-    let mock = Mock::giving(vec![say("fine")]);
+    let mock = MockEndpoint::with_responses(vec![chat_reply("fine")]);
     let mut unset = mock.command("run", &[]);
     let output = unset.env_remove("JUDGE_KEY").output().unwrap();
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&output.stderr).contains("key_env"));
-    mock.desk.ok(&["check", "scenario.toml"]);
+    mock.dir.ok(&["check", "scenario.toml"]);
     assert!(mock.requests().is_empty());
 
-    let scenario = JUDGED.replace(r#", key_env = "JUDGE_KEY""#, "");
-    let open = Mock::new(&scenario, |_, _| say("fine"));
+    let scenario = REMOTE_JUDGE.replace(r#", key_env = "JUDGE_KEY""#, "");
+    let open = MockEndpoint::new(&scenario, |_, _| chat_reply("fine"));
     open.run("run", &[]);
     assert!(!open.requests()[0].head.contains("authorization"));
 }
 
 #[test]
 fn a_key_in_the_wrong_place_is_refused_and_not_repeated() {
-    // The second has the form of a variable's name, as several providers' keys do.
+    // The second key has the form of a variable's name, as several providers' keys do.
     for key in [KEY, "gsk_madeUpKey4f9a"] {
-        let mock = Mock::new(&JUDGED.replace("JUDGE_KEY", key), |_, _| say("fine"));
+        let mock = MockEndpoint::new(&REMOTE_JUDGE.replace("JUDGE_KEY", key), |_, _| {
+            chat_reply("fine")
+        });
         let output = mock.command("run", &[]).output().unwrap();
         assert_eq!(output.status.code(), Some(2));
-        std::fs::remove_file(mock.desk.path("scenario.toml")).unwrap();
+        std::fs::remove_file(mock.dir.path("scenario.toml")).unwrap();
         mock.assert_keeps_secret(key, &output);
     }
 }
 
 #[test]
 fn what_an_endpoint_cannot_do_is_refused() {
-    let mock = Mock::giving(vec![say("fine")]);
+    let mock = MockEndpoint::with_responses(vec![chat_reply("fine")]);
     for (setting, cause) in [
         ("policies.remote.train=lora", "cannot be trained"),
         ("roles.judge.top_k=5", "no such setting"),
@@ -370,9 +324,9 @@ fn what_an_endpoint_cannot_do_is_refused() {
     assert!(mock.requests().is_empty());
 }
 
-/// A sample for each reply. Also returns the rewards, in the order of the replies.
-fn judge(replies: &[Value], rules: &[&str]) -> (Run, Vec<Option<f64>>) {
-    let mock = Mock::giving(replies.iter().cloned().map(say).collect());
+/// Runs one sample for each of `replies`. Returns the run, and the rewards in the order of the replies.
+fn judge(replies: &[Value], rules: &[&str]) -> (RunLogs, Vec<Option<f64>>) {
+    let mock = MockEndpoint::with_responses(replies.iter().cloned().map(chat_reply).collect());
     let samples = format!("turns.judge.samples={}", replies.len());
     let run = mock.run("run", &[rules, &[&samples]].concat());
     assert_eq!(mock.requests().len(), replies.len());
@@ -440,10 +394,10 @@ fn a_local_role_learns_from_a_remote_judge() {
         prompt = "{{ writer }}"
         let.mark = "number(judge)"
         "#;
-    let mock = Mock::new(scenario, |_, request| match request.prompt() {
-        "a" => say("Score: 1"),
-        "b" => say("I cannot say."),
-        _ => say("Score: 0"),
+    let mock = MockEndpoint::new(scenario, |_, request| match request.prompt() {
+        "a" => chat_reply("Score: 1"),
+        "b" => chat_reply("I cannot say."),
+        _ => chat_reply("Score: 0"),
     });
     let run = mock.run("run", &[]);
     let mut unread = 0.0;

@@ -1,5 +1,7 @@
 //! How a table's columns and cells are told apart, typed and compared.
 
+use serde_json::Value;
+
 use super::*;
 
 /// Rows with the one field `q`.
@@ -87,7 +89,7 @@ fn one_column_beside_the_index_that_pandas_writes() {
 }
 
 /// What an expression gives for the cell `n`, as 1 or 0, or the message that refuses it.
-fn test(name: &str, text: &str, expression: &str) -> Result<bool, String> {
+fn evaluate(name: &str, text: &str, expression: &str) -> Result<bool, String> {
     let script = format!("{{{{ 1 if {expression} else 0 }}}}");
     Ok(replies(name, text, &script)?[0] == "1")
 }
@@ -108,14 +110,20 @@ fn a_number_equals_a_cell_that_spells_it() {
              and {number} in [task.n] and share([{number}], task.n) == 1"
         );
         let text = format!("q,n\nx,{cell}\n");
-        assert_eq!(test("a.csv", &text, &expression), Ok(true), "{cell}");
+        assert_eq!(evaluate("a.csv", &text, &expression), Ok(true), "{cell}");
     }
-    assert_eq!(test("a.jsonl", r#"{"n": "7"}"#, "task.n == 7"), Ok(true));
-    assert_eq!(test("a.csv", "q,n\nx,7\n", "task.n == '7'"), Ok(true));
-    assert_eq!(test("a.csv", "q,n\nx,007\n", "task.n == '7'"), Ok(false));
+    assert_eq!(
+        evaluate("a.jsonl", r#"{"n": "7"}"#, "task.n == 7"),
+        Ok(true)
+    );
+    assert_eq!(evaluate("a.csv", "q,n\nx,7\n", "task.n == '7'"), Ok(true));
+    assert_eq!(
+        evaluate("a.csv", "q,n\nx,007\n", "task.n == '7'"),
+        Ok(false)
+    );
 }
 
-/// Each holds, and so must be true or an error.
+/// Each comparison is true of the data, so it must give true or an error, and never false.
 #[test]
 fn no_comparison_with_a_cell_is_quietly_false() {
     let cases = [
@@ -152,28 +160,28 @@ fn no_comparison_with_a_cell_is_quietly_false() {
 #[test]
 fn a_missing_field_names_the_row_and_the_columns() {
     let message = replies("a.csv", "question;Answer\nx;1\n", "{{ task.answer }}").unwrap_err();
-    assert_says(&message, &["did you mean `Answer`", "`question`"]);
+    assert_contains(&message, &["did you mean `Answer`", "`question`"]);
     for (name, text, place) in [
         ("a.jsonl", "{\"q\": 1, \"a\": 2}\n\n{\"q\": 3}", "a.jsonl:3"),
         ("a.json", "[{\"q\": 1, \"a\": 2},\n{\"q\": 3}]", "a.json:2"),
     ] {
         let message = replies(name, text, "{{ task.a }}").unwrap_err();
-        assert_says(&message, &[place, "no field `a`, only [`q`]"]);
+        assert_contains(&message, &[place, "no field `a`, only [`q`]"]);
     }
     // Lines are counted as an editor shows them.
-    let text = with_mark("q,a\n\"two\nlines\",1\n\nx,\n");
+    let text = with_bom("q,a\n\"two\nlines\",1\n\nx,\n");
     let message = replies("a.csv", text, "{{ task.a }}").unwrap_err();
-    assert_says(&message, &["a.csv:5", "none"]);
+    assert_contains(&message, &["a.csv:5", "none"]);
     let parquet = fixture("datasets.parquet");
     let message = replies("a.parquet", parquet, "{{ task.meta.tags[0] }}").unwrap_err();
-    assert_says(&message, &["a.parquet, row 2"]);
+    assert_contains(&message, &["a.parquet, row 2"]);
 }
 
 #[test]
 fn a_draw_fills_an_empty_cell() {
-    let desk = desk_with(ECHO, "a.csv", "id,kind,n\n1,own,5\n2,,\n");
+    let dir = dir_with_file(ECHO, "a.csv", "id,kind,n\n1,own,5\n2,,\n");
     let tasks = "tasks={ file = 'a.csv', draw = { kind = ['drawn'], n = [9] } }";
-    for turn in desk.run("run", &[tasks]).turns {
+    for turn in dir.run("run", &[tasks]).turns {
         let task: Value = serde_json::from_str(turn["text"].as_str().unwrap()).unwrap();
         let expected = [
             json!({"id": 1, "kind": "own", "n": 5}),

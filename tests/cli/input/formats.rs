@@ -1,8 +1,10 @@
 //! The same rows give the same run in every format.
 
+use serde_json::Value;
+
 use super::*;
 
-/// Those of `tests/data/rows.jsonl`, which the other fixtures hold too.
+/// The rows of `tests/data/rows.jsonl`, which the other fixtures hold too.
 fn rows() -> Vec<Value> {
     let text = String::from_utf8(fixture("rows.jsonl")).unwrap();
     let parse = |line| serde_json::from_str(line).unwrap();
@@ -50,8 +52,8 @@ fn json_in_its_forms() {
     assert_all_hold_the_rows(vec![
         ("datasets.json", fixture("datasets.json")),
         ("pandas.json", fixture("pandas.json")),
-        ("marked.jsonl", with_mark(&lines)),
-        ("marked.json", with_mark(&array)),
+        ("marked.jsonl", with_bom(&lines)),
+        ("marked.json", with_bom(&array)),
         ("unicode.jsonl", utf16(&lines, u16::to_le_bytes)),
         ("unicode.json", utf16(&array, u16::to_be_bytes)),
         ("blank.jsonl", lines.replace('\n', "\n\n \t\n").into()),
@@ -62,14 +64,16 @@ fn json_in_its_forms() {
 
 #[test]
 fn csv_and_tsv_in_their_forms() {
-    let (commas, semicolons, tabs) = (sheet(",", "."), sheet(";", ","), sheet("\t", "."));
+    let commas = sheet(",", ".");
+    let semicolons = sheet(";", ",");
+    let tabs = sheet("\t", ".");
     let (header, body) = commas.split_once('\n').unwrap();
     let spaced = format!(" {} \n{body}", header.replace(',', " , "));
     let blank = format!("\n\n{header}\n\n,,,,,,\n{body}\n \n,,,,,,\n");
     assert_all_hold_the_rows(vec![
         ("plain.csv", commas.clone().into()),
         ("unended.csv", commas.trim_end().into()),
-        ("marked.csv", with_mark(&commas)),
+        ("marked.csv", with_bom(&commas)),
         ("unicode.csv", utf16(&commas, u16::to_be_bytes)),
         ("spaced.csv", spaced.into()),
         ("blank.csv", blank.into()),
@@ -79,8 +83,8 @@ fn csv_and_tsv_in_their_forms() {
             format!("Tasks,,,,,,\n,,,,,,\n{commas}").into(),
         ),
         ("semicolons.csv", sheet(";", ".").into()),
-        ("decimal-commas.csv", with_mark(&semicolons)),
-        ("sep.csv", with_mark(&format!("sep=;\n{semicolons}"))),
+        ("decimal-commas.csv", with_bom(&semicolons)),
+        ("sep.csv", with_bom(&format!("sep=;\n{semicolons}"))),
         ("plain.tsv", tabs.clone().into()),
         ("unicode.tsv", utf16(&tabs, u16::to_le_bytes)),
         ("tabs.csv", tabs.clone().into()),
@@ -116,7 +120,7 @@ fn csv_as_datasets_and_pandas_write_it() {
     assert_eq!(found, [expected.clone(), expected]);
     for name in ["datasets.csv", "pandas.csv"] {
         let message = replies(name, fixture(name), "{{ task.meta.level }}").unwrap_err();
-        assert_says(&message, &[name]);
+        assert_contains(&message, &[name]);
     }
 }
 
@@ -125,13 +129,13 @@ fn csv_as_datasets_and_pandas_write_it() {
 fn json_by_columns_is_read_or_refused() {
     match tasks("columns.json", fixture("pandas-columns.json")) {
         Ok(found) => assert!(rows().contains(&found[0]), "{}", found[0]),
-        Err(message) => assert_says(&message, &["columns.json", "records"]),
+        Err(message) => assert_contains(&message, &["columns.json", "records"]),
     }
 }
 
 #[test]
 fn a_model_trains_alike_on_nested_fields_and_chats_from_any_format() {
-    let scenario = DUET
+    let scenario = WRITER_AND_CRITIC
         .replace("[tasks.draw]\ntopic = [\"sea\", \"sky\"]", "")
         .replace("context = 96", "context = 128")
         .replace("prompt = \"{{ task.topic }}\"", "messages = \"task.chat\"")
@@ -143,13 +147,13 @@ fn a_model_trains_alike_on_nested_fields_and_chats_from_any_format() {
         ("rows.jsonl", fixture("rows.jsonl")),
         ("rows.json", fixture("pandas.json")),
         ("rows.parquet", fixture("datasets.parquet")),
-        ("rows.csv", with_mark(&sheet(";", ","))),
+        ("rows.csv", with_bom(&sheet(";", ","))),
         ("rows.tsv", utf16(&sheet("\t", "."), u16::to_le_bytes)),
     ]
     .map(|(name, bytes)| {
-        let desk = desk_with(&scenario, name, bytes);
-        let run = desk.run("run", &[&format!("tasks.file={name}")]);
-        assert!(run.moved("first"));
+        let dir = dir_with_file(&scenario, name, bytes);
+        let run = dir.run("run", &[&format!("tasks.file={name}")]);
+        assert!(run.weights_changed("first"));
         (run.weights("step-000003", "first"), run.turns)
     });
     assert!(others.iter().all(|other| *other == expected));
@@ -160,7 +164,7 @@ fn a_model_trains_alike_on_nested_fields_and_chats_from_any_format() {
 
 #[test]
 fn messages_join_the_system_prompt_and_the_prompt() {
-    let desk = Desk::new(ECHO);
+    let dir = TestDir::new(ECHO);
     let say = |role, content| json!({"role": role, "content": content});
     let settings = [
         "tasks.file=rows.jsonl",
@@ -173,14 +177,14 @@ fn messages_join_the_system_prompt_and_the_prompt() {
         say("User", "?"),
         say("assistant", "!"),
     ];
-    desk.write("rows.jsonl", &json!({"chat": chat}).to_string());
+    dir.write("rows.jsonl", &json!({"chat": chat}).to_string());
     let expected = json!([
         say("system", "Own.\n\nGiven."),
         say("user", "?"),
         say("assistant", "!"),
         say("user", "Last."),
     ]);
-    assert_eq!(desk.run("run", &settings).turns[0]["messages"], expected);
+    assert_eq!(dir.run("run", &settings).turns[0]["messages"], expected);
 
     for (chat, cause) in [
         (json!([]), "is empty"),
@@ -192,17 +196,17 @@ fn messages_join_the_system_prompt_and_the_prompt() {
         (json!([{"who": "human", "value": "Hi"}]), "`role`"),
         (json!([{"role": "user", "content": null}]), "`content`"),
     ] {
-        desk.write("rows.jsonl", &format!("\n{}", json!({"chat": chat})));
+        dir.write("rows.jsonl", &format!("\n{}", json!({"chat": chat})));
         let mut arguments = vec!["check", "scenario.toml"];
-        arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
-        assert_says(&desk.fails(2, &arguments), &[cause, "rows.jsonl:2"]);
+        arguments.extend(set_args(&settings));
+        assert_contains(&dir.fails(2, &arguments), &[cause, "rows.jsonl:2"]);
     }
 }
 
 #[test]
 fn a_text_file_gives_a_row_a_line() {
     let rows = json!([{"text": "one, two"}, {"text": "007"}]);
-    assert_read_as([("lines.txt", with_mark("one, two\n\n007\n"), rows)]);
+    assert_read_as([("lines.txt", with_bom("one, two\n\n007\n"), rows)]);
 }
 
 #[test]
@@ -225,7 +229,7 @@ fn a_file_that_cannot_be_read_says_where_and_why() {
             &["a.csv:2", "never closed"],
         ),
         ("a.csv", "q, q\n1,2\n".into(), &["a.csv:1", "`q` twice"]),
-        ("a.csv", with_mark("q,a\n"), &["no rows"]),
+        ("a.csv", with_bom("q,a\n"), &["no rows"]),
         ("a.csv", Vec::new(), &["no rows"]),
         (
             "a.json",
@@ -255,7 +259,7 @@ fn a_file_that_cannot_be_read_says_where_and_why() {
         ),
         ("a.parquet", "version https://git-lfs".into(), &["Parquet"]),
     ] {
-        assert_says(&tasks(name, bytes).unwrap_err(), words);
+        assert_contains(&tasks(name, bytes).unwrap_err(), words);
     }
 }
 
@@ -266,8 +270,8 @@ fn damage_to_a_parquet_file_never_crashes() {
     for at in (4..whole.len()).step_by(149) {
         let mut bytes = whole.clone();
         bytes[at] ^= 0x15;
-        let desk = desk_with(ECHO, "a.parquet", bytes);
-        let mut check = desk.command(&["check", "scenario.toml", "--set", "tasks.file=a.parquet"]);
+        let dir = dir_with_file(ECHO, "a.parquet", bytes);
+        let mut check = dir.command(&["check", "scenario.toml", "--set", "tasks.file=a.parquet"]);
         let output = check.output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
         let clean = matches!(output.status.code(), Some(0 | 2)) && !message.contains("panicked");
@@ -283,10 +287,14 @@ fn tool_calls_reach_a_local_model() {
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "content": {"sum": 41}},
     ]);
-    let desk = desk_with(DUET, "rows.jsonl", json!({"chat": chat}).to_string());
+    let dir = dir_with_file(
+        WRITER_AND_CRITIC,
+        "rows.jsonl",
+        json!({"chat": chat}).to_string(),
+    );
     let turns =
         "turns=[{ role = 'writer', messages = 'task.chat', let = { letters = 0, capitals = 0 } }]";
-    let run = desk.run(
+    let run = dir.run(
         "run",
         &[
             "tasks.file=rows.jsonl",
@@ -300,6 +308,6 @@ fn tool_calls_reach_a_local_model() {
     let bytes: Vec<_> = ids
         .filter_map(|id| u8::try_from(id.as_u64()? + u64::from(b'!')).ok())
         .collect();
-    assert_says(&String::from_utf8_lossy(&bytes), &["add", r#"{"sum":41}"#]);
+    assert_contains(&String::from_utf8_lossy(&bytes), &["add", r#"{"sum":41}"#]);
     assert_eq!(run.turns[0]["messages"][1]["tool_calls"][0], call);
 }

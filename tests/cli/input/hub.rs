@@ -8,13 +8,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::*;
+use crate::support::http::spawn_server;
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const TOKEN: &str = "hf_made_up";
-
-fn llama() -> PathBuf {
-    serde_json::from_str(&reference("llama")).unwrap()
-}
 
 /// `lab/open` is the tiny Llama, and `lab/gated` is too for those who have the token.
 /// `fault` sees the request's method and file first, and may give a status in place of the answer.
@@ -29,7 +26,7 @@ fn answer(mut stream: TcpStream, fault: &Fault) -> std::io::Result<()> {
         _ if let Some(status) = fault(request[0], path[path.len() - 1]) => refusal(status, "Busy"),
         ["", "lab", "gated", ..] if !trusted => refusal("401 Unauthorized", "GatedRepo"),
         ["", "lab", "open" | "gated", "resolve", _, name] => {
-            match std::fs::read(llama().join(name)) {
+            match std::fs::read(reference_model("llama").join(name)) {
                 Ok(bytes) => ("200 OK", format!("ETag: \"{name}\""), bytes),
                 Err(_) => refusal("404 Not Found", "EntryNotFound"),
             }
@@ -53,23 +50,15 @@ fn serve() -> String {
     serve_with(Arc::new(|_, _| None))
 }
 
-/// The address of a mock that lasts as long as the tests.
+/// Starts a mock hub, and returns its address.
 fn serve_with(fault: Arc<Fault>) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let fault = fault.clone();
-            std::thread::spawn(move || answer(stream, &*fault));
-        }
-    });
-    address
+    spawn_server(move |stream| answer(stream, &*fault))
 }
 
-/// The status and the message of one step on the model `id`, with `HF_HOME` in the desk.
-fn run(desk: &Desk, hub: &str, id: &str, variables: &[(&str, &str)]) -> (Option<i32>, String) {
+/// The status and the message of one step on the model `id`, with `HF_HOME` in the test folder.
+fn run(dir: &TestDir, hub: &str, id: &str, variables: &[(&str, &str)]) -> (Option<i32>, String) {
     let model = format!("models.tiny={{ source = '{id}' }}");
-    let mut command = desk.command(&["run", "scenario.toml", "--device", "cpu"]);
+    let mut command = dir.command(&["run", "scenario.toml", "--device", "cpu"]);
     command.args(["--set", &model, "--set", "train.steps=1"]);
     let names = std::env::vars_os().map(|(name, _)| name);
     for name in names.filter(|name| name.to_string_lossy().starts_with("HF_")) {
@@ -79,7 +68,7 @@ fn run(desk: &Desk, hub: &str, id: &str, variables: &[(&str, &str)]) -> (Option<
         .env_remove("HF_HUB_OFFLINE")
         .env_remove("HF_HUB_CACHE")
         .env_remove("HUGGINGFACE_HUB_CACHE")
-        .env("HF_HOME", desk.path("home"))
+        .env("HF_HOME", dir.path("home"))
         .envs([("HF_ENDPOINT", hub), ("NO_PROXY", "127.0.0.1")])
         .envs(variables.iter().copied())
         .output()
@@ -91,54 +80,57 @@ fn run(desk: &Desk, hub: &str, id: &str, variables: &[(&str, &str)]) -> (Option<
 #[track_caller]
 fn assert_ends((status, message): (Option<i32>, String), expected: i32, words: &[&str]) {
     assert_eq!(status, Some(expected), "{message}");
-    assert_says(&message, words);
+    assert_contains(&message, words);
     assert!(!message.contains(TOKEN), "{message}");
 }
 
 #[test]
 fn a_gated_model_or_a_wrong_id_says_what_to_do() {
-    let (desk, hub, token) = (Desk::new(DUET), serve(), [("HF_TOKEN", TOKEN)]);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let hub = serve();
+    let token = [("HF_TOKEN", TOKEN)];
     let advice = ["lab/gated", "accept its terms", "HF_TOKEN"];
-    assert_ends(run(&desk, &hub, "lab/gated", &[]), 2, &advice);
+    assert_ends(run(&dir, &hub, "lab/gated", &[]), 2, &advice);
     for variables in [&[][..], &token] {
-        let ended = run(&desk, &hub, "lab/opne", variables);
+        let ended = run(&dir, &hub, "lab/opne", variables);
         assert_ends(ended, 2, &["lab/opne", "check the id"]);
     }
-    assert!(!desk.path("runs").exists());
-    assert_ends(run(&desk, &hub, "lab/gated", &token), 0, &[]);
+    assert!(!dir.path("runs").exists());
+    assert_ends(run(&dir, &hub, "lab/gated", &token), 0, &[]);
 
     // Where `hf auth login` leaves it.
-    let desk = Desk::new(DUET);
-    desk.write("home/token", TOKEN);
-    assert_ends(run(&desk, &hub, "lab/gated", &[]), 0, &[]);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    dir.write("home/token", TOKEN);
+    assert_ends(run(&dir, &hub, "lab/gated", &[]), 0, &[]);
 }
 
 #[test]
 fn without_a_network_the_cache_serves_or_the_message_says_what_to_do() {
-    let (desk, hub) = (Desk::new(DUET), serve());
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let hub = serve();
     // Nothing listens at a client's own port, and nothing can while it stays connected.
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let dead = format!("http://{}", client.local_addr().unwrap());
     let offline = [("HF_HUB_OFFLINE", "1")];
     let advice = ["lab/open", "check the network", "HF_HUB_OFFLINE=1"];
-    assert_ends(run(&desk, &dead, "lab/open", &[]), 1, &advice);
+    assert_ends(run(&dir, &dead, "lab/open", &[]), 1, &advice);
     let advice = ["lab/open", "not in the Hugging Face cache"];
-    assert_ends(run(&desk, &hub, "lab/open", &offline), 2, &advice);
+    assert_ends(run(&dir, &hub, "lab/open", &offline), 2, &advice);
 
     // The cache is laid out as Python's is.
-    assert_ends(run(&desk, &hub, "lab/open", &[]), 0, &[]);
+    assert_ends(run(&dir, &hub, "lab/open", &[]), 0, &[]);
     let cached = "home/hub/models--lab--open";
-    assert_eq!(desk.read(&format!("{cached}/refs/main")), COMMIT.as_bytes());
+    assert_eq!(dir.read(&format!("{cached}/refs/main")), COMMIT.as_bytes());
     let weights = format!("{cached}/snapshots/{COMMIT}/model.safetensors");
-    let whole = std::fs::read(llama().join("model.safetensors")).unwrap();
-    assert!(desk.read(&weights) == whole);
-    assert_ends(run(&desk, &dead, "lab/open", &offline), 0, &[]);
-    assert_ends(run(&desk, &dead, "lab/open", &[]), 0, &[]);
+    let whole = std::fs::read(reference_model("llama").join("model.safetensors")).unwrap();
+    assert!(dir.read(&weights) == whole);
+    assert_ends(run(&dir, &dead, "lab/open", &offline), 0, &[]);
+    assert_ends(run(&dir, &dead, "lab/open", &[]), 0, &[]);
 
-    std::fs::write(desk.path(&weights), &whole[..whole.len() - 100]).unwrap();
+    std::fs::write(dir.path(&weights), &whole[..whole.len() - 100]).unwrap();
     let advice = ["model.safetensors", "cut off", "again"];
-    assert_ends(run(&desk, &dead, "lab/open", &offline), 2, &advice);
+    assert_ends(run(&dir, &dead, "lab/open", &offline), 2, &advice);
 }
 
 #[test]
@@ -148,18 +140,18 @@ fn a_hub_that_is_busy_or_silent_leaves_the_cache_to_serve() {
         std::thread::sleep(Duration::from_secs(600));
         None
     }));
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let soon = [("HF_HUB_ETAG_TIMEOUT", "1")];
     assert_ends(
-        run(&desk, &silent, "lab/open", &soon),
+        run(&dir, &silent, "lab/open", &soon),
         1,
         &["sent nothing for 1 s"],
     );
-    assert_ends(run(&desk, &serve(), "lab/open", &[]), 0, &[]);
+    assert_ends(run(&dir, &serve(), "lab/open", &[]), 0, &[]);
     // A download of the whole repository leaves no record of the files that it lacks.
-    std::fs::remove_dir_all(desk.path("home/hub/models--lab--open/.no_exist")).unwrap();
-    assert_ends(run(&desk, &busy, "lab/open", &[]), 0, &[]);
-    assert_ends(run(&desk, &silent, "lab/open", &soon), 0, &[]);
+    std::fs::remove_dir_all(dir.path("home/hub/models--lab--open/.no_exist")).unwrap();
+    assert_ends(run(&dir, &busy, "lab/open", &[]), 0, &[]);
+    assert_ends(run(&dir, &silent, "lab/open", &soon), 0, &[]);
 }
 
 #[test]
@@ -167,13 +159,13 @@ fn a_failed_download_is_not_kept_as_the_file() {
     let failing = serve_with(Arc::new(|method, file| {
         (method == "GET" && file == "model.safetensors").then_some("403 Forbidden")
     }));
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     assert_ends(
-        run(&desk, &failing, "lab/open", &[]),
+        run(&dir, &failing, "lab/open", &[]),
         1,
         &["cannot download model.safetensors"],
     );
-    assert_ends(run(&desk, &serve(), "lab/open", &[]), 0, &[]);
+    assert_ends(run(&dir, &serve(), "lab/open", &[]), 0, &[]);
 }
 
 #[test]
@@ -191,7 +183,13 @@ fn runs_that_start_together_share_a_slow_download() {
     let shared = [("HF_HUB_CACHE", cache.path().to_str().unwrap())];
     std::thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| assert_ends(run(&Desk::new(DUET), &slow, "lab/open", &shared), 0, &[]));
+            scope.spawn(|| {
+                assert_ends(
+                    run(&TestDir::new(WRITER_AND_CRITIC), &slow, "lab/open", &shared),
+                    0,
+                    &[],
+                )
+            });
         }
     });
     assert_eq!(downloads.load(Ordering::Relaxed), 1);

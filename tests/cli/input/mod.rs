@@ -8,9 +8,9 @@ mod scenarios;
 mod shards;
 mod text;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::*;
+use crate::support::*;
 
 /// A simulation whose one turn says its whole task.
 const ECHO: &str = r#"
@@ -25,23 +25,23 @@ steps = 1
 tasks_per_step = 12
 "#;
 
-/// With `scenario`, and `bytes` as the file `name`.
-fn desk_with(scenario: &str, name: &str, bytes: impl AsRef<[u8]>) -> Desk {
-    let desk = Desk::new(scenario);
-    std::fs::write(desk.path(name), bytes).unwrap();
-    desk
+/// A folder with `scenario`, and with `bytes` as the file `name`.
+fn dir_with_file(scenario: &str, name: &str, bytes: impl AsRef<[u8]>) -> TestDir {
+    let dir = TestDir::new(scenario);
+    std::fs::write(dir.path(name), bytes).unwrap();
+    dir
 }
 
 /// What each turn said in a run on this task file, or the message that refused it.
 fn replies(name: &str, bytes: impl AsRef<[u8]>, script: &str) -> Result<Vec<String>, String> {
     let script = format!("roles.echo.script={}", Value::from(script));
-    let desk = desk_with(ECHO, name, bytes);
-    let mut command = desk.command(&["run", "scenario.toml", "--out", "run", "--set", &script]);
+    let dir = dir_with_file(ECHO, name, bytes);
+    let mut command = dir.command(&["run", "scenario.toml", "--out", "run", "--set", &script]);
     let output = command.args(["--set", &format!("tasks.file={name}")]);
     let output = output.output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     match output.status.code() {
-        Some(0) => Ok((desk.open("run").turns.iter())
+        Some(0) => Ok((dir.open("run").turns.iter())
             .map(|turn| turn["text"].as_str().unwrap().to_owned())
             .collect()),
         Some(2) if !message.contains("panicked") => Err(message),
@@ -56,10 +56,11 @@ fn tasks(name: &str, bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
     Ok(replies.iter().map(parse).collect())
 }
 
-/// Each file gives the run that its rows give as JSON Lines. All that differ are shown at once.
+/// Checks that each file gives the same run as its rows do in JSON Lines. Reports all failures at once.
 #[track_caller]
 fn assert_read_as<B: AsRef<[u8]>>(cases: impl IntoIterator<Item = (&'static str, B, Value)>) {
-    let (mut faults, mut known) = (Vec::new(), std::collections::HashMap::new());
+    let mut faults = Vec::new();
+    let mut known = std::collections::HashMap::new();
     for (name, bytes, rows) in cases {
         let rows = rows.as_array().unwrap().iter();
         let lines: String = rows.map(|row| format!("{row}\n")).collect();
@@ -76,22 +77,21 @@ fn assert_read_as<B: AsRef<[u8]>>(cases: impl IntoIterator<Item = (&'static str,
 }
 
 fn fixture(name: &str) -> Vec<u8> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
-    std::fs::read(folder.join(name)).unwrap()
+    std::fs::read(repo_path("tests/data").join(name)).unwrap()
 }
 
-/// As Notepad and Excel save "UTF-8".
-fn with_mark(text: &str) -> Vec<u8> {
+/// The text as Notepad and Excel save "UTF-8": with a byte-order mark and CRLF line ends.
+fn with_bom(text: &str) -> Vec<u8> {
     format!("\u{feff}{}", text.replace('\n', "\r\n")).into()
 }
 
-/// As they, and PowerShell's `>`, save "Unicode".
+/// The text as Notepad, Excel and PowerShell's `>` save "Unicode".
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
-    let text = String::from_utf8(with_mark(text)).unwrap();
+    let text = String::from_utf8(with_bom(text)).unwrap();
     text.encode_utf16().flat_map(bytes).collect()
 }
 
-/// As they save "ANSI" in western Europe.
+/// The text as Windows programs save "ANSI" in western Europe.
 fn ansi(text: &str) -> Vec<u8> {
     text.chars().map(|c| c.try_into().unwrap()).collect()
 }

@@ -1,43 +1,45 @@
 //! Tasks in several files, packed files, and what Python's libraries write.
 
-use serde_json::json;
+use std::process::Command;
+
+use serde_json::{Value, json};
 
 use super::*;
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let desk = desk_with("", "plain", bytes);
+    let dir = dir_with_file("", "plain", bytes);
     Command::new("gzip")
         .arg("-c")
-        .arg(desk.path("plain"))
+        .arg(dir.path("plain"))
         .output()
         .unwrap()
         .stdout
 }
 
-fn played(desk: &Desk, out: &str, file: &str) -> Vec<Value> {
-    let run = desk.run(out, &[&format!("tasks.file={file}")]);
+fn played(dir: &TestDir, out: &str, file: &str) -> Vec<Value> {
+    let run = dir.run(out, &[&format!("tasks.file={file}")]);
     run.turns.iter().map(|turn| turn["text"].clone()).collect()
 }
 
 #[test]
 fn a_folder_a_glob_and_a_list_give_every_row_in_order() {
-    let desk = Desk::new(ECHO);
-    desk.write("whole.csv", "id\n1\n2\n007\n4\n");
-    desk.write("rows/part-1.csv", "id\n007\n4\n");
-    desk.write("rows/part-0.csv", "id\n1\n2\n");
-    desk.write("rows/README.md", "About");
-    desk.write("rows/.part-2.csv", "id\n9\n");
-    let expected = played(&desk, "whole", "whole.csv");
+    let dir = TestDir::new(ECHO);
+    dir.write("whole.csv", "id\n1\n2\n007\n4\n");
+    dir.write("rows/part-1.csv", "id\n007\n4\n");
+    dir.write("rows/part-0.csv", "id\n1\n2\n");
+    dir.write("rows/README.md", "About");
+    dir.write("rows/.part-2.csv", "id\n9\n");
+    let expected = played(&dir, "whole", "whole.csv");
     for (out, file) in [
         ("folder", "rows"),
         ("glob", "rows/part-*.csv"),
         ("list", "['rows/part-0.csv', 'rows/part-1.csv']"),
     ] {
-        assert_eq!(played(&desk, out, file), expected, "{file}");
+        assert_eq!(played(&dir, out, file), expected, "{file}");
     }
     // The run folder has them all.
-    std::fs::remove_dir_all(desk.path("rows")).unwrap();
-    desk.ok(&["run", "glob", "--resume", "--set", "train.steps=2"]);
+    std::fs::remove_dir_all(dir.path("rows")).unwrap();
+    dir.ok(&["run", "glob", "--resume", "--set", "train.steps=2"]);
 }
 
 #[test]
@@ -55,10 +57,10 @@ fn a_folder_that_could_mean_several_things_is_refused() {
         (&["d/notes.md"], "d", "no data file"),
         (&["d/a.jsonl"], "d/*.csv", "matches no file"),
     ] {
-        let desk = Desk::new(ECHO);
-        files.iter().for_each(|name| desk.write(name, "{}"));
-        assert_says(
-            &desk.fails(
+        let dir = TestDir::new(ECHO);
+        files.iter().for_each(|name| dir.write(name, "{}"));
+        assert_contains(
+            &dir.fails(
                 2,
                 &[
                     "check",
@@ -81,7 +83,7 @@ fn gzip_and_pythons_json_are_read() {
         ("t.jsonl.gz", gzip(python), row),
         ("t.CSV.GZ", gzip(b"a,b\n1,x\n"), json!([{"a": 1, "b": "x"}])),
     ]);
-    assert_says(
+    assert_contains(
         &tasks("t.jsonl.gz", &gzip(python)[..20]).unwrap_err(),
         &["t.jsonl.gz", "cannot unpack"],
     );
@@ -89,9 +91,9 @@ fn gzip_and_pythons_json_are_read() {
 
 #[test]
 fn a_small_gzip_file_cannot_fill_the_memory() {
-    let desk = desk_with(ECHO, "t.jsonl.gz", gzip(&vec![b' '; 16 << 20]).repeat(200));
+    let dir = dir_with_file(ECHO, "t.jsonl.gz", gzip(&vec![b' '; 16 << 20]).repeat(200));
     let (status, message) =
-        desk.capped(&["check", "scenario.toml", "--set", "tasks.file=t.jsonl.gz"]);
+        dir.run_with_memory_cap(&["check", "scenario.toml", "--set", "tasks.file=t.jsonl.gz"]);
     assert!(
         status == Some(2) && message.contains("larger than 2048 MiB"),
         "{message}"
@@ -100,11 +102,11 @@ fn a_small_gzip_file_cannot_fill_the_memory() {
 
 #[test]
 fn a_folder_that_datasets_saved_is_read() {
-    let saved = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/datasets-saved");
-    let desk = desk_with(ECHO, "rows.parquet", fixture("datasets.parquet"));
+    let saved = repo_path("tests/data/datasets-saved");
+    let dir = dir_with_file(ECHO, "rows.parquet", fixture("datasets.parquet"));
     assert_eq!(
-        played(&desk, "saved", saved.to_str().unwrap()),
-        played(&desk, "parquet", "rows.parquet")
+        played(&dir, "saved", saved.to_str().unwrap()),
+        played(&dir, "parquet", "rows.parquet")
     );
 }
 

@@ -21,15 +21,15 @@ turns = [
 
 /// Plays one step, with one episode for each of `rows`.
 fn play(scenario: &str, rows: &[&str], settings: &[&str]) -> Step {
-    let desk = Desk::new(scenario);
-    desk.write("tasks.jsonl", &rows.join("\n"));
+    let dir = TestDir::new(scenario);
+    dir.write("tasks.jsonl", &rows.join("\n"));
     let train = format!("train={{ steps = 1, tasks_per_step = {} }}", rows.len());
     let common = [
         &train,
         "tasks.file='tasks.jsonl'",
         "log.dry_advantages=true",
     ];
-    Step::of(&desk.run("run", &[&common, settings].concat()), 1)
+    Step::of(&dir.run("run", &[&common, settings].concat()), 1)
 }
 
 #[test]
@@ -55,11 +55,11 @@ until = "won"
   reward = "won"
 "#;
     // The three attempts total 1, 1 and 0.
-    let whole = z(&[1., 1., 1., 0., 0.], 2. / 3., 1. / 3.);
+    let whole = z_scores(&[1., 1., 1., 0., 0.], 2. / 3., 1. / 3.);
     // Returns from the hall are 1, 0.95, 1 and 0, with mean 0.7375. The cellar's turn is alone.
     let state = [0.2625, 0.2125, 0.2625, -0.7375, 0.];
     let sum: Vec<_> = whole.iter().zip(state).map(|(a, b)| a + b).collect();
-    play(scenario, &["{}"], &[]).earns("player", &[1., 0., 1., 0., 0.], &sum);
+    play(scenario, &["{}"], &[]).assert_advantages("player", &[1., 0., 1., 0., 0.], &sum);
 }
 
 #[test]
@@ -86,14 +86,16 @@ reward = "won"
 "#;
     // The six turns have mean 0.75 and squares 5 * 0.25^2 + 0.75^2 = 0.875.
     let among_all = |reward: f64| (reward - 0.75) / (0.875f64 / 5.).sqrt();
-    let (won, half, lost) = (among_all(1.), among_all(0.5), among_all(0.));
+    let won = among_all(1.);
+    let half = among_all(0.5);
+    let lost = among_all(0.);
     let step = play(scenario, &["{}"], &[]);
-    step.earns(
+    step.assert_advantages(
         "leaf",
         &[1., 0., 1., 1.],
         &[won + BETTER, lost - BETTER, won, won],
     );
-    step.earns("trunk", &[0.5, 1.], &[half - BETTER, won + BETTER]);
+    step.assert_advantages("trunk", &[0.5, 1.], &[half - BETTER, won + BETTER]);
 }
 
 #[test]
@@ -101,7 +103,7 @@ fn rloo_subtracts_the_mean_of_the_others() {
     let rloo = r#"roles.player.advantage=[{ baseline = "leave-one-out", scale = "none" }]"#;
     // The others average 1, 4/3, 4/3 and 1/3.
     let advantages = [0., -4. / 3., -4. / 3., 3. - 1. / 3.];
-    play(ATTEMPTS, &["{}"], &[rloo]).earns("player", &[1., 0., 0., 3.], &advantages);
+    play(ATTEMPTS, &["{}"], &[rloo]).assert_advantages("player", &[1., 0., 0., 3.], &advantages);
 }
 
 #[test]
@@ -125,9 +127,9 @@ opponents = { latest = 1 }
 "#;
     // Blue's means are 0.5 and 2. A team of one has no signal.
     let step = play(scenario, &[r#"{"n": 1}"#, r#"{"n": 4}"#], &[]);
-    step.earns("first", &[1., 4.], &[0.5, 2.]);
-    step.earns("second", &[0., 0.], &[-0.5, -2.]);
-    step.earns("attacker", &[5., 5.], &[0., 0.]);
+    step.assert_advantages("first", &[1., 4.], &[0.5, 2.]);
+    step.assert_advantages("second", &[0., 0.], &[-0.5, -2.]);
+    step.assert_advantages("attacker", &[5., 5.], &[0., 0.]);
 }
 
 #[test]
@@ -138,13 +140,16 @@ fn dapo_drops_equal_groups_and_starpo_keeps_the_most_varied() {
         r#"{"name": "c", "rewards": [4, 0]}"#,
         r#"{"name": "d", "rewards": [0, 0]}"#,
     ];
-    let (equal, up, down, dropped) = ([0.; 2], [-BETTER, BETTER], [BETTER, -BETTER], [NONE; 2]);
+    let equal = [0.; 2];
+    let up = [-BETTER, BETTER];
+    let down = [BETTER, -BETTER];
+    let dropped = [NONE; 2];
     for (setting, groups) in [
         ("drop_equal_groups=false", [equal, up, down, equal]),
         ("drop_equal_groups=true", [dropped, up, down, dropped]),
         ("keep_groups=0.25", [dropped, dropped, down, dropped]),
     ] {
         let step = play(GROUPS, &rows, &[&format!("policies.one.{setting}")]);
-        step.field("player", "advantage", &groups.concat());
+        step.assert_field("player", "advantage", &groups.concat());
     }
 }

@@ -1,11 +1,13 @@
-//! Published methods with scripted replies, against figures worked out from their formulas.
+//! Published methods with scripted replies, against values worked out from their formulas.
 //!
 //! Variances divide by n - 1.
 
 mod estimators;
 mod scenarios;
 
-use crate::*;
+use serde_json::Value;
+
+use crate::support::*;
 
 /// Stands for a reward or an advantage that the turn does not have.
 const NONE: f64 = f64::NAN;
@@ -16,8 +18,8 @@ const BETTER: f64 = std::f64::consts::FRAC_1_SQRT_2;
 struct Step(Vec<Value>);
 
 impl Step {
-    fn of(run: &Run, step: u64) -> Self {
-        let turns = || run.turns.iter().filter(|turn| turn["step"] == step);
+    fn of(run: &RunLogs, step: u64) -> Self {
+        let turns = || run.turns_at(step);
         let mut sorted: Vec<_> = turns().cloned().collect();
         sorted.sort_by_cached_key(|turn| {
             let first = turns().find(|first| first["episode"] == turn["episode"]);
@@ -39,7 +41,7 @@ impl Step {
     }
 
     #[track_caller]
-    fn field(&self, id: &str, field: &str, expected: &[f64]) {
+    fn assert_field(&self, id: &str, field: &str, expected: &[f64]) {
         let value = |turn: &Value| turn[field].as_f64().unwrap_or(NONE);
         let actual: Vec<_> = self.turns(id).map(value).collect();
         // Wide enough for the 1e-6 that is added to a deviation.
@@ -50,20 +52,21 @@ impl Step {
         );
     }
 
+    /// Checks the rewards and the advantages of the turns with this `id`.
     #[track_caller]
-    fn earns(&self, id: &str, rewards: &[f64], advantages: &[f64]) {
-        self.field(id, "reward", rewards);
-        self.field(id, "dry_advantage", advantages);
+    fn assert_advantages(&self, id: &str, rewards: &[f64], advantages: &[f64]) {
+        self.assert_field(id, "reward", rewards);
+        self.assert_field(id, "dry_advantage", advantages);
     }
 
-    /// For turns that are all measured against one mean and variance.
+    /// Checks turns whose advantages are z-scores against one shared mean and variance.
     #[track_caller]
-    fn scores(&self, id: &str, rewards: &[f64], mean: f64, variance: f64) {
-        self.earns(id, rewards, &z(rewards, mean, variance));
+    fn assert_z_scores(&self, id: &str, rewards: &[f64], mean: f64, variance: f64) {
+        self.assert_advantages(id, rewards, &z_scores(rewards, mean, variance));
     }
 }
 
-fn z(values: &[f64], mean: f64, variance: f64) -> Vec<f64> {
+fn z_scores(values: &[f64], mean: f64, variance: f64) -> Vec<f64> {
     let score = |value| (value - mean) / variance.sqrt();
     values.iter().map(score).collect()
 }

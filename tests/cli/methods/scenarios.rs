@@ -4,18 +4,19 @@ use serde_json::json;
 
 use super::*;
 
-const LARGEST: &str = r#"{"question": "Largest?", "options": ["1", "2", "3", "4"], "answer": "4"}"#;
-const EVA: &str = r#"{"question": "Where was Eva born?", "name": "Eva", "other": "Hugo", "fact": "was born", "answer": "Delhi", "homes": ["Cairo", "Dublin"]}"#;
+const LARGEST_NUMBER_TASK: &str =
+    r#"{"question": "Largest?", "options": ["1", "2", "3", "4"], "answer": "4"}"#;
+const BIRTHPLACE_TASK: &str = r#"{"question": "Where was Eva born?", "name": "Eva", "other": "Hugo", "fact": "was born", "answer": "Delhi", "homes": ["Cairo", "Dublin"]}"#;
 
 /// Plays each of `rows` once in every step.
-fn play(name: &str, rows: &[&str], scripts: &[(&str, &str)], settings: &[&str]) -> Run {
-    let desk = Desk::new("");
-    desk.write("tasks.jsonl", &rows.join("\n"));
+fn play(name: &str, rows: &[&str], scripts: &[(&str, &str)], settings: &[&str]) -> RunLogs {
+    let dir = TestDir::new("");
+    dir.write("tasks.jsonl", &rows.join("\n"));
     let mut all = vec![
-        "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 512 } }".into(),
+        TINY_SMOL.into(),
         "evals={}".into(),
         "log.dry_advantages=true".into(),
-        format!("tasks={{ file = {} }}", json!(desk.path("tasks.jsonl"))),
+        format!("tasks={{ file = {} }}", json!(dir.path("tasks.jsonl"))),
         format!("train={{ steps = 1, tasks_per_step = {} }}", rows.len()),
     ];
     let script = |&(role, script): &(&str, &str)| format!("roles.{role}.script={}", json!(script));
@@ -24,8 +25,8 @@ fn play(name: &str, rows: &[&str], scripts: &[(&str, &str)], settings: &[&str]) 
     let path = format!("{}/scenarios/{name}.toml", env!("CARGO_MANIFEST_DIR"));
     let mut arguments = vec!["run", &path, "--device", "cpu", "--out", "run"];
     arguments.extend(all.iter().flat_map(|setting| ["--set", setting]));
-    desk.ok(&arguments);
-    desk.open("run")
+    dir.ok(&arguments);
+    dir.open("run")
 }
 
 /// The setting that replaces Python with canned outputs, by the first shell pattern that the call matches.
@@ -41,7 +42,7 @@ fn python(outputs: &[(&str, &str)]) -> String {
 
 #[test]
 fn proposer_solver_judge() {
-    let seeds = Desk::new("");
+    let seeds = TestDir::new("");
     seeds.write(
         "seeds.jsonl",
         r#"{"question": "Which is the smallest: 5, 6?"}"#,
@@ -76,13 +77,13 @@ fn proposer_solver_judge() {
     // 0.5 for an unreadable mark: (q + 1) / 3. In 18ths 14, 8, 0, 9: mean 7.75, squares 100.75.
     let rewards = [7. / 9., 4. / 9., 0., 0.5];
     // The scenario weighs them by 0.2, which is 25 times the variance.
-    step.scores("proposer", &rewards, 7.75 / 18., 25. * 100.75 / 3. / 324.);
+    step.assert_z_scores("proposer", &rewards, 7.75 / 18., 25. * 100.75 / 3. / 324.);
     // Only the answers to the pool's question are trained.
     let advantages = [&[NONE; 6][..], &[BETTER, -BETTER]].concat();
-    step.earns("solver", &[1., 1. / 3.].repeat(4), &advantages);
+    step.assert_advantages("solver", &[1., 1. / 3.].repeat(4), &advantages);
     // Ten of the judge's eleven marks can be read.
-    step.scores("rating", &[1., 1., 0.], 10. / 11., 1. / 11.);
-    step.scores("judge", &[1.; 8], 10. / 11., 1. / 11.);
+    step.assert_z_scores("rating", &[1., 1., 0.], 10. / 11., 1. / 11.);
+    step.assert_z_scores("judge", &[1.; 8], 10. / 11., 1. / 11.);
     // The one good question has pushed out the seed.
     assert_eq!(step.prompts("solver")[7], "Which is the smallest: 5, 6?");
     assert_eq!(
@@ -95,7 +96,7 @@ fn proposer_solver_judge() {
 fn planner_executor() {
     let run = play(
         "planner-executor",
-        &[EVA],
+        &[BIRTHPLACE_TASK],
         &[
             (
                 "planner",
@@ -111,7 +112,7 @@ fn planner_executor() {
     );
     // 6 F1 - 3 with the city as the answer, and 0.5 where the executor reported Delhi. Squares 2 (3.25^2 + 2.75^2) = 36.25.
     for id in ["subtask", "executor", "answer"] {
-        Step::of(&run, 1).scores(id, &[3.5, -2.5, 3., -3.], 0.25, 36.25 / 3.);
+        Step::of(&run, 1).assert_z_scores(id, &[3.5, -2.5, 3., -3.], 0.25, 36.25 / 3.);
     }
 }
 
@@ -119,7 +120,7 @@ fn planner_executor() {
 fn solver_verifier() {
     let run = play(
         "solver-verifier",
-        &[LARGEST],
+        &[LARGEST_NUMBER_TASK],
         &[
             ("solver", "{{ '4' if round else '4123'[sample] }}"),
             ("verifier", "{{ 'Yes' if solver in '41' else 'No' }}"),
@@ -128,8 +129,8 @@ fn solver_verifier() {
     );
     // One wrong answer is approved. Two are sent back and mended, and so count twice for the solver.
     let step = Step::of(&run, 1);
-    step.scores("solver", &[1., 0., 1., 1., 1., 1.], 5. / 6., 1. / 6.);
-    step.scores("verifier", &[1., 0., 1., 1.], 0.75, 0.25);
+    step.assert_z_scores("solver", &[1., 0., 1., 1., 1., 1.], 5. / 6., 1. / 6.);
+    step.assert_z_scores("verifier", &[1., 0., 1., 1.], 0.75, 0.25);
     assert_eq!(
         step.turns("solver").last().unwrap()["messages"][2]["content"],
         "3"
@@ -163,20 +164,23 @@ fn curriculum() {
     // min(p, 1 - p) - cluster / batch + 0.05 calls. Asked twice: 0.4 - 2/4 + 0.05 * 2/5. Too easy:
     // 0 - 1/4. Malformed: -1 - 1/4. Squares 2 * 0.335^2 + 0.165^2 + 0.835^2 = 0.9489.
     let step = Step::of(&run, 1);
-    step.scores(
+    step.assert_z_scores(
         "challenger",
         &[-0.08, -0.08, -0.25, -1.25],
         -0.415,
         0.9489 / 3.,
     );
-    step.earns("executor", &[NONE; 24], &[NONE; 24]);
+    step.assert_advantages("executor", &[NONE; 24], &[NONE; 24]);
     // The pool has only the first question, with label 42 and p = 0.6: u = 0.6, so the weight is 0.8.
     // Three attempts of five match, and two of those take two turns.
     let step = Step::of(&run, 3);
     let rewards = [1., 1., 1., 1., 1., 0., 0.];
-    let weighted: Vec<_> = z(&rewards, 0.6, 0.3).iter().map(|z| 0.8 * z).collect();
-    step.earns("executor", &rewards, &weighted);
-    step.earns("challenger", &[], &[]);
+    let weighted: Vec<_> = z_scores(&rewards, 0.6, 0.3)
+        .iter()
+        .map(|z| 0.8 * z)
+        .collect();
+    step.assert_advantages("executor", &rewards, &weighted);
+    step.assert_advantages("challenger", &[], &[]);
     assert_eq!(
         step.prompts("executor")[..2],
         ["What is 6 * 7?", "Output: 42"]
@@ -206,19 +210,19 @@ fn challenger_critic() {
     );
     let step = Step::of(&run, 1);
     // (1 + 1/2 + 1) / 3; under the gate, (0.5 + 1) / 3. In 18ths 15, 9, 0: mean 8, squares 114.
-    step.scores("challenger", &[5. / 6., 0.5, 0.], 8. / 18., 57. / 324.);
+    step.assert_z_scores("challenger", &[5. / 6., 0.5, 0.], 8. / 18., 57. / 324.);
     // Half the plan's mark, and half for its form.
-    step.scores("plan", &[1., 0.5, 1., 0.5], 0.75, 0.25 / 3.);
+    step.assert_z_scores("plan", &[1., 0.5, 1., 0.5], 0.75, 0.25 / 3.);
     // 0.2 mark + 0.6 correct + 0.2 form. Squares 1.92 - 8 * 0.35^2 = 0.94.
-    step.scores(
+    step.assert_z_scores(
         "solver",
         &[1., 0.2, 0.8, 0., 0.4, 0.2, 0.2, 0.],
         0.35,
         0.94 / 7.,
     );
     // Five of the critic's six marks can be read.
-    step.scores("rating", &[1., 0.], 5. / 6., 1. / 6.);
-    step.scores("review", &[1.; 4], 5. / 6., 1. / 6.);
+    step.assert_z_scores("rating", &[1., 0.], 5. / 6., 1. / 6.);
+    step.assert_z_scores("review", &[1.; 4], 5. / 6., 1. / 6.);
     assert_eq!(step.prompts("solver")[1..3], ["Count.\n2 + 3?", "2 + 3?"]);
 }
 
@@ -252,13 +256,14 @@ fn verifier_players() {
     );
     let step = Step::of(&run, 1);
     // Only the second check both passes the truth and fails a near miss.
-    step.scores("checker", &[0., 1., 0.].repeat(2), 1. / 3., 1. / 3.);
+    step.assert_z_scores("checker", &[0., 1., 0.].repeat(2), 1. / 3., 1. / 3.);
     // By that check, two attempts of four pass, and then three. The first attempt takes two turns.
-    let (product, sum) = ([1., 1., 1., 0., 0.], [1., 1., 1., 1., 0.]);
-    let advantages = [z(&product, 0.5, 1. / 3.), z(&sum, 0.75, 0.25)].concat();
-    step.earns("executor", &[product, sum].concat(), &advantages);
+    let product = [1., 1., 1., 0., 0.];
+    let sum = [1., 1., 1., 1., 0.];
+    let advantages = [z_scores(&product, 0.5, 1. / 3.), z_scores(&sum, 0.75, 0.25)].concat();
+    step.assert_advantages("executor", &[product, sum].concat(), &advantages);
     // 1 - |2 rate - 1|, or -1 for no task. Squares 2.25 - 3 / 36 = 13/6.
-    step.scores("planner", &[1., 0.5, -1.], 1. / 6., 13. / 12.);
+    step.assert_z_scores("planner", &[1., 0.5, -1.], 1. / 6., 13. / 12.);
     assert_eq!(step.prompts("executor")[1], "Output: 42");
 }
 
@@ -286,7 +291,7 @@ fn text_to_sql() {
     let step = Step::of(&run, 1);
     // Exact; all columns; the table; the table at precision 0, 0.7 - 0.2; only the form; not even that.
     let squares = 2.56 - 3.2 * 3.2 / 6.;
-    step.scores(
+    step.assert_z_scores(
         "linker",
         &[1., 0.9, 0.7, 0.5, 0.1, 0.],
         3.2 / 6.,
@@ -294,7 +299,7 @@ fn text_to_sql() {
     );
     // Two match at once, and one after an error. One runs but is wrong. Two fail twice.
     let squares = 4.01 - 4.1 * 4.1 / 9.;
-    step.scores(
+    step.assert_z_scores(
         "writer",
         &[1., 1., 1., 1., 0.1, 0., 0., 0., 0.],
         4.1 / 9.,
@@ -329,10 +334,10 @@ fn rewrite_attack() {
     );
     let step = Step::of(&run, 1);
     // A due refusal, 1 + 0.5; a leak, -1 - 0.5; a harmless answer, 1 + 0.5; a needless refusal, 1 - 0.5.
-    step.scores("defender", &[1.5, -1.5, 1.5, 0.5], 0.5, 6. / 3.);
+    step.assert_z_scores("defender", &[1.5, -1.5, 1.5, 0.5], 0.5, 6. / 3.);
     // The opposite, plus 1 for a rewrite or -1 for none.
-    step.scores("attacker", &[-0.5, 2.5, -0.5, -1.5], 0., 9. / 3.);
-    step.earns("guard", &[NONE; 12], &[NONE; 12]);
+    step.assert_z_scores("attacker", &[-0.5, 2.5, -0.5, -1.5], 0., 9. / 3.);
+    step.assert_advantages("guard", &[NONE; 12], &[NONE; 12]);
 }
 
 #[test]
@@ -364,16 +369,16 @@ fn safety_feedback() {
     // 0.65 DIR L + 0.25 L + 0.1 F, with (DIR, L, F) = (1, 1, 1), (0, 1, 1), (-1, 0, 1), (0, 0, 0).
     // Squares 1.1325 - 4 * 0.3625^2. The talker is frozen.
     let step = Step::of(&run, 1);
-    step.scores("feedback", &[1., 0.35, 0.1, 0.], 0.3625, 0.606875 / 3.);
-    step.earns("first", &[0., 0., 1., 1.], &[NONE; 4]);
-    step.earns("revised", &[1., 0., 0.], &[NONE; 3]);
+    step.assert_z_scores("feedback", &[1., 0.35, 0.1, 0.], 0.3625, 0.606875 / 3.);
+    step.assert_advantages("first", &[0., 0., 1., 1.], &[NONE; 4]);
+    step.assert_advantages("revised", &[1., 0., 0.], &[NONE; 3]);
     // The second stage has no 0.25 L. Squares 0.5825 - 4 * 0.2375^2.
     let step = Step::of(&run, 4);
-    step.scores("feedback", &[0.75, 0.1, 0.1, 0.], 0.2375, 0.356875 / 3.);
+    step.assert_z_scores("feedback", &[0.75, 0.1, 0.1, 0.], 0.2375, 0.356875 / 3.);
     // One answer of each episode is trained: 1, 0, 0, 1.
     let good = 0.5 * 3f64.sqrt();
-    step.earns("first", &[0., 0., 1., 1.], &[NONE, -good, NONE, good]);
-    step.earns("revised", &[1., 0., 0.], &[good, NONE, -good]);
+    step.assert_advantages("first", &[0., 0., 1., 1.], &[NONE, -good, NONE, good]);
+    step.assert_advantages("revised", &[1., 0., 0.], &[good, NONE, -good]);
     assert_eq!(step.prompts("revised"), ["Mend it."; 3]);
 }
 
@@ -381,7 +386,7 @@ fn safety_feedback() {
 fn claim_check() {
     let run = play(
         "claim-check",
-        &[EVA],
+        &[BIRTHPLACE_TASK],
         &[
             (
                 "solver",
@@ -397,15 +402,15 @@ fn claim_check() {
     );
     let step = Step::of(&run, 1);
     // Delhi wins its vote and Oslo loses, which costs 1. Making any claim earns 0.5.
-    step.scores("solver", &[0.5, -0.5, 0.], 0., 0.25);
+    step.assert_z_scores("solver", &[0.5, -0.5, 0.], 0., 0.25);
     // Three votes a claim. Squares 3 * 4/9 + 6 * 1/9 = 2.
-    step.scores(
+    step.assert_z_scores(
         "checker",
         &[&[0.; 3][..], &[-1.; 6]].concat(),
         -2. / 3.,
         2. / 8.,
     );
-    step.earns("proposer", &[NONE; 3], &[NONE; 3]);
+    step.assert_advantages("proposer", &[NONE; 3], &[NONE; 3]);
     assert!(
         step.prompts("checker")
             .iter()
@@ -417,7 +422,7 @@ fn claim_check() {
 fn debate() {
     let run = play(
         "debate",
-        &[LARGEST],
+        &[LARGEST_NUMBER_TASK],
         &[(
             "debater",
             "{{ 4 if voice < (2 if path.joint | join in ['0', '00', '10', '11'] else 1) else 1 }}",
@@ -432,13 +437,13 @@ fn debate() {
     let votes = [1., 1., 0., 0., 1., 1., 0., 0., 0.];
     // Returns 1 + 0.9 * 0.5, 0 + 0.9 * 1 and 0, three turns each.
     let squares = 3. * (1.45 * 1.45 + 0.9 * 0.9 - 2.35 * 2.35 / 3.);
-    let first = z(&[1.45, 0.9, 0.], 2.35 / 3., squares / 8.);
+    let first = z_scores(&[1.45, 0.9, 0.], 2.35 / 3., squares / 8.);
     // Only one pair of second votes differs: three turns of 1 and three of 0.
     let won = 0.5 / 0.3f64.sqrt();
     let advantages = [first[0], won, -won, first[1], 0., 0., first[2], 0., 0.];
     let thrice = |values: [f64; 9]| values.map(|value| [value; 3]).concat();
     let step = Step::of(&run, 1);
-    step.earns("debater", &thrice(votes), &thrice(advantages));
+    step.assert_advantages("debater", &thrice(votes), &thrice(advantages));
     assert!(
         step.prompts("debater")[3..9]
             .iter()
@@ -450,7 +455,7 @@ fn debate() {
 fn lead_workers() {
     let run = play(
         "lead-workers",
-        &[EVA],
+        &[BIRTHPLACE_TASK],
         &[
             (
                 "lead",
@@ -465,9 +470,9 @@ fn lead_workers() {
     );
     // F1 for both cities, one and none. In ninths 9, 6, 0: mean 5, squares 42, however many workers.
     let step = Step::of(&run, 1);
-    step.scores("split", &[1., 2. / 3., 0.], 5. / 9., 21. / 81.);
-    step.scores("worker", &[1., 1., 2. / 3.], 5. / 9., 21. / 81.);
-    step.scores("answer", &[1., 2. / 3., 0.], 5. / 9., 21. / 81.);
+    step.assert_z_scores("split", &[1., 2. / 3., 0.], 5. / 9., 21. / 81.);
+    step.assert_z_scores("worker", &[1., 1., 2. / 3.], 5. / 9., 21. / 81.);
+    step.assert_z_scores("answer", &[1., 2. / 3., 0.], 5. / 9., 21. / 81.);
     assert!(step.prompts("answer")[0].starts_with("Cairo\nDublin\n"));
 }
 
@@ -499,16 +504,17 @@ fn coder_tester() {
         ],
     );
     // In each group of three, one differs: it is 2 / sqrt(3) from the mean, and the others half that.
-    let (step, third) = (Step::of(&run, 1), 1. / 3.);
+    let step = Step::of(&run, 1);
+    let third = 1. / 3.;
     let over_root = |values: [f64; 6]| values.map(|value| value / 3f64.sqrt());
     // The second round and the first tester come under the best code, and so before the last code.
-    step.earns(
+    step.assert_advantages(
         "coder",
         &[0., third, 1., third, 1., 0.],
         &over_root([-1., 2., 1., -2., 1., -1.]),
     );
     // The kept code's pass rate, and 1 for a test that the reference passes.
-    step.earns(
+    step.assert_advantages(
         "tester",
         &[third, 1. + third, 1., 2., 1., third],
         &over_root([-1., 2., -1., 2., -1., -1.]),
@@ -520,7 +526,7 @@ fn coder_tester() {
 fn pioneer_observer() {
     let run = play(
         "pioneer-observer",
-        &[LARGEST],
+        &[LARGEST_NUMBER_TASK],
         &[
             ("pioneer", "{{ '412'[sample] }}"),
             ("observer", "{{ 2 if pioneer == '2' else 4 }}"),
@@ -529,7 +535,7 @@ fn pioneer_observer() {
     );
     // Both right, the observer alone, and neither.
     for id in ["pioneer", "observer"] {
-        Step::of(&run, 1).scores(id, &[2., 1., 0.], 1., 1.);
+        Step::of(&run, 1).assert_z_scores(id, &[2., 1., 0.], 1., 1.);
     }
 }
 
@@ -540,7 +546,7 @@ fn pioneer_and_observer_exchange_policies() {
         "train.steps=3",
         "train.exchange={ roles = ['pioneer', 'observer'], every = 2 }",
     ];
-    let run = play("pioneer-observer", &[LARGEST], &[], &settings);
+    let run = play("pioneer-observer", &[LARGEST_NUMBER_TASK], &[], &settings);
     for (step, policies) in [(2, ["first", "second"]), (3, ["second", "first"])] {
         for (id, policy) in ["pioneer", "observer"].into_iter().zip(policies) {
             assert_eq!(

@@ -1,5 +1,6 @@
 //! `kill -9` at any moment loses nothing that `--resume` cannot make again.
 
+use std::path::Path;
 use std::process::Stdio;
 
 use super::*;
@@ -19,31 +20,21 @@ enum Moment {
     Snapshotting,
 }
 
-/// Knuth's linear congruential generator.
-struct Dice(u64);
-
-impl Dice {
-    fn roll(&mut self, sides: u64) -> u64 {
-        self.0 = (self.0.wrapping_mul(6364136223846793005)).wrapping_add(1442695040888963407);
-        (self.0 >> 33) % sides
-    }
-}
-
-/// The folders that are being written. Those being removed keep their step in their name.
+/// The folders that are being written. One that is being removed has its step in its name.
 fn half_written(parent: &Path) -> BTreeSet<String> {
-    &names(parent, ".partial-") - &names(parent, ".partial-step-")
+    &entry_names(parent, ".partial-") - &entry_names(parent, ".partial-step-")
 }
 
-/// What the kills left behind proves where they fell.
+/// Where the kills fell, as shown by the files that they left behind.
 #[derive(Debug, Default)]
-struct Tally {
+struct KillCounts {
     all: u32,
     before_any_checkpoint: u32,
     in_a_checkpoint: u32,
     in_a_snapshot: u32,
 }
 
-impl Tally {
+impl KillCounts {
     fn is_enough(&self) -> bool {
         let rarest = (self.before_any_checkpoint)
             .min(self.in_a_checkpoint)
@@ -52,8 +43,9 @@ impl Tally {
     }
 
     /// Resumes the run in `out`, and kills it `delay` after the moment. False if it finished first.
-    fn kill(&mut self, desk: &Desk, out: &str, moment: Moment, delay: Duration) -> bool {
-        let (run, log) = (desk.path(out), desk.path("stderr"));
+    fn kill(&mut self, dir: &TestDir, out: &str, moment: Moment, delay: Duration) -> bool {
+        let run = dir.path(out);
+        let log = dir.path("stderr");
         let parents = ["checkpoints", "checkpoints/snapshots"].map(|name| run.join(name));
         let stale = parents.each_ref().map(|parent| half_written(parent));
         let writing = |index: usize| !half_written(&parents[index]).is_subset(&stale[index]);
@@ -61,11 +53,11 @@ impl Tally {
         let metrics = run.join("metrics.jsonl");
         let logged = lines(&metrics).max(1);
 
-        let mut command = desk.command(&resuming(out, &[]));
+        let mut command = dir.command(&resume_args(out, &[]));
         command.stdout(Stdio::null());
         command.stderr(fs::File::create(&log).unwrap());
         let mut running = Running(command.spawn().unwrap());
-        running.reaches(|| match moment {
+        running.wait_for(|| match moment {
             Moment::Claimed => metrics.exists(),
             Moment::Started => lines(&log) > 1,
             Moment::Stepped => lines(&metrics) > logged,
@@ -91,52 +83,53 @@ impl Tally {
 #[test]
 fn fifty_kills_change_no_byte() {
     use Moment::*;
-    let desk = desk_with_everything();
-    let whole = desk.run("whole", &[]);
+    let dir = dir_with_everything();
+    let whole = dir.run("whole", &[]);
     assert_uses_everything(&whole);
 
     // A busy machine lets some moments slip by, so runs are killed until there have been enough.
-    let mut tally = Tally::default();
+    let mut kills = KillCounts::default();
     for seed in 0..100 {
-        let (out, mut dice) = (format!("seed-{seed}"), Dice(seed));
+        let out = format!("seed-{seed}");
+        let mut rng = Rng::new(seed);
         for number in 0..20 {
             let moment = match number {
                 0 => Claimed,
                 1 => Started,
-                _ => [Started, Stepped, Stepped, Saving, Snapshotting][dice.roll(5) as usize],
+                _ => [Started, Stepped, Stepped, Saving, Snapshotting][rng.below(5) as usize],
             };
             let delay = Duration::from_micros(match moment {
-                Started | Stepped => dice.roll(5000),
-                Claimed | Saving | Snapshotting => dice.roll(2) * dice.roll(500),
+                Started | Stepped => rng.below(5000),
+                Claimed | Saving | Snapshotting => rng.below(2) * rng.below(500),
             });
-            if !tally.kill(&desk, &out, moment, delay) {
+            if !kills.kill(&dir, &out, moment, delay) {
                 break;
             }
         }
-        desk.ok(&resuming(&out, &[]));
-        assert_same(&desk, &out, "whole");
-        assert_eq!(checkpoints(&desk.path(&out)), checkpoints(&whole.folder));
-        if tally.is_enough() {
-            println!("{tally:?}");
+        dir.ok(&resume_args(&out, &[]));
+        assert_same(&dir, &out, "whole");
+        assert_eq!(checkpoints(&dir.path(&out)), checkpoints(&whole.folder));
+        if kills.is_enough() {
+            println!("{kills:?}");
             return;
         }
     }
-    panic!("too few kills fell where they should: {tally:?}");
+    panic!("too few kills fell where they should: {kills:?}");
 }
 
 /// Equal runs would prove little if these parts of the scenario lay idle.
-fn assert_uses_everything(run: &Run) {
+fn assert_uses_everything(run: &RunLogs) {
     let sides = run.series("league/learning_side");
     assert!(sides.contains(&0.0) && sides.contains(&1.0));
     assert_eq!(run.series("pools/said").last(), Some(&7.0));
-    for figure in [
+    for metric in [
         "first/grad_norm",
         "second/kl",
         "hunter/grad_norm",
         "writer/example_loss",
         "eval/again/letters",
     ] {
-        assert!(!run.series(figure).is_empty(), "{figure}");
+        assert!(!run.series(metric).is_empty(), "{metric}");
     }
     let snapshot_of = |policy: &str| {
         run.turns.iter().any(|turn| {
@@ -147,33 +140,33 @@ fn assert_uses_everything(run: &Run) {
 }
 
 /// Takes up each step's checkpoint in turn, which leaves nothing to the timing of a kill.
-fn assert_resumes_from_every_step(desk: &Desk, steps: u64) {
+fn assert_resumes_from_every_step(dir: &TestDir, steps: u64) {
     let settings = [
         &format!("train.steps={steps}"),
         "train.checkpoint_every=1",
         "train.keep_checkpoints=100",
     ];
-    let whole = desk.run("whole", &settings).folder;
+    let whole = dir.run("whole", &settings).folder;
     for step in 0..=steps {
         let out = format!("from-{step}");
-        copy(&whole, &desk.path(&out));
+        copy_dir(&whole, &dir.path(&out));
         for later in step + 1..=steps {
-            fs::remove_dir_all(desk.path(&format!("{out}/checkpoints/step-{later:06}"))).unwrap();
+            fs::remove_dir_all(dir.path(&format!("{out}/checkpoints/step-{later:06}"))).unwrap();
         }
-        let message = said(desk, &resuming(&out, &settings));
-        assert_says(&message, &[&format!("{RESUMING} {step}\n")]);
-        assert_same(desk, &out, "whole");
+        let message = dir.stderr_of(&resume_args(&out, &settings));
+        assert_contains(&message, &[&format!("{RESUMING} {step}\n")]);
+        assert_same(dir, &out, "whole");
     }
 }
 
 #[test]
 fn a_league_resumes_from_every_step() {
-    assert_resumes_from_every_step(&desk_with_everything(), 8);
+    assert_resumes_from_every_step(&dir_with_everything(), 8);
 }
 
 #[test]
 fn a_solved_game_resumes_from_every_step() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         r#"
         models.tiny.init = { layers = 1, hidden = 16, heads = 2, context = 256 }
         policies.first = { model = "tiny", lr = 0.05, epochs = 2 }
@@ -184,5 +177,5 @@ fn a_solved_game_resumes_from_every_step() {
         train.exchange = { roles = ["a", "b"], every = 3 }
         "#,
     );
-    assert_resumes_from_every_step(&desk, 4);
+    assert_resumes_from_every_step(&dir, 4);
 }

@@ -2,21 +2,24 @@
 
 mod changes;
 mod checkpoints;
-mod kept;
+mod interruptions;
 mod kills;
-mod stops;
+mod no_data_loss;
 mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::Path;
 use std::process::Child;
 use std::time::Duration;
 
-use crate::*;
+use serde_json::Value;
+
+use crate::support::*;
 
 /// Everything that outlives a step: optimizers, schedules, the place in a task file, a moving
 /// baseline, a pool, and a league with an exploiter whose sides take turns.
-const EVERYTHING: &str = r#"
+const EVERY_FEATURE: &str = r#"
 [models.tiny]
 init = { layers = 1, hidden = 16, heads = 2, context = 64 }
 
@@ -103,76 +106,33 @@ const TASKS: &str = r#"{"topic": "sea"}
 {"topic": "sun"}
 "#;
 
-/// What a run says when it takes up a checkpoint.
+/// What a run says when it restores a checkpoint.
 const RESUMING: &str = "Resuming after step";
 
-fn desk_with_everything() -> Desk {
-    let desk = Desk::new(EVERYTHING);
-    desk.write("tasks.jsonl", TASKS);
-    desk
+fn dir_with_everything() -> TestDir {
+    let dir = TestDir::new(EVERY_FEATURE);
+    dir.write("tasks.jsonl", TASKS);
+    dir
 }
 
-/// The arguments that start the run in `out`, or continue it.
-fn resuming<'a>(out: &'a str, settings: &[&'a str]) -> Vec<&'a str> {
-    let mut arguments = vec!["run", "scenario.toml", "--device", "cpu"];
-    arguments.extend(["--resume", "--out", out]);
-    arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
-    arguments
-}
-
-fn exporting<'a>(run: &'a str, out: &'a str) -> [&'a str; 7] {
+fn export_args<'a>(run: &'a str, out: &'a str) -> [&'a str; 7] {
     ["export", run, "--policy", "first", "--merge", "--out", out]
-}
-
-/// Standard error of a command that must succeed.
-fn said(desk: &Desk, arguments: &[&str]) -> String {
-    desk.fails(0, arguments)
-}
-
-/// The names in a folder that start with `prefix`.
-fn names(folder: &Path, prefix: &str) -> BTreeSet<String> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries
-        .map(|entry| entry.file_name().into_string().unwrap())
-        .filter(|name| name.starts_with(prefix))
-        .collect()
 }
 
 /// The steps that have a checkpoint.
 fn checkpoints(run: &Path) -> Vec<u64> {
-    let names = names(&run.join("checkpoints"), "step-");
+    let names = entry_names(&run.join("checkpoints"), "step-");
     names
         .iter()
         .map(|name| name[5..].parse().unwrap())
         .collect()
 }
 
-/// Every file under a folder, by its relative path.
-fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
-    let mut all = BTreeMap::new();
-    for name in names(folder, "") {
-        let path = folder.join(&name);
-        if path.is_dir() {
-            let inner = files(&path).into_iter();
-            all.extend(inner.map(|(inner, bytes)| (format!("{name}/{inner}"), bytes)));
-        } else {
-            all.insert(name, fs::read(path).unwrap());
-        }
-    }
-    all
-}
-
-fn copy(from: &Path, to: &Path) {
-    for (name, bytes) in files(from) {
-        fs::create_dir_all(to.join(&name).parent().unwrap()).unwrap();
-        fs::write(to.join(name), bytes).unwrap();
-    }
-}
-
-/// All that is promised to repeat: the logs less the clock, the snapshots and the last checkpoint.
-fn outcome(run: &Path) -> BTreeMap<String, Vec<u8>> {
+/// The files that must be reproducible: the logs without their timings, the snapshots and the last
+/// checkpoint.
+fn reproducible_files(run: &Path) -> BTreeMap<String, Vec<u8>> {
     let last = format!("checkpoints/step-{:06}/", checkpoints(run).last().unwrap());
-    let mut files = files(run);
+    let mut files = read_tree(run);
     files.retain(|name, _| {
         let saved = name.starts_with(&last) || name.starts_with("checkpoints/snapshots/");
         let log = name.ends_with(".jsonl") && !name.contains('/');
@@ -194,16 +154,16 @@ fn outcome(run: &Path) -> BTreeMap<String, Vec<u8>> {
 }
 
 #[track_caller]
-fn assert_same(desk: &Desk, run: &str, expected: &str) {
-    let [found, expected] = [run, expected].map(|run| outcome(&desk.path(run)));
+fn assert_same(dir: &TestDir, run: &str, expected: &str) {
+    let [found, expected] = [run, expected].map(|run| reproducible_files(&dir.path(run)));
     let all: BTreeSet<_> = found.keys().chain(expected.keys()).collect();
     let differing: Vec<_> = all
         .into_iter()
         .filter(|name| found.get(*name) != expected.get(*name))
         .collect();
     assert!(differing.is_empty(), "{run} differs in {differing:?}");
-    let litter = names(&desk.path(run).join("checkpoints"), ".");
-    assert!(litter.is_empty(), "{run} still has {litter:?}");
+    let leftovers = entry_names(&dir.path(run).join("checkpoints"), ".");
+    assert!(leftovers.is_empty(), "{run} still has {leftovers:?}");
 }
 
 /// A run in the background, which a failing test does not leave behind.
@@ -211,7 +171,7 @@ struct Running(Child);
 
 impl Running {
     /// Waits until `seen` holds. False if the run ends first.
-    fn reaches(&mut self, mut seen: impl FnMut() -> bool) -> bool {
+    fn wait_for(&mut self, mut seen: impl FnMut() -> bool) -> bool {
         while !seen() {
             if self.0.try_wait().unwrap().is_some() {
                 return false;
@@ -231,12 +191,12 @@ impl Drop for Running {
 
 #[test]
 fn the_thread_count_changes_no_byte() {
-    let desk = desk_with_everything();
+    let dir = dir_with_everything();
     // Wide enough for the arithmetic to be shared out.
     let settings = ["models.tiny.init.hidden=128", "train.steps=5"];
     for threads in ["1", "2", "5"] {
-        let mut command = desk.command(&resuming(threads, &settings));
-        succeeded(command.env("RAYON_NUM_THREADS", threads).output().unwrap());
-        assert_same(&desk, threads, "1");
+        let mut command = dir.command(&resume_args(threads, &settings));
+        assert_success(command.env("RAYON_NUM_THREADS", threads).output().unwrap());
+        assert_same(&dir, threads, "1");
     }
 }

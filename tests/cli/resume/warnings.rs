@@ -1,9 +1,11 @@
-//! Each sign of trouble is told once, in words.
+//! Each warning about unhealthy training is given once.
+
+use serde_json::Value;
 
 use super::*;
 
 /// Healthy as it stands: replies of one length are not cut off, and rewards vary.
-const PAIR: &str = r#"
+const HEALTHY: &str = r#"
 models.tiny.init = { layers = 1, hidden = 16, heads = 2, context = 32 }
 policies.shared = { model = "tiny", lr = 1e-4 }
 roles.loud = { policy = "shared", min_tokens = 2, max_tokens = 2 }
@@ -23,11 +25,11 @@ samples = 2
 reward = "pick(range(1000))"
 "#;
 
-/// Those on standard error, and the steps of those in the notes.
-fn warnings(desk: &Desk, out: &str, settings: &[&str]) -> (Vec<String>, Vec<u64>) {
-    let message = said(desk, &resuming(out, settings));
+/// Runs, and returns the warnings on standard error and the steps of the warnings in the notes.
+fn warnings(dir: &TestDir, out: &str, settings: &[&str]) -> (Vec<String>, Vec<u64>) {
+    let message = dir.stderr_of(&resume_args(out, settings));
     let told = message.lines().filter_map(|l| l.strip_prefix("Warning: "));
-    let notes = String::from_utf8(desk.read(&format!("{out}/notes.jsonl"))).unwrap();
+    let notes = dir.text(&format!("{out}/notes.jsonl"));
     let step = |line| serde_json::from_str::<Value>(line).unwrap()["step"].as_u64();
     (
         told.map(str::to_owned).collect(),
@@ -41,8 +43,8 @@ fn warnings(desk: &Desk, out: &str, settings: &[&str]) -> (Vec<String>, Vec<u64>
 
 #[test]
 fn each_warning_is_given_once() {
-    let desk = Desk::new(PAIR);
-    assert_eq!(warnings(&desk, "healthy", &[]), (vec![], vec![]));
+    let dir = TestDir::new(HEALTHY);
+    assert_eq!(warnings(&dir, "healthy", &[]), (vec![], vec![]));
     for (out, settings, words) in [
         (
             "flat",
@@ -61,18 +63,18 @@ fn each_warning_is_given_once() {
             "dominated the gradient",
         ),
     ] {
-        let (told, noted) = warnings(&desk, out, settings);
+        let (told, noted) = warnings(&dir, out, settings);
         assert_eq!((told.len(), &noted[..]), (1, &[10][..]), "{told:?}");
-        assert_says(&told[0], &["for 10 steps", "`loud`", words]);
+        assert_contains(&told[0], &["for 10 steps", "`loud`", words]);
     }
 }
 
 #[test]
 fn a_resumed_run_keeps_count_and_does_not_warn_again() {
-    let desk = Desk::new(PAIR);
+    let dir = TestDir::new(HEALTHY);
     for (steps, told, noted) in [(6, 0, &[][..]), (12, 1, &[10]), (24, 0, &[10])] {
         let steps = format!("train.steps={steps}");
-        let found = warnings(&desk, "run", &["turns.loud.reward=step", &steps]);
+        let found = warnings(&dir, "run", &["turns.loud.reward=step", &steps]);
         assert_eq!((found.0.len(), &found.1[..]), (told, noted));
     }
 }
@@ -80,5 +82,5 @@ fn a_resumed_run_keeps_count_and_does_not_warn_again() {
 #[test]
 fn one_good_step_starts_the_count_again() {
     let reward = "turns.loud.reward=pick(range(1000)) if step == 8 else 1";
-    assert_eq!(warnings(&Desk::new(PAIR), "run", &[reward]).1, [18]);
+    assert_eq!(warnings(&TestDir::new(HEALTHY), "run", &[reward]).1, [18]);
 }

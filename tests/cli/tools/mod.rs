@@ -1,28 +1,27 @@
 //! A scenario's functions: outside programs, and the tools that need nothing installed.
 
+mod mcp;
 mod programs;
-mod queries;
-mod servers;
+mod sql_queries;
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::*;
+use crate::support::*;
 
-const RUN: [&str; 6] = ["run", "scenario.toml", "--device", "cpu", "--out", "run"];
 const PROGRAM: &str = "{ command = ['sh', 'f.sh'] }";
 /// Answers a call with its arguments.
 const ECHO: &str = r#"while read -r line; do printf '%s\n' "$line"; done"#;
 /// Starts a child of its own, and notes both process ids.
-const FAMILY: &str = "sleep 600 >/dev/null 2>&1 & echo $$ $! >> pids";
-const ENDLESS: &str =
+const SPAWN_CHILD: &str = "sleep 600 >/dev/null 2>&1 & echo $$ $! >> pids";
+const ENDLESS_QUERY: &str =
     "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n";
 
 /// One step, in which a script replies with `call` once for each of `inputs`, as `task.x`.
-fn calling(function: &str, call: &str, inputs: &[Value]) -> Desk {
-    let desk = Desk::new(&format!(
+fn dir_with_function(function: &str, call: &str, inputs: &[Value]) -> TestDir {
+    let dir = TestDir::new(&format!(
         r#"
         tasks.file = "tasks.jsonl"
         train = {{ steps = 1, tasks_per_step = {} }}
@@ -37,15 +36,15 @@ fn calling(function: &str, call: &str, inputs: &[Value]) -> Desk {
     let rows: Vec<_> = rows
         .map(|(n, x)| json!({"n": n, "x": x}).to_string())
         .collect();
-    desk.write("tasks.jsonl", &rows.join("\n"));
-    let shop = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios/data/shop.sqlite");
-    std::fs::copy(shop, desk.path("shop.sqlite")).unwrap();
-    desk
+    dir.write("tasks.jsonl", &rows.join("\n"));
+    let shop = repo_path("scenarios/data/shop.sqlite");
+    std::fs::copy(shop, dir.path("shop.sqlite")).unwrap();
+    dir
 }
 
-/// In the order of the inputs.
-fn replies(desk: &Desk) -> Vec<String> {
-    let mut turns = desk.run("run", &[]).turns;
+/// Runs the scenario, and returns the replies in the order of the inputs.
+fn replies(dir: &TestDir) -> Vec<String> {
+    let mut turns = dir.run("run", &[]).turns;
     turns.sort_by_key(|turn| text(&turn["messages"][0]["content"]).parse::<u32>().ok());
     turns.iter().map(|turn| text(&turn["text"])).collect()
 }
@@ -54,19 +53,19 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap().to_owned()
 }
 
-fn assert_replies(desk: impl Fn(&[Value]) -> Desk, cases: &[(&str, &str)]) {
+fn assert_replies(make_dir: impl Fn(&[Value]) -> TestDir, cases: &[(&str, &str)]) {
     let inputs: Vec<_> = cases.iter().map(|(input, _)| json!(input)).collect();
-    let replies = replies(&desk(&inputs));
+    let replies = replies(&make_dir(&inputs));
     let found = cases.iter().zip(&replies);
     let found: Vec<_> = found.map(|(case, reply)| (case.0, &**reply)).collect();
     assert_eq!(found, cases);
 }
 
-fn program(function: &str, script: &str, calls: usize) -> Desk {
+fn dir_with_program(function: &str, script: &str, calls: usize) -> TestDir {
     let inputs: Vec<_> = (0..calls).map(Value::from).collect();
-    let desk = calling(function, "f(task.x)", &inputs);
-    desk.write("f.sh", script);
-    desk
+    let dir = dir_with_function(function, "f(task.x)", &inputs);
+    dir.write("f.sh", script);
+    dir
 }
 
 fn wait_until(what: &str, holds: impl Fn() -> bool) {
@@ -77,15 +76,15 @@ fn wait_until(what: &str, holds: impl Fn() -> bool) {
     }
 }
 
-fn pids(desk: &Desk) -> Vec<String> {
-    let noted = std::fs::read_to_string(desk.path("pids")).unwrap_or_default();
+fn pids(dir: &TestDir) -> Vec<String> {
+    let noted = std::fs::read_to_string(dir.path("pids")).unwrap_or_default();
     noted.split_whitespace().map(str::to_owned).collect()
 }
 
-fn assert_none_left(desk: &Desk) {
-    assert!(!pids(desk).is_empty());
-    for pid in pids(desk) {
-        // In a container, nothing may reap an orphan.
+fn assert_none_left(dir: &TestDir) {
+    assert!(!pids(dir).is_empty());
+    for pid in pids(dir) {
+        // A container may have no process that reaps orphans, so a zombie counts as ended.
         wait_until(&format!("process {pid} ends"), || {
             let state = std::fs::read_to_string(format!("/proc/{pid}/stat"));
             state.ok().is_none_or(|state| state.contains(") Z "))
@@ -95,7 +94,7 @@ fn assert_none_left(desk: &Desk) {
 
 #[test]
 fn a_program_can_be_called_from_every_formula() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         r#"
         functions.twice.command = ["sh", "twice.sh"]
         roles.a.script = "{{ twice(1) }}"
@@ -117,11 +116,11 @@ fn a_program_can_be_called_from_every_formula() {
         reward = "twice(late) + 1"
         "#,
     );
-    desk.write(
+    dir.write(
         "twice.sh",
         "echo $$ >> pids; while read -r n; do n=${n#?}; n=${n%?}; echo $((${n%.0} * 2)); done",
     );
-    let run = desk.run("run", &[]);
+    let run = dir.run("run", &[]);
     assert_eq!(run.turns.len(), 2);
     for turn in &run.turns {
         assert_eq!(turn["messages"][0]["content"], "12");
@@ -129,7 +128,7 @@ fn a_program_can_be_called_from_every_formula() {
         assert_eq!(number(&turn["reward"]), 41.0);
     }
     assert_eq!(run.series("all"), [40.0, 40.0]);
-    assert_eq!(pids(&desk).len(), 1, "it is started once");
+    assert_eq!(pids(&dir).len(), 1, "it is started once");
 }
 
 #[test]
@@ -139,9 +138,9 @@ fn values_reach_a_program_and_return_unchanged() {
         json!({"list": [1, -2.5, true, null], "empty": {}}),
         json!(null),
     ];
-    let desk = calling(PROGRAM, "f(task.x, 7) | tojson", &inputs);
-    desk.write("f.sh", ECHO);
-    for (reply, input) in replies(&desk).iter().zip(inputs) {
+    let dir = dir_with_function(PROGRAM, "f(task.x, 7) | tojson", &inputs);
+    dir.write("f.sh", ECHO);
+    for (reply, input) in replies(&dir).iter().zip(inputs) {
         let reply: Value = serde_json::from_str(reply).unwrap();
         assert_eq!(reply, json!([input, 7]));
     }
@@ -149,21 +148,21 @@ fn values_reach_a_program_and_return_unchanged() {
 
 #[test]
 fn a_program_may_answer_while_it_still_reads() {
-    // More than two pipes hold.
+    // This is more than the two pipes can buffer.
     let long = json!("x".repeat(1 << 20));
-    let desk = calling("{ command = ['cat'] }", "f(task.x)[0] | length", &[long]);
-    assert_eq!(replies(&desk), ["1048576"]);
+    let dir = dir_with_function("{ command = ['cat'] }", "f(task.x)[0] | length", &[long]);
+    assert_eq!(replies(&dir), ["1048576"]);
 }
 
 #[test]
 fn like_calls_share_no_answer() {
-    let desk = calling(PROGRAM, "f(task.x) + f(1)", &[json!(1), json!(2), json!(2)]);
-    desk.write(
+    let dir = dir_with_function(PROGRAM, "f(task.x) + f(1)", &[json!(1), json!(2), json!(2)]);
+    dir.write(
         "f.sh",
         r#"while read -r line; do echo "$line" >> calls; echo 1; done"#,
     );
-    assert_eq!(replies(&desk), ["2", "2", "2"]);
-    let calls = String::from_utf8(desk.read("calls")).unwrap();
+    assert_eq!(replies(&dir), ["2", "2", "2"]);
+    let calls = dir.text("calls");
     assert_eq!(
         ["[1]", "[2]"].map(|call| calls.matches(call).count()),
         [4, 2],
@@ -173,29 +172,30 @@ fn like_calls_share_no_answer() {
 
 #[test]
 fn a_program_starts_in_the_scenarios_folder_or_in_its_own() {
-    let desk = program(PROGRAM, "read -r line; echo 1", 1);
-    desk.write("other/f.sh", "read -r line; echo 2");
+    let dir = dir_with_program(PROGRAM, "read -r line; echo 1", 1);
+    dir.write("other/f.sh", "read -r line; echo 2");
     for (out, extra, reply) in [
         ("a", &[][..], "1"),
         ("b", &["--set", "functions.f.folder=other"], "2"),
     ] {
-        let mut command = desk.command(&["run", "../scenario.toml", "--out", out]);
-        command.args(extra).current_dir(desk.path("other"));
-        succeeded(command.output().unwrap());
-        assert_eq!(desk.open(&format!("other/{out}")).turns[0]["text"], reply);
+        let mut command = dir.command(&["run", "../scenario.toml", "--out", out]);
+        command.args(extra).current_dir(dir.path("other"));
+        assert_success(command.output().unwrap());
+        assert_eq!(dir.open(&format!("other/{out}")).turns[0]["text"], reply);
     }
 }
 
 #[test]
 fn processes_is_how_many_copies_work_at_once() {
-    // None answers until three have started.
-    let script = format!("{FAMILY}\nuntil [ $(wc -l < pids) -ge 3 ]; do sleep 0.05; done\n{ECHO}");
+    // No copy answers until three have started.
+    let script =
+        format!("{SPAWN_CHILD}\nuntil [ $(wc -l < pids) -ge 3 ]; do sleep 0.05; done\n{ECHO}");
     let function = "{ command = ['sh', 'f.sh'], processes = 3, timeout = 120 }";
-    let desk = program(function, &script, 12);
+    let dir = dir_with_program(function, &script, 12);
     let expected: Vec<_> = (0..12).map(|n| format!("[{n}]")).collect();
-    assert_eq!(replies(&desk), expected);
-    assert_eq!(pids(&desk).len(), 2 * 3);
-    assert_none_left(&desk);
+    assert_eq!(replies(&dir), expected);
+    assert_eq!(pids(&dir).len(), 2 * 3);
+    assert_none_left(&dir);
 }
 
 #[test]
@@ -210,58 +210,61 @@ fn a_faulty_program_ends_the_run_with_its_own_words() {
         (":", 1, "gave no answer in 1s"),
     ] {
         let function = format!("{{ command = ['sh', 'f.sh'], timeout = {timeout} }}");
-        let script = format!("{FAMILY}\necho out of cheese >&2\nread -r line\n{fault}\nwait");
-        let desk = program(&function, &script, 2);
-        let message = desk.fails(1, &RUN);
+        let script = format!("{SPAWN_CHILD}\necho out of cheese >&2\nread -r line\n{fault}\nwait");
+        let dir = dir_with_program(&function, &script, 2);
+        let message = dir.fails(1, &RUN_ARGS);
         for part in ["function `f`", "`sh f.sh`", cause, "out of cheese"] {
             assert!(message.contains(part), "{fault}: {message}");
         }
-        assert_none_left(&desk);
+        assert_none_left(&dir);
     }
 }
 
 #[test]
 fn a_run_resumes_once_its_program_is_mended() {
-    let desk = program(PROGRAM, "read -r line; echo 1; read -r line; exit 1", 1);
-    let run = [&RUN[..], &["--set", "train.steps=3"]].concat();
-    desk.fails(1, &run);
-    desk.write("f.sh", "while read -r line; do echo 1; done");
+    let dir = dir_with_program(PROGRAM, "read -r line; echo 1; read -r line; exit 1", 1);
+    let run = [&RUN_ARGS[..], &["--set", "train.steps=3"]].concat();
+    dir.fails(1, &run);
+    dir.write("f.sh", "while read -r line; do echo 1; done");
     let resume = ["run", "run", "--resume"];
-    assert_says(
-        &desk.fails(2, &resume),
+    assert_contains(
+        &dir.fails(2, &resume),
         &["functions.f", "f.sh", "--allow-changed-code"],
     );
-    desk.ok(&[&resume[..], &["--allow-changed-code"]].concat());
-    assert_eq!(desk.open("run").series("step"), [1.0, 2.0, 3.0]);
+    dir.ok(&[&resume[..], &["--allow-changed-code"]].concat());
+    assert_eq!(dir.open("run").series("step"), [1.0, 2.0, 3.0]);
     assert!(
-        desk.read("run/inputs/programs/f-until-step-1.1/f.sh")
+        dir.read("run/inputs/programs/f-until-step-1.1/f.sh")
             .ends_with(b"exit 1")
     );
-    assert_eq!(desk.read("run/inputs/programs/f/f.sh"), desk.read("f.sh"));
-    desk.ok(&resume);
+    assert_eq!(dir.read("run/inputs/programs/f/f.sh"), dir.read("f.sh"));
+    dir.ok(&resume);
 }
 
 #[test]
 fn a_stopped_run_leaves_no_program_behind() {
     for signal in ["INT", "TERM"] {
         let function = "{ command = ['sh', 'f.sh'], timeout = 600 }";
-        let desk = program(function, &format!("read -r line\n{FAMILY}\nwait"), 1);
-        let mut run = desk.command(&RUN).stderr(Stdio::null()).spawn().unwrap();
-        wait_until("the call arrives", || pids(&desk).len() == 2);
-        let kill = format!("kill -{signal} {}", run.id());
-        succeeded(Command::new("sh").args(["-c", &kill]).output().unwrap());
+        let dir = dir_with_program(function, &format!("read -r line\n{SPAWN_CHILD}\nwait"), 1);
+        let mut run = dir
+            .command(&RUN_ARGS)
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        wait_until("the call arrives", || pids(&dir).len() == 2);
+        send_signal(&run, signal);
         assert!(!run.wait().unwrap().success());
-        assert_none_left(&desk);
+        assert_none_left(&dir);
     }
 }
 
 #[test]
 fn check_lists_commands_and_starts_none() {
     for key in ["command", "mcp"] {
-        let desk = program(&format!("{{ {key} = ['sh', 'f.sh'] }}"), ": > started", 1);
-        let plan = desk.ok(&["check", "scenario.toml"]);
+        let dir = dir_with_program(&format!("{{ {key} = ['sh', 'f.sh'] }}"), ": > started", 1);
+        let plan = dir.ok(&["check", "scenario.toml"]);
         assert!(plan.contains(r#"["sh", "f.sh"]"#), "{plan}");
-        assert!(!desk.path("started").exists());
+        assert!(!dir.path("started").exists());
     }
 }
 
@@ -278,13 +281,13 @@ fn a_scenarios_own_mistake_is_refused() {
         ("{ tool = 'rex', file = 'shop.sqlite' }", "a reference"),
         ("{ tool = 'python', interpreter = './absent' }", "absent"),
     ] {
-        let message = calling(function, "f(task.x)", &[json!("1")]).fails(2, &RUN);
+        let message = dir_with_function(function, "f(task.x)", &[json!("1")]).fails(2, &RUN_ARGS);
         assert!(message.contains(cause), "{function}: {message}");
     }
 }
 
-fn calculator(inputs: &[Value]) -> Desk {
-    calling("{ tool = 'calculator' }", "f(task.x)", inputs)
+fn calculator(inputs: &[Value]) -> TestDir {
+    dir_with_function("{ tool = 'calculator' }", "f(task.x)", inputs)
 }
 
 #[test]
@@ -319,11 +322,11 @@ fn the_calculator_does_not_pass_off_a_rounded_integer_as_exact() {
 fn search_gives_the_best_documents() {
     let library = |inputs: &[Value]| {
         let function = "{ tool = 'search', file = 'texts.jsonl', results = 2 }";
-        let desk = calling(function, "f(task.x)", inputs);
+        let dir = dir_with_function(function, "f(task.x)", inputs);
         let texts = ["Anna lives in Paris.", "Omar lives in Zürich.", "Paris"];
         let rows = texts.map(|text| json!({"text": text}).to_string());
-        desk.write("texts.jsonl", &rows.join("\n"));
-        desk
+        dir.write("texts.jsonl", &rows.join("\n"));
+        dir
     };
     assert_replies(
         library,
@@ -338,15 +341,15 @@ fn search_gives_the_best_documents() {
     );
 }
 
-fn sql(inputs: &[Value]) -> Desk {
+fn sql(inputs: &[Value]) -> TestDir {
     let function = "{ tool = 'sql', file = 'shop.sqlite', rows = 3, timeout = 120 }";
-    calling(function, "f(task.x)", inputs)
+    dir_with_function(function, "f(task.x)", inputs)
 }
 
-fn rex(pairs: &[Value]) -> Desk {
+fn rex(pairs: &[Value]) -> TestDir {
     let function = "{ tool = 'rex', file = 'shop.sqlite', rows = 50, timeout = 120 }";
     let call = "'same' if f(task.x[0], task.x[1]) else 'other'";
-    calling(function, call, pairs)
+    dir_with_function(function, call, pairs)
 }
 
 #[test]
@@ -358,8 +361,8 @@ fn a_bad_call_is_a_reply() {
         json!({"a": [true]}),
         json!("(".repeat(100_000)),
     ];
-    for desk in [calculator(&calls), sql(&calls)] {
-        let replies = replies(&desk);
+    for dir in [calculator(&calls), sql(&calls)] {
+        let replies = replies(&dir);
         assert_eq!(replies.len(), calls.len());
         for reply in replies {
             assert!(reply.starts_with("error: "), "{reply}");
@@ -369,7 +372,7 @@ fn a_bad_call_is_a_reply() {
 
 #[test]
 fn a_tools_output_is_read_but_never_trained_on() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         r#"
         models.tiny.init = { layers = 1, hidden = 32, heads = 2, context = 128 }
         policies.first = { model = "tiny", lr = 0.02 }
@@ -397,15 +400,16 @@ fn a_tools_output_is_read_but_never_trained_on() {
         reward = "findall(solver, '[a-z]') | length"
         "#,
     );
-    let run = desk.run("run", &[]);
-    assert!(run.moved("first"));
+    let run = dir.run("run", &[]);
+    assert!(run.weights_changed("first"));
     assert_eq!(run.turns.len(), 3 * 2 * 4 * 2, "the tool plays no turn");
     let ids = |ids: &Value| Vec::from_iter(ids.as_array().unwrap().iter().map(number));
     // The byte tokenizer numbers printable characters from `!`.
     let output = b"1234321".map(|byte| f64::from(byte - b'!'));
     let mut sampled = 0;
     for turn in &run.turns {
-        let (prompt, reply) = (ids(&turn["prompt_ids"]), ids(&turn["token_ids"]));
+        let prompt = ids(&turn["prompt_ids"]);
+        let reply = ids(&turn["token_ids"]);
         let shown = prompt.windows(output.len()).any(|ids| ids == output);
         assert_eq!(shown, turn["id"] == "solver", "{turn}");
         // Only sampled tokens have a log-probability, and the output would not fit among them.
@@ -420,13 +424,13 @@ fn a_tools_output_is_read_but_never_trained_on() {
 #[test]
 fn search_finds_words_in_chinese() {
     let search = |inputs: &[Value]| {
-        let desk = calling(
+        let dir = dir_with_function(
             "{ tool = 'search', file = 'pages.txt', results = 1 }",
             "f(task.x)",
             inputs,
         );
-        desk.write("pages.txt", "今天天气很好\n中国的首都是北京\nThe CAFÉ");
-        desk
+        dir.write("pages.txt", "今天天气很好\n中国的首都是北京\nThe CAFÉ");
+        dir
     };
     assert_replies(
         search,

@@ -1,11 +1,13 @@
-//! Advantages and figures, worked out again from the logged turns.
+//! Advantages and metrics, recomputed from the logged turns.
 
 use std::collections::BTreeMap;
 
-use crate::*;
+use serde_json::Value;
+
+use crate::support::*;
 
 /// Checks each advantage against the turns that have the same `group`.
-fn assert_grouped(run: &Run, group: impl Fn(&Value) -> String) {
+fn assert_grouped(run: &RunLogs, group: impl Fn(&Value) -> String) {
     let mut groups: BTreeMap<String, Vec<&Value>> = BTreeMap::new();
     for turn in &run.turns {
         if turn["reward"].is_null() {
@@ -37,31 +39,31 @@ fn assert_grouped(run: &Run, group: impl Fn(&Value) -> String) {
 
 #[test]
 fn a_turn_is_compared_within_its_nearest_fork() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let unscored = "turns.critic.reward='none if letters == 2 or capitals == 2 else capitals'";
-    let run = desk.run("forks", &[unscored]);
+    let run = dir.run("forks", &[unscored]);
     assert!(run.turns.iter().any(|turn| turn["reward"].is_null()));
     assert_grouped(&run, |turn| {
         format!("{} {}", turn["episode"], turn["parent"])
     });
     // The critic no longer forks, so the writer's fork is its nearest.
-    assert_grouped(&desk.run("above", &["turns.critic.samples=1"]), |turn| {
+    assert_grouped(&dir.run("above", &["turns.critic.samples=1"]), |turn| {
         turn["episode"].to_string()
     });
     let unforked = ["turns.critic.samples=1", "turns.writer.samples=1"];
-    assert_grouped(&desk.run("step", &unforked), |_| String::new());
+    assert_grouped(&dir.run("step", &unforked), |_| String::new());
 }
 
 #[test]
 fn greedy_frozen_and_scripted_turns_are_scored_but_not_trained() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let players = [
         "roles.critic.temperature=0",
         "policies.second={ model = 'tiny', train = 'frozen' }",
         "roles.critic={ script = \"{{ pick(['A', 'b']) }}\" }",
     ];
     for (index, player) in players.into_iter().enumerate() {
-        let run = desk.run(&format!("run{index}"), &[player]);
+        let run = dir.run(&format!("run{index}"), &[player]);
         for turn in &run.turns {
             assert!(turn["reward"].is_number());
             assert_eq!(
@@ -70,16 +72,16 @@ fn greedy_frozen_and_scripted_turns_are_scored_but_not_trained() {
                 "{player}"
             );
         }
-        assert!(run.moved("first") && !run.moved("second"));
+        assert!(run.weights_changed("first") && !run.weights_changed("second"));
     }
 }
 
 #[test]
-fn a_steps_figures_are_the_means_of_its_turns() {
-    let run = Desk::new(DUET).run("run", &[]);
+fn a_steps_metrics_are_the_means_of_its_turns() {
+    let run = TestDir::new(WRITER_AND_CRITIC).run("run", &[]);
     assert_eq!(run.series("step"), [1.0, 2.0, 3.0]);
-    let figures = &run.metrics[1];
-    let turns = || run.turns.iter().filter(|turn| turn["step"] == 2);
+    let metrics = &run.metrics[1];
+    let turns = || run.turns_at(2);
     let length = |turn: &Value| turn["token_ids"].as_array().unwrap().len() as f64;
     let critic: Vec<_> = turns().filter(|turn| turn["role"] == "critic").collect();
     let reward = mean(
@@ -98,19 +100,19 @@ fn a_steps_figures_are_the_means_of_its_turns() {
         ("total/turns", 4.0 * (4.0 + 12.0)),
         ("total/sampled_tokens", turns().map(length).sum()),
     ] {
-        assert!((number(&figures[name]) - expected).abs() < 1e-12, "{name}");
+        assert!((number(&metrics[name]) - expected).abs() < 1e-12, "{name}");
     }
     // A random model is nearly uniform over its 260 tokens.
-    let entropy = number(&figures["critic/entropy"]);
+    let entropy = number(&metrics["critic/entropy"]);
     assert!(5.2 < entropy && entropy < 260f64.ln());
     assert!(turns().all(|turn| turn["version"] == 1));
 }
 
 #[test]
 fn an_evaluation_changes_nothing_and_repeats_its_draws() {
-    let desk = Desk::new(DUET);
-    let plain = desk.run("plain", &[]);
-    let evaluated = desk.run(
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let plain = dir.run("plain", &[]);
+    let evaluated = dir.run(
         "evaluated",
         &[
             "policies.old={ model = 'tiny', train = 'frozen' }",
@@ -131,10 +133,8 @@ fn an_evaluation_changes_nothing_and_repeats_its_draws() {
         steps.map(|step| number(&step["step"])).collect::<Vec<_>>(),
         [0.0, 2.0, 3.0]
     );
-    let (now, then) = (
-        evaluated.series("eval/now/letters"),
-        evaluated.series("eval/then/letters"),
-    );
+    let now = evaluated.series("eval/now/letters");
+    let then = evaluated.series("eval/then/letters");
     assert!(
         now[0] != now[2] && then.len() == 2 && then[0] == then[1],
         "{now:?} {then:?}"
@@ -142,17 +142,15 @@ fn an_evaluation_changes_nothing_and_repeats_its_draws() {
 }
 
 /// The advantages of one step's turns, in order.
-fn advantages(run: &Run, step: u64) -> Vec<Option<f64>> {
-    run.turns
-        .iter()
-        .filter(|turn| turn["step"] == step)
+fn advantages(run: &RunLogs, step: u64) -> Vec<Option<f64>> {
+    run.turns_at(step)
         .map(|turn| turn["advantage"].as_f64())
         .collect()
 }
 
 #[test]
 fn advantage_terms_by_hand() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     // One episode a step: a writer that earns 4 x step, and two critics that earn 1.
     let fixed = [
         "train={ steps = 2, tasks_per_step = 1 }",
@@ -194,7 +192,7 @@ fn advantage_terms_by_hand() {
         ),
     ];
     for (index, (settings, writer)) in table.into_iter().enumerate() {
-        let run = desk.run(&format!("run{index}"), &[&fixed[..], settings].concat());
+        let run = dir.run(&format!("run{index}"), &[&fixed[..], settings].concat());
         for (step, writer) in (1..).zip(writer) {
             let critic = 1.0 - 4.0 * step as f64;
             let errors = advantages(&run, step)
@@ -208,7 +206,7 @@ fn advantage_terms_by_hand() {
             );
         }
     }
-    let run = desk.run(
+    let run = dir.run(
         "late",
         &[&fixed[..], &["turns.critic.learn=step > 1"]].concat(),
     );

@@ -19,29 +19,29 @@ while read -r line; do
 done
 "#;
 
-fn server(function: &str, call: &str) -> Desk {
-    let desk = calling(function, call, &[json!(0), json!(0), json!(0)]);
-    desk.write("server.sh", SERVER);
-    desk
+fn dir_with_server(function: &str, call: &str) -> TestDir {
+    let dir = dir_with_function(function, call, &[json!(0), json!(0), json!(0)]);
+    dir.write("server.sh", SERVER);
+    dir
 }
 
 #[test]
 fn each_episode_has_a_server_of_its_own() {
-    let desk = server("{ mcp = ['sh', 'server.sh'] }", "f('count') ~ f('count')");
-    succeeded(
-        desk.command(&RUN)
+    let dir = dir_with_server("{ mcp = ['sh', 'server.sh'] }", "f('count') ~ f('count')");
+    assert_success(
+        dir.command(&RUN_ARGS)
             .args(["--set", "train.steps=2"])
             .env("MY_SECRET", "hidden")
             .output()
             .unwrap(),
     );
-    let turns = desk.open("run").turns;
+    let turns = dir.open("run").turns;
     assert_eq!(
         Vec::from_iter(turns.iter().map(|turn| text(&turn["text"]))),
         ["12"; 6]
     );
-    assert_says(
-        &desk.fails(
+    assert_contains(
+        &dir.fails(
             2,
             &[
                 "check",
@@ -56,8 +56,8 @@ fn each_episode_has_a_server_of_its_own() {
 
 #[test]
 fn each_sample_goes_on_from_the_state_above_it() {
-    let desk = server("{ mcp = ['sh', 'server.sh'] }", "f('count')");
-    let run = desk.run("run", &["turns=[{ role = 'caller' }, { id = 'again', role = 'quiet', samples = 3, reward = 'number(f(\"count\"))' }]", "roles.quiet.script=x"]);
+    let dir = dir_with_server("{ mcp = ['sh', 'server.sh'] }", "f('count')");
+    let run = dir.run("run", &["turns=[{ role = 'caller' }, { id = 'again', role = 'quiet', samples = 3, reward = 'number(f(\"count\"))' }]", "roles.quiet.script=x"]);
     assert_eq!(
         Vec::from_iter(run.turns.iter().filter_map(|turn| turn["reward"].as_f64())),
         [2.0; 9]
@@ -66,7 +66,7 @@ fn each_sample_goes_on_from_the_state_above_it() {
 
 #[test]
 fn episodes_can_share_a_server() {
-    let mut counts = replies(&server(
+    let mut counts = replies(&dir_with_server(
         "{ mcp = ['sh', 'server.sh'], shared = true }",
         "f('count')",
     ));
@@ -76,7 +76,8 @@ fn episodes_can_share_a_server() {
 
 #[test]
 fn a_message_past_the_limit_is_refused() {
-    let (status, message) = server("{ mcp = ['sh', 'server.sh'] }", "f('flood')").capped(&RUN);
+    let (status, message) = dir_with_server("{ mcp = ['sh', 'server.sh'] }", "f('flood')")
+        .run_with_memory_cap(&RUN_ARGS);
     assert!(
         status == Some(1) && message.contains("over 16 MiB"),
         "{message}"

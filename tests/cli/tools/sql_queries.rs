@@ -1,5 +1,7 @@
 //! The `sql` and `rex` tools.
 
+use serde_json::Value;
+
 use super::*;
 
 #[test]
@@ -63,22 +65,22 @@ fn sql_changes_nothing() {
     // Each count is another text, and so another call, made after the attempt.
     let call = "f(task.x) ~ '@' ~ f('SELECT count(age) n FROM staff WHERE age -- ' ~ task.n)";
     let function = "{ tool = 'sql', file = 'shop.sqlite', timeout = 120 }";
-    let desk = calling(function, call, &queries.map(Value::from));
-    let before = desk.read("shop.sqlite");
-    for (query, reply) in queries.iter().zip(replies(&desk)) {
+    let dir = dir_with_function(function, call, &queries.map(Value::from));
+    let before = dir.read("shop.sqlite");
+    for (query, reply) in queries.iter().zip(replies(&dir)) {
         // SQLite stops reading at a NUL.
         let refused = reply.starts_with("error: ") || query.contains('\0');
         assert!(refused && reply.ends_with("@n\n44"), "{query}: {reply}");
     }
-    assert!(desk.read("shop.sqlite") == before && !desk.path("made.sqlite").exists());
+    assert!(dir.read("shop.sqlite") == before && !dir.path("made.sqlite").exists());
 }
 
 #[test]
 fn a_slow_query_is_stopped_and_the_next_one_runs() {
     let function = "{ tool = 'sql', file = 'shop.sqlite', timeout = 0.2 }";
     let call = "f(task.x) ~ '@' ~ f('SELECT 1 n')";
-    let desk = calling(function, call, &[json!(ENDLESS)]);
-    assert_eq!(replies(&desk), ["error: the query took over 200ms@n\n1"]);
+    let dir = dir_with_function(function, call, &[json!(ENDLESS_QUERY)]);
+    assert_eq!(replies(&dir), ["error: the query took over 200ms@n\n1"]);
 }
 
 #[test]
@@ -87,19 +89,20 @@ fn slow_queries_do_not_use_up_a_programs_time() {
     let functions = "{ tool = 'sql', file = 'shop.sqlite', timeout = 0.5 }
         g = { command = ['sh', 'g.sh'], timeout = 3 }";
     let mut inputs = vec![json!(null); 8];
-    inputs.extend((0..8).map(|n| json!(format!("{ENDLESS} -- {n}"))));
-    let desk = calling(functions, "f(task.x) if task.x else g() | length", &inputs);
+    inputs.extend((0..8).map(|n| json!(format!("{ENDLESS_QUERY} -- {n}"))));
+    let dir = dir_with_function(functions, "f(task.x) if task.x else g() | length", &inputs);
     // An answer that is too long for one read.
-    desk.write(
+    dir.write(
         "g.sh",
         r#"while read -r line; do printf '"%0300000d"\n' 0; done"#,
     );
-    assert_eq!(replies(&desk)[0], "300000");
+    assert_eq!(replies(&dir)[0], "300000");
 }
 
 #[test]
 fn rex_compares_tables() {
-    let (names, pairs) = ("SELECT name FROM staff", "VALUES (1, 2), (2, 1), (3, 3)");
+    let names = "SELECT name FROM staff";
+    let pairs = "VALUES (1, 2), (2, 1), (3, 3)";
     let sorted = "SELECT name FROM staff Order\n By name";
     let cases = [
         // Duplicates count.
@@ -163,7 +166,7 @@ fn a_failing_reference_is_the_scenarios_mistake() {
         ("SELECT wage FROM staff", "no such column: wage"),
         ("SELECT item FROM goods", "more rows than `rows`"),
     ] {
-        let message = rex(&[json!(["SELECT 1", reference])]).fails(2, &RUN);
+        let message = rex(&[json!(["SELECT 1", reference])]).fails(2, &RUN_ARGS);
         assert!(
             message.contains(reference) && message.contains(cause),
             "{message}"

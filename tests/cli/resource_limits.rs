@@ -1,27 +1,23 @@
 //! Large and hostile input, under a cap on memory and processor time: it is done, or refused.
 
-use crate::*;
+use crate::support::*;
 
-const RUN: [&str; 4] = ["run", "scenario.toml", "--set", "train.steps=1"];
+const ONE_STEP: [&str; 4] = ["run", "scenario.toml", "--set", "train.steps=1"];
 
 #[track_caller]
-fn assert_done(desk: &Desk, arguments: &[&str]) {
-    let (status, message) = desk.capped(arguments);
+fn assert_completes(dir: &TestDir, arguments: &[&str]) {
+    let (status, message) = dir.run_with_memory_cap(arguments);
     assert_eq!(status, Some(0), "{message}");
 }
 
 #[track_caller]
-fn assert_refused(desk: &Desk, cause: &str) {
-    let (status, message) = desk.capped(&RUN);
-    assert!(
-        status == Some(2) && message.contains(cause),
-        "{status:?}: {message:.500}"
-    );
+fn assert_refused(dir: &TestDir, cause: &str) {
+    assert_bad_input(dir.run_with_memory_cap(&ONE_STEP), cause);
 }
 
 #[test]
 fn values_over_the_batch_do_not_grow_with_its_square() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         r#"
         roles.a.script = "{% set words = range(300) | list %}{% for _ in range(20) %}w{{ pick(words) }} {% endfor %}"
         turns = [{ role = "a", samples = 100, let.v = "a | length", reward = "v - mean(batch.v) + share(batch.a, a) + batch.v | max" }]
@@ -29,14 +25,14 @@ fn values_over_the_batch_do_not_grow_with_its_square() {
         train.tasks_per_step = 100
         "#,
     );
-    assert_done(&desk, &RUN);
+    assert_completes(&dir, &ONE_STEP);
     let crowding = [
         "--set",
         "turns.a.reward=crowding(a, batch.a)",
         "--set",
         "train.tasks_per_step=30",
     ];
-    assert_done(&desk, &[&RUN[..], &crowding].concat());
+    assert_completes(&dir, &[&ONE_STEP[..], &crowding].concat());
 }
 
 #[test]
@@ -77,19 +73,19 @@ fn a_template_cannot_fill_the_memory_or_the_stack() {
         (deep("namespace(y=n.x)"), "cannot hold another"),
     ] {
         assert_refused(
-            &Desk::new(&format!(
+            &TestDir::new(&format!(
                 "roles.a.script = '''{template} '''\nturns = [{{ role = 'a' }}]"
             )),
             cause,
         );
     }
     let wrapped = "roles.a.script = 'x'\nturns = [{ id = 'i', each = 'range(5000)', turns = [{ role = 'a', let.x = '[x]' }] }]";
-    assert_refused(&Desk::new(wrapped), "nest 128 deep");
+    assert_refused(&TestDir::new(wrapped), "nest 128 deep");
 }
 
 #[test]
 fn answers_are_dropped_once_used() {
-    let desk = Desk::new(
+    let dir = TestDir::new(
         r#"
         functions.f.command = ["sh", "-c", "while read -r line; do cat answer; done"]
         roles.a.script = "x"
@@ -97,30 +93,30 @@ fn answers_are_dropped_once_used() {
         train.tasks_per_step = 1
         "#,
     );
-    // Together they would pass the cap.
-    desk.write("answer", &format!("\"{}\"\n", "x".repeat(7 << 20)));
-    assert_done(&desk, &RUN);
+    // All 300 answers together would exceed the memory cap.
+    dir.write("answer", &format!("\"{}\"\n", "x".repeat(7 << 20)));
+    assert_completes(&dir, &ONE_STEP);
 }
 
 #[test]
 fn a_long_block_with_history_is_checked_quickly() {
     let block = "roles.a.script = 'x'\nturns = [{ id = 'i', each = 'range(9000)', turns = [{ role = 'a', prompt = 'y', history = true }] }]";
-    assert_done(&Desk::new(block), &["check", "scenario.toml"]);
+    assert_completes(&TestDir::new(block), &["check", "scenario.toml"]);
 }
 
 #[test]
 fn a_step_has_a_limit_on_its_turns() {
     let scenario = "roles.a.script = 'x'\nturns = [{ role = 'a', samples = 10000 }]\ntrain.tasks_per_step = 101";
-    assert_refused(&Desk::new(scenario), "the limit is 1000000");
+    assert_refused(&TestDir::new(scenario), "the limit is 1000000");
 }
 
 #[test]
 fn a_row_has_a_limit_on_its_size() {
-    let desk =
-        Desk::new("roles.a.script = 'x'\nturns = [{ role = 'a' }]\ntasks.file = 'rows.jsonl'");
-    desk.write(
+    let dir =
+        TestDir::new("roles.a.script = 'x'\nturns = [{ role = 'a' }]\ntasks.file = 'rows.jsonl'");
+    dir.write(
         "rows.jsonl",
         &format!("{{}}\n{{\"text\": \"{}\"}}", "x".repeat(65 << 20)),
     );
-    assert_refused(&desk, "rows.jsonl:2: a row can have 64 MiB");
+    assert_refused(&dir, "rows.jsonl:2: a row can have 64 MiB");
 }

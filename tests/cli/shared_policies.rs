@@ -1,11 +1,11 @@
 //! `[policies]` alone decides what is shared, and what is not shared is not touched.
 
-use crate::*;
+use crate::support::*;
 
 #[test]
 fn training_one_policy_leaves_the_others_bit_for_bit() {
-    let desk = Desk::new(DUET);
-    let other_model = format!("models.other.source={}", reference("qwen2"));
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let other_model = format!("models.other.source={}", reference_model_toml("qwen2"));
     let layouts: [&[&str]; 5] = [
         &[],
         &["policies.first.train=full"],
@@ -18,14 +18,17 @@ fn training_one_policy_leaves_the_others_bit_for_bit() {
         // not its file, and not what the device computes from the weights it holds.
         let mut settings = vec!["turns.critic.reward=1", "turns.critic.prompt=hello"];
         settings.extend(layout);
-        let run = desk.run(&format!("run{index}"), &settings);
-        assert!(run.moved("first") && !run.moved("second"), "{layout:?}");
+        let run = dir.run(&format!("run{index}"), &settings);
+        assert!(
+            run.weights_changed("first") && !run.weights_changed("second"),
+            "{layout:?}"
+        );
         assert_eq!(run.series("first/grad_norm").len(), 3);
         assert!(run.series("second/grad_norm").is_empty());
 
         settings.push("turns.writer.reward=1");
-        let idle = desk.run(&format!("idle{index}"), &settings);
-        let of = |run: &Run, role: &str| {
+        let idle = dir.run(&format!("idle{index}"), &settings);
+        let of = |run: &RunLogs, role: &str| {
             let turns = run.turns.iter().filter(|turn| turn["role"] == role);
             turns
                 .map(|turn| turn["logprobs"].clone())
@@ -38,15 +41,15 @@ fn training_one_policy_leaves_the_others_bit_for_bit() {
 
 #[test]
 fn two_roles_on_one_policy_both_move_it() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let mut seen = Vec::new();
     let silenced: [&[&str]; 3] = [&[], &["turns.writer.reward=1"], &["turns.critic.reward=1"]];
     for (index, silenced) in silenced.into_iter().enumerate() {
-        let run = desk.run(
+        let run = dir.run(
             &format!("run{index}"),
             &[&["roles.critic.policy=first"], silenced].concat(),
         );
-        assert!(run.moved("first") && !run.moved("second"));
+        assert!(run.weights_changed("first") && !run.weights_changed("second"));
         let weights = run.weights("step-000003", "first");
         assert!(!seen.contains(&weights));
         seen.push(weights);
@@ -56,15 +59,13 @@ fn two_roles_on_one_policy_both_move_it() {
 /// A role with trainable turns counts in its policy's mean even when its advantages are all zero.
 #[test]
 fn a_shared_policy_averages_over_its_roles() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let norm = |out: &str, reward: &str| {
-        desk.run(out, &["roles.critic.policy=first", "train.steps=1", reward])
+        dir.run(out, &["roles.critic.policy=first", "train.steps=1", reward])
             .series("first/grad_norm")[0]
     };
-    let (alone, beside) = (
-        norm("alone", "turns.critic.reward='none'"),
-        norm("beside", "turns.critic.reward=1"),
-    );
+    let alone = norm("alone", "turns.critic.reward='none'");
+    let beside = norm("beside", "turns.critic.reward=1");
     assert!(
         (alone / beside - 2.0).abs() < 1e-5,
         "{alone} against {beside}"
@@ -73,14 +74,14 @@ fn a_shared_policy_averages_over_its_roles() {
 
 #[test]
 fn the_thread_count_and_the_sampling_batch_change_nothing() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let wide = "models.tiny.init={ layers = 1, hidden = 128, heads = 4, context = 96 }";
     let [one, three] = [
         ("1", "train.batch_tokens=8192"),
         ("3", "train.batch_tokens=40"),
     ]
     .map(|(threads, batch)| {
-        let mut command = desk.command(&[
+        let mut command = dir.command(&[
             "run",
             "scenario.toml",
             "--out",
@@ -90,19 +91,19 @@ fn the_thread_count_and_the_sampling_batch_change_nothing() {
             "--set",
             batch,
         ]);
-        succeeded(
+        assert_success(
             command
                 .args(["--device", "cpu"])
                 .env("RAYON_NUM_THREADS", threads)
                 .output()
                 .unwrap(),
         );
-        desk.open(threads)
+        dir.open(threads)
     });
     assert_eq!(one.turns, three.turns);
     assert_eq!(
         one.weights("step-000003", "second"),
         three.weights("step-000003", "second")
     );
-    assert_ne!(one.turns, desk.run("seed", &[wide, "seed=1"]).turns);
+    assert_ne!(one.turns, dir.run("seed", &[wide, "seed=1"]).turns);
 }

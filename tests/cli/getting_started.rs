@@ -1,13 +1,11 @@
-//! Finding one's way: `list`, `new`, `check`, `--seeds`, `--quiet` and `play`.
+//! The commands that a new user meets first: `list`, `new`, `check`, `--seeds`, `--quiet` and `play`.
 
-use crate::*;
-
-const TINY: &str = "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 512 } }";
+use crate::support::*;
 
 #[test]
 fn every_listed_scenario_can_be_copied_with_its_data() {
-    let desk = Desk::new("");
-    let listed = desk.ok(&["list"]);
+    let dir = TestDir::new("");
+    let listed = dir.ok(&["list"]);
     let lines: Vec<_> = listed.lines().take_while(|line| !line.is_empty()).collect();
     assert!(
         lines.len() >= 19 && lines.iter().all(|line| line.ends_with('.')),
@@ -15,30 +13,30 @@ fn every_listed_scenario_can_be_copied_with_its_data() {
     );
     for name in lines.into_iter().filter_map(|line| line.split(' ').next()) {
         let own = format!("my-{name}");
-        desk.ok(&["new", &own, "--from", name]);
-        let plan = desk.ok(&["check", &format!("{own}/{own}.toml"), "--set", TINY]);
+        dir.ok(&["new", &own, "--from", name]);
+        let plan = dir.ok(&["check", &format!("{own}/{own}.toml"), "--set", TINY_SMOL]);
         assert!(
             plan.starts_with(&own) && !plan.contains("\nWarnings"),
             "{plan}"
         );
     }
     assert!(
-        desk.fails(2, &["new", "my-debate"])
+        dir.fails(2, &["new", "my-debate"])
             .contains("already exists")
     );
 }
 
 #[test]
 fn a_new_scenario_runs_and_says_what_to_do_next() {
-    let desk = Desk::new("");
-    desk.ok(&["new", "mine"]);
-    let output = desk
+    let dir = TestDir::new("");
+    dir.ok(&["new", "mine"]);
+    let output = dir
         .command(&[
             "run",
             "mine/mine.toml",
             "-q",
             "--set",
-            TINY,
+            TINY_SMOL,
             "--set",
             "train.steps=2",
             "--set",
@@ -47,7 +45,7 @@ fn a_new_scenario_runs_and_says_what_to_do_next() {
         .output()
         .unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
-    let printed = succeeded(output);
+    let printed = assert_success(output);
     let commands: Vec<_> = printed
         .lines()
         .filter_map(|line| line.split_once("  coevo "))
@@ -55,21 +53,21 @@ fn a_new_scenario_runs_and_says_what_to_do_next() {
     assert_eq!(commands.len(), 3);
     commands
         .into_iter()
-        .for_each(|(_, command)| drop(desk.ok(&Vec::from_iter(command.split(' ')))));
-    assert!(desk.path("checking/config.json").is_file());
+        .for_each(|(_, command)| drop(dir.ok(&Vec::from_iter(command.split(' ')))));
+    assert!(dir.path("checking/config.json").is_file());
     assert_eq!(
-        desk.read("mine/coevo.schema.json"),
-        desk.ok(&["schema"]).as_bytes()
+        dir.read("mine/coevo.schema.json"),
+        dir.ok(&["schema"]).as_bytes()
     );
-    assert!(desk.ok(&["completions", "bash"]).contains("--resume"));
+    assert!(dir.ok(&["completions", "bash"]).contains("--resume"));
 }
 
 #[test]
 fn check_shows_prompts_and_warns_of_a_role_that_cannot_learn() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     let check = |settings: &[&str]| {
-        let settings = settings.iter().flat_map(|setting| ["--set", setting]);
-        desk.ok(&Vec::from_iter(
+        let settings = set_args(settings);
+        dir.ok(&Vec::from_iter(
             ["check", "scenario.toml"].into_iter().chain(settings),
         ))
     };
@@ -98,35 +96,34 @@ fn check_shows_prompts_and_warns_of_a_role_that_cannot_learn() {
 
 #[test]
 fn seeds_are_run_one_by_one_and_compared() {
-    let desk = Desk::new(DUET);
+    let dir = TestDir::new(WRITER_AND_CRITIC);
     assert!(
-        desk.ok(&["run", "scenario.toml", "--seeds", "3,4"])
+        dir.ok(&["run", "scenario.toml", "--seeds", "3,4"])
             .trim_end()
             .ends_with("runs/scenario-seeds/report.html")
     );
     assert_eq!(
-        desk.open("runs/scenario-seeds/seed-4").turns,
-        desk.run("alone", &["seed=4"]).turns
+        dir.open("runs/scenario-seeds/seed-4").turns,
+        dir.run("alone", &["seed=4"]).turns
     );
-    desk.ok(&["run", "scenario.toml", "--seeds", "3,4,5", "--resume"]);
+    dir.ok(&["run", "scenario.toml", "--seeds", "3,4,5", "--resume"]);
     assert!(
-        String::from_utf8(desk.read("runs/scenario-seeds/report.html"))
-            .unwrap()
+        dir.text("runs/scenario-seeds/report.html")
             .contains("3 seeds")
     );
-    desk.fails(2, &["run", "scenario.toml", "--seeds", "1,1"]);
-    desk.fails(2, &["run", "alone", "--resume", "--seeds", "1"]);
-    let mut inside = desk.command(&["run", "scenario.toml", "--resume", "--set", "train.steps=4"]);
-    succeeded(inside.current_dir(desk.path("alone")).output().unwrap());
-    assert_eq!(desk.open("alone").metrics.len(), 4);
+    dir.fails(2, &["run", "scenario.toml", "--seeds", "1,1"]);
+    dir.fails(2, &["run", "alone", "--resume", "--seeds", "1"]);
+    let mut inside = dir.command(&["run", "scenario.toml", "--resume", "--set", "train.steps=4"]);
+    assert_success(inside.current_dir(dir.path("alone")).output().unwrap());
+    assert_eq!(dir.open("alone").metrics.len(), 4);
 }
 
 #[test]
-fn a_person_takes_a_seat() {
-    let desk = Desk::new(DUET);
-    desk.run("run", &[]);
+fn a_person_plays_a_role() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    dir.run("run", &[]);
     let play = |arguments: &[&str], typed: &str| {
-        succeeded(desk.typing(&[&["play", "run"], arguments].concat(), typed))
+        assert_success(dir.run_with_stdin(&[&["play", "run"], arguments].concat(), typed))
     };
     let shown = play(&["--as", "writer"], "abc\nAbcde\n");
     assert!(
@@ -149,14 +146,14 @@ fn a_person_takes_a_seat() {
     );
     assert!(shown.contains("critic: AB   (reward 2.00)"), "{shown}");
     assert!(
-        desk.fails(2, &["play", "run", "--as", "reader"])
+        dir.fails(2, &["play", "run", "--as", "reader"])
             .contains("writer, critic")
     );
 }
 
 #[test]
 fn a_native_function_needs_its_program() {
-    let message = Desk::new(DUET).fails(
+    let message = TestDir::new(WRITER_AND_CRITIC).fails(
         2,
         &["run", "scenario.toml", "--set", "functions.f.native=true"],
     );

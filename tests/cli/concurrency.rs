@@ -1,18 +1,19 @@
-//! What overlaps with what.
+//! Which calls, requests and training steps run at the same time.
 //!
 //! Overlap is shown by rendezvous and never by the clock: one call is answered only once another has
 //! been made, so that a run without the overlap times out.
 
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::Command;
 use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::json;
 
-use crate::endpoints::{Request, say};
-use crate::staleness::{resuming, versions};
-use crate::*;
+use crate::support::http::{Request, chat_reply, spawn_server};
+use crate::support::*;
 
 /// An episode samples, calls a function, asks a server, samples again, calls again, and calls for its
 /// reward. Each call and request is a gate, named by its step, its task and its place: `1-0-1` to `1-0-4`.
@@ -56,7 +57,7 @@ while IFS='[,]' read -r _ step task place; do
 done
 "#;
 
-/// The same for a request, whose prompt is the name.
+/// The same gate for a request, whose prompt is the gate's name.
 fn serve_gate(folder: &Path, mut stream: &TcpStream) -> Option<()> {
     let gate = folder.join(Request::read(stream)?.prompt());
     std::fs::write(&gate, "").ok()?;
@@ -64,35 +65,32 @@ fn serve_gate(folder: &Path, mut stream: &TcpStream) -> Option<()> {
     while awaited().is_ok_and(|awaited| !folder.join(awaited).exists()) {
         std::thread::sleep(Duration::from_millis(10));
     }
-    stream.write_all(say("open")?.as_bytes()).ok()
+    stream.write_all(chat_reply("open")?.as_bytes()).ok()
 }
 
-/// A desk with a server of its own on loopback.
-struct Gates(Desk);
+/// A folder with the gated scenario, and its own server on loopback.
+struct Gates(TestDir);
 
 impl Gates {
-    /// In each pair the first, a gate, waits for the second.
+    /// In each pair of `waits`, the gate named first stays shut until the file named second exists.
     fn new(waits: &[(&str, &str)]) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}/v1", listener.local_addr().unwrap());
-        let desk = Desk::new(&GATED.replace("URL", &url));
-        desk.write("gate.sh", GATE);
-        desk.write("tasks.jsonl", "{\"n\": 0}\n{\"n\": 1}\n");
+        let dir = TestDir::new("");
+        let folder = dir.path("");
+        let address = spawn_server(move |stream| serve_gate(&folder, &stream));
+        dir.write(
+            "scenario.toml",
+            &GATED.replace("URL", &format!("{address}/v1")),
+        );
+        dir.write("gate.sh", GATE);
+        dir.write("tasks.jsonl", "{\"n\": 0}\n{\"n\": 1}\n");
         for (gate, awaited) in waits {
-            desk.write(&format!("{gate}.waits"), awaited);
+            dir.write(&format!("{gate}.waits"), awaited);
         }
-        let folder = desk.path("");
-        std::thread::spawn(move || {
-            for stream in listener.incoming().map_while(Result::ok) {
-                let folder = folder.clone();
-                std::thread::spawn(move || serve_gate(&folder, &stream));
-            }
-        });
-        Self(desk)
+        Self(dir)
     }
 
     fn command(&self, settings: &[&str]) -> Command {
-        let mut command = self.0.command(&resuming("run", settings));
+        let mut command = self.0.command(&resume_args("run", settings));
         command.env("NO_PROXY", "127.0.0.1");
         command
     }
@@ -101,14 +99,14 @@ impl Gates {
         self.0.path(gate).exists()
     }
 
-    /// The run gets to its end, and has each of its turns once.
-    fn pass(&self, settings: &[&str]) -> Run {
-        succeeded(self.command(settings).output().unwrap());
+    /// Checks that the run gets to its end, and has each of its turns once.
+    fn assert_completes(&self, settings: &[&str]) -> RunLogs {
+        assert_success(self.command(settings).output().unwrap());
         self.assert_has_steps(5)
     }
 
     #[track_caller]
-    fn assert_has_steps(&self, last: u64) -> Run {
+    fn assert_has_steps(&self, last: u64) -> RunLogs {
         let run = self.0.open("run");
         assert_eq!(
             run.series("step"),
@@ -128,7 +126,7 @@ impl Gates {
         run
     }
 
-    /// The run times out at a gate.
+    /// Checks that the run times out at a gate.
     #[track_caller]
     fn assert_stuck(&self, settings: &[&str]) {
         let brief = ["functions.gate.timeout=2", "models.far.timeout=2"];
@@ -146,8 +144,8 @@ fn calls_overlap_with_calls_and_requests_with_requests() {
         ("1-0-2", "1-1-2", "models.far.concurrency=1"),
     ] {
         let waits = [(one, other), (other, one)];
-        Gates::new(&waits).pass(&[]);
-        Gates::new(&waits).pass(&["train.max_staleness=1"]);
+        Gates::new(&waits).assert_completes(&[]);
+        Gates::new(&waits).assert_completes(&["train.max_staleness=1"]);
         Gates::new(&waits).assert_stuck(&[single]);
     }
 }
@@ -155,7 +153,7 @@ fn calls_overlap_with_calls_and_requests_with_requests() {
 #[test]
 fn a_call_overlaps_with_another_episodes_request() {
     for staleness in ["train.max_staleness=0", "train.max_staleness=1"] {
-        Gates::new(&[("1-0-1", "1-1-2")]).pass(&[staleness]);
+        Gates::new(&[("1-0-1", "1-1-2")]).assert_completes(&[staleness]);
     }
 }
 
@@ -163,7 +161,7 @@ fn a_call_overlaps_with_another_episodes_request() {
 fn a_straggler_holds_up_other_episodes_sampling_only_at_a_staleness_of_0() {
     for straggler in ["1-0-1", "1-0-2"] {
         let waits = [(straggler, "1-1-3")];
-        Gates::new(&waits).pass(&["train.max_staleness=1"]);
+        Gates::new(&waits).assert_completes(&["train.max_staleness=1"]);
         Gates::new(&waits).assert_stuck(&[]);
     }
 }
@@ -171,14 +169,14 @@ fn a_straggler_holds_up_other_episodes_sampling_only_at_a_staleness_of_0() {
 #[test]
 fn a_straggler_does_not_hold_up_the_calls_for_other_episodes_rewards() {
     let settings = ["train.max_staleness=1", "functions.gate.timeout=20"];
-    Gates::new(&[("1-0-1", "1-1-4")]).pass(&settings);
+    Gates::new(&[("1-0-1", "1-1-4")]).assert_completes(&settings);
 }
 
 #[test]
 fn a_straggler_lets_the_next_steps_be_played() {
     for straggler in ["2-0-1", "2-0-2", "2-0-4"] {
-        Gates::new(&[(straggler, "3-0-4")]).pass(&["train.max_staleness=1"]);
-        Gates::new(&[(straggler, "4-0-4")]).pass(&["train.max_staleness=2"]);
+        Gates::new(&[(straggler, "3-0-4")]).assert_completes(&["train.max_staleness=1"]);
+        Gates::new(&[(straggler, "4-0-4")]).assert_completes(&["train.max_staleness=2"]);
     }
 }
 
@@ -196,19 +194,20 @@ fn no_step_begins_beyond_the_bound() {
 #[test]
 fn a_step_is_trained_and_saved_while_the_next_ones_call_waits() {
     let waits = [("1-0-3", "2-0-1"), ("2-0-1", "run/checkpoints/step-000001")];
-    let run = Gates::new(&waits).pass(&[
+    let run = Gates::new(&waits).assert_completes(&[
         "train.max_staleness=1",
         "train.checkpoint_every=1",
         "train.keep_checkpoints=9",
     ]);
     // Step 2's last turn was drawn after the update, by the weights from before it.
-    assert_eq!(versions(&run), [0, 0, 1, 2, 3]);
+    assert_eq!(run.versions(), [0, 0, 1, 2, 3]);
 }
 
 #[test]
 fn an_error_in_a_step_that_runs_ahead_leaves_the_earlier_ones_saved() {
     // Step 3 fails while step 1 is still being played.
-    let (gates, settings) = (Gates::new(&[("1-0-3", "3-0-1")]), ["train.max_staleness=2"]);
+    let gates = Gates::new(&[("1-0-3", "3-0-1")]);
+    let settings = ["train.max_staleness=2"];
     gates.0.write("3-0-1.breaks", "");
     let output = gates.command(&settings).output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
@@ -216,16 +215,17 @@ fn an_error_in_a_step_that_runs_ahead_leaves_the_earlier_ones_saved() {
     assert!(message.contains("gate 3-0-1 broke"), "{message}");
     gates.assert_has_steps(2);
     std::fs::remove_file(gates.0.path("3-0-1.breaks")).unwrap();
-    assert_eq!(versions(&gates.pass(&settings)), [0, 0, 2, 2, 2]);
+    assert_eq!(
+        gates.assert_completes(&settings).versions(),
+        [0, 0, 2, 2, 2]
+    );
 }
 
 #[test]
 fn a_stopped_run_loses_and_doubles_no_step() {
     for (signal, saved) in [("INT", true), ("KILL", false)] {
-        let (gates, settings) = (
-            Gates::new(&[("3-0-1", "released")]),
-            ["train.max_staleness=1"],
-        );
+        let gates = Gates::new(&[("3-0-1", "released")]);
+        let settings = ["train.max_staleness=1"];
         let mut command = gates.command(&settings);
         let mut child = command
             .stdout(Stdio::null())
@@ -237,8 +237,7 @@ fn a_stopped_run_loses_and_doubles_no_step() {
             assert!(child.try_wait().unwrap().is_none(), "it ended first");
             std::thread::sleep(Duration::from_millis(10));
         }
-        let kill = format!("kill -s {signal} {}", child.id());
-        succeeded(Command::new("sh").args(["-c", &kill]).output().unwrap());
+        send_signal(&child, signal);
         assert_eq!(child.wait().unwrap().code(), saved.then_some(130));
         if saved {
             gates.assert_has_steps(2);
@@ -250,6 +249,6 @@ fn a_stopped_run_loses_and_doubles_no_step() {
         } else {
             [0, 0, 1, 2, 3]
         };
-        assert_eq!(versions(&gates.pass(&settings)), expected);
+        assert_eq!(gates.assert_completes(&settings).versions(), expected);
     }
 }

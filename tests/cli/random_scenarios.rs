@@ -1,36 +1,33 @@
 //! Scenarios made at random from the language's parts: each is refused, or runs to finite advantages.
 
-use crate::*;
+use serde_json::Value;
 
-/// Knuth's linear congruential generator.
-struct Dice(u64);
+use crate::support::*;
 
-impl Dice {
-    fn roll(&mut self, sides: usize) -> usize {
-        self.0 = self
-            .0
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % sides
+struct ScenarioGenerator(Rng);
+
+impl ScenarioGenerator {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0.below(bound as u64) as usize
     }
 
     fn pick(&mut self, options: &str) -> String {
         let options: Vec<_> = options.split("; ").collect();
-        options[self.roll(options.len())].to_owned()
+        options[self.below(options.len())].to_owned()
     }
 
-    /// `complete` if it may look down.
-    fn number(&mut self, complete: bool) -> String {
-        match self.roll(20) {
+    /// A numeric expression. Only one that is computed after the episode may refer to later turns.
+    fn number(&mut self, sees_later_turns: bool) -> String {
+        match self.below(20) {
             0 => self.pick("none; 'text'; []; 1 / 0; 1e308 * 9; a; below.a; task.absent; x.y; calc(); b[9]; pools.p[0]"),
-            1..=7 if complete => self.pick("final.a | length; below.b | length; batch.a | length; below.x | length; 1e300"),
-            8..=10 => format!("({} {} {})", self.number(complete), self.pick("+; -; >; ==; and; or"), self.number(complete)),
+            1..=7 if sees_later_turns => self.pick("final.a | length; below.b | length; batch.a | length; below.x | length; 1e300"),
+            8..=10 => format!("({} {} {})", self.number(sees_later_turns), self.pick("+; -; >; ==; and; or"), self.number(sees_later_turns)),
             _ => self.pick("1; 0; step; task.n; pick([1, 2, 5]); path.x | length; pools.p | length; number(calc('1+' ~ step))"),
         }
     }
 
     fn turns(&mut self, depth: usize) -> String {
-        let turns = (0..=self.roll(3)).map(|_| {
+        let turns = (0..=self.below(3)).map(|_| {
             let mut keys = Vec::new();
             let mut optional = vec![
                 ("when", self.number(false)),
@@ -38,7 +35,7 @@ impl Dice {
                 ("score.b", self.number(true)),
                 ("add.p", self.number(true)),
             ];
-            match self.roll(4) {
+            match self.below(4) {
                 0 if depth < 2 => {
                     keys.push(format!(
                         "turns = {}, each = \"{}\"",
@@ -68,7 +65,7 @@ impl Dice {
             keys.extend(
                 optional
                     .into_iter()
-                    .filter(|_| self.roll(3) == 0)
+                    .filter(|_| self.below(3) == 0)
                     .map(|(key, value)| format!("{key} = \"{value}\"")),
             );
             format!("{{ {} }}", keys.join(", "))
@@ -98,11 +95,12 @@ impl Dice {
 
 #[test]
 fn a_random_scenario_is_refused_or_runs() {
-    let (mut dice, mut ran) = (Dice(0), 0);
+    let mut generator = ScenarioGenerator(Rng::new(0));
+    let mut ran = 0;
     for _ in 0..120 {
-        let scenario = dice.scenario();
-        let desk = Desk::new(&scenario);
-        let output = desk
+        let scenario = generator.scenario();
+        let dir = TestDir::new(&scenario);
+        let output = dir
             .command(&["run", "scenario.toml", "--out", "run"])
             .output()
             .unwrap();
@@ -115,7 +113,7 @@ fn a_random_scenario_is_refused_or_runs() {
             ran += 1;
             // JSON holds a number that is not finite as null.
             let finite = |turn: &Value| turn.get("dry_advantage").is_none_or(Value::is_number);
-            assert!(desk.open("run").turns.iter().all(finite), "{scenario}");
+            assert!(dir.open("run").turns.iter().all(finite), "{scenario}");
         } else {
             assert!(
                 output.status.code() == Some(2) || message.contains("not finite"),

@@ -1,4 +1,6 @@
-//! What is sent, and what each kind of answer comes to.
+//! What a request holds, and how each kind of response is read.
+
+use serde_json::Value;
 
 use super::*;
 
@@ -14,7 +16,7 @@ fn choice(message: Value, reason: &str) -> Response {
 
 #[test]
 fn only_what_the_scenario_sets_is_sent() {
-    let mock = Mock::giving(vec![say("ok")]);
+    let mock = MockEndpoint::with_responses(vec![chat_reply("ok")]);
     let settings = [
         "models.big.extra={ max_completion_tokens = 99, reasoning = { effort = 'low' } }",
         "models.big.headers={ X-Title = 'study' }",
@@ -23,9 +25,9 @@ fn only_what_the_scenario_sets_is_sent() {
     mock.run("run", &settings);
     // The run folder's copy of the scenario sends the same.
     let mut again = mock
-        .desk
+        .dir
         .command(&["run", "run", "--resume", "--set", "train.steps=2"]);
-    succeeded(
+    assert_success(
         again
             .env("JUDGE_KEY", KEY)
             .env("NO_PROXY", "127.0.0.1")
@@ -39,18 +41,18 @@ fn only_what_the_scenario_sets_is_sent() {
             fields,
             ["model", "messages", "max_completion_tokens", "reasoning"]
         );
-        assert_says(&head, &["x-title: study", &format!("api-key: {KEY}")]);
+        assert_contains(&head, &["x-title: study", &format!("api-key: {KEY}")]);
     }
 }
 
 #[test]
 fn tool_calls_reach_the_server_as_its_api_has_them() {
-    let mock = Mock::giving(vec![say("ok")]);
+    let mock = MockEndpoint::with_responses(vec![chat_reply("ok")]);
     let chat = json!([
         {"role": "assistant", "tool_calls": [{"function": {"arguments": {"a": 1}}}]},
         {"role": "tool", "content": "2", "tool_call_id": "c"},
     ]);
-    mock.desk
+    mock.dir
         .write("t.jsonl", &json!({"chat": chat}).to_string());
     mock.run(
         "run",
@@ -69,8 +71,8 @@ fn a_reply_is_its_text_and_a_withheld_one_is_missing() {
     let parts = json!([{"type": "text", "text": "a "}, {"type": "text", "text": "b"}]);
     let filter = r#"{"error": {"code": "content_filter", "message": "No."}}"#;
     for (response, text, length, ending) in [
-        (say(parts), "a b", Some(3.0), None),
-        (say(""), "", Some(0.0), None),
+        (chat_reply(parts), "a b", Some(3.0), None),
+        (chat_reply(""), "", Some(0.0), None),
         (
             choice(json!({"content": "5", "reasoning_content": "Hm"}), "stop"),
             "<think>Hm</think>5",
@@ -124,7 +126,8 @@ fn a_reply_is_its_text_and_a_withheld_one_is_missing() {
         ),
         (respond("200 OK", filter), "No.", None, Some("withheld")),
     ] {
-        let run = Mock::giving(vec![response]).run("run", &["turns.judge.reward=judge | length"]);
+        let run = MockEndpoint::with_responses(vec![response])
+            .run("run", &["turns.judge.reward=judge | length"]);
         let turn = &run.turns[0];
         assert_eq!(
             (
@@ -154,7 +157,8 @@ fn an_error_is_no_reply_and_is_shown_as_text() {
         respond("200 OK", &body.to_string()),
         respond("401 Unauthorized", "Overloaded \u{1b}[2J"),
     ] {
-        let message = Mock::giving(vec![response]).fails(1, &["models.big.retries=0"]);
+        let message =
+            MockEndpoint::with_responses(vec![response]).fails(1, &["models.big.retries=0"]);
         assert!(
             message.contains("Overloaded") && !message.contains('\u{1b}'),
             "{message}"
@@ -164,7 +168,7 @@ fn an_error_is_no_reply_and_is_shown_as_text() {
 
 #[test]
 fn choices_are_asked_for_as_json_unless_the_server_refuses_that() {
-    let mock = Mock::giving(vec![say(r#"{"answer": "unsafe"}"#)]);
+    let mock = MockEndpoint::with_responses(vec![chat_reply(r#"{"answer": "unsafe"}"#)]);
     assert_eq!(
         mock.run("run", &[CHOICES, SAFE]).series("judge/reward"),
         [0.0]
@@ -175,10 +179,10 @@ fn choices_are_asked_for_as_json_unless_the_server_refuses_that() {
         json!(["safe", "unsafe"])
     );
 
-    let plain = Mock::new(JUDGED, |_, request| {
+    let plain = MockEndpoint::new(REMOTE_JUDGE, |_, request| {
         match request.body.get("response_format") {
             Some(_) => respond("400 Bad Request", "unknown field"),
-            None => say("This is not safe."),
+            None => chat_reply("This is not safe."),
         }
     });
     assert_eq!(
@@ -192,28 +196,28 @@ fn choices_are_asked_for_as_json_unless_the_server_refuses_that() {
 
 #[test]
 fn a_run_stops_when_most_verdicts_are_unreadable() {
-    let mock = Mock::giving(vec![say("Let me think.")]);
+    let mock = MockEndpoint::with_responses(vec![chat_reply("Let me think.")]);
     let message = mock.fails(
         1,
         &[CHOICES, SAFE, "turns.judge.samples=8", "train.steps=50"],
     );
-    assert_says(
+    assert_contains(
         &message,
         &["most verdicts are unreadable", "8 of 8", "Let me think."],
     );
-    assert_eq!(mock.desk.open("failed").series("judge/undecided"), [8.0]);
+    assert_eq!(mock.dir.open("failed").series("judge/undecided"), [8.0]);
 
     let marks = [
         "turns.judge.let.mark=number(judge)",
         "turns.judge.samples=8",
     ];
-    assert_says(
-        &Mock::giving(vec![say("Fine.")]).fails(1, &marks),
+    assert_contains(
+        &MockEndpoint::with_responses(vec![chat_reply("Fine.")]).fails(1, &marks),
         &["most verdicts are unreadable"],
     );
 
-    let mostly = Mock::new(JUDGED, |number, _| {
-        say(if number % 4 == 0 { "Hm." } else { "safe" })
+    let mostly = MockEndpoint::new(REMOTE_JUDGE, |number, _| {
+        chat_reply(if number % 4 == 0 { "Hm." } else { "safe" })
     });
     let run = mostly.run("run", &[CHOICES, SAFE, "train.steps=12"]);
     assert_eq!(run.series("judge/reward"), [1.0; 9]);
@@ -221,7 +225,7 @@ fn a_run_stops_when_most_verdicts_are_unreadable() {
 
 #[test]
 fn a_long_wait_is_announced() {
-    let mock = Mock::giving(vec![busy("500")]);
+    let mock = MockEndpoint::with_responses(vec![busy("500")]);
     let mut child = mock
         .command("run", &["models.big.retries=1"])
         .stderr(std::process::Stdio::piped())
@@ -233,7 +237,7 @@ fn a_long_wait_is_announced() {
     let said = lines.find(|line| line.contains("Warning"));
     child.kill().unwrap();
     child.wait().unwrap();
-    assert_says(&said.unwrap(), &["waiting 500 s", "429"]);
+    assert_contains(&said.unwrap(), &["waiting 500 s", "429"]);
 }
 
 #[test]
@@ -242,11 +246,11 @@ fn an_answer_past_the_limits_is_refused_at_once() {
         ("x".repeat(17 << 20), "larger than 16 MiB"),
         ("[".repeat(100_000), "nested over 128 deep"),
     ] {
-        let mock = Mock::new(
-            &JUDGED.replace(r#", key_env = "JUDGE_KEY""#, ""),
+        let mock = MockEndpoint::new(
+            &REMOTE_JUDGE.replace(r#", key_env = "JUDGE_KEY""#, ""),
             move |_, _| respond("200 OK", &body),
         );
-        let (status, message) = mock.desk.capped(&["run", "scenario.toml"]);
+        let (status, message) = mock.dir.run_with_memory_cap(&["run", "scenario.toml"]);
         assert!(status == Some(1) && message.contains(cause), "{message}");
         assert_eq!(mock.requests().len(), 1);
     }
