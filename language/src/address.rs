@@ -1,4 +1,5 @@
-//! Addressed randomness: a draw depends on where it is made, never on what was drawn before.
+//! Addressed randomness. A random draw depends only on where in the run it is made, and never on what
+//! was drawn before it. Work can therefore be done in any order and still give the same results.
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -24,7 +25,7 @@ impl Address<'_> {
     /// The seed of the stream at `path` under this address.
     pub fn key(&self, path: &[u64]) -> [u8; 32] {
         let mut hash = Sha256::new();
-        // With the purpose's length in front, no two addresses spell the same bytes.
+        // With the purpose's length in front, no two addresses are hashed as the same bytes.
         let length = self.purpose.len() as u64;
         for field in [self.seed, self.step, self.episode, length] {
             hash.update(field.to_le_bytes());
@@ -42,8 +43,9 @@ impl Address<'_> {
     }
 }
 
-/// The key one level under `parent`, so that a deep path costs no more than a shallow one.
-pub(crate) fn descend(parent: &Key, label: &str, index: u64) -> Key {
+/// The key one level under `parent`. Deriving each key from its parent's makes a deep path cost no more
+/// than a shallow one.
+pub(crate) fn child_key(parent: &Key, label: &str, index: u64) -> Key {
     Sha256::new()
         .chain_update(parent)
         .chain_update(index.to_le_bytes())

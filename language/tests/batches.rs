@@ -1,4 +1,4 @@
-//! What is computed once over `batch` equals what is computed in each turn over the same list.
+//! Caching a value over `batch` for the step gives what computing it in each turn does.
 
 use crate::{load, load_with, play};
 

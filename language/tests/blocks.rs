@@ -17,6 +17,7 @@ fn scenario(turns: &str) -> Scenario {
     load(&format!("{HEAD}{turns}")).unwrap()
 }
 
+/// What the turns added to the pool `seen`.
 fn seen(outcome: &Outcome) -> Value {
     outcome
         .additions
@@ -25,6 +26,7 @@ fn seen(outcome: &Outcome) -> Value {
         .collect()
 }
 
+/// Each turn's messages on one line, with a role as its first letter.
 fn chats(outcome: &Outcome) -> Vec<String> {
     let chat = |turn: &coevo_language::Turn| {
         let messages = turn
@@ -103,7 +105,7 @@ fn only_the_best_sample_goes_on_and_all_are_scored() {
 }
 
 #[test]
-fn parallel_passes_are_asked_together_and_gathered() {
+fn parallel_passes_are_asked_together_and_joined() {
     let scenario = scenario(
         r#"turns = [
         { id = "item", each = "[10, 20, 30]", parallel = true, turns = [
@@ -164,10 +166,9 @@ fn a_function_can_be_called_from_any_key() {
         Vec::from_iter(found),
         [(1.0, false), (2.0, true), (2.0, true), (3.0, true)]
     );
-    assert_eq!(
-        (&*chats(&outcome)[3], seen(&outcome), outcome.metrics[0]),
-        ("s:S u:23", json!([2, 3]), Some(0.25))
-    );
+    assert_eq!(chats(&outcome)[3], "s:S u:23");
+    assert_eq!(seen(&outcome), json!([2, 3]));
+    assert_eq!(outcome.metrics[0], Some(0.25));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A list is no condition.
+//! A list of booleans or numbers cannot be a condition.
 
 use crate::expressions::{render, reward};
 use crate::{assert_refused, load_with, play};

@@ -112,13 +112,13 @@ fn the_order_of_answers_changes_neither_requests_nor_seeds() {
             &["0/0", "0/1", "2/0", "2/1"],
             &[],
         ] {
-            let mut wave = episode.requests();
-            assert_eq!(wave.iter().map(prompt).collect::<Vec<_>>(), expected);
-            seeds.extend(wave.iter().flat_map(|request| request.seeds.clone()));
+            let mut requests = episode.requests();
+            assert_eq!(requests.iter().map(prompt).collect::<Vec<_>>(), expected);
+            seeds.extend(requests.iter().flat_map(|request| request.seeds.clone()));
             if backwards {
-                wave.reverse();
+                requests.reverse();
             }
-            wave.iter().for_each(|r| answer(&mut episode, r));
+            requests.iter().for_each(|r| answer(&mut episode, r));
         }
         assert_is_the_tree(&Episode::finish(&mut [episode]).unwrap().unwrap()[0]);
         seeds
@@ -233,7 +233,7 @@ fn a_side_is_ruled_out_only_when_that_is_certain() {
 }
 
 #[test]
-fn a_rehearsal_goes_as_far_as_the_scripts_do() {
+fn a_preview_goes_as_far_as_the_scripts_do() {
     for (set, expected) in [
         (&[][..], &["go"][..]),
         (&["roles.x={script='7'}"], &["go", "7", "7", "7"]),

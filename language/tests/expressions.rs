@@ -108,7 +108,7 @@ fn numbers_and_booleans() {
 }
 
 #[test]
-fn nothing_left_makes_the_whole_expression_none() {
+fn reducing_an_empty_list_makes_the_whole_expression_none() {
     for expression in [
         "none",
         "1 - mean([])",
@@ -263,7 +263,7 @@ fn deep_expressions_are_refused_before_the_stack_runs_out() {
 }
 
 #[test]
-fn draws_follow_the_turn_and_move_on_within_it() {
+fn draws_repeat_with_the_episode_and_differ_within_it() {
     let draws = "{{ pick(range(99999)) }} {{ pick(range(99999)) }} {{ shuffle(range(20)) | join }}";
     let text = format!("roles.r.script = '{draws}'\nturns = [{{ role = 'r', samples = 3 }}]");
     let scenario = load(&text).unwrap();
@@ -277,7 +277,7 @@ fn draws_follow_the_turn_and_move_on_within_it() {
 }
 
 #[test]
-fn order_is_only_between_like_things() {
+fn only_values_of_one_kind_have_an_order() {
     for (expression, expected) in [
         ("1 < 2 <= 2", 1.0),
         ("3 > 2 > 2", 0.0),

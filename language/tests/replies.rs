@@ -51,8 +51,8 @@ fn judged(replies: [(&str, Ending); 3], set: &[&str]) -> Outcome {
 }
 
 fn rewards(outcome: &Outcome, role: &str) -> Vec<Option<f64>> {
-    let own = outcome.turns.iter().filter(|turn| turn.role == role);
-    own.map(|turn| turn.reward).collect()
+    let turns = outcome.turns.iter().filter(|turn| turn.role == role);
+    turns.map(|turn| turn.reward).collect()
 }
 
 #[test]
@@ -86,9 +86,9 @@ fn an_unread_verdict_is_left_out_of_all_that_reads_it() {
         assert_eq!(rewards(&outcome, "writer"), [expected], "{reward}");
     }
 
-    let provided = judged(replies, &["turns.judge.reward=-1 if judge is none else 1"]);
+    let handled = judged(replies, &["turns.judge.reward=-1 if judge is none else 1"]);
     assert_eq!(
-        rewards(&provided, "judge"),
+        rewards(&handled, "judge"),
         [Some(1.0), Some(-1.0), Some(-1.0)]
     );
 }

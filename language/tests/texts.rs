@@ -1,4 +1,4 @@
-//! Numbers, words and missing values in texts as people and models write them.
+//! Numbers, words and `none` in texts as people and models write them.
 
 use crate::expressions::{render, reward};
 use crate::{assert_refused, load_with, play};
@@ -109,7 +109,8 @@ fn a_mention_is_found_however_it_was_typed() {
 
 #[test]
 fn chinese_and_japanese_have_words() {
-    let [one, other] = ["北京是中国的首都", "中国的首都是北京"];
+    let one = "北京是中国的首都";
+    let other = "中国的首都是北京";
     assert_eq!(value("word_f1(task.a, task.b)", one, other), "1.0");
     // Both of the reference's characters, among eight.
     assert_eq!(value("word_f1(task.a, task.b)", one, "北京"), "0.4");
@@ -150,7 +151,7 @@ fn functions_read_the_answer_and_not_the_reasoning() {
 }
 
 #[test]
-fn a_missing_value_is_never_spelt_out() {
+fn none_is_never_printed() {
     assert_eq!(
         render("{{ ['a', none, 'b'] | join(', ') }}").unwrap(),
         "a, b"

@@ -1,16 +1,18 @@
-//! What `coevo check` says of a scenario without playing it.
+//! What `coevo check` says about a scenario without playing it.
+
+use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
+use crate::error::Error;
 use crate::names::Bound;
 use crate::rules::TurnRule;
-use crate::scenario::{Baseline, By, Scenario};
-use crate::{Address, Episode, Error, Request, Setting};
+use crate::scenario::{Baseline, By, Membership, Scenario};
 
-/// A turn or a block.
+/// A turn or a block, as it is written.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TurnPlan {
-    /// The name of its text, or of a block's item; it may be empty.
+    /// The name of a turn's text, or of a block's item. It may be empty.
     pub id: String,
     /// The role that plays it, if any.
     pub role: Option<String>,
@@ -20,169 +22,57 @@ pub struct TurnPlan {
     pub depth: usize,
     /// For a block, whether it is parallel.
     pub block: Option<bool>,
-    /// The source of each of `samples`, `when`, `each`, `until`, `choices`, `keep`, `reward` and
-    /// `learn` that it has.
+    /// The key and the source of each of `when`, `each`, `until`, `samples`, `choices`, `keep`,
+    /// `reward` and `learn` that it has.
     pub formulas: Vec<(String, String)>,
 }
 
 impl TurnPlan {
+    fn new(turn: &TurnRule) -> TurnPlan {
+        let block = turn.block.as_ref();
+        let formulas = [
+            turn.when.as_ref(),
+            block.and_then(|block| block.each.as_ref()),
+            block.and_then(|block| block.until.as_ref()),
+            turn.samples.as_ref(),
+            turn.choices.as_ref(),
+            turn.keep.as_ref(),
+            turn.reward.as_ref(),
+            turn.learn.as_ref(),
+        ];
+        let source = |bound: &Bound| bound.formula.source.clone();
+        TurnPlan {
+            id: turn.id.clone(),
+            role: turn.role.clone(),
+            prompt: turn.wording.prompt.as_ref().map(source),
+            depth: turn.depth,
+            block: block.map(|block| block.parallel),
+            formulas: formulas
+                .into_iter()
+                .flatten()
+                .map(|bound| (bound.formula.key.clone(), source(bound)))
+                .collect(),
+        }
+    }
+
     /// The source of one of its formulas.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.formulas
-            .iter()
-            .find(|(own, _)| own == key)
-            .map(|(_, source)| source.as_str())
+        let found = self.formulas.iter().find(|(other, _)| other == key);
+        found.map(|(_, source)| source.as_str())
     }
 }
 
 #[doc(hidden)]
 impl Scenario {
-    /// In file order, a block before the turns in it.
+    /// The turns and blocks in file order, with a block before the turns in it.
     pub fn turns(&self) -> Vec<TurnPlan> {
-        let plan = |turn: &TurnRule| {
-            let block = turn
-                .block
-                .iter()
-                .flat_map(|block| [&block.each, &block.until]);
-            let own = [
-                &turn.samples,
-                &turn.choices,
-                &turn.keep,
-                &turn.reward,
-                &turn.learn,
-            ];
-            let formulas = [&turn.when].into_iter().chain(block).chain(own).flatten();
-            TurnPlan {
-                id: turn.id.clone(),
-                role: turn.role.clone(),
-                prompt: turn
-                    .wording
-                    .prompt
-                    .as_ref()
-                    .map(|bound| bound.formula.source.clone()),
-                depth: turn.depth,
-                block: turn.block.as_ref().map(|block| block.parallel),
-                formulas: formulas
-                    .map(|bound| (bound.formula.key.clone(), bound.formula.source.clone()))
-                    .collect(),
-            }
-        };
-        self.rules.turns.iter().map(plan).collect()
-    }
-
-    /// The first request to each role that can be reached in a few episodes, with placeholders for the
-    /// models' replies and the functions' results.
-    pub fn example_requests(&self) -> IndexMap<String, Request> {
-        const EPISODES: u64 = 32;
-        const WAVES: usize = 32;
-        let mut found = IndexMap::new();
-        let mut sketch = |index: u64| -> Result<(), Error> {
-            let address = Address {
-                seed: self.seed,
-                purpose: "example",
-                step: 1,
-                episode: index,
-            };
-            let setting = Setting {
-                step: 1,
-                address,
-                stand_ins: Vec::new(),
-                pools: &self.pools,
-                single: true,
-                stop: None,
-            };
-            let mut episode = Episode::start(self, self.task(address.purpose, index)?, setting)?;
-            for _ in 0..WAVES {
-                for call in episode.calls() {
-                    let name = &self.functions.keys()[call.function];
-                    episode.resolve(&call, format!("<the result of {name}>").into())?;
-                }
-                for request in episode.requests() {
-                    let choice = request
-                        .choices
-                        .as_ref()
-                        .map(|choices| choices[index as usize % choices.len()].clone());
-                    let reply = request.script.clone().unwrap_or_else(|| {
-                        vec![choice.unwrap_or(format!("<{}'s reply>", request.role))]
-                    });
-                    let ticket = request.ticket;
-                    found.entry(request.role.clone()).or_insert(request);
-                    episode.answer(ticket, reply)?;
-                }
-            }
-            Ok(())
-        };
-        // A formula may well fail on a placeholder; the episode has then shown what it can.
-        (0..EPISODES).for_each(|index| drop(sketch(index)));
-        found
-    }
-
-    /// Why the role's advantage is always 0, if the file alone shows that it is.
-    pub fn without_signal(&self, role: &str) -> Option<&'static str> {
-        let turns = &self.rules.turns;
-        let mut scored = turns
-            .iter()
-            .filter(|turn| turn.is_played_by(role) && turn.reward.is_some())
-            .peekable();
-        let off = |learn: &Bound| {
-            learn
-                .formula
-                .constant()
-                .is_some_and(|learn| !learn.is_true())
-        };
-        if scored.peek().is_some() && scored.all(|turn| turn.learn.as_ref().is_some_and(off)) {
-            return Some("its `learn` is always false");
-        }
-        let reasons = self
-            .terms
-            .iter()
-            .enumerate()
-            .filter(|(_, term)| term.role == role)
-            .map(|(index, term)| {
-                let members = turns.iter().enumerate().filter_map(|(at, turn)| {
-                    Some((at, turn, turn.memberships.iter().find(|m| m.term == index)?))
-                });
-                let values = members.clone().map(|(_, turn, own)| {
-                    own.of.as_ref().or(turn.reward.as_ref())?.formula.constant()
-                });
-                let (values, (at, turn, own)) =
-                    (values.collect::<Vec<_>>(), members.clone().next()?);
-                let alone = values.len() == 1
-                    && self.game.is_none()
-                    && turn.depth == 0
-                    && turn.samples.is_none()
-                    && turns[..at]
-                        .iter()
-                        .all(|turn| turn.samples.is_none() || turn.keep.is_some())
-                    && (self.train.tasks_per_step == 1
-                        || own.by.iter().any(|by| {
-                            matches!(by, By::Episode)
-                                || matches!(by, By::Fork)
-                                    && turns[..at]
-                                        .iter()
-                                        .any(|turn| turn.samples.is_some() && turn.when.is_none())
-                        }));
-                match term.baseline {
-                    Baseline::Moving(_) | Baseline::None => None,
-                    _ if alone => Some("each of its turns is alone in its group; raise `samples`"),
-                    _ => (term.discount == 0.0
-                        && values.iter().all(|value| {
-                            value.as_ref().is_some_and(|value| !value.is_none())
-                                && *value == values[0]
-                        }))
-                    .then_some("its reward is always the same"),
-                }
-            });
-        reasons.collect::<Option<Vec<_>>>()?.pop()
+        self.rules.turns.iter().map(TurnPlan::new).collect()
     }
 
     /// The paths of the data files that it reads, as they were written.
-    pub fn data_files(&self) -> Vec<std::path::PathBuf> {
-        self.files()
-            .into_iter()
-            .flat_map(|(_, inputs)| inputs)
-            .map(|input| input.path.clone())
-            .collect()
+    pub fn data_files(&self) -> Vec<PathBuf> {
+        let inputs = self.files().into_iter().flat_map(|(_, inputs)| inputs);
+        inputs.map(|input| input.path.clone()).collect()
     }
 
     /// Each field of the tasks, with the kinds of value that its first rows have.
@@ -192,7 +82,87 @@ impl Scenario {
 
     /// The most replies in an episode of `[[turns]]`, if the file alone decides that.
     pub fn most_replies(&self) -> Option<u64> {
-        let (replies, known) = self.rules.most_replies();
-        (known && self.game.is_none()).then_some(replies)
+        let (replies, is_known) = self.rules.most_replies();
+        (is_known && self.game.is_none()).then_some(replies)
     }
+
+    /// Why the role's advantage is always 0, if the file alone shows that it is.
+    pub fn without_signal(&self, role: &str) -> Option<&'static str> {
+        let is_scored = |turn: &&TurnRule| turn.is_played_by(role) && turn.reward.is_some();
+        let scored: Vec<_> = self.rules.turns.iter().filter(is_scored).collect();
+        if !scored.is_empty() && scored.into_iter().all(never_learns) {
+            return Some("its `learn` is always false");
+        }
+        // The advantage is 0 only if every one of the role's terms is.
+        let mut reason = None;
+        for (index, term) in self.terms.iter().enumerate() {
+            if term.role == role {
+                reason = Some(why_term_is_zero(self, index)?);
+            }
+        }
+        reason
+    }
+}
+
+fn never_learns(turn: &TurnRule) -> bool {
+    let learn = turn
+        .learn
+        .as_ref()
+        .and_then(|learn| learn.formula.constant());
+    learn.is_some_and(|learn| !learn.is_true())
+}
+
+fn why_term_is_zero(scenario: &Scenario, term_index: usize) -> Option<&'static str> {
+    let term = &scenario.terms[term_index];
+    if matches!(term.baseline, Baseline::Moving(_) | Baseline::None) {
+        return None;
+    }
+    let turns = &scenario.rules.turns;
+    let members: Vec<_> = turns
+        .iter()
+        .enumerate()
+        .filter_map(|(index, turn)| {
+            let mut memberships = turn.memberships.iter();
+            Some((
+                index,
+                memberships.find(|membership| membership.term == term_index)?,
+            ))
+        })
+        .collect();
+    if let [(turn, membership)] = members[..]
+        && is_alone_in_group(scenario, turn, membership)
+    {
+        return Some("each of its turns is alone in its group; raise `samples`");
+    }
+    let constants = members.iter().map(|&(turn, membership)| {
+        let value = membership.of.as_ref().or(turns[turn].reward.as_ref())?;
+        value.formula.constant().filter(|value| !value.is_none())
+    });
+    let constants: Vec<_> = constants.collect::<Option<_>>()?;
+    let first = constants.first()?;
+    (term.discount == 0.0 && constants.iter().all(|value| value == first))
+        .then_some("its reward is always the same")
+}
+
+/// Whether a term's only turn is sure to have nothing to be compared with.
+fn is_alone_in_group(scenario: &Scenario, turn_index: usize, membership: &Membership) -> bool {
+    let turn = &scenario.rules.turns[turn_index];
+    let earlier = &scenario.rules.turns[..turn_index];
+    let is_played_once = scenario.game.is_none()
+        && turn.depth == 0
+        && turn.samples.is_none()
+        && earlier
+            .iter()
+            .all(|turn| turn.samples.is_none() || turn.keep.is_some());
+    // Turns that are under no fork are compared across the whole step.
+    let is_under_fork = earlier
+        .iter()
+        .any(|turn| turn.samples.is_some() && turn.when.is_none());
+    let group_is_one_episode = scenario.train.tasks_per_step == 1
+        || membership.by.iter().any(|by| match by {
+            By::Episode => true,
+            By::Fork => is_under_fork,
+            _ => false,
+        });
+    is_played_once && group_is_one_episode
 }

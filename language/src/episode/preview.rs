@@ -1,29 +1,26 @@
-//! The requests that can be checked before a run starts, and the error for one that fails the check.
+//! Episodes that are played without any model, to check and to show a scenario's prompts.
 
-use super::{Episode, Request};
+use indexmap::IndexMap;
+
+use super::request::Request;
+use super::state::Setting;
+use super::state_machine::Episode;
 use crate::address::Address;
 use crate::error::Error;
 use crate::scenario::Scenario;
 use crate::tasks::Task;
 
-/// Of the requests of one task. A long block's later passes show nothing new.
-const MOST_REHEARSED: usize = 64;
+/// How many of one task's requests are followed. A long block's later passes show nothing new.
+const MAX_PREVIEWED_REQUESTS: usize = 64;
+/// How many episodes are played to find a request for each role, and how many rounds of replies each
+/// one gets.
+const EXAMPLE_EPISODES: u64 = 32;
+const EXAMPLE_ROUNDS: usize = 32;
 
 #[doc(hidden)]
 impl Scenario {
-    /// The error for a request, made on `task` at `step`, that its role's player cannot take.
-    pub fn prompt_error(&self, task: &Task, step: u64, request: &Request, cause: String) -> Error {
-        let cause = format!("turn `{}`: {cause}", request.id);
-        let key: &[&str] = match self.game {
-            Some(_) => &["game", "prompt"],
-            None => &["turns", &request.id, "prompt"],
-        };
-        self.error_at(key, cause)
-            .during(self.circumstances(task, step))
-    }
-
-    /// The requests of step 1 that can be known before any model replies: the first wave, and
-    /// those that follow from scripted replies alone. No function is called.
+    /// The requests of step 1 that are known before any model replies: the first ones, and those that
+    /// follow from scripted replies alone. No function is called.
     pub fn rehearse(&self, task: Task) -> Result<Vec<Request>, Error> {
         let address = Address {
             seed: self.seed,
@@ -33,14 +30,63 @@ impl Scenario {
         };
         let mut episode = Episode::new(self, task, 1, address)?;
         let mut requests = episode.requests();
-        let mut next = 0;
-        while let Some(request) = requests.get(next).filter(|_| next < MOST_REHEARSED) {
+        for index in 0..MAX_PREVIEWED_REQUESTS {
+            let Some(request) = requests.get(index) else {
+                break;
+            };
             if let Some(replies) = request.script.clone() {
                 episode.answer(request.ticket, replies)?;
                 requests.extend(episode.requests());
             }
-            next += 1;
         }
         Ok(requests)
     }
+
+    /// The first request to each role that a few episodes reach, with placeholders for the models'
+    /// replies and the functions' results.
+    pub fn example_requests(&self) -> IndexMap<String, Request> {
+        let mut examples = IndexMap::new();
+        for index in 0..EXAMPLE_EPISODES {
+            // A formula may well fail on a placeholder. The episode has then shown what it can.
+            let _ = play_with_placeholders(self, index, &mut examples);
+        }
+        examples
+    }
+}
+
+/// Plays one episode, and adds a request to `examples` for each role that has none yet.
+fn play_with_placeholders(
+    scenario: &Scenario,
+    index: u64,
+    examples: &mut IndexMap<String, Request>,
+) -> Result<(), Error> {
+    let address = Address {
+        seed: scenario.seed,
+        purpose: "example",
+        step: 1,
+        episode: index,
+    };
+    let setting = Setting {
+        single: true,
+        ..Setting::new(scenario, 1, address)
+    };
+    let mut episode = Episode::start(scenario, scenario.task(address.purpose, index)?, setting)?;
+    for _ in 0..EXAMPLE_ROUNDS {
+        for call in episode.calls() {
+            let name = &scenario.functions.keys()[call.function];
+            episode.resolve(&call, format!("<the result of {name}>").into())?;
+        }
+        for request in episode.requests() {
+            let replies = match (&request.script, &request.choices) {
+                (Some(script), _) => script.clone(),
+                // Each episode takes another choice, so that every branch is tried.
+                (_, Some(choices)) => vec![choices[index as usize % choices.len()].clone()],
+                _ => vec![format!("<{}'s reply>", request.role)],
+            };
+            let ticket = request.ticket;
+            examples.entry(request.role.clone()).or_insert(request);
+            episode.answer(ticket, replies)?;
+        }
+    }
+    Ok(())
 }

@@ -1,8 +1,9 @@
 //! Calls to the scenario's own functions, from formulas that can do no I/O.
 //!
-//! A call without an answer is noted, and stops its formula. The formula is evaluated again once
-//! the answer is in, and its nth call then gets the nth answer. So each call is made once, and
-//! shares its answer with no other. When the formula has its value, the answers are dropped.
+//! When a formula reaches a call whose result is not known, the call is recorded and the evaluation
+//! is abandoned. Once the result is in, the formula is evaluated again from its start, and its nth
+//! call gets the nth result. Each call is therefore made once, and shares its result with no other.
+//! The results are dropped when the formula has its value.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,170 +11,179 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use minijinja::value::Rest;
 use minijinja::{Error, Value};
 
-use super::functions::invalid;
-use super::{Failure, Formula, from_json, require_usable};
+use super::formula::Formula;
+use super::value::{Failure, check_result, from_json, invalid};
 use crate::address::Key;
 
-/// Far more than any scenario needs; a formula that makes this many is evaluated this many times.
-const MOST_CALLS: usize = 100_000;
+/// Far more than any scenario needs. A formula that makes n calls is evaluated n times.
+const MAX_CALLS: usize = 100_000;
 
-/// A call that an episode waits for.
+/// A function call that an episode waits for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
     /// The function's index in the scenario.
     pub function: usize,
-    /// A JSON array, on one line.
+    /// The arguments as a JSON array, on one line.
     pub arguments: String,
-    /// The samples that it was made under, outermost first. Empty unless some function keeps state.
+    /// Identifies the branch of the episode that made the call, by the sample taken at each fork,
+    /// outermost first. It is empty unless some function keeps state.
     pub branch: Vec<usize>,
-    /// The evaluation that made it.
+    /// The index of the evaluation that made it.
     evaluation: usize,
 }
 
-/// What a variable of a formula stands for.
+/// What a name in a formula stands for.
 pub(crate) enum Operand {
     Value(Value),
     /// The scenario's function with this index.
     Function(usize),
 }
 
-/// An episode's evaluations of formulas that call functions.
+/// One episode's evaluations of formulas that call functions.
 #[derive(Default)]
-pub(crate) struct Calls(Mutex<Ledger>);
+pub(crate) struct Calls(Mutex<CallsState>);
 
 #[derive(Default)]
-struct Ledger {
-    /// By the formula's address, the node and the random stream, which tell evaluations apart.
-    numbers: HashMap<(usize, usize, Key), usize>,
+struct CallsState {
     evaluations: Vec<Evaluation>,
-    new: Vec<Call>,
-    made: usize,
-    unanswered: usize,
+    /// Each evaluation's index, by its formula's address, its node and its random seed.
+    indices: HashMap<(usize, usize, Key), usize>,
+    /// The calls that have not been handed out yet.
+    new_calls: Vec<Call>,
+    total_calls: usize,
+    unresolved_calls: usize,
 }
 
 enum Evaluation {
-    Waiting(Attempt),
+    Pending(PendingEvaluation),
     Done(Result<Value, Failure>),
 }
 
-struct Attempt {
+/// All that is needed to evaluate a formula again.
+struct PendingEvaluation {
     formula: Arc<Formula>,
     values: Vec<Value>,
-    stream: Key,
+    seed: Key,
     branch: Vec<usize>,
-    replay: Arc<Mutex<Replay>>,
+    log: Arc<Mutex<CallLog>>,
 }
 
+/// The calls of one evaluation, shared with the function values that its formula sees.
 #[derive(Default)]
-struct Replay {
-    answers: Vec<Value>,
-    /// The calls so far in this evaluation.
+struct CallLog {
+    results: Vec<Value>,
+    /// How many of the results the current attempt has used.
     used: usize,
-    /// The function and the arguments of the first call that has no answer.
-    wanted: Option<(usize, String)>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The function with this index, as a formula calls it.
-fn function(function: usize, replay: Arc<Mutex<Replay>>) -> Value {
-    Value::from_function(move |arguments: Rest<Value>| -> Result<Value, Error> {
-        let mut replay = lock(&replay);
-        if let Some(answer) = replay.answers.get(replay.used).cloned() {
-            replay.used += 1;
-            return Ok(answer);
-        }
-        let arguments = Value::from(arguments.0);
-        require_usable(&arguments).map_err(|error| {
-            let cause = error.detail().unwrap_or_default();
-            invalid(cause.replace("the result", "an argument"))
-        })?;
-        let arguments = serde_json::to_string(&arguments).map_err(|e| invalid(e.to_string()))?;
-        replay.wanted = Some((function, arguments));
-        Err(invalid("no answer yet"))
-    })
-}
-
-impl Ledger {
-    fn attempt(&mut self, evaluation: usize) {
-        let Evaluation::Waiting(attempt) = &self.evaluations[evaluation] else {
-            return;
-        };
-        lock(&attempt.replay).used = 0;
-        let result = attempt
-            .formula
-            .evaluate(attempt.values.clone(), Some(&attempt.stream));
-        let wanted = lock(&attempt.replay).wanted.take();
-        self.evaluations[evaluation] = Evaluation::Done(match wanted {
-            Some(_) if self.made == MOST_CALLS => {
-                Err(format!("an episode can make {MOST_CALLS} calls").into())
-            }
-            Some((function, arguments)) => {
-                self.made += 1;
-                self.unanswered += 1;
-                return self.new.push(Call {
-                    function,
-                    arguments,
-                    branch: attempt.branch.clone(),
-                    evaluation,
-                });
-            }
-            None => result,
-        });
-    }
+    /// The function and the arguments of the call that ended the current attempt.
+    next_call: Option<(usize, String)>,
 }
 
 impl Calls {
-    /// The formula's value at a node, or `None` while it waits for an answer.
+    /// The formula's value at a node, or `None` while it waits for a call.
     pub(crate) fn evaluate(
         &self,
         formula: &Arc<Formula>,
         node: usize,
-        stream: &Key,
+        seed: &Key,
         branch: impl FnOnce() -> Vec<usize>,
         operands: impl Iterator<Item = Operand>,
     ) -> Option<Result<Value, Failure>> {
-        let mut ledger = lock(&self.0);
-        let next = ledger.evaluations.len();
-        let place = (Arc::as_ptr(formula).addr(), node, *stream);
-        let number = *ledger.numbers.entry(place).or_insert(next);
-        if number == next {
-            let replay = Arc::<Mutex<Replay>>::default();
+        let mut state = lock(&self.0);
+        let next_index = state.evaluations.len();
+        let key = (Arc::as_ptr(formula).addr(), node, *seed);
+        let index = *state.indices.entry(key).or_insert(next_index);
+        if index == next_index {
+            let log = Arc::<Mutex<CallLog>>::default();
             let values = operands.map(|operand| match operand {
                 Operand::Value(value) => value,
-                Operand::Function(index) => function(index, replay.clone()),
+                Operand::Function(function) => function_value(function, log.clone()),
             });
-            ledger.evaluations.push(Evaluation::Waiting(Attempt {
-                formula: formula.clone(),
-                values: values.collect(),
-                stream: *stream,
-                branch: branch(),
-                replay,
-            }));
-            ledger.attempt(number);
+            state
+                .evaluations
+                .push(Evaluation::Pending(PendingEvaluation {
+                    formula: formula.clone(),
+                    values: values.collect(),
+                    seed: *seed,
+                    branch: branch(),
+                    log,
+                }));
+            state.attempt(index);
         }
-        match &ledger.evaluations[number] {
-            Evaluation::Waiting(_) => None,
+        match &state.evaluations[index] {
+            Evaluation::Pending(_) => None,
             Evaluation::Done(result) => Some(result.clone()),
         }
     }
 
     pub(crate) fn take_new(&self) -> Vec<Call> {
-        std::mem::take(&mut lock(&self.0).new)
+        std::mem::take(&mut lock(&self.0).new_calls)
     }
 
-    pub(crate) fn answer(&self, call: &Call, answer: serde_json::Value) {
-        let mut ledger = lock(&self.0);
-        if let Evaluation::Waiting(attempt) = &ledger.evaluations[call.evaluation] {
-            lock(&attempt.replay).answers.push(from_json(answer));
-            ledger.unanswered -= 1;
-            ledger.attempt(call.evaluation);
+    /// Gives a call its result, and evaluates its formula again.
+    pub(crate) fn resolve(&self, call: &Call, result: serde_json::Value) {
+        let mut state = lock(&self.0);
+        if let Evaluation::Pending(pending) = &state.evaluations[call.evaluation] {
+            lock(&pending.log).results.push(from_json(result));
+            state.unresolved_calls -= 1;
+            state.attempt(call.evaluation);
         }
     }
 
-    pub(crate) fn all_answered(&self) -> bool {
-        lock(&self.0).unanswered == 0
+    pub(crate) fn all_resolved(&self) -> bool {
+        lock(&self.0).unresolved_calls == 0
     }
+}
+
+impl CallsState {
+    /// Evaluates a pending formula. It either gets its value or makes one more call.
+    fn attempt(&mut self, evaluation: usize) {
+        let Evaluation::Pending(pending) = &self.evaluations[evaluation] else {
+            return;
+        };
+        lock(&pending.log).used = 0;
+        let result = pending
+            .formula
+            .evaluate(pending.values.clone(), Some(&pending.seed));
+        let next_call = lock(&pending.log).next_call.take();
+        match next_call {
+            None => self.evaluations[evaluation] = Evaluation::Done(result),
+            Some(_) if self.total_calls == MAX_CALLS => {
+                let cause = format!("an episode can make {MAX_CALLS} calls");
+                self.evaluations[evaluation] = Evaluation::Done(Err(cause.into()));
+            }
+            Some((function, arguments)) => {
+                self.total_calls += 1;
+                self.unresolved_calls += 1;
+                self.new_calls.push(Call {
+                    function,
+                    arguments,
+                    branch: pending.branch.clone(),
+                    evaluation,
+                });
+            }
+        }
+    }
+}
+
+/// The scenario's function with this index, as a value that a formula can call.
+fn function_value(function: usize, log: Arc<Mutex<CallLog>>) -> Value {
+    Value::from_function(move |arguments: Rest<Value>| -> Result<Value, Error> {
+        let mut log = lock(&log);
+        if let Some(result) = log.results.get(log.used).cloned() {
+            log.used += 1;
+            return Ok(result);
+        }
+        let arguments = Value::from(arguments.0);
+        check_result(&arguments, "an argument")
+            .map_err(|error| invalid(error.detail().unwrap_or_default()))?;
+        let arguments =
+            serde_json::to_string(&arguments).map_err(|error| invalid(error.to_string()))?;
+        log.next_call = Some((function, arguments));
+        // This error only ends the attempt. Nobody sees it.
+        Err(invalid("no answer yet"))
+    })
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

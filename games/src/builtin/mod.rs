@@ -1,0 +1,29 @@
+//! The built-in games. To add one, implement [`Game`] and put it in both lists below.
+
+mod dilemma;
+mod kuhn;
+mod leduc;
+mod tic_tac_toe;
+
+use crate::game::Game;
+
+/// The names of the built-in games.
+pub const NAMES: [&str; 4] = [
+    "kuhn-poker",
+    "leduc-poker",
+    "tic-tac-toe",
+    "prisoners-dilemma",
+];
+
+const GAMES: [&dyn Game; NAMES.len()] = [
+    &kuhn::KuhnPoker,
+    &leduc::LeducPoker,
+    &tic_tac_toe::TicTacToe,
+    &dilemma::PrisonersDilemma,
+];
+
+/// The built-in game with one of the [`NAMES`].
+pub fn by_name(name: &str) -> Option<&'static dyn Game> {
+    let index = NAMES.iter().position(|known| *known == name)?;
+    Some(GAMES[index])
+}

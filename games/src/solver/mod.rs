@@ -1,0 +1,199 @@
+//! Exact best responses and exploitability in two-player zero-sum games.
+//!
+//! The game tree is held in sequence form. A *sequence* is everything that one player has seen and
+//! played so far, and a *realization plan* gives the probability that the player plays each of its
+//! sequences. Returns are linear in realization plans, so a mixture of policies is the weighted sum
+//! of their plans. Averaging the policies' rows would be wrong, because a player's earlier actions
+//! give away which policy was drawn.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use crate::game::{Game, State, StateType};
+
+/// A point at which a player must act, as that player sees it. A policy has one row for each.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    /// The player who acts, from 0.
+    pub seat: usize,
+    /// What the player sees.
+    pub view: String,
+    /// The legal actions, in the order of their probabilities in a policy's row.
+    pub legal: Vec<String>,
+}
+
+/// For each of [`Solver::decisions`], the probability of each legal action.
+pub type TabularPolicy = [Vec<f64>];
+
+/// A decision together with the sequence that led to it. Where an observation forgets the past, as
+/// a board does, one decision belongs to many information sets.
+struct InfoSet {
+    decision: usize,
+    parent_sequence: usize,
+    /// The sequence that each legal action leads to.
+    child_sequences: Range<usize>,
+}
+
+struct Terminal {
+    /// Each player's sequence.
+    sequences: [usize; 2],
+    /// The first player's return, times the probability of the chance outcomes on the way here.
+    weighted_return: f64,
+}
+
+/// The whole tree of a two-player zero-sum game.
+pub struct Solver {
+    decisions: Vec<Decision>,
+    /// Each player's information sets, with parents before their children.
+    info_sets: [Vec<InfoSet>; 2],
+    terminals: Vec<Terminal>,
+}
+
+/// For each player, the indices of what the walk over the tree has met so far.
+#[derive(Default)]
+struct Visited {
+    /// By observation.
+    decisions: [HashMap<String, usize>; 2],
+    /// By parent sequence and decision.
+    info_sets: [HashMap<(usize, usize), usize>; 2],
+}
+
+impl Solver {
+    /// Walks the whole tree. Returns `None` unless the game is two-player and zero-sum.
+    pub fn new(game: &dyn Game) -> Option<Solver> {
+        if game.seats() != 2 || !game.zero_sum() {
+            return None;
+        }
+        let mut solver = Solver {
+            decisions: Vec::new(),
+            info_sets: Default::default(),
+            terminals: Vec::new(),
+        };
+        let root = game.new_initial_state();
+        solver.walk(&*root, [0, 0], 1.0, &mut Visited::default());
+        Some(solver)
+    }
+
+    /// Every distinct player and observation, in the order that a depth-first walk meets them.
+    pub fn decisions(&self) -> &[Decision] {
+        &self.decisions
+    }
+
+    /// NashConv / 2, against best responders with perfect recall. Each player has a mixture of
+    /// weighted policies, draws one of them before the game, and keeps it. Only that player's rows
+    /// of those policies are read.
+    pub fn exploitability(&self, mixtures: [&[(f64, &TabularPolicy)]; 2]) -> f64 {
+        let best_response_to = |player: usize| {
+            let plan = self.realization_plan(player, mixtures[player]);
+            self.best_response_value(1 - player, &plan)
+        };
+        (best_response_to(0) + best_response_to(1)) / 2.0
+    }
+
+    /// Sequence 0 is the empty one, which every player has.
+    fn num_sequences(&self, player: usize) -> usize {
+        let last = self.info_sets[player].last();
+        last.map_or(1, |info_set| info_set.child_sequences.end)
+    }
+
+    fn realization_plan(&self, player: usize, mixture: &[(f64, &TabularPolicy)]) -> Vec<f64> {
+        let mut total = vec![0.0; self.num_sequences(player)];
+        let mut plan = total.clone();
+        for &(weight, policy) in mixture {
+            plan[0] = weight;
+            for info_set in &self.info_sets[player] {
+                let row = &policy[info_set.decision];
+                for (action, child) in info_set.child_sequences.clone().enumerate() {
+                    plan[child] = plan[info_set.parent_sequence] * row[action];
+                }
+            }
+            for (sum, part) in total.iter_mut().zip(&plan) {
+                *sum += part;
+            }
+        }
+        total
+    }
+
+    /// The greatest expected return that `player` can get against the opponent's plan.
+    fn best_response_value(&self, player: usize, opponent_plan: &[f64]) -> f64 {
+        let sign = if player == 0 { 1.0 } else { -1.0 };
+        let mut values = vec![0.0; self.num_sequences(player)];
+        for terminal in &self.terminals {
+            let opponent_reach = opponent_plan[terminal.sequences[1 - player]];
+            values[terminal.sequences[player]] += sign * terminal.weighted_return * opponent_reach;
+        }
+        for info_set in self.info_sets[player].iter().rev() {
+            let children = values[info_set.child_sequences.clone()].iter().copied();
+            values[info_set.parent_sequence] += children.fold(f64::NEG_INFINITY, f64::max);
+        }
+        values[0]
+    }
+
+    fn walk(
+        &mut self,
+        state: &dyn State,
+        sequences: [usize; 2],
+        chance_reach: f64,
+        visited: &mut Visited,
+    ) {
+        match state.state_type() {
+            StateType::Terminal(returns) => self.terminals.push(Terminal {
+                sequences,
+                weighted_return: chance_reach * returns[0],
+            }),
+            StateType::Chance(probabilities) => {
+                for (outcome, probability) in probabilities.into_iter().enumerate() {
+                    let chance_reach = chance_reach * probability;
+                    self.walk(&*state.child(outcome), sequences, chance_reach, visited);
+                }
+            }
+            StateType::Decision(player) => {
+                let children = self.child_sequences(state, player, sequences[player], visited);
+                for (action, child) in children.enumerate() {
+                    let mut sequences = sequences;
+                    sequences[player] = child;
+                    self.walk(&*state.child(action), sequences, chance_reach, visited);
+                }
+            }
+        }
+    }
+
+    /// The sequences that extend `parent_sequence` in this state. They are numbered when first met.
+    fn child_sequences(
+        &mut self,
+        state: &dyn State,
+        player: usize,
+        parent_sequence: usize,
+        visited: &mut Visited,
+    ) -> Range<usize> {
+        let decision = *visited.decisions[player]
+            .entry(state.observation_string())
+            .or_insert_with_key(|observation| {
+                self.decisions.push(Decision {
+                    seat: player,
+                    view: observation.clone(),
+                    legal: state
+                        .legal_actions()
+                        .into_iter()
+                        .map(String::from)
+                        .collect(),
+                });
+                self.decisions.len() - 1
+            });
+        let info_set = *visited.info_sets[player]
+            .entry((parent_sequence, decision))
+            .or_insert_with(|| {
+                let first = self.num_sequences(player);
+                self.info_sets[player].push(InfoSet {
+                    decision,
+                    parent_sequence,
+                    child_sequences: first..first + self.decisions[decision].legal.len(),
+                });
+                self.info_sets[player].len() - 1
+            });
+        self.info_sets[player][info_set].child_sequences.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,135 @@
+//! Building the request for a role's turn: its messages, its choices and any scripted replies.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::samples::sample_seeds;
+use crate::address::Key;
+use crate::episode::eval::{Attempt, Scope, attempt_all};
+use crate::episode::request::{Request, Ticket};
+use crate::episode::state::{Cursor, EpisodeState, NodeKind, RequestRecord};
+use crate::error::{excerpt, list};
+use crate::expr::{items, reasoning};
+use crate::names::Bound;
+use crate::rules::History;
+use crate::scenario::{Composed, Message, compose};
+
+/// Asks the role of the turn at `at` for its replies. `key` is the turn's seed.
+pub(super) fn request_replies(state: &mut EpisodeState, at: Cursor, key: &Key) -> Attempt<()> {
+    let scenario = state.scenario;
+    let rule = &scenario.rules.turns[at.turn];
+    let scope = Scope::during_play(state, at.parent, key);
+
+    let Composed { system, own, .. } = compose(
+        &rule.wording,
+        |bound| scope.require(bound),
+        |bound, failure| scope.fail(bound, failure),
+    )?;
+    let mut messages = Vec::from_iter(system);
+    messages.extend(history(state, at));
+    let prompt_start = messages.len();
+    let messages: Arc<[Message]> = messages.into_iter().chain(own).collect();
+
+    let seeds = sample_seeds(state, at, key)?;
+    let choices = rule
+        .choices
+        .as_ref()
+        .map(|bound| choices(scope, bound))
+        .transpose()?;
+    let opponent_script = state
+        .fixed_opponents
+        .iter()
+        .find_map(|name| rule.stand_ins.get(name));
+    let script = opponent_script
+        .or(rule.script.as_ref())
+        .map(|script| scripted_replies(scope, script, &seeds, choices.as_deref()))
+        .transpose()?;
+
+    state.pending_replies += seeds.len();
+    state.new_requests.push(Request {
+        ticket: Ticket(state.requests.len()),
+        id: rule.id.clone(),
+        role: rule.role.clone().unwrap_or_default(),
+        messages: messages.clone(),
+        seeds: seeds.clone(),
+        script,
+        choices: choices.clone(),
+    });
+    state.requests.push(RequestRecord {
+        at,
+        messages,
+        prompt_start,
+        choices,
+        seeds,
+    });
+    Ok(())
+}
+
+/// The role's earlier prompts and replies that the turn's `history` shows, oldest first.
+fn history(state: &EpisodeState, at: Cursor) -> Vec<Message> {
+    let turns = &state.scenario.rules.turns;
+    let rule = &turns[at.turn];
+    let path = state
+        .tree
+        .ancestors(at.parent)
+        .take_while(|node| match rule.history {
+            History::None => false,
+            History::Path => true,
+            History::Pass(block) => node.at.turn != block,
+        });
+    // A local model's chat template decides for itself what to show of earlier reasoning.
+    let role = rule.role.as_ref().map(|role| &state.scenario.roles[role]);
+    let keeps_reasoning = role.is_some_and(|role| role.local);
+    let mut newest_first = Vec::new();
+    for node in path.filter(|node| turns[node.at.turn].role == rule.role) {
+        if let NodeKind::Reply { ticket, reply } = &node.kind {
+            let content = if keeps_reasoning {
+                reply.text.clone()
+            } else {
+                reasoning::answer(&reply.text).into_owned()
+            };
+            newest_first.push(Message::new("assistant", content));
+            let request = &state.requests[ticket.0];
+            newest_first.extend(
+                request.messages[request.prompt_start..]
+                    .iter()
+                    .rev()
+                    .cloned(),
+            );
+        }
+    }
+    newest_first.reverse();
+    newest_first
+}
+
+/// The turn's choices, without duplicates.
+fn choices(scope: Scope, bound: &Bound) -> Attempt<Vec<String>> {
+    let items = items(&scope.require(bound)?).unwrap_or_default();
+    let texts: Option<IndexSet<_>> = items
+        .iter()
+        .map(|item| item.as_str().map(str::to_owned))
+        .collect();
+    match texts {
+        Some(texts) if !texts.is_empty() => Ok(texts.into_iter().collect()),
+        _ => Err(scope.fail(bound, "expected a list of one or more strings".to_owned())),
+    }
+}
+
+fn scripted_replies(
+    scope: Scope,
+    script: &Bound,
+    seeds: &[Key],
+    choices: Option<&[String]>,
+) -> Attempt<Vec<String>> {
+    attempt_all(seeds.iter().enumerate().map(|(sample, seed)| {
+        let reply = scope.for_sample(sample, seed).require(script)?.to_string();
+        match choices {
+            Some(choices) if !choices.contains(&reply) => {
+                let cause = format!("{:?} is not one of {}", excerpt(&reply), list(choices));
+                Err(scope.fail(script, cause))
+            }
+            _ => Ok(reply),
+        }
+    }))
+}

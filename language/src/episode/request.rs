@@ -1,0 +1,44 @@
+//! What an episode asks of a role.
+
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::scenario::{Message, Scenario};
+use crate::tasks::Task;
+
+/// Identifies a [`Request`] within its episode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub(super) usize);
+
+/// A prompt for one role, which needs one reply for each of the turn's samples.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// What to pass to [`Episode::answer`](crate::Episode::answer) with the replies.
+    pub ticket: Ticket,
+    /// The turn's id.
+    pub id: String,
+    /// The role that is asked.
+    pub role: String,
+    /// All that the role sees. A scripted turn may have no messages.
+    pub messages: Arc<[Message]>,
+    /// A random seed for each sample, which depends only on the sample's path in the tree.
+    pub seeds: Vec<[u8; 32]>,
+    /// If the role is scripted, its reply for each sample.
+    pub script: Option<Vec<String>>,
+    /// If the turn has choices, the only replies that are allowed: one or more, all different.
+    pub choices: Option<Vec<String>>,
+}
+
+#[doc(hidden)]
+impl Scenario {
+    /// The error for a request, made on `task` at `step`, that its role's player cannot take.
+    pub fn prompt_error(&self, task: &Task, step: u64, request: &Request, cause: String) -> Error {
+        let cause = format!("turn `{}`: {cause}", request.id);
+        let key: &[&str] = match self.game {
+            Some(_) => &["game", "prompt"],
+            None => &["turns", &request.id, "prompt"],
+        };
+        self.error_at(key, cause)
+            .during(self.circumstances(task, step))
+    }
+}

@@ -1,0 +1,117 @@
+//! Scoring each reply: its reward, and the flags that the logs count.
+
+use minijinja::Value;
+
+use super::advantage::add_advantage_inputs;
+use super::complete::CompleteEpisode;
+use super::outcome::Turn;
+use crate::episode::eval::{Attempt, attempt_all};
+use crate::episode::reply::Reply;
+use crate::episode::request::Ticket;
+use crate::episode::state::{Node, NodeKind, View};
+use crate::error::Error;
+use crate::expr::{Failure, is_missing, to_bool};
+use crate::names::{Bound, Name};
+use crate::rules::TurnRule;
+use crate::scenario::Scenario;
+
+/// A reply in the tree, before it is scored.
+struct ReplyNode<'a> {
+    node: usize,
+    ticket: Ticket,
+    reply: &'a Reply,
+    /// The index, among the episode's replies, of the nearest one above it.
+    parent: Option<usize>,
+}
+
+/// A [`Turn`] for each reply, in depth-first order.
+pub(super) fn score_turns(episode: &CompleteEpisode) -> Attempt<Vec<Turn>> {
+    let replies = reply_nodes(episode);
+    let mut turns = attempt_all(replies.iter().map(|reply| score_turn(episode, reply)))?;
+    let nodes: Vec<_> = replies.iter().map(|reply| reply.node).collect();
+    add_advantage_inputs(episode, &mut turns, &nodes)?;
+    Ok(turns)
+}
+
+fn reply_nodes<'a>(episode: &CompleteEpisode<'a>) -> Vec<ReplyNode<'a>> {
+    let nodes = &episode.state.tree.nodes;
+    let mut replies = Vec::new();
+    // For each node, the index of the nearest reply at or above it.
+    let mut nearest_reply = vec![None; nodes.len()];
+    for &node in &episode.index.order {
+        let parent = nearest_reply[nodes[node].at.parent];
+        nearest_reply[node] = parent;
+        if let NodeKind::Reply { ticket, reply } = &nodes[node].kind {
+            nearest_reply[node] = Some(replies.len());
+            replies.push(ReplyNode {
+                node,
+                ticket: *ticket,
+                reply,
+                parent,
+            });
+        }
+    }
+    replies
+}
+
+fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
+    let state = episode.state;
+    let node = &state.tree.nodes[played.node];
+    let rule = episode.rule(played.node);
+    let scope = episode.scope(played.node);
+    let reward = match &rule.reward {
+        Some(reward) => scope.number(reward)?,
+        None => None,
+    };
+    let learn = match &rule.learn {
+        Some(learn) if reward.is_some() => scope.condition(learn)?,
+        _ => reward.is_some(),
+    };
+    // The reply and its `let` values, without the `score` values that follow them.
+    let parsed = &node.bindings[..=rule.lets.len()];
+    let is_unread = |(_, value): &(Name, Value)| value.is_none() || is_missing(value);
+    Ok(Turn {
+        ticket: played.ticket,
+        sample: node.child_index,
+        parent: played.parent,
+        fork: node.fork.map(|first| episode.index.positions[first]),
+        id: rule.id.clone(),
+        role: rule.role.clone().unwrap_or_default(),
+        messages: state.requests[played.ticket.0].messages.clone(),
+        text: played.reply.text.clone(),
+        ending: played.reply.ending,
+        undecided: is_undecided(rule, parsed),
+        reward,
+        unscored: rule.reward.is_some().then_some(reward.is_none()),
+        unread: (!rule.lets.is_empty() || rule.choices.is_some())
+            .then(|| parsed.iter().any(is_unread)),
+        learn,
+        breach: is_breach(state.scenario, node)?,
+        claims: Vec::new(),
+    })
+}
+
+/// `None` unless the turn gives a verdict. `parsed` has its reply and then its `let` values.
+fn is_undecided(rule: &TurnRule, parsed: &[(Name, Value)]) -> Option<bool> {
+    if rule.choices.is_some() {
+        return Some(is_missing(&parsed[0].1));
+    }
+    if rule.reward.is_some() {
+        return None;
+    }
+    // A judge that gives a grade is recognized by a `let` that is exactly `number(ID)`.
+    let is_grade = |bound: &Bound| {
+        let argument = bound.formula.source.trim().strip_prefix("number(");
+        argument.and_then(|rest| rest.strip_suffix(')')) == Some(&rule.id)
+    };
+    let grade = rule.lets.iter().position(|(_, bound)| is_grade(bound))?;
+    Some(parsed[grade + 1].1.is_none())
+}
+
+fn is_breach(scenario: &Scenario, node: &Node) -> Result<bool, Error> {
+    let Some(binding) = scenario.breach.and_then(|name| node.binding(name)) else {
+        return Ok(false);
+    };
+    to_bool(&View::Answer.value(binding))
+        .map_err(|error| scenario.error_at(&["report", "breach"], Failure::from(error).cause))
+}

@@ -1,0 +1,123 @@
+//! An episode's data. Start with [`EpisodeState`] and its [`Tree`].
+
+mod binding;
+mod game;
+mod index;
+mod tree;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use minijinja::Value;
+
+use super::request::Request;
+use crate::address::{Address, Key};
+use crate::error::Error;
+use crate::expr::{Calls, Failure};
+use crate::names::Bound;
+use crate::scenario::{Message, Pools, Scenario};
+use crate::tasks::Task;
+
+pub(super) use binding::{View, reply_binding};
+pub(super) use game::{GameState, NextToAsk};
+pub(super) use index::TreeIndex;
+pub(super) use tree::{Cursor, Node, NodeKind, Pass, ROOT, Tree};
+
+/// What an episode is played with, besides its scenario and its task.
+#[derive(Clone)]
+pub struct Setting<'a> {
+    /// The value of `step` in formulas.
+    pub step: u64,
+    /// Determines every random draw.
+    pub address: Address<'a>,
+    /// The fixed opponents whose scripts take the place of their roles' players.
+    pub stand_ins: Vec<String>,
+    /// The pools as they were at the start of the step.
+    pub pools: &'a Pools,
+    /// Whether every turn has one sample, whatever the scenario says.
+    pub single: bool,
+    /// Once this is set, the episode's next evaluation fails, so that a long step can be interrupted.
+    pub stop: Option<&'a Arc<AtomicBool>>,
+}
+
+impl<'a> Setting<'a> {
+    /// The scenario as it is written: its pools' initial contents, its samples and no fixed opponents.
+    pub(super) fn new(scenario: &'a Scenario, step: u64, address: Address<'a>) -> Self {
+        Setting {
+            step,
+            address,
+            stand_ins: Vec::new(),
+            pools: &scenario.pools,
+            single: false,
+            stop: None,
+        }
+    }
+}
+
+pub(super) struct EpisodeState<'s> {
+    pub(super) scenario: &'s Scenario,
+    pub(super) task: Task,
+    pub(super) step: u64,
+    pub(super) pools: Value,
+    pub(super) fixed_opponents: Vec<String>,
+    pub(super) single_sample: bool,
+    pub(super) stop: Option<Arc<AtomicBool>>,
+
+    pub(super) tree: Tree,
+    /// Every request made so far, by ticket.
+    pub(super) requests: Vec<RequestRecord>,
+    /// The requests that have not been handed out yet.
+    pub(super) new_requests: Vec<Request>,
+    /// How many replies have been asked for and not yet given.
+    pub(super) pending_replies: usize,
+    pub(super) calls: Calls,
+    /// Used only if the scenario has a `[game]`.
+    pub(super) game: GameState,
+}
+
+/// What an episode keeps of a request.
+pub(super) struct RequestRecord {
+    pub(super) at: Cursor,
+    pub(super) messages: Arc<[Message]>,
+    /// Where the turn's own messages start, after the system prompt and the history.
+    pub(super) prompt_start: usize,
+    pub(super) choices: Option<Vec<String>>,
+    /// One for each sample. They move into the tree with the replies.
+    pub(super) seeds: Vec<Key>,
+}
+
+impl RequestRecord {
+    pub(super) fn is_pending(&self) -> bool {
+        !self.seeds.is_empty()
+    }
+}
+
+impl<'s> EpisodeState<'s> {
+    pub(super) fn new(scenario: &'s Scenario, task: Task, setting: Setting) -> Self {
+        EpisodeState {
+            scenario,
+            task,
+            step: setting.step,
+            pools: setting.pools.value(),
+            fixed_opponents: setting.stand_ins,
+            single_sample: setting.single,
+            stop: setting.stop.cloned(),
+            tree: Tree::new(setting.address.key(&[])),
+            requests: Vec::new(),
+            new_requests: Vec::new(),
+            pending_replies: 0,
+            calls: Calls::default(),
+            game: GameState::default(),
+        }
+    }
+
+    /// Adds the step and the task to an error.
+    pub(super) fn with_context(&self, error: Error) -> Error {
+        error.during(self.scenario.circumstances(&self.task, self.step))
+    }
+
+    /// The error of a formula that failed in this episode.
+    pub(super) fn formula_error(&self, formula: &Bound, failure: impl Into<Failure>) -> Error {
+        self.with_context(self.task.error(formula, failure.into()))
+    }
+}
