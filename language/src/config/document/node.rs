@@ -161,7 +161,8 @@ impl Node {
 
     /// The turn at a route that [`Node::all_turns`] gave.
     pub(crate) fn turn_mut(&mut self, route: &[usize]) -> Option<&mut Node> {
-        let (Data::List(turns), [index, rest @ ..]) = (&mut self.data, route) else {
+        let (index, rest) = route.split_first()?;
+        let Data::List(turns) = &mut self.data else {
             return None;
         };
         let turn = turns.get_mut(*index)?;
