@@ -35,13 +35,10 @@ fn tables(schema: &Value, path: &str, all: &mut Vec<(String, BTreeSet<String>)>)
     }
 }
 
+/// Each page's path and text.
 fn manual() -> Vec<(String, String)> {
-    let pages = std::fs::read_dir("../docs")
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let pages = pages
-        .chain(["../README.md".into()])
-        .filter(|path| path.extension().unwrap() == "md");
+    let pages = glob::glob("../docs/**/*.md").unwrap().map(Result::unwrap);
+    let pages = pages.chain(["../README.md".into()]);
     pages
         .map(|path| {
             (
