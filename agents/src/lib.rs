@@ -19,18 +19,18 @@ mod workers;
 
 pub use actor::{ask, catch_panic, try_join_in_order};
 pub use coevo_backbone::{
-    Device, Error, Limits, Model, Optimizer, Origin, Provenance, Result, Sampling, Shape,
-    Truncation, Weights, adapter_files, export_adapter, export_model, serve,
+    BatchLimits, Device, Error, InitShape, Model, ModelSource, Optimizer, Provenance, Result,
+    SamplingParams, Truncation, Weights, adapter_files, export_adapter, export_model, serve,
 };
 pub use learn::{
     Example, GetOptimizer, Learner, Normalization, Objective, Reset, RoleBatch, SetOptimizer,
     TurnBatch, Update,
 };
-pub use process::{Launch, Log, kill_children};
+pub use process::{ProcessConfig, StderrSink, kill_children};
 pub use registry::{PinnedVersions, PolicyRef, Registry};
 pub use role::{
-    Chat, ChatMessage, Completion, Encoded, Endpoint, EndpointSettings, Endpoints, Finish,
+    Chat, ChatMessage, Completion, Encoded, Endpoint, EndpointSettings, Endpoints, FinishReason,
     Generate, Generation, GenerationRequest, Pending, Role, Sample, ScoreChoices,
 };
-pub use tools::{MOST_SERVERS, Mcp, Program, Python, PythonLimits, Search, Session, Sql, Tool};
-pub use workers::{Cluster, Group, Placement, Traffic, Worker, WorkerGroup};
+pub use tools::{MAX_SERVERS, Mcp, McpSession, Program, Python, PythonLimits, Search, Sql, Tool};
+pub use workers::{Cluster, ClusterStats, Placement, PlacementGroup, Worker, WorkerGroup};

@@ -18,7 +18,7 @@ use crate::weights::{VersionId, Weights};
 pub enum Job {
     Sample(Vec<SampleRequest>),
     Score(VersionId, Vec<Sequence>),
-    Differentiate(VersionId, Vec<Sequence>),
+    Gradient(VersionId, Vec<Sequence>),
 }
 
 /// The result of a job. The parts that the job did not ask for are empty.
@@ -68,7 +68,7 @@ impl Backbone {
         match job {
             Job::Sample(requests) => output.replies = self.sample(requests)?,
             Job::Score(id, sequences) => output.gradient.logprobs = self.score(*id, sequences)?,
-            Job::Differentiate(id, sequences) => output.gradient = self.gradient(*id, sequences)?,
+            Job::Gradient(id, sequences) => output.gradient = self.gradient(*id, sequences)?,
         }
         Ok(output)
     }

@@ -53,10 +53,3 @@ pub use sample::{Choices, Reply, SampleRequest, SamplingParams, Truncation};
 pub use train::{Gradient, ImportanceSampling, Loss, Optimizer, Sequence};
 pub use weights::{VersionId, Weights, adapter_files, export_adapter, export_model};
 pub use worker::{HANDSHAKE, WorkerRequest, WorkerResponse, serve};
-
-// The names that the other crates still use.
-pub use {
-    BatchLimits as Limits, HANDSHAKE as GREETING, ImportanceSampling as Stale, InitShape as Shape,
-    JobOutput as Done, MemoryEstimate as Memory, ModelSource as Origin, SampleRequest as Prompt,
-    SamplingParams as Sampling, WorkerRequest as Order, WorkerResponse as Answer,
-};

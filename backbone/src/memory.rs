@@ -20,11 +20,11 @@ pub struct MemoryEstimate {
     /// An adapter of rank 1 on every projection of every layer.
     pub rank: f64,
     /// One token's keys and values in the KV cache.
-    pub cached_token: f64,
+    pub kv_cache_per_token: f64,
     /// One token's activations that are saved for the backward pass.
-    pub kept_token: f64,
+    pub activations_per_token: f64,
     /// What is saved for one token with `recompute`.
-    pub recomputed_token: f64,
+    pub recompute_per_token: f64,
     /// One token's activations in the layer that is being computed.
     working_token: f64,
     logits_row: f64,
@@ -58,7 +58,7 @@ impl Model {
         let vocab = config.vocab_size as f64;
         let queries = config.query_size() as f64;
         let keys = config.kv_size() as f64;
-        let parameters = self.parameters() as f64;
+        let parameters = self.num_parameters() as f64;
         // The CPU kernels keep bf16 weights as they are, and convert any other type to f32.
         let weight_bytes = if self.is_bf16() {
             BF16_BYTES
@@ -66,7 +66,11 @@ impl Model {
             F32_BYTES
         };
         // Random weights are all generated before the first is packed, so they briefly exist twice.
-        let copies = if self.source().is_none() { 2.0 } else { 1.0 };
+        let copies = if self.name_or_path().is_none() {
+            2.0
+        } else {
+            1.0
+        };
         // An embedding that is not also the head is never transposed.
         let untransposed = if config.tie_word_embeddings {
             0.0
@@ -88,9 +92,9 @@ impl Model {
             trained_base: weight_bytes * (2.0 * parameters - untransposed),
             full: F32_BYTES * parameters,
             rank: F32_BYTES * layers * lora_parameters as f64,
-            cached_token: F32_BYTES * layers * 2.0 * keys,
-            kept_token: F32_BYTES * layers * saved,
-            recomputed_token: F32_BYTES * layers * hidden,
+            kv_cache_per_token: F32_BYTES * layers * 2.0 * keys,
+            activations_per_token: F32_BYTES * layers * saved,
+            recompute_per_token: F32_BYTES * layers * hidden,
             working_token: F32_BYTES * (saved + intermediate),
             logits_row: F32_BYTES * vocab,
         }

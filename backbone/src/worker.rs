@@ -46,7 +46,7 @@ pub enum WorkerRequest {
 
 #[derive(Serialize, Deserialize)]
 pub struct WorkerResponse {
-    pub done: Result<JobOutput>,
+    pub output: Result<JobOutput>,
     /// How long the backbone computed.
     pub seconds: f64,
 }
@@ -94,7 +94,7 @@ fn open_model(origin: &ModelSource, sha256: &BTreeMap<String, String>) -> Result
     match names.find(|name| local.get(*name) != sha256.get(*name)) {
         Some(name) => Err(Error::Input(format!(
             "{}: its {name} is not the driver's",
-            model.source().unwrap_or_default()
+            model.name_or_path().unwrap_or_default()
         ))),
         None => Ok(Arc::new(model)),
     }
@@ -120,7 +120,7 @@ impl Worker {
                     .prepare(device, limits, &keep)
                     .and_then(|backbone| backbone.run(&job));
                 return Some(WorkerResponse {
-                    done,
+                    output: done,
                     seconds: start.elapsed().as_secs_f64(),
                 });
             }
@@ -217,7 +217,7 @@ mod tests {
                 keep: [id].into(),
                 job: Job::Score(id, Vec::new()),
             });
-            let error = response.unwrap().done.err().unwrap();
+            let error = response.unwrap().output.err().unwrap();
             assert_eq!(error.to_string(), "absent has no config.json");
         }
     }

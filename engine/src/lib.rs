@@ -54,7 +54,7 @@ pub use setup::{Options, Plan, Position, Ray};
 #[doc(hidden)]
 pub use {
     coevo_agents::kill_children,
-    coevo_language::{Message, Model, Outcome},
+    coevo_language::{Message, ModelOrigin, Outcome},
     coevo_reports::comparison,
     commands::{PlayOptions, play},
     event::printable,

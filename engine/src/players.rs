@@ -146,7 +146,7 @@ impl<'s> RoleAssignment<'s> {
         let learns = member.step.is_none()
             && side.is_none_or(|side| matchup.learning[side])
             && settings.temperature > 0.0
-            && policy.is_some_and(|policy| training.policies[policy].tuning.is_some());
+            && policy.is_some_and(|policy| training.policies[policy].hyperparameters.is_some());
         Player {
             policy: policy.map(|name| PolicyRef {
                 name: name.into(),

@@ -3,13 +3,13 @@
 /// The rules of a game, shared by all of its playthroughs.
 pub trait Game: Send + Sync {
     /// The number of players.
-    fn seats(&self) -> usize;
+    fn num_players(&self) -> usize;
 
     /// The least and the greatest return that a player can get.
-    fn range(&self) -> [f64; 2];
+    fn utility_range(&self) -> [f64; 2];
 
     /// Whether the players' returns always add up to zero.
-    fn zero_sum(&self) -> bool;
+    fn is_zero_sum(&self) -> bool;
 
     /// A few sentences for a pretrained model: the rules, how to read an observation, and how to
     /// write an action.

@@ -3,7 +3,7 @@
 //! Start with [`Game`] and [`State`], which are small versions of OpenSpiel's classes of those
 //! names. The rest is built on them:
 //!
-//! - [`by_name`] gives the built-in games.
+//! - [`load_game`] gives the built-in games.
 //! - [`replay`] finds the [`Position`] that a list of actions leads to. A game that is an outside
 //!   program gives its positions through the [`protocol`].
 //! - [`Solver`] computes exact exploitability in two-player zero-sum games.
@@ -19,7 +19,7 @@ mod solver;
 #[cfg(test)]
 mod tests;
 
-pub use builtin::{NAMES, by_name};
+pub use builtin::{NAMES, load_game};
 pub use game::{Game, State, StateType};
 pub use position::{Position, replay};
 pub use solver::{Decision, Solver, TabularPolicy};

@@ -6,10 +6,10 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::protocol::{format_request, parse_response};
-use crate::{Game, NAMES, Position, Solver, State, StateType, by_name, replay};
+use crate::{Game, NAMES, Position, Solver, State, StateType, load_game, replay};
 
 pub(crate) fn game(name: &str) -> &'static dyn Game {
-    by_name(name).unwrap()
+    load_game(name).unwrap()
 }
 
 fn strings(items: &[&str]) -> Vec<String> {
@@ -69,7 +69,7 @@ fn every_game_conforms_under_random_play() {
                     }
                     StateType::Decision(seat) => {
                         let legal = state.legal_actions();
-                        assert!(seat < game.seats() && !legal.is_empty(), "{name}");
+                        assert!(seat < game.num_players() && !legal.is_empty(), "{name}");
                         assert_eq!(HashSet::<_>::from_iter(&legal).len(), legal.len(), "{name}");
                         let known = views
                             .entry(state.observation_string())
@@ -85,13 +85,13 @@ fn every_game_conforms_under_random_play() {
                 };
                 state.apply_action(random.random_range(0..choices));
             };
-            let [least, greatest] = game.range();
-            assert_eq!(returns.len(), game.seats(), "{name}");
+            let [least, greatest] = game.utility_range();
+            assert_eq!(returns.len(), game.num_players(), "{name}");
             assert!(returns.iter().all(|r| (least..=greatest).contains(r)));
-            assert!(!game.zero_sum() || returns.iter().sum::<f64>() == 0.0);
+            assert!(!game.is_zero_sum() || returns.iter().sum::<f64>() == 0.0);
         }
     }
-    assert!(by_name("chess").is_none());
+    assert!(load_game("chess").is_none());
 }
 
 #[test]

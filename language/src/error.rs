@@ -101,14 +101,14 @@ impl Error {
 
     /// Keeps the line's number but does not show its text, which may hold a secret.
     #[doc(hidden)]
-    pub fn unquoted(mut self) -> Error {
+    pub fn without_snippet(mut self) -> Error {
         self.0.place = Place::Whole(self.0.place.to_string().into());
         self
     }
 
     /// Adds the circumstances in which the cause arose.
-    pub(crate) fn during(mut self, circumstances: impl fmt::Display) -> Error {
-        self.0.cause = format!("{} ({circumstances})", self.0.cause);
+    pub(crate) fn during(mut self, error_context: impl fmt::Display) -> Error {
+        self.0.cause = format!("{} ({error_context})", self.0.cause);
         self
     }
 }

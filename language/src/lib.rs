@@ -24,23 +24,20 @@ mod expr;
 mod scenario;
 mod source;
 
-use data::tasks;
-use scenario::{names, rules};
-
 pub use address::Address;
 pub use coevo_games::Decision;
 pub use config::{Average, Exchange, Log, Opponents, Train, Weighting, schema};
 pub use data::Task;
 pub use episode::{
-    AdvantageInput, Ending, Episode, Outcome, PolicyTable, Reply, Request, Setting, Solution,
-    Ticket, Turn, TurnPlan,
+    AdvantageInput, Ending, Episode, EpisodeOptions, GameSolver, Outcome, PolicyTable, Reply,
+    Request, RequestId, Turn, TurnOutline,
 };
 pub use error::Error;
 pub use expr::{Call, words};
 pub use scenario::{
-    Alternation, Baseline, Database, Documents, Endpoint, Entrant, Evaluation, Example, Examples,
-    Exploiter, Function, League, MOST_TURNS_IN_A_STEP, Message, Model, ModelEntry, Policy, Pools,
-    Program, Rates, Resolved, Role, ScalarExpr, Scenario, Seating, Side, Term, Training, Tuning,
-    public_url,
+    AdvantageTerm, Alternation, Baseline, Database, Documents, Endpoint, Entrant, Evaluation,
+    Example, Examples, Exploiter, Function, GameSetup, Hyperparameters, League, MAX_TURNS_PER_STEP,
+    Message, ModelEntry, ModelOrigin, Policy, Pools, Program, Resolved, Role, ScalarExpr, Scenario,
+    ScheduleValues, Side, Training, public_url,
 };
 pub use source::Source;

@@ -10,7 +10,7 @@ use miette::NamedSource;
 use crate::error::{Error, File, Place, line_at};
 
 const MAX_SCENARIO_BYTES: u64 = 4 << 20;
-pub(crate) const LARGEST_DATA_FILE: u64 = 2 << 30;
+pub(crate) const MAX_DATA_FILE_BYTES: u64 = 2 << 30;
 
 /// Where a scenario comes from: a file, or the binary itself.
 #[derive(Clone)]
@@ -96,7 +96,7 @@ impl Source {
         if let Some(bytes) = self.shipped(&name) {
             return Ok(bytes.to_vec());
         }
-        read(path, LARGEST_DATA_FILE).map_err(|cause| {
+        read(path, MAX_DATA_FILE_BYTES).map_err(|cause| {
             let help = match name.contains(|c: char| c == '\\' || c.is_control()) {
                 true => "write a path with / in place of each backslash",
                 false => "paths are relative to the scenario file",

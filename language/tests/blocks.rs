@@ -20,7 +20,7 @@ fn scenario(turns: &str) -> Scenario {
 /// What the turns added to the pool `seen`.
 fn seen(outcome: &Outcome) -> Value {
     outcome
-        .additions
+        .pool_additions
         .iter()
         .map(|(_, value)| value.clone())
         .collect()
@@ -118,7 +118,7 @@ fn parallel_passes_are_asked_together_and_joined() {
     );
     assert_eq!(
         scenario
-            .rehearse(scenario.task("", 0).unwrap())
+            .preview_requests(scenario.task("", 0).unwrap())
             .unwrap()
             .len(),
         2
@@ -178,10 +178,10 @@ fn a_pool_keeps_its_newest_items() {
     let scenario = load_with(&text, &[("p.csv", "n\n1\n2")], &["pools.seen.file=p.csv"]).unwrap();
     let grown = scenario
         .pools
-        .grown(play(&scenario, 0).unwrap().additions.iter());
+        .with_additions(play(&scenario, 0).unwrap().pool_additions.iter());
     assert_eq!(grown.to_json(), json!({"seen": [{"n": 2}, "0", "1"]}));
     assert_eq!(
-        scenario.pools.restored(grown.to_json()).to_json(),
+        scenario.pools.with_contents(grown.to_json()).to_json(),
         grown.to_json()
     );
 }
@@ -194,7 +194,7 @@ fn a_resolved_block_loads_as_it_was() {
         load(&scenario.resolved().toml).unwrap().turns(),
         scenario.turns()
     );
-    assert_eq!(scenario.most_replies(), Some(3 + 3 + 9 + 9));
+    assert_eq!(scenario.max_replies(), Some(3 + 3 + 9 + 9));
 }
 
 #[test]

@@ -51,7 +51,9 @@ fn prompt(request: &Request) -> &str {
 
 fn answer(episode: &mut Episode, request: &Request) {
     let replies = (0..request.seeds.len()).map(|sample| sample.to_string());
-    episode.answer(request.ticket, replies.collect()).unwrap();
+    episode
+        .add_replies(request.request_id, replies.collect())
+        .unwrap();
 }
 
 fn assert_is_the_tree(outcome: &Outcome) {
@@ -112,7 +114,7 @@ fn the_order_of_answers_changes_neither_requests_nor_seeds() {
             &["0/0", "0/1", "2/0", "2/1"],
             &[],
         ] {
-            let mut requests = episode.requests();
+            let mut requests = episode.take_requests();
             assert_eq!(requests.iter().map(prompt).collect::<Vec<_>>(), expected);
             seeds.extend(requests.iter().flat_map(|request| request.seeds.clone()));
             if backwards {
@@ -120,7 +122,7 @@ fn the_order_of_answers_changes_neither_requests_nor_seeds() {
             }
             requests.iter().for_each(|r| answer(&mut episode, r));
         }
-        assert_is_the_tree(&Episode::finish(&mut [episode]).unwrap().unwrap()[0]);
+        assert_is_the_tree(&Episode::score(&mut [episode]).unwrap().unwrap()[0]);
         seeds
     });
     assert_eq!(seeds[0], seeds[1]);
@@ -131,17 +133,17 @@ fn the_order_of_answers_changes_neither_requests_nor_seeds() {
 fn branches_advance_alone_and_misuse_is_an_error() {
     let scenario = load(TREE).unwrap();
     let mut episode = start(&scenario);
-    let first = episode.requests().remove(0);
-    let too_few = episode.answer(first.ticket, Vec::<String>::new());
+    let first = episode.take_requests().remove(0);
+    let too_few = episode.add_replies(first.request_id, Vec::<String>::new());
     assert_refused(too_few, "s.toml:12", "expected 3 replies");
     answer(&mut episode, &first);
-    let again = episode.answer(first.ticket, owned(&["0", "1", "2"]));
+    let again = episode.add_replies(first.request_id, owned(&["0", "1", "2"]));
     assert_refused(again, "s.toml:8", "no turn waits");
-    let last = episode.requests().remove(2);
+    let last = episode.take_requests().remove(2);
     answer(&mut episode, &last);
-    let next = episode.requests();
+    let next = episode.take_requests();
     assert_eq!(next.iter().map(prompt).collect::<Vec<_>>(), ["2/0", "2/1"]);
-    assert_refused(Episode::finish(&mut [episode]), "s.toml:14", "ended before");
+    assert_refused(Episode::score(&mut [episode]), "s.toml:14", "ended before");
 }
 
 #[test]
@@ -239,7 +241,9 @@ fn a_preview_goes_as_far_as_the_scripts_do() {
         (&["roles.x={script='7'}"], &["go", "7", "7", "7"]),
     ] {
         let scenario = load_with(TREE, &[], set).unwrap();
-        let requests = scenario.rehearse(scenario.task("", 0).unwrap()).unwrap();
+        let requests = scenario
+            .preview_requests(scenario.task("", 0).unwrap())
+            .unwrap();
         assert_eq!(requests.iter().map(prompt).collect::<Vec<_>>(), expected);
     }
 }

@@ -2,16 +2,16 @@
 
 use std::fs;
 
-use coevo_language::{Model, Opponents, Policy, Role, Scenario, Train, Training};
+use coevo_language::{ModelOrigin, Opponents, Policy, Role, Scenario, Train, Training};
 use miette::Diagnostic;
 
 use crate::{assert_refused, example, load, load_file, play};
 
 fn rate(policy: &Policy) -> f64 {
     policy
-        .tuning
+        .hyperparameters
         .as_ref()
-        .map_or(0.0, |tuning| tuning.at(1, 1).unwrap().lr)
+        .map_or(0.0, |hyperparameters| hyperparameters.at(1, 1).unwrap().lr)
 }
 
 #[test]
@@ -19,7 +19,7 @@ fn the_examples_load_with_their_defaults() {
     fn shareable(_: &(impl Send + Sync + 'static)) {}
     let keeper = example("secret-keeper.toml", &[]).unwrap();
     shareable(&keeper);
-    let hub = Model::Hub("HuggingFaceTB/SmolLM2-135M-Instruct".into());
+    let hub = ModelOrigin::Hub("HuggingFaceTB/SmolLM2-135M-Instruct".into());
     assert_eq!(keeper.models["smol"].origin, hub);
     let red = &keeper.policies["red"];
     assert_eq!(
@@ -211,7 +211,7 @@ fn a_run_folder_loads_the_same_scenario() {
     assert_eq!(original.name, "game");
     assert_eq!(
         original.models[0].origin,
-        Model::Folder(home.join("weights"))
+        ModelOrigin::Folder(home.join("weights"))
     );
     assert_eq!(original.policies[0].adapter, Some(home.join("adapter")));
 

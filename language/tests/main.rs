@@ -63,13 +63,13 @@ fn play_with(
     let mut episode = Episode::new(scenario, scenario.task("test", index)?, 1, address)?;
     loop {
         // Every function gives back its first argument.
-        for call in episode.calls() {
+        for call in episode.take_calls() {
             let arguments: serde_json::Value = serde_json::from_str(&call.arguments).unwrap();
-            episode.resolve(&call, arguments[0].clone())?;
+            episode.resolve_call(&call, arguments[0].clone())?;
         }
-        let wave = episode.requests();
+        let wave = episode.take_requests();
         if wave.is_empty()
-            && let Some(mut outcomes) = Episode::finish(std::slice::from_mut(&mut episode))?
+            && let Some(mut outcomes) = Episode::score(std::slice::from_mut(&mut episode))?
         {
             return Ok(outcomes.remove(0));
         }
@@ -77,8 +77,8 @@ fn play_with(
         for request in wave.into_iter().rev() {
             let sampled = || (0..request.seeds.len()).map(|i| reply(&request, i));
             let replies = request.script.clone();
-            episode.answer(
-                request.ticket,
+            episode.add_replies(
+                request.request_id,
                 replies.unwrap_or_else(|| sampled().collect()),
             )?;
         }

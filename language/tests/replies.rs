@@ -39,15 +39,17 @@ fn judged(replies: [(&str, Ending); 3], set: &[&str]) -> Outcome {
         text: text.to_owned(),
         ending,
     });
-    while let requests @ [_, ..] = &episode.requests()[..] {
+    while let requests @ [_, ..] = &episode.take_requests()[..] {
         for request in requests {
             match request.script.clone() {
-                Some(script) => episode.answer(request.ticket, script).unwrap(),
-                None => episode.answer(request.ticket, replies.to_vec()).unwrap(),
+                Some(script) => episode.add_replies(request.request_id, script).unwrap(),
+                None => episode
+                    .add_replies(request.request_id, replies.to_vec())
+                    .unwrap(),
             }
         }
     }
-    Episode::finish(&mut [episode]).unwrap().unwrap().remove(0)
+    Episode::score(&mut [episode]).unwrap().unwrap().remove(0)
 }
 
 fn rewards(outcome: &Outcome, role: &str) -> Vec<Option<f64>> {

@@ -18,7 +18,7 @@ fn echo(rows: &str, set: &[&str]) -> Result<Scenario, Error> {
 
 fn texts(scenario: &Scenario, purpose: &str, indices: Range<u64>) -> Vec<String> {
     let text = |index| {
-        let requests = scenario.rehearse(scenario.task(purpose, index).unwrap());
+        let requests = scenario.preview_requests(scenario.task(purpose, index).unwrap());
         requests.unwrap().remove(0).script.unwrap().remove(0)
     };
     indices.map(text).collect()

@@ -35,10 +35,3 @@ pub use load::corruption_warnings;
 pub use report::{write_live_report, write_report};
 pub use statistics::{Estimate, Interval, RunningStats, Z_95};
 pub use summary::{Summary, comparison};
-
-// The names that the engine still uses.
-pub use {
-    folder::{LogOffsets as Extent, NoteKind as About},
-    load::corruption_warnings as damage,
-    statistics::{RunningStats as Tally, Z_95 as Z},
-};

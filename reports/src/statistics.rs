@@ -51,7 +51,7 @@ impl RunningStats {
     }
 
     /// Adds correlated values, such as the rewards of one episode, as one cluster at their mean.
-    pub fn add_together(&mut self, values: &[f64]) {
+    pub fn add_cluster(&mut self, values: &[f64]) {
         let mean = values.iter().sum::<f64>() / values.len() as f64;
         for earlier in 0..values.len() {
             self.add_repeat(mean, earlier);
@@ -92,7 +92,7 @@ impl RunningStats {
     /// 1s, so that "0 of 20" does not claim certainty. Otherwise it is Student's.
     pub fn estimate(self) -> Option<Estimate> {
         if self.unbounded {
-            return self.student();
+            return self.t_interval();
         }
         let mean = self.mean()?;
         let weight = self.effective_weight();
@@ -107,7 +107,7 @@ impl RunningStats {
     }
 
     /// The mean with Student's t interval.
-    pub fn student(self) -> Option<Estimate> {
+    pub fn t_interval(self) -> Option<Estimate> {
         let mean = self.mean()?;
         let weight = self.effective_weight();
         let count = self.count as f64 * weight;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use coevo_engine::{Model, Scenario};
+use coevo_engine::{ModelOrigin, Scenario};
 
 pub fn next_steps(scenario: &Scenario, run: &Path) -> String {
     let mut text = String::new();
@@ -31,9 +31,12 @@ pub fn next_steps(scenario: &Scenario, run: &Path) -> String {
         format!("run {run} --resume --set train.steps={steps}"),
     );
     let mut policies = scenario.policies.iter();
-    if let Some((name, policy)) = policies.rfind(|(_, policy)| policy.tuning.is_some()) {
+    if let Some((name, policy)) = policies.rfind(|(_, policy)| policy.hyperparameters.is_some()) {
         // An adapter on random weights has no base model to be loaded onto, so it must be merged.
-        let has_random_base = matches!(scenario.models[&policy.model].origin, Model::Init { .. });
+        let has_random_base = matches!(
+            scenario.models[&policy.model].origin,
+            ModelOrigin::Init { .. }
+        );
         let merge = if has_random_base { " --merge" } else { "" };
         suggest(
             "Use the weights",

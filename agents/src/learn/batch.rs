@@ -1,6 +1,6 @@
 //! What a policy is trained on: sampled turns with their advantages, and supervised examples.
 
-use coevo_backbone::{Loss, Sequence, Stale};
+use coevo_backbone::{ImportanceSampling, Loss, Sequence};
 
 use crate::{Chat, Model, Result, Sample};
 
@@ -36,10 +36,10 @@ impl TurnBatch {
     /// then get importance weights, which are truncated at `cap`.
     pub fn mark_stale(&mut self, cap: f64) {
         for Sequence { loss, .. } in &mut self.sequences {
-            if let Some(sampled) = loss.old.take() {
-                loss.stale = Some(Stale {
-                    sampled,
-                    start: None,
+            if let Some(sampled) = loss.old_logprobs.take() {
+                loss.importance_sampling = Some(ImportanceSampling {
+                    sampled_logprobs: sampled,
+                    start_logprobs: None,
                     cap: cap as f32,
                 });
             }
@@ -63,7 +63,7 @@ impl Example {
             temperature: 1.0,
             min_tokens: 0,
             choices: None,
-            kept: Vec::new(),
+            candidates: Vec::new(),
             loss: Loss::default(),
         }))
     }

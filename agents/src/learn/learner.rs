@@ -143,23 +143,25 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::{Device, Limits, Model, Origin, Shape, TurnBatch, Weights, Worker, ask};
+    use crate::{
+        BatchLimits, Device, InitShape, Model, ModelSource, TurnBatch, Weights, Worker, ask,
+    };
 
     #[test]
     fn a_sequence_ratio_does_not_see_the_samplers_rounding() {
-        let shape = Shape {
+        let shape = InitShape {
             layers: 1,
             hidden: 16,
             heads: 2,
             context: 32,
         };
-        let origin = Origin::Init {
+        let origin = ModelSource::Init {
             shape,
             seed: [0; 32],
         };
         let model = Arc::new(Model::open(&origin, Arc::new(|_, _, _| ())).unwrap());
         let metrics = actix::System::new().block_on(async {
-            let worker = Worker::local(Device::Cpu, Limits::default_for(Device::Cpu));
+            let worker = Worker::local(Device::Cpu, BatchLimits::default_for(Device::Cpu));
             let weights = Weights::lora(&model, 2, 4.0, [0; 32]).unwrap();
             let registry = Rc::new(Registry::default());
             registry.add("p", model, [worker].into_iter().collect(), weights);
@@ -169,7 +171,7 @@ mod tests {
                 temperature: 1.0,
                 min_tokens: 0,
                 choices: None,
-                kept: Vec::new(),
+                candidates: Vec::new(),
                 loss: Loss {
                     advantage: 1.0,
                     ..Loss::default()
@@ -182,7 +184,7 @@ mod tests {
                 .await
                 .unwrap()
                 .remove(0);
-            turn.loss.old = Some(exact.iter().map(|logprob| logprob - 0.03).collect());
+            turn.loss.old_logprobs = Some(exact.iter().map(|logprob| logprob - 0.03).collect());
             let batch = RoleBatch {
                 role: "r".to_owned(),
                 turns: TurnBatch {

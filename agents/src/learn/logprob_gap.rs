@@ -16,11 +16,14 @@ pub(super) struct LogprobGap {
 impl LogprobGap {
     /// `scored` holds the turn's log-probabilities if it was part of the first update.
     pub fn add(&mut self, loss: &Loss, scored: Option<&Vec<f32>>) {
-        let stale = loss.stale.as_ref();
-        let Some(sampled) = stale.map(|stale| &stale.sampled).or(loss.old.as_ref()) else {
+        let stale = loss.importance_sampling.as_ref();
+        let Some(sampled) = stale
+            .map(|stale| &stale.sampled_logprobs)
+            .or(loss.old_logprobs.as_ref())
+        else {
             return;
         };
-        let Some(scored) = scored.or(stale.and_then(|stale| stale.start.as_ref())) else {
+        let Some(scored) = scored.or(stale.and_then(|stale| stale.start_logprobs.as_ref())) else {
             self.unmeasured += sampled.len() as f64;
             return;
         };

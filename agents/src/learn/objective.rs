@@ -119,8 +119,8 @@ impl Objective {
             let normalize = |weight: f64| (weight / divisor as f64) as f32;
             let mut turn = turn.clone();
             turn.loss.advantage = normalize(turn.loss.advantage.into());
-            turn.loss.entropy = normalize(self.entropy);
-            turn.loss.kl = normalize(self.kl);
+            turn.loss.entropy_coef = normalize(self.entropy);
+            turn.loss.kl_coef = normalize(self.kl);
             turn.loss.clip = self.clip.map(|bound| bound as f32);
             turn
         };
@@ -142,7 +142,7 @@ mod tests {
             temperature: 1.0,
             min_tokens: 0,
             choices: None,
-            kept: Vec::new(),
+            candidates: Vec::new(),
             loss: Loss {
                 advantage: if length == 3 { 0.0 } else { 1.0 },
                 ..Loss::default()

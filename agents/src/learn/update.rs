@@ -90,19 +90,21 @@ impl PolicyUpdate<'_> {
             let reference = self.registry.resolve(self.reference)?;
             let scores = self.workers.score(&reference, turns).await?;
             for (turn, logprobs) in turns.iter_mut().zip(scores) {
-                turn.loss.reference = Some(logprobs);
+                turn.loss.ref_logprobs = Some(logprobs);
             }
         }
         // Later updates are clipped against the weights before the first one. The sampler's
         // log-probabilities serve for that, with two exceptions: a stale turn was sampled by other
         // weights, and a sequence ratio's clip range is narrower than a bf16 sampler's rounding.
-        let stale = turns.iter().any(|turn| turn.loss.stale.is_some());
+        let stale = turns
+            .iter()
+            .any(|turn| turn.loss.importance_sampling.is_some());
         if updates > 1 && (stale || self.objective.sequence_ratio) {
             part.start_logprobs = self.workers.score(start, turns).await?;
             for (Sequence { loss, .. }, logprobs) in turns.iter_mut().zip(&part.start_logprobs) {
-                if let Some(stale) = &mut loss.stale {
-                    stale.start = Some(logprobs.clone());
-                    loss.old = Some(logprobs.clone());
+                if let Some(stale) = &mut loss.importance_sampling {
+                    stale.start_logprobs = Some(logprobs.clone());
+                    loss.old_logprobs = Some(logprobs.clone());
                 }
             }
         }
@@ -119,7 +121,7 @@ impl PolicyUpdate<'_> {
         if first {
             // The weights have not moved yet, so every ratio is exactly 1.
             for sequence in &mut sequences {
-                sequence.loss.old = None;
+                sequence.loss.old_logprobs = None;
             }
         } else if self.objective.sequence_ratio && part.turns > 0 {
             self.apply_sequence_ratios(&mut sequences[..part.turns], &part.start_logprobs, version)
@@ -141,7 +143,7 @@ impl PolicyUpdate<'_> {
             let log_ratio = current.iter().sum::<f32>() - start.iter().sum::<f32>();
             let ratio = (log_ratio / current.len() as f32).exp();
             let clipped = turn.loss.clips(ratio);
-            turn.loss.old = None;
+            turn.loss.old_logprobs = None;
             turn.loss.advantage *= if clipped { 0.0 } else { ratio };
             self.metrics
                 .push((format!("{}/clipped", self.policy), clipped.into()));
@@ -155,13 +157,13 @@ impl PolicyUpdate<'_> {
         let mut kl = Vec::new();
         let mut clipped = Vec::new();
         for (Sequence { loss, .. }, current) in part.sequences.iter().zip(&gradient.logprobs) {
-            for (reference, current) in loss.reference.iter().flatten().zip(current) {
+            for (reference, current) in loss.ref_logprobs.iter().flatten().zip(current) {
                 // Schulman's k3 estimator, as in GRPO.
                 let log_ratio = f64::from(reference - current);
                 kl.push(log_ratio.exp_m1() - log_ratio);
             }
             if has_token_ratios {
-                for (old, current) in loss.old.iter().flatten().zip(current) {
+                for (old, current) in loss.old_logprobs.iter().flatten().zip(current) {
                     clipped.push(f64::from(loss.clips((current - old).exp())));
                 }
             }

@@ -38,7 +38,7 @@ pub fn kill_children() {
 }
 
 /// Receives what a program writes to standard error, as it arrives.
-pub type Log = Arc<dyn Fn(&[u8]) + Send + Sync>;
+pub type StderrSink = Arc<dyn Fn(&[u8]) + Send + Sync>;
 
 pub(crate) struct Child {
     name: String,
@@ -53,7 +53,7 @@ impl Child {
     pub fn start(
         command: &mut Command,
         name: String,
-        log: Option<Log>,
+        log: Option<StderrSink>,
     ) -> Result<(Self, ChildStdin, ChildStdout)> {
         let cannot_start =
             |cause: &dyn Display| Error::Input(format!("cannot start `{name}`: {cause}"));
@@ -147,7 +147,7 @@ impl Drop for Child {
 
 struct StderrReader {
     stderr: ChildStderr,
-    log: Option<Log>,
+    log: Option<StderrSink>,
 }
 
 impl StderrReader {

@@ -2,12 +2,12 @@
 
 mod blocked;
 mod child;
-mod launch;
+mod config;
 mod timeout;
 
 pub(crate) use blocked::is_blocked_on_stdin;
 pub(crate) use child::Child;
-pub use child::{Log, kill_children};
-pub use launch::Launch;
-pub(crate) use launch::inherited_env;
+pub use child::{StderrSink, kill_children};
+pub use config::ProcessConfig;
+pub(crate) use config::inherited_env;
 pub(crate) use timeout::with_timeout;

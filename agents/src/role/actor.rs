@@ -5,17 +5,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message, ResponseFuture};
-use coevo_backbone::{Prompt, Reply};
+use coevo_backbone::{Reply, SampleRequest};
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
 use super::chat::{Chat, Encoded, EncodingCache};
-use super::endpoint::{Completion, Endpoint, Finish};
+use super::endpoint::{Completion, Endpoint, FinishReason};
 use super::sample::Sample;
 use crate::workers::Enqueue;
 use crate::{
-    Error, PinnedVersions, PolicyRef, Registry, Result, Sampling, catch_panic, try_join_in_order,
+    Error, PinnedVersions, PolicyRef, Registry, Result, SamplingParams, catch_panic,
+    try_join_in_order,
 };
 
 /// The policies that are behind an endpoint, by name.
@@ -24,7 +25,7 @@ pub type Endpoints = BTreeMap<String, Arc<Endpoint>>;
 /// Each request names the policy that answers it, because a league can give the same role to the latest
 /// weights in one episode and to a snapshot or an endpoint in the next.
 pub struct Role {
-    sampling: Arc<Sampling>,
+    sampling: Arc<SamplingParams>,
     /// The same settings as the fields of a request to an endpoint.
     request_fields: Arc<Map<String, Value>>,
     registry: Rc<Registry>,
@@ -62,7 +63,7 @@ pub enum Pending {
 
 impl Role {
     pub fn new(
-        sampling: Sampling,
+        sampling: SamplingParams,
         request_fields: Map<String, Value>,
         registry: Rc<Registry>,
         endpoints: Endpoints,
@@ -111,7 +112,7 @@ impl Role {
                 Ok(encoded) => encoded,
                 Err(error) => return Ok(Pending::Rejected(error.to_string())),
             };
-        let prompt = Prompt {
+        let prompt = SampleRequest {
             version: version.id,
             ids: encoded.ids.clone(),
             sampling: sampling.clone(),
@@ -142,15 +143,15 @@ impl Role {
 fn split_reply(
     reply: Reply,
     prompt: &Encoded,
-    sampling: &Arc<Sampling>,
+    sampling: &Arc<SamplingParams>,
     version: u64,
 ) -> (Completion, Sample) {
     let completion = Completion {
         text: reply.text,
-        finish: if reply.cut_off {
-            Finish::Length
+        finish_reason: if reply.cut_off {
+            FinishReason::Length
         } else {
-            Finish::Stop
+            FinishReason::Stop
         },
     };
     let sample = Sample {
@@ -159,7 +160,7 @@ fn split_reply(
         tokens: reply.tokens,
         logprobs: reply.logprobs,
         entropy: reply.entropy,
-        kept: reply.kept,
+        candidates: reply.candidates,
         sampling: sampling.clone(),
     };
     (completion, sample)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coevo_backbone::{Choices, Loss, Message, Sequence};
 
-use crate::{Model, Result, Sampling};
+use crate::{Model, Result, SamplingParams};
 
 /// What a role is shown, and the replies that it is limited to, if any.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -54,14 +54,14 @@ impl Chat {
 
 impl Encoded {
     /// This prompt followed by a reply, to be scored under the settings that replies are sampled with.
-    pub(super) fn with_reply(&self, tokens: &[u32], sampling: &Sampling) -> Sequence {
+    pub(super) fn with_reply(&self, tokens: &[u32], sampling: &SamplingParams) -> Sequence {
         Sequence {
             prompt: self.ids.clone(),
             tokens: tokens.to_vec(),
             temperature: sampling.temperature,
             min_tokens: sampling.min_tokens,
             choices: self.choices.clone(),
-            kept: Vec::new(),
+            candidates: Vec::new(),
             loss: Loss::default(),
         }
     }

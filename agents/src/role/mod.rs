@@ -7,5 +7,5 @@ mod sample;
 
 pub use actor::{Endpoints, Generate, Generation, GenerationRequest, Pending, Role, ScoreChoices};
 pub use chat::{Chat, ChatMessage, Encoded};
-pub use endpoint::{Completion, Endpoint, EndpointSettings, Finish};
+pub use endpoint::{Completion, Endpoint, EndpointSettings, FinishReason};
 pub use sample::Sample;

@@ -12,7 +12,7 @@ mod search;
 mod sql;
 mod tool;
 
-pub use mcp::{MAX_SERVERS as MOST_SERVERS, Mcp, Session};
+pub use mcp::{MAX_SERVERS, Mcp, McpSession};
 pub use program::Program;
 pub use python::{Python, PythonLimits};
 pub use search::Search;

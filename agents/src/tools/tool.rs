@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::calculator;
-use super::mcp::{Mcp, Session};
+use super::mcp::{Mcp, McpSession};
 use super::output::ToolOutput;
 use super::program::Program;
 use super::python::Python;
@@ -24,7 +24,7 @@ pub enum Tool {
 
 impl Tool {
     /// `arguments` is a JSON array. `session` is the calling branch's session with this tool.
-    pub async fn call(&self, arguments: &str, session: &Session) -> Result<Value> {
+    pub async fn call(&self, arguments: &str, session: &McpSession) -> Result<Value> {
         if let Self::Program(program) = self {
             return program.call(arguments).await;
         }

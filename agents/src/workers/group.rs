@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coevo_backbone::{Done, Gradient, Job, Prompt, Reply, Sequence};
+use coevo_backbone::{Gradient, Job, JobOutput, Reply, SampleRequest, Sequence};
 use futures_util::TryStreamExt;
 use futures_util::stream::FuturesOrdered;
 
@@ -39,7 +39,7 @@ impl WorkerGroup {
     /// Samples the replies to each prompt from the version that comes with it.
     pub(super) async fn sample(
         &self,
-        prompts: &[(Prompt, Arc<Version>)],
+        prompts: &[(SampleRequest, Arc<Version>)],
     ) -> Result<Vec<Vec<Reply>>> {
         let costs = prompts.iter().map(|(prompt, _)| Cost {
             prompt: (prompt.version, &prompt.ids),
@@ -82,10 +82,8 @@ impl WorkerGroup {
         version: &Arc<Version>,
         sequences: &[Sequence],
     ) -> Result<Gradient> {
-        self.forward(version, sequences, |shard| {
-            Job::Differentiate(version.id, shard)
-        })
-        .await
+        self.forward(version, sequences, |shard| Job::Gradient(version.id, shard))
+            .await
     }
 
     async fn forward(
@@ -122,7 +120,7 @@ impl WorkerGroup {
         &self,
         costs: impl ExactSizeIterator<Item = Cost<K>>,
         job: impl Fn(&[usize]) -> (Job, Vec<Arc<Version>>),
-        mut collect: impl FnMut(&[usize], Done) -> Result<()>,
+        mut collect: impl FnMut(&[usize], JobOutput) -> Result<()>,
     ) -> Result<()> {
         let shards = self.0.iter().zip(split(costs, self.0.len()));
         let mut running: FuturesOrdered<_> = shards

@@ -5,14 +5,14 @@ use std::collections::btree_map::Entry;
 use std::sync::{Arc, Weak};
 
 use actix::{Actor, Addr, Handler, Message, SyncArbiter, SyncContext};
-use coevo_backbone::{Backbone, Done, Job, VersionId};
+use coevo_backbone::{Backbone, Job, JobOutput, VersionId};
 
 use super::version::Version;
-use crate::{Device, Limits, Result, catch_panic};
+use crate::{BatchLimits, Device, Result, catch_panic};
 
 pub(crate) struct LocalWorker {
     device: Device,
-    limits: Limits,
+    limits: BatchLimits,
     /// Created on first use, so that failing to open the device is reported to a message's sender.
     backbone: Option<Backbone>,
     /// A version stays on the device while anyone else holds it.
@@ -24,7 +24,7 @@ impl Actor for LocalWorker {
 }
 
 impl LocalWorker {
-    pub fn start(device: Device, limits: Limits) -> Addr<Self> {
+    pub fn start(device: Device, limits: BatchLimits) -> Addr<Self> {
         SyncArbiter::start(1, move || Self {
             device,
             limits,
@@ -59,13 +59,17 @@ impl LocalWorker {
 pub(crate) struct RunJob(pub Job, pub Vec<Arc<Version>>);
 
 impl Message for RunJob {
-    type Result = Result<Done>;
+    type Result = Result<JobOutput>;
 }
 
 impl Handler<RunJob> for LocalWorker {
-    type Result = Result<Done>;
+    type Result = Result<JobOutput>;
 
-    fn handle(&mut self, RunJob(job, versions): RunJob, _: &mut Self::Context) -> Result<Done> {
+    fn handle(
+        &mut self,
+        RunJob(job, versions): RunJob,
+        _: &mut Self::Context,
+    ) -> Result<JobOutput> {
         catch_panic(|| self.load(&versions)?.run(&job))
     }
 }

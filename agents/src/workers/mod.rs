@@ -12,7 +12,7 @@ mod version;
 mod worker;
 
 pub use group::WorkerGroup;
-pub use ray::{Cluster, Group, Placement, Traffic};
+pub use ray::{Cluster, ClusterStats, Placement, PlacementGroup};
 pub(crate) use sampler::{Enqueue, Flush, Sampler};
 pub(crate) use version::Version;
 pub use worker::Worker;

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
-use coevo_backbone::{Prompt, Reply};
+use coevo_backbone::{Reply, SampleRequest};
 use tokio::sync::oneshot;
 
 use super::group::WorkerGroup;
@@ -34,7 +34,7 @@ impl Actor for Sampler {
 
 /// Adds a prompt to the next batch. Its replies, one for each of its seeds, go to `reply_to`.
 pub(crate) struct Enqueue {
-    pub prompt: Prompt,
+    pub prompt: SampleRequest,
     pub version: Arc<Version>,
     pub reply_to: oneshot::Sender<Result<Vec<Reply>>>,
 }

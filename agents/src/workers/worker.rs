@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use actix::Addr;
-use coevo_backbone::{Done, Job};
+use coevo_backbone::{Job, JobOutput};
 
 use super::local::{LocalWorker, RunJob};
 use super::ray::Cluster;
 use super::version::Version;
-use crate::{Device, Error, Limits, Result, ask};
+use crate::{BatchLimits, Device, Error, Result, ask};
 
 /// A backbone on one device, in this process or on a cluster.
 #[derive(Clone)]
 pub struct Worker {
     location: Location,
     device: Device,
-    limits: Limits,
+    limits: BatchLimits,
 }
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ enum Location {
 }
 
 impl Worker {
-    pub fn local(device: Device, limits: Limits) -> Self {
+    pub fn local(device: Device, limits: BatchLimits) -> Self {
         Self {
             location: Location::Local(LocalWorker::start(device, limits)),
             device,
@@ -33,7 +33,12 @@ impl Worker {
         }
     }
 
-    pub fn on_ray(cluster: Arc<Cluster>, index: usize, device: Device, limits: Limits) -> Self {
+    pub fn on_ray(
+        cluster: Arc<Cluster>,
+        index: usize,
+        device: Device,
+        limits: BatchLimits,
+    ) -> Self {
         Self {
             location: Location::Ray { cluster, index },
             device,
@@ -41,7 +46,7 @@ impl Worker {
         }
     }
 
-    pub(super) async fn run(&self, job: Job, versions: Vec<Arc<Version>>) -> Result<Done> {
+    pub(super) async fn run(&self, job: Job, versions: Vec<Arc<Version>>) -> Result<JobOutput> {
         let sampling = matches!(job, Job::Sample(_));
         let done = match &self.location {
             Location::Local(actor) => ask(actor, RunJob(job, versions)).await,
@@ -56,7 +61,7 @@ impl Worker {
 }
 
 /// Says which setting to lower when a device runs out of memory.
-fn advise(error: Error, device: Device, limits: Limits, sampling: bool) -> Error {
+fn advise(error: Error, device: Device, limits: BatchLimits, sampling: bool) -> Error {
     let advice = match error {
         Error::OutOfMemory if sampling => format!(
             "sampling: set `train.batch_tokens` below {}",
@@ -81,7 +86,7 @@ mod tests {
     fn running_out_of_memory_gets_advice_and_nothing_else_does() {
         let device = Device::Cuda(1);
         let text = |error, sampling| {
-            advise(error, device, Limits::default_for(device), sampling).to_string()
+            advise(error, device, BatchLimits::default_for(device), sampling).to_string()
         };
         assert!(text(Error::OutOfMemory, true).starts_with(
             "cuda:1 ran out of memory while sampling: set `train.batch_tokens` below 16384"

@@ -117,7 +117,7 @@ impl Model {
     }
 
     /// Gives the chat template more variables, such as Qwen3's `enable_thinking`.
-    pub fn set_template_values(&mut self, values: &Map<String, Value>) -> Result<()> {
+    pub fn set_template_variables(&mut self, values: &Map<String, Value>) -> Result<()> {
         self.chat
             .template
             .set_variables(values)
@@ -166,7 +166,7 @@ impl Model {
     }
 
     /// The number of parameters.
-    pub fn parameters(&self) -> usize {
+    pub fn num_parameters(&self) -> usize {
         let parameters = self.config.parameters();
         parameters
             .iter()
@@ -201,7 +201,7 @@ impl Model {
     }
 
     /// The hub id or the folder. A model that starts from random weights has neither.
-    pub fn source(&self) -> Option<String> {
+    pub fn name_or_path(&self) -> Option<String> {
         match &self.base_weights {
             BaseWeights::Files(files) => Some(files.name()),
             BaseWeights::Random { .. } => None,
@@ -233,7 +233,7 @@ impl Model {
         let compute = || {
             Ok(Provenance {
                 sha256: self.check_and_hash()?,
-                source: self.source(),
+                source: self.name_or_path(),
                 revision: self.revision(),
             })
         };

@@ -65,7 +65,7 @@ pub(super) fn draw_tokens(
                 reply.tokens.push(candidates.tokens[chosen]);
                 reply.logprobs.push(candidates.probs[chosen].ln());
                 reply.entropy += candidates.entropy;
-                reply.kept.push(candidates.tokens.clone());
+                reply.candidates.push(candidates.tokens.clone());
             } else {
                 draws.push(BlockDraw {
                     generation: index,

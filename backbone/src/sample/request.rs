@@ -51,7 +51,7 @@ pub struct Reply {
     /// The sum of the entropies of those distributions, in nats.
     pub entropy: f64,
     /// With top-k or top-p, the candidates for each token. Training uses the same candidates.
-    pub kept: Vec<Arc<[u32]>>,
+    pub candidates: Vec<Arc<[u32]>>,
     /// Whether the reply ended because it reached `max_tokens`.
     pub cut_off: bool,
     /// The text without the EOS token, and up to the stop string.

@@ -168,11 +168,11 @@ fn a_template_takes_the_values_that_it_uses_and_does_not_think_unless_asked() {
     assert!(text(&model, &chat).ends_with("</think>\n\n"));
     let values = |name: &str| Map::from_iter([(name.to_owned(), json!(true))]);
     assert_refused(
-        model.set_template_values(&values("enable_thinknig")),
+        model.set_template_variables(&values("enable_thinknig")),
         "enable_thinknig",
     );
     model
-        .set_template_values(&values("enable_thinking"))
+        .set_template_variables(&values("enable_thinking"))
         .unwrap();
     assert!(text(&model, &chat).ends_with("<think>\n"));
 }

@@ -23,7 +23,7 @@ fn prompt_ids_and_end_tokens_match_transformers() {
         if family == "qwen3" {
             let thinking = json!({"enable_thinking": true});
             model
-                .set_template_values(thinking.as_object().unwrap())
+                .set_template_variables(thinking.as_object().unwrap())
                 .unwrap();
         }
         for chat in &cases.chats {

@@ -137,10 +137,10 @@ impl Reference {
                 choices: None,
                 temperature: case.temperature,
                 min_tokens: case.min_tokens,
-                kept: Vec::new(),
+                candidates: Vec::new(),
                 loss: Loss {
                     advantage: case.advantage / total as f32,
-                    old: Some((0..case.tokens.len()).map(old).collect()),
+                    old_logprobs: Some((0..case.tokens.len()).map(old).collect()),
                     clip: [0.2; 2],
                     ..Loss::default()
                 },

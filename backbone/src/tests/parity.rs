@@ -147,7 +147,7 @@ fn the_thread_count_changes_no_bit() {
             choices: None,
             temperature: 1.0,
             min_tokens: 0,
-            kept: Vec::new(),
+            candidates: Vec::new(),
             loss: Loss {
                 advantage: i as f32 - 2.5,
                 ..Loss::default()
@@ -198,7 +198,7 @@ fn entropy_and_kl_gradients_match_finite_differences() {
             temperature: 3.0,
             min_tokens: 0,
             choices: Some(choices.clone()),
-            kept: Vec::new(),
+            candidates: Vec::new(),
             loss: loss.clone(),
         };
         choices.tokens().iter().map(sequence).collect()
@@ -214,15 +214,15 @@ fn entropy_and_kl_gradients_match_finite_differences() {
     for (loss, value) in [
         (
             Loss {
-                entropy: 1.0,
+                entropy_coef: 1.0,
                 ..Loss::default()
             },
             entropy,
         ),
         (
             Loss {
-                kl: 1.0,
-                reference: Some(vec![-2.0, 0.0]),
+                kl_coef: 1.0,
+                ref_logprobs: Some(vec![-2.0, 0.0]),
                 ..Loss::default()
             },
             kl,

@@ -35,7 +35,7 @@ pub(super) fn sequence(prompt: &SampleRequest, reply: &Reply) -> Sequence {
         choices: prompt.choices.clone(),
         temperature: prompt.sampling.temperature,
         min_tokens: prompt.sampling.min_tokens,
-        kept: reply.kept.clone(),
+        candidates: reply.candidates.clone(),
         loss: Loss::default(),
     }
 }

@@ -16,7 +16,7 @@ pub struct Sequence {
     pub min_tokens: usize,
     pub choices: Option<Arc<Choices>>,
     /// The candidates that top-k or top-p left for each token, as the sampler returned them.
-    pub kept: Vec<Arc<[u32]>>,
+    pub candidates: Vec<Arc<[u32]>>,
     pub loss: Loss,
 }
 
@@ -24,16 +24,18 @@ impl Sequence {
     /// Whether the sampler could have produced this, and the loss has a value for every token.
     pub(super) fn is_valid(&self) -> bool {
         let Loss {
-            old,
-            reference,
-            stale,
+            old_logprobs: old,
+            ref_logprobs: reference,
+            importance_sampling: stale,
             ..
         } = &self.loss;
         let per_token = [
             old.as_ref(),
             reference.as_ref(),
-            stale.as_ref().map(|stale| &stale.sampled),
-            stale.as_ref().and_then(|stale| stale.start.as_ref()),
+            stale.as_ref().map(|stale| &stale.sampled_logprobs),
+            stale
+                .as_ref()
+                .and_then(|stale| stale.start_logprobs.as_ref()),
         ];
         let mismatched = per_token
             .into_iter()
@@ -57,7 +59,7 @@ impl Sequence {
 
     /// The distribution that the token at `position` of the reply was drawn from.
     pub(super) fn distribution(&self, position: usize) -> Distribution {
-        let support = match self.kept.get(position) {
+        let support = match self.candidates.get(position) {
             Some(candidates) => Support::Only(candidates.clone()),
             None => next_token_support(
                 &self.tokens[..position],
@@ -80,16 +82,16 @@ impl Sequence {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Loss {
     pub advantage: f32,
-    pub entropy: f32,
-    pub kl: f32,
+    pub entropy_coef: f32,
+    pub kl_coef: f32,
     /// The log-probabilities in the ratio's denominator. `None` means that these same weights drew
     /// the tokens. The ratio is then exactly 1, even if a GPU rounds differently in another batch.
-    pub old: Option<Vec<f32>>,
+    pub old_logprobs: Option<Vec<f32>>,
     /// How far the ratio may fall below 1, and rise above 1, before it is clipped.
     pub clip: [f32; 2],
     /// The reference policy's log-probabilities, for the KL term.
-    pub reference: Option<Vec<f32>>,
-    pub stale: Option<ImportanceSampling>,
+    pub ref_logprobs: Option<Vec<f32>>,
+    pub importance_sampling: Option<ImportanceSampling>,
 }
 
 /// Truncated importance sampling, which corrects for tokens that older weights drew.
@@ -100,16 +102,19 @@ pub struct Loss {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ImportanceSampling {
     /// The log-probabilities under the weights that drew the tokens.
-    pub sampled: Vec<f32>,
+    pub sampled_logprobs: Vec<f32>,
     /// The log-probabilities before the step's first update, or `None` if it has only one update.
-    pub start: Option<Vec<f32>>,
+    pub start_logprobs: Option<Vec<f32>>,
     pub cap: f32,
 }
 
 impl ImportanceSampling {
     fn weight(&self, position: usize, logprob: f32) -> f32 {
-        let now = self.start.as_ref().map_or(logprob, |start| start[position]);
-        (now - self.sampled[position]).exp().min(self.cap)
+        let now = self
+            .start_logprobs
+            .as_ref()
+            .map_or(logprob, |start| start[position]);
+        (now - self.sampled_logprobs[position]).exp().min(self.cap)
     }
 }
 
@@ -126,7 +131,7 @@ impl Loss {
 
     /// The derivative with respect to the log-probability of the token at `position`.
     pub(super) fn derivative(&self, position: usize, logprob: f32) -> f32 {
-        let ratio = match &self.old {
+        let ratio = match &self.old_logprobs {
             Some(old) => (logprob - old[position]).exp(),
             None => 1.0,
         };
@@ -135,14 +140,14 @@ impl Loss {
         } else {
             self.advantage * ratio
         };
-        let dkl = match &self.reference {
+        let dkl = match &self.ref_logprobs {
             Some(reference) => 1.0 - (reference[position] - logprob).exp(),
             None => 0.0,
         };
-        let weight = match &self.stale {
+        let weight = match &self.importance_sampling {
             Some(stale) => stale.weight(position, logprob),
             None => 1.0,
         };
-        weight * (self.kl * dkl - dsurrogate)
+        weight * (self.kl_coef * dkl - dsurrogate)
     }
 }

@@ -207,7 +207,7 @@ impl<K: Kernels> Trainer<'_, K> {
                 row,
                 token: token(target),
                 logprob_weight: loss.derivative(target.position, logprob) / temperature,
-                entropy_weight: loss.entropy / temperature,
+                entropy_weight: loss.entropy_coef / temperature,
             });
         }
         Ok(terms)

@@ -18,7 +18,8 @@ use crate::{Error, Result};
 
 /// Writes a PEFT adapter and the tokenizer into `folder`, which must exist.
 pub fn export_adapter(model: &Model, weights: &Weights, folder: &Path) -> Result<()> {
-    let (WeightsKind::Lora { rank, alpha }, Some(source)) = (weights.kind, model.source()) else {
+    let (WeightsKind::Lora { rank, alpha }, Some(source)) = (weights.kind, model.name_or_path())
+    else {
         return Err(Error::Input(
             "only a LoRA policy on a saved model is an adapter; use --merge for a whole model"
                 .to_owned(),

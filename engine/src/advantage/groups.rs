@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use coevo_language::{Term, Tuning};
-use coevo_reports::Tally;
+use coevo_language::{AdvantageTerm, Hyperparameters};
+use coevo_reports::RunningStats;
 use indexmap::IndexMap;
 
 use super::terms::{GroupKey, TurnAdvantages};
@@ -16,8 +16,8 @@ type Group = Vec<(usize, usize)>;
 /// Removes the advantages of the groups that `drop_equal_groups` and `keep_groups` leave out. Returns each
 /// role's share of groups in which every advantage is zero. A role's groups are those of its first term.
 pub(super) fn select(
-    terms: &[Term],
-    tunings: &HashMap<&str, &Tuning>,
+    terms: &[AdvantageTerm],
+    hyperparameters: &HashMap<&str, &Hyperparameters>,
     trajectories: &[Trajectory],
     advantages: &mut TurnAdvantages,
 ) -> Metrics {
@@ -30,7 +30,7 @@ pub(super) fn select(
                 continue;
             }
             let player = trajectory.player(turn);
-            for input in &turn.claims {
+            for input in &turn.advantage_inputs {
                 values
                     .entry(GroupKey::new(input, player))
                     .or_default()
@@ -38,7 +38,7 @@ pub(super) fn select(
             }
             let first_term = terms.iter().position(|term| term.role == turn.role);
             if let Some(input) = turn
-                .claims
+                .advantage_inputs
                 .iter()
                 .find(|input| Some(input.term) == first_term)
                 && let Some(policy) = &player.policy
@@ -62,17 +62,17 @@ pub(super) fn select(
                 .iter()
                 .all(|&(episode, node)| advantages[episode][node] == Some(0.0))
         };
-        let no_signal: Tally = groups.values().map(has_no_signal).map(f64::from).collect();
+        let no_signal: RunningStats = groups.values().map(has_no_signal).map(f64::from).collect();
         if let Some(share) = no_signal.mean().filter(|_| !is_entrant) {
             metrics.insert(format!("{role}/no_signal"), share);
         }
-        if let Some(tuning) = tunings.get(policy)
-            && (tuning.drop_equal_groups || tuning.keep_groups < 1.0)
+        if let Some(hyperparameters) = hyperparameters.get(policy)
+            && (hyperparameters.drop_equal_groups || hyperparameters.keep_groups < 1.0)
         {
             let groups = groups
                 .into_iter()
                 .map(|(key, group)| (variance(&values[&key]), group));
-            drop_low_variance(groups.collect(), tuning, advantages);
+            drop_low_variance(groups.collect(), hyperparameters, advantages);
         }
     }
     metrics
@@ -80,14 +80,14 @@ pub(super) fn select(
 
 fn drop_low_variance(
     mut groups: Vec<(f64, Group)>,
-    tuning: &Tuning,
+    hyperparameters: &Hyperparameters,
     advantages: &mut TurnAdvantages,
 ) {
     groups.sort_by(|a, b| b.0.total_cmp(&a.0));
     // The 1e-9 keeps 0.1 of 30 from rounding up to 4.
-    let kept = (tuning.keep_groups * groups.len() as f64 - 1e-9).ceil() as usize;
+    let kept = (hyperparameters.keep_groups * groups.len() as f64 - 1e-9).ceil() as usize;
     for (rank, (variance, group)) in groups.into_iter().enumerate() {
-        if rank >= kept || (tuning.drop_equal_groups && variance == 0.0) {
+        if rank >= kept || (hyperparameters.drop_equal_groups && variance == 0.0) {
             for (episode, node) in group {
                 advantages[episode][node] = None;
             }

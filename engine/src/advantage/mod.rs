@@ -8,7 +8,7 @@ mod terms;
 
 use std::collections::HashMap;
 
-use coevo_language::{Scenario, Tuning};
+use coevo_language::{Hyperparameters, Scenario};
 
 use crate::metrics::Metrics;
 use crate::rollout::Trajectory;
@@ -26,16 +26,19 @@ pub(crate) struct Advantages {
 pub(crate) struct AdvantageEstimator<'s> {
     scenario: &'s Scenario,
     /// The settings of each policy that is being trained.
-    tunings: HashMap<&'s str, &'s Tuning>,
+    hyperparameters: HashMap<&'s str, &'s Hyperparameters>,
     /// The baselines of training, and those of the dry advantages.
     pub baselines: [Baselines; 2],
 }
 
 impl<'s> AdvantageEstimator<'s> {
-    pub fn new(scenario: &'s Scenario, tunings: HashMap<&'s str, &'s Tuning>) -> Self {
+    pub fn new(
+        scenario: &'s Scenario,
+        hyperparameters: HashMap<&'s str, &'s Hyperparameters>,
+    ) -> Self {
         Self {
             scenario,
-            tunings,
+            hyperparameters,
             baselines: Default::default(),
         }
     }
@@ -49,7 +52,7 @@ impl<'s> AdvantageEstimator<'s> {
             .log
             .dry_advantages
             .then(|| terms::advantages(terms, trajectories, dry_baselines, true));
-        let metrics = groups::select(terms, &self.tunings, trajectories, &mut values);
+        let metrics = groups::select(terms, &self.hyperparameters, trajectories, &mut values);
         Advantages {
             values,
             dry,

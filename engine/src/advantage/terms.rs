@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coevo_language::{AdvantageInput, Baseline, Term};
+use coevo_language::{AdvantageInput, AdvantageTerm, Baseline};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +40,7 @@ impl<'a> GroupKey<'a> {
 
 /// With `dry`, a turn counts as trainable whoever played it.
 pub(super) fn advantages(
-    terms: &[Term],
+    terms: &[AdvantageTerm],
     trajectories: &[Trajectory],
     baselines: &mut Baselines,
     dry: bool,
@@ -53,7 +53,7 @@ pub(super) fn advantages(
             let player = trajectory.player(turn);
             let trainable = turn.learn && (player.learns || dry);
             row.push(trainable.then_some(0.0));
-            for input in turn.claims.iter().filter(|_| trainable) {
+            for input in turn.advantage_inputs.iter().filter(|_| trainable) {
                 groups
                     .entry(GroupKey::new(input, player))
                     .or_default()
@@ -90,7 +90,7 @@ pub(super) fn advantages(
 
 /// The term's value for each turn of one group. A turn is its value, and whether it counts toward the
 /// group's mean and sample standard deviation. The `moving` baseline is first used and then updated.
-fn compare(term: &Term, turns: &[(f64, bool)], moving: &mut f64) -> Vec<f64> {
+fn compare(term: &AdvantageTerm, turns: &[(f64, bool)], moving: &mut f64) -> Vec<f64> {
     let counted = || {
         turns
             .iter()
@@ -150,7 +150,7 @@ mod tests {
         expected: &[f64],
     ) {
         let actual = compare(
-            &Term {
+            &AdvantageTerm {
                 role: String::new(),
                 discount: 0.0,
                 baseline,
@@ -240,7 +240,7 @@ mod tests {
             ]
             .choose(random)
             .unwrap();
-            let term = Term {
+            let term = AdvantageTerm {
                 role: String::new(),
                 baseline,
                 scaled: random.random(),

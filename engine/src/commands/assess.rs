@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use actix::System;
-use coevo_language::{Model, Scenario, public_url};
+use coevo_language::{ModelOrigin, Scenario, public_url};
 use coevo_reports::RunFolder;
 use indexmap::IndexMap;
 
@@ -53,12 +53,12 @@ pub fn assess(
     check_options(scenario, options)?;
     let plan = Plan::for_saved_run(run, scenario, device, observer)?;
     let exploiter = exploit.and_then(|(role, _)| scenario.policy_at(role, 1));
-    memory::require_fit(&plan, memory::Work::Assess { exploiter })?;
+    memory::require_fit(&plan, memory::Workload::Assess { exploiter })?;
     let changed_code = check_programs(run, scenario, options.allow_changed_code)?;
 
     let mut assessment = System::new().block_on(async {
         let runtime = &saved.start_runtime(&plan, observer).await?;
-        runtime.logs.keep_in(run);
+        runtime.logs.write_to(run);
         checkpoints.restore_snapshots(step, scenario, &runtime.registry)?;
         let mut assessment = Assessment {
             step,
@@ -169,7 +169,7 @@ fn without_secrets(scenario: &Scenario, option: &str) -> String {
         .models
         .values()
         .find_map(|model| match &model.origin {
-            Model::Endpoint(to) if value.contains(&to.url) => Some(public_url(&to.url)),
+            ModelOrigin::Endpoint(to) if value.contains(&to.url) => Some(public_url(&to.url)),
             _ => None,
         });
     format!(

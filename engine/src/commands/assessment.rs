@@ -67,13 +67,21 @@ impl GameResult {
             None => None,
         };
         let decisions = exact.solution.decisions();
-        let views = || decisions.iter().map(|decision| decision.view.clone());
+        let views = || {
+            decisions
+                .iter()
+                .map(|decision| decision.observation.clone())
+        };
         Ok(Self {
             exploitability,
             mixture_exploitability,
             policy_table: views().zip(table).collect(),
             legal_moves: views()
-                .zip(decisions.iter().map(|decision| decision.legal.clone()))
+                .zip(
+                    decisions
+                        .iter()
+                        .map(|decision| decision.legal_actions.clone()),
+                )
                 .collect(),
         })
     }

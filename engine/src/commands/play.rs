@@ -58,7 +58,7 @@ pub fn play(
         (None, None) => (Plan::new(scenario, options.device, observer)?, None),
         (None, Some(_)) => return Err(Error::Input("--step needs a run folder".to_owned())),
     };
-    memory::require_fit(&plan, memory::Work::Play)?;
+    memory::require_fit(&plan, memory::Workload::Play)?;
     let step = saved.as_ref().map_or(1, |saved| saved.step().max(1));
     System::new().block_on(async {
         let runtime = match &saved {

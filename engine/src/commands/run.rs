@@ -18,7 +18,7 @@ use crate::{Error, Event, Observer, Options, Plan, Result};
 
 /// Trains, and leaves everything in a run folder.
 pub fn run(plan: &Plan, options: &Options, observer: &Observer) -> Result<RunFolder> {
-    memory::require_fit(plan, memory::Work::Train)?;
+    memory::require_fit(plan, memory::Workload::Train)?;
     let setup = RunSetup::new(plan, options, observer)?;
     if options.ray.is_some() != matches!(plan.layout, WorkerLayout::Ray { .. }) {
         let cause = "the plan was not made for these options: use `Plan::for_run`";
@@ -52,7 +52,7 @@ async fn run_on(
     // The folder is created last, so that a model or a tool that fails to start leaves nothing behind.
     let changed_code = setup.changed_code.clone();
     let (folder, recorder, checkpoint) = setup.commit(plan.scenario)?;
-    runtime.logs.keep_in(&folder);
+    runtime.logs.write_to(&folder);
     observer(Event::Start {
         folder: &folder,
         devices: &plan.devices(runtime.cluster.as_deref()),
@@ -61,13 +61,13 @@ async fn run_on(
     for text in plan
         .warnings()
         .iter()
-        .chain(&coevo_reports::damage(&folder))
+        .chain(&coevo_reports::corruption_warnings(&folder))
     {
         observer(Event::Warning { text });
     }
     if let Some(cluster) = &runtime.cluster {
         let observer = observer.clone();
-        cluster.watch(move |text| observer(Event::Warning { text }));
+        cluster.on_worker_lost(move |text| observer(Event::Warning { text }));
     }
 
     let rollout = RolloutRunner::new(RoleAssignment::new(plan.scenario, plan.scenario), runtime)?;

@@ -1,6 +1,6 @@
 //! Playing one of the scenario's `[evals]`.
 
-use coevo_reports::{Estimate, Tally};
+use coevo_reports::{Estimate, RunningStats};
 use indexmap::IndexMap;
 
 use super::verdicts::Verdicts;
@@ -40,7 +40,7 @@ pub(crate) async fn evaluate(
     observer(Event::Working { what });
     let scenario = assignment.scenario;
     let names = scenario.metric_names();
-    let mut tallies = vec![Tally::default(); names.len()];
+    let mut tallies = vec![RunningStats::default(); names.len()];
     let mut repeats = Repeats::default();
     let mut verdicts = Verdicts::default();
     let count = |trajectory: &Trajectory| {

@@ -143,7 +143,8 @@ impl Tournament {
                     .collect()
             }),
             nash: by_member(&sides, &members, weights),
-            ratings: constant_sum.then(|| by_member(&sides, &members, ratings::rate(tallies))),
+            ratings: constant_sum
+                .then(|| by_member(&sides, &members, ratings::elo_ratings(tallies))),
             regressions: regressions(&sides, &members, &payoffs, constant_sum),
             cross_play: Table {
                 sides,
@@ -209,7 +210,8 @@ mod tests {
     #[test]
     fn only_a_clear_win_and_then_a_clear_loss_is_flagged() {
         let wins = |wins| {
-            let first: coevo_reports::Tally = (0..100).map(|game| f64::from(game < wins)).collect();
+            let first: coevo_reports::RunningStats =
+                (0..100).map(|game| f64::from(game < wins)).collect();
             crate::league::payoffs::complementary(first)
         };
         // Red forgets how to beat blue's step 0. Against step 1 its fall is within the noise,

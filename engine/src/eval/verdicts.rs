@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use coevo_language::Ending;
-use coevo_reports::Tally;
+use coevo_reports::RunningStats;
 use serde::{Deserialize, Serialize};
 
 use crate::rollout::Trajectory;
@@ -15,7 +15,7 @@ const WINDOW: usize = 200;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Verdicts {
     /// By role, 1 for each recent reply that gave no verdict and 0 for each that did.
-    unread: BTreeMap<String, Tally>,
+    unread: BTreeMap<String, RunningStats>,
     /// By role, what was wrong with one such reply.
     #[serde(skip)]
     examples: BTreeMap<String, String>,
@@ -50,7 +50,7 @@ impl Verdicts {
     /// Fails when more than half of a role's verdicts are unreadable. Unless these are the `last`
     /// verdicts, the whole confidence interval must lie above a half.
     pub fn check(&mut self, last: bool) -> Result<()> {
-        let fails = |tally: &Tally| {
+        let fails = |tally: &RunningStats| {
             tally
                 .estimate()
                 .is_some_and(|share| share.low > 0.5 || last && share.mean > 0.5)

@@ -2,7 +2,7 @@
 
 use coevo_language::{League, Scenario, Task};
 
-use super::payoffs::{Payoffs, of_episode};
+use super::payoffs::{Payoffs, episode_values};
 use crate::Result;
 use crate::players::{Match, Member};
 use crate::rollout::{Repeats, RolloutRunner, Trajectory};
@@ -55,7 +55,11 @@ pub(crate) async fn play(
     let mut repeats = Repeats::default();
     let count = |trajectory: &Trajectory| {
         let earlier = repeats.count_earlier(assignment.scenario, trajectory);
-        let payoffs = trajectory.outcome.payoffs.into_iter().flat_map(of_episode);
+        let payoffs = trajectory
+            .outcome
+            .payoffs
+            .into_iter()
+            .flat_map(episode_values);
         for (tally, payoff) in tallies.iter_mut().zip(payoffs) {
             tally.add_repeat(payoff, earlier);
         }

@@ -9,7 +9,6 @@ mod bimatrix;
 pub(crate) mod cross_play;
 mod handle;
 mod matchmaking;
-mod nash;
 pub(crate) mod payoffs;
 mod phase;
 pub(crate) mod ratings;
@@ -17,6 +16,7 @@ mod standings;
 mod table;
 #[cfg(test)]
 mod tests;
+mod zero_sum;
 
 pub(crate) use handle::League;
 pub(crate) use phase::Phase;

@@ -1,30 +1,30 @@
 //! Both sides' results in one pairing, and the equilibrium of a table of them.
 
-use coevo_reports::Tally;
+use coevo_reports::RunningStats;
 
-use super::{bimatrix, nash};
+use super::{bimatrix, zero_sum};
 use crate::{Error, Result};
 
 /// The statistics of three values over a pairing's episodes: the first side's payoff, the second side's,
 /// and the mean of the two. Payoffs are scaled to run from 0 to 1.
-pub(crate) type Payoffs = [Tally; 3];
+pub(crate) type Payoffs = [RunningStats; 3];
 
 /// The three values that one episode adds to its [`Payoffs`].
-pub(crate) fn of_episode([first, second]: [f64; 2]) -> [f64; 3] {
+pub(crate) fn episode_values([first, second]: [f64; 2]) -> [f64; 3] {
     [first, second, (first + second) / 2.0]
 }
 
 /// The payoffs of a pairing in which the second side always gets 1 minus what the first gets.
-pub(crate) fn complementary(first: Tally) -> Payoffs {
-    let mean_of_both = Tally::from_iter((first.count > 0).then_some(0.5));
+pub(crate) fn complementary(first: RunningStats) -> Payoffs {
+    let mean_of_both = RunningStats::from_iter((first.count > 0).then_some(0.5));
     [first, first.complement(), mean_of_both]
 }
 
 /// Whether the two sides' payoffs add up to the same in every episode. If the payoffs themselves never
 /// varied, a constant sum is no evidence, so it then counts only if it is 1.
 pub(crate) fn are_constant_sum<'a>(cells: impl IntoIterator<Item = &'a Payoffs>) -> bool {
-    let mut first = Tally::default();
-    let mut mean_of_both = Tally::default();
+    let mut first = RunningStats::default();
+    let mut mean_of_both = RunningStats::default();
     for cell in cells {
         first.merge(cell[0]);
         mean_of_both.merge(cell[2]);
@@ -39,7 +39,7 @@ pub(crate) fn are_constant_sum<'a>(cells: impl IntoIterator<Item = &'a Payoffs>)
 pub(crate) fn equilibrium(table: &[Vec<Payoffs>]) -> Result<[Vec<f64>; 2]> {
     let first = mean_payoffs(table, 0);
     let strategies = if are_constant_sum(table.iter().flatten()) {
-        nash::solve(&first)
+        zero_sum::solve(&first)
     } else {
         bimatrix::solve(&first, &mean_payoffs(table, 1))
     };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use coevo_language::Alternation;
-use coevo_reports::Tally;
+use coevo_reports::RunningStats;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -72,7 +72,7 @@ impl Phase {
                 .recent
                 .iter()
                 .filter_map(|step| step.get(name).copied());
-            values.collect::<Tally>().mean()
+            values.collect::<RunningStats>().mean()
         };
         Ok(self.recent.len() == rule.window
             && condition.value(mean)?.is_some_and(|value| value != 0.0))

@@ -3,7 +3,7 @@
 //! The players are numbered with the table's rows first and its columns after them. Ratings are in
 //! logits until they are reported.
 
-use coevo_reports::{Estimate, Z};
+use coevo_reports::{Estimate, Z_95};
 
 use super::payoffs::Payoffs;
 
@@ -17,14 +17,14 @@ type Matrix = Vec<Vec<f64>>;
 
 /// The rows' ratings and the columns', given constant-sum results. The first row is rated 0. Each
 /// interval is for the difference from that row, and comes from the curvature of the likelihood.
-pub(crate) fn rate(table: &[Vec<Payoffs>]) -> [Vec<Estimate>; 2] {
+pub(crate) fn elo_ratings(table: &[Vec<Payoffs>]) -> [Vec<Estimate>; 2] {
     let episodes = episodes_by_player(table);
     let (ratings, covariance) = fit(table, episodes.len());
     let mut estimates = Vec::new();
     for (i, episodes) in episodes.into_iter().enumerate() {
         let variance = covariance[i][i] + covariance[0][0] - 2.0 * covariance[i][0];
         let mean = (ratings[i] - ratings[0]) * ELO_PER_LOGIT;
-        let margin = Z * variance.max(0.0).sqrt() * ELO_PER_LOGIT;
+        let margin = Z_95 * variance.max(0.0).sqrt() * ELO_PER_LOGIT;
         estimates.push(Estimate {
             mean,
             low: mean - margin,
@@ -124,7 +124,8 @@ mod tests {
     use super::*;
 
     fn wins(wins: usize, games: usize) -> Payoffs {
-        let first: coevo_reports::Tally = (0..games).map(|game| f64::from(game < wins)).collect();
+        let first: coevo_reports::RunningStats =
+            (0..games).map(|game| f64::from(game < wins)).collect();
         crate::league::payoffs::complementary(first)
     }
 
@@ -135,17 +136,17 @@ mod tests {
             vec![wins(5000, 10_000), wins(2500, 10_000)],
             vec![wins(7500, 10_000), wins(5000, 10_000)],
         ];
-        let ratings = rate(&table).concat();
+        let ratings = elo_ratings(&table).concat();
         for (rating, expected) in ratings.iter().zip([0.0, 190.85, 0.0, 190.85]) {
             assert!((rating.mean - expected).abs() < 0.05, "{rating}");
         }
         // One even cell of 400 games: the logit's standard error is 1 / √(400 / 4).
-        let even = rate(&[vec![wins(200, 400)]])[1][0];
+        let even = elo_ratings(&[vec![wins(200, 400)]])[1][0];
         assert!(
             (even.high - 1.96 * 0.1 * ELO_PER_LOGIT).abs() < 0.05,
             "{even}"
         );
-        let beaten = rate(&[vec![wins(50, 50)]])[1][0];
+        let beaten = elo_ratings(&[vec![wins(50, 50)]])[1][0];
         assert!(beaten.high < 0.0 && beaten.low.is_finite(), "{beaten}");
     }
 }

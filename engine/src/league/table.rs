@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use coevo_reports::Tally;
+use coevo_reports::RunningStats;
 use serde::{Deserialize, Serialize};
 
-use super::payoffs::{Payoffs, complementary, of_episode};
+use super::payoffs::{Payoffs, complementary, episode_values};
 use crate::players::Member;
 
 /// The weight that earlier results keep each time a new one comes in, as in AlphaStar.
@@ -15,7 +15,7 @@ const DECAY: f64 = 0.99;
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Results {
     /// For a member that is still learning, this holds only the results since its last snapshot.
-    tally: Tally,
+    tally: RunningStats,
     /// `wins` and `games` decay, so that matchmaking follows a learner as it changes.
     wins: f64,
     games: f64,
@@ -112,7 +112,7 @@ impl PayoffTable {
 
     /// Counts one episode of training.
     pub fn record(&mut self, members: [Member; 2], payoffs: [f64; 2]) {
-        for (results, payoff) in self.cell(members).stored().zip(of_episode(payoffs)) {
+        for (results, payoff) in self.cell(members).stored().zip(episode_values(payoffs)) {
             results.tally.add(payoff);
             results.wins = results.wins * DECAY + payoff;
             results.games = results.games * DECAY + 1.0;
@@ -138,7 +138,7 @@ impl PayoffTable {
                 moved.push((pair(side, snapshot, &members[1 - side]), cell.payoffs()));
             }
             cell.stored()
-                .for_each(|results| results.tally = Tally::default());
+                .for_each(|results| results.tally = RunningStats::default());
         }
         for (members, payoffs) in moved {
             self.add(members, payoffs);

@@ -2,7 +2,7 @@
 
 use coevo_language::{Scenario, Source};
 
-use coevo_reports::Tally;
+use coevo_reports::RunningStats;
 
 use super::matchmaking::schedule;
 use super::payoffs::complementary;
@@ -128,7 +128,7 @@ fn the_cap_keeps_step_0_the_newest_and_the_mixture() {
     // Step 1 is the first side's best against anyone, and step 2 the second's.
     for (members, _) in standings.missing_cross_play() {
         let best = [1, 2].map(|step| f64::from(members[step as usize - 1].step == Some(step)));
-        let first = Tally::from_iter([0.5 + 0.2 * (best[0] - best[1])]);
+        let first = RunningStats::from_iter([0.5 + 0.2 * (best[0] - best[1])]);
         standings.table.add(members, complementary(first));
     }
     standings.solve().unwrap();

@@ -1,8 +1,8 @@
 //! Writes a run's three logs: `turns.jsonl`, `notes.jsonl` and `metrics.jsonl`.
 
-use coevo_agents::Traffic;
+use coevo_agents::ClusterStats;
 use coevo_language::Scenario;
-use coevo_reports::{About, Estimate, Note, Recorder, StepMetrics};
+use coevo_reports::{Estimate, Note, NoteKind, Recorder, StepMetrics};
 use indexmap::IndexMap;
 
 use super::health::Health;
@@ -52,7 +52,7 @@ impl<'s> Logger<'s> {
         self.rewards.add(trajectories);
         self.note(
             step,
-            About::Tallies(step_metrics::tallies(self.scenario, trajectories)),
+            NoteKind::Tallies(step_metrics::tallies(self.scenario, trajectories)),
         )
     }
 
@@ -65,11 +65,11 @@ impl<'s> Logger<'s> {
         let estimates = estimates
             .into_iter()
             .map(|(metric, estimate)| (metric, estimate.into()));
-        let about = About::Evaluation {
+        let kind = NoteKind::Evaluation {
             name: name.to_owned(),
             estimates: estimates.collect(),
         };
-        self.note(step, about)
+        self.note(step, kind)
     }
 
     /// Ends a step by logging its warnings and its metrics, and returns both for display.
@@ -77,22 +77,24 @@ impl<'s> Logger<'s> {
         &mut self,
         step: u64,
         mut values: Metrics,
-        traffic: Option<Traffic>,
+        cluster_stats: Option<ClusterStats>,
     ) -> Result<(StepMetrics, Vec<String>)> {
         let mut warnings = std::mem::take(&mut self.pending_warnings);
         warnings.extend(self.health.check(self.scenario, step, &values));
-        values.extend(traffic.iter().flat_map(step_metrics::traffic_metrics));
+        values.extend(cluster_stats.iter().flat_map(step_metrics::cluster_metrics));
         // A lost Ray worker was displayed when it happened, so here it is only logged.
-        let lost_workers = traffic.iter().flat_map(|traffic| &traffic.losses);
+        let lost_workers = cluster_stats
+            .iter()
+            .flat_map(|cluster_stats| &cluster_stats.lost_workers);
         for text in warnings.iter().chain(lost_workers) {
-            self.note(step, About::Warning(text.clone()))?;
+            self.note(step, NoteKind::Warning(text.clone()))?;
         }
         let metrics = StepMetrics { step, values };
-        self.recorder.step(&metrics)?;
+        self.recorder.log_step(&metrics)?;
         Ok((metrics, warnings))
     }
 
-    fn note(&mut self, step: u64, about: About) -> Result<()> {
-        Ok(self.recorder.note(&Note { step, about })?)
+    fn note(&mut self, step: u64, kind: NoteKind) -> Result<()> {
+        Ok(self.recorder.log_note(&Note { step, kind })?)
     }
 }

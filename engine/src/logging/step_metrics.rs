@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use coevo_agents::Traffic;
+use coevo_agents::ClusterStats;
 use coevo_language::{Ending, Outcome, Scenario, Turn};
-use coevo_reports::Tally;
+use coevo_reports::RunningStats;
 use indexmap::IndexMap;
 
 use crate::metrics::{Means, Metrics};
@@ -152,7 +152,10 @@ fn role_rewards(scenario: &Scenario, trajectory: &Trajectory, role: &str) -> Vec
 
 /// The values behind each metric and each role's reward, from which the report computes an interval
 /// over several steps.
-pub(super) fn tallies(scenario: &Scenario, trajectories: &[Trajectory]) -> IndexMap<String, Tally> {
+pub(super) fn tallies(
+    scenario: &Scenario,
+    trajectories: &[Trajectory],
+) -> IndexMap<String, RunningStats> {
     let metrics = scenario
         .metric_names()
         .into_iter()
@@ -164,9 +167,9 @@ pub(super) fn tallies(scenario: &Scenario, trajectories: &[Trajectory]) -> Index
             (name, values.collect())
         });
     let rewards = scenario.roles.keys().map(|role| {
-        let mut tally = Tally::default();
+        let mut tally = RunningStats::default();
         for trajectory in trajectories {
-            tally.add_together(&role_rewards(scenario, trajectory, role));
+            tally.add_cluster(&role_rewards(scenario, trajectory, role));
         }
         (format!("{role}/reward"), tally)
     });
@@ -185,12 +188,16 @@ pub(crate) fn timing_metrics(step: Duration, sample: Duration) -> Metrics {
     Metrics::from(times.map(|(name, time)| (format!("{name}_seconds"), time.as_secs_f64())))
 }
 
-pub(super) fn traffic_metrics(traffic: &Traffic) -> Metrics {
-    let busiest = traffic.busy_seconds.values().copied().fold(0.0, f64::max);
+pub(super) fn cluster_metrics(cluster_stats: &ClusterStats) -> Metrics {
+    let busiest = cluster_stats
+        .busy_seconds
+        .values()
+        .copied()
+        .fold(0.0, f64::max);
     let metrics = [
-        ("sent_bytes", traffic.sent_bytes as f64),
-        ("received_bytes", traffic.received_bytes as f64),
-        ("redone", traffic.losses.len() as f64),
+        ("sent_bytes", cluster_stats.sent_bytes as f64),
+        ("received_bytes", cluster_stats.received_bytes as f64),
+        ("redone", cluster_stats.lost_workers.len() as f64),
         ("busy_seconds", busiest),
     ];
     Metrics::from(metrics.map(|(name, value)| (format!("total/worker_{name}"), value)))

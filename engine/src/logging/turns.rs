@@ -27,7 +27,7 @@ pub(super) fn record(
                 content: Cow::from(&message.content),
                 extra: message.extra.as_deref().cloned().unwrap_or_default(),
             });
-            recorder.turn(&TurnRecord {
+            recorder.log_turn(&TurnRecord {
                 step,
                 episode,
                 node,

@@ -1,7 +1,7 @@
 //! Everyone who can answer an episode: the role actors, an outside game and a person.
 
 use actix::{Actor, Addr};
-use coevo_agents::{Program, Role, Sampling, Truncation};
+use coevo_agents::{Program, Role, SamplingParams, Truncation};
 use coevo_language::{Message, Outcome};
 use indexmap::IndexMap;
 
@@ -50,7 +50,7 @@ impl<'s> Participants<'s> {
 }
 
 fn start_role(role: &coevo_language::Role, runtime: &Runtime) -> Addr<Role> {
-    let sampling = Sampling {
+    let sampling = SamplingParams {
         temperature: role.temperature as f32,
         min_tokens: role.min_tokens,
         max_tokens: role.max_tokens,

@@ -1,8 +1,8 @@
 //! The entry point for playing episodes.
 
 use actix::Addr;
-use coevo_agents::{MOST_SERVERS, Role};
-use coevo_language::{Address, Episode, MOST_TURNS_IN_A_STEP, Setting, Task};
+use coevo_agents::{MAX_SERVERS, Role};
+use coevo_language::{Address, Episode, EpisodeOptions, MAX_TURNS_PER_STEP, Task};
 
 use super::batch::{EpisodeBatch, EpisodeSpec};
 use super::participants::{Participants, Person};
@@ -59,7 +59,7 @@ impl<'s> RolloutRunner<'s> {
         async move {
             let mut episodes = Vec::new();
             for (episode, EpisodeSpec { task, matchup }) in (batch.first..).zip(batch.episodes) {
-                let setting = Setting {
+                let options = EpisodeOptions {
                     step: batch.step,
                     address: Address {
                         seed: scenario.seed,
@@ -67,12 +67,12 @@ impl<'s> RolloutRunner<'s> {
                         step: batch.stream,
                         episode,
                     },
-                    stand_ins: matchup.entrants(),
+                    fixed_opponents: matchup.entrants(),
                     pools: &pools,
-                    single: self.participants.person.is_some(),
+                    single_sample: self.participants.person.is_some(),
                     stop: Some(&runtime.stop),
                 };
-                episodes.push((Episode::start(scenario, task, setting)?, matchup));
+                episodes.push((Episode::start(scenario, task, options)?, matchup));
             }
             RolloutScheduler::new(&self.participants, versions, batch.step, episodes)
                 .run()
@@ -91,10 +91,10 @@ impl<'s> RolloutRunner<'s> {
         mut each: impl FnMut(&Trajectory),
     ) -> Result<()> {
         let scenario = self.assignment().scenario;
-        let replies = scenario.most_replies().unwrap_or(1).max(1) as usize;
+        let replies = scenario.max_replies().unwrap_or(1).max(1) as usize;
         let batch_size = match scenario.server_per_episode() {
-            Some(_) => (MOST_SERVERS / replies).clamp(1, EVAL_BATCH_EPISODES_WITH_SERVERS),
-            None => EVAL_BATCH_EPISODES.min(MOST_TURNS_IN_A_STEP as usize / replies),
+            Some(_) => (MAX_SERVERS / replies).clamp(1, EVAL_BATCH_EPISODES_WITH_SERVERS),
+            None => EVAL_BATCH_EPISODES.min(MAX_TURNS_PER_STEP as usize / replies),
         };
         let mut specs = tasks.map(|task| {
             Ok(EpisodeSpec {

@@ -8,11 +8,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use coevo_agents::{
-    Completion, Finish, Generate, Generation, GenerationRequest, Pending, PinnedVersions, Sample,
-    Session, ask, try_join_in_order,
+    Completion, FinishReason, Generate, Generation, GenerationRequest, McpSession, Pending,
+    PinnedVersions, Sample, ask, try_join_in_order,
 };
 use coevo_language::{
-    Call, Ending, Episode, MOST_TURNS_IN_A_STEP, Reply, Request, Scenario, Ticket,
+    Call, Ending, Episode, MAX_TURNS_PER_STEP, Reply, Request, RequestId, Scenario,
 };
 use futures_util::future::{BoxFuture, LocalBoxFuture};
 use futures_util::stream::FuturesUnordered;
@@ -31,7 +31,7 @@ const MAX_STEP_TEXT: usize = 4 << 30;
 /// A request that has been sent off.
 struct Sent {
     episode: usize,
-    ticket: Ticket,
+    request_id: RequestId,
     player: Player,
 }
 
@@ -53,11 +53,11 @@ enum Arrival {
 /// What is kept beside each episode while it is played.
 struct Progress {
     matchup: Match,
-    responses: HashMap<Ticket, Response>,
+    responses: HashMap<RequestId, Response>,
     /// How many replies, results and positions it is waiting for.
     outstanding: usize,
     /// Its sessions with tools that keep state, by function and by branch of the episode's tree.
-    sessions: HashMap<(usize, Vec<usize>), Rc<Session>>,
+    sessions: HashMap<(usize, Vec<usize>), Rc<McpSession>>,
 }
 
 /// One role's share of a round of requests.
@@ -133,7 +133,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             let mut next = self.in_flight.next().await;
             if next.is_none() {
                 // Every turn is played. Scoring can call functions too, and is then tried again.
-                match Episode::finish(&mut self.episodes)? {
+                match Episode::score(&mut self.episodes)? {
                     Some(outcomes) => break outcomes,
                     None => self.ready = (0..self.episodes.len()).collect(),
                 }
@@ -171,12 +171,12 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         for episode in ready {
             self.call_functions(episode);
             self.call_game(episode);
-            let requests = self.episodes[episode].requests();
+            let requests = self.episodes[episode].take_requests();
             self.progress[episode].outstanding += requests.len();
             let finished = self.progress[episode].outstanding == 0;
             if finished && !self.synchronous && !self.scenario.functions.is_empty() {
                 // The calls in its rewards need not wait for the slowest episode.
-                self.episodes[episode].score_ahead();
+                self.episodes[episode].prefetch_score_calls();
                 self.call_functions(episode);
             }
             for request in requests {
@@ -201,7 +201,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         } = self.participants;
         let sent = Sent {
             episode,
-            ticket: request.ticket,
+            request_id: request.request_id,
             player: assignment.player(&request.role, &self.progress[episode].matchup, self.step),
         };
         let scripted = self.scripted_replies(&mut request)?;
@@ -288,7 +288,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             runtime, person, ..
         } = self.participants;
         let scenario = self.scenario;
-        for call in self.episodes[episode].calls() {
+        for call in self.episodes[episode].take_calls() {
             let session = self.progress[episode].session(&call);
             self.progress[episode].outstanding += 1;
             self.in_flight.push(Box::pin(async move {
@@ -308,7 +308,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
 
     /// Asks a game that is not built in for the position that the episode is waiting for.
     fn call_game(&mut self, episode: usize) {
-        let Some(question) = self.episodes[episode].question() else {
+        let Some(question) = self.episodes[episode].take_game_request() else {
             return;
         };
         let Participants { runtime, game, .. } = self.participants;
@@ -329,8 +329,10 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 episode,
                 call,
                 result,
-            } => self.wake(episode).resolve(&call, result)?,
-            Arrival::GamePosition { episode, line } => self.wake(episode).respond(&line)?,
+            } => self.wake(episode).resolve_call(&call, result)?,
+            Arrival::GamePosition { episode, line } => {
+                self.wake(episode).add_game_response(&line)?
+            }
             Arrival::EndpointReplies(sent, generation) => self.answer_with(sent, generation)?,
             Arrival::SampledBatch(generations) => {
                 self.sampling = false;
@@ -350,14 +352,14 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
     fn answer(&mut self, sent: Sent, replies: Vec<Reply>, samples: Vec<Sample>) -> Result<()> {
         let Sent {
             episode,
-            ticket,
+            request_id,
             player,
         } = sent;
         self.check_limits(0, replies.iter().map(|reply| reply.text.len()).sum())?;
         self.progress[episode]
             .responses
-            .insert(ticket, Response { player, samples });
-        Ok(self.wake(episode).answer(ticket, replies)?)
+            .insert(request_id, Response { player, samples });
+        Ok(self.wake(episode).add_replies(request_id, replies)?)
     }
 
     /// Returns an episode that is about to be given one of the things that it is waiting for.
@@ -372,8 +374,8 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
     fn check_limits(&mut self, turns: usize, text_bytes: usize) -> Result<()> {
         self.turns += turns;
         self.text_bytes += text_bytes;
-        let limit = if self.turns as u64 > MOST_TURNS_IN_A_STEP {
-            format!("{MOST_TURNS_IN_A_STEP} turns")
+        let limit = if self.turns as u64 > MAX_TURNS_PER_STEP {
+            format!("{MAX_TURNS_PER_STEP} turns")
         } else if self.text_bytes > MAX_STEP_TEXT {
             format!("{} GiB of prompts and replies", MAX_STEP_TEXT >> 30)
         } else {
@@ -392,7 +394,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
 
 impl Progress {
     /// The session of the call's branch. A new branch forks the session of its nearest ancestor.
-    fn session(&mut self, call: &Call) -> Rc<Session> {
+    fn session(&mut self, call: &Call) -> Rc<McpSession> {
         let key = |depth: usize| (call.function, call.branch[..depth].to_vec());
         let nearest = (0..=call.branch.len())
             .rev()
@@ -403,12 +405,17 @@ impl Progress {
     }
 }
 
-fn to_reply(Completion { text, finish }: Completion) -> Reply {
-    let ending = match finish {
-        Finish::Stop => Ending::Complete,
-        Finish::Length => Ending::CutOff,
-        Finish::Refusal => Ending::Refused,
-        Finish::Withheld => Ending::Withheld,
+fn to_reply(
+    Completion {
+        text,
+        finish_reason,
+    }: Completion,
+) -> Reply {
+    let ending = match finish_reason {
+        FinishReason::Stop => Ending::Complete,
+        FinishReason::Length => Ending::CutOff,
+        FinishReason::Refusal => Ending::Refused,
+        FinishReason::Withheld => Ending::Withheld,
     };
     Reply { text, ending }
 }

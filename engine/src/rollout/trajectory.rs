@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use coevo_agents::Sample;
-use coevo_language::{Outcome, Ticket, Turn};
+use coevo_language::{Outcome, RequestId, Turn};
 
 use crate::players::{Match, Player};
 
@@ -12,7 +12,7 @@ use crate::players::{Match, Player};
 pub(crate) struct Trajectory {
     pub outcome: Outcome,
     pub matchup: Match,
-    pub(super) responses: HashMap<Ticket, Response>,
+    pub(super) responses: HashMap<RequestId, Response>,
 }
 
 /// Who answered one of the episode's requests.
@@ -24,12 +24,12 @@ pub(super) struct Response {
 
 impl Trajectory {
     pub fn player(&self, turn: &Turn) -> &Player {
-        &self.responses[&turn.ticket].player
+        &self.responses[&turn.request_id].player
     }
 
     /// The turn's tokens, if local weights sampled it.
     pub fn sample(&self, turn: &Turn) -> Option<&Sample> {
-        self.responses[&turn.ticket].samples.get(turn.sample)
+        self.responses[&turn.request_id].samples.get(turn.sample)
     }
 
     /// Whether a model behind an endpoint played the turn.

@@ -1,7 +1,8 @@
 //! Starting and calling the scenario's functions.
 
 use coevo_agents::{
-    Launch, Log, Mcp, Program, Python, PythonLimits, Search, Session, Sql, Tool, catch_panic,
+    Mcp, McpSession, ProcessConfig, Program, Python, PythonLimits, Search, Sql, StderrSink, Tool,
+    catch_panic,
 };
 use coevo_language::{Call, Function, Scenario, words};
 
@@ -21,7 +22,7 @@ impl Callee {
     async fn call(
         &self,
         arguments: &str,
-        session: &Session,
+        session: &McpSession,
     ) -> coevo_agents::Result<serde_json::Value> {
         match self {
             Self::Tool(tool) => tool.call(arguments, session).await,
@@ -43,14 +44,14 @@ pub(crate) fn not_given(scenario: &Scenario, key: &[&str]) -> Error {
         .into()
 }
 
-pub(crate) fn launch(program: &coevo_language::Program, log: Log) -> Launch {
+pub(crate) fn process_config(program: &coevo_language::Program, log: StderrSink) -> ProcessConfig {
     let coevo_language::Program {
         command,
         folder,
         timeout,
         env,
     } = program.clone();
-    Launch {
+    ProcessConfig {
         command,
         folder,
         timeout,
@@ -72,7 +73,7 @@ impl Functions {
         &self,
         scenario: &Scenario,
         call: &Call,
-        session: &Session,
+        session: &McpSession,
     ) -> Result<serde_json::Value> {
         let result = self.0[call.function].call(&call.arguments, session).await;
         result.map_err(|error| {
@@ -110,14 +111,19 @@ async fn start(
                 .ok_or_else(|| not_given(plan.scenario, &["functions", name]));
         }
         Function::Program { program, processes } => {
-            Program::start(launch(program, logs.of(name)), *processes).map(Tool::Program)
+            Program::start(process_config(program, logs.sink(name)), *processes).map(Tool::Program)
         }
         Function::Mcp {
             program,
             concurrency,
             shared,
         } => {
-            let server = Mcp::start(launch(program, logs.of(name)), *concurrency, *shared).await;
+            let server = Mcp::start(
+                process_config(program, logs.sink(name)),
+                *concurrency,
+                *shared,
+            )
+            .await;
             server.map(Box::new).map(Tool::Mcp)
         }
         Function::Calculator => Ok(Tool::Calculator),
@@ -145,8 +151,8 @@ async fn start(
         } => {
             let limits = PythonLimits {
                 timeout,
-                memory,
-                output,
+                memory_mib: memory,
+                output_bytes: output,
                 processes,
             };
             Python::start(interpreter, isolate, limits)

@@ -11,12 +11,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use coevo_agents::{Cluster, Endpoint, EndpointSettings, Endpoints, Program, Registry, Weights};
-use coevo_language::{Model, Pools, Scenario, public_url};
+use coevo_language::{ModelOrigin, Pools, Scenario, public_url};
 
 use crate::setup::NativeGame;
 use crate::{Error, Event, Observer, Plan, Result};
-use functions::{Functions, launch, not_given};
-pub(crate) use program_logs::GAME;
+use functions::{Functions, not_given, process_config};
+pub(crate) use program_logs::GAME_PROGRAM;
 use program_logs::ProgramLogs;
 pub use workers::serve_worker;
 
@@ -76,7 +76,9 @@ impl Runtime {
             .game
             .as_ref()
             .and_then(|game| game.program.as_ref());
-        let started = program.map(|program| Program::start(launch(program, self.logs.of(GAME)), 1));
+        let started = program.map(|program| {
+            Program::start(process_config(program, self.logs.sink(GAME_PROGRAM)), 1)
+        });
         started
             .transpose()
             .map_err(|error| Error::at(scenario, &["game", "command"], error))
@@ -91,13 +93,13 @@ fn connect_endpoints(scenario: &Scenario, observer: &Observer) -> Result<Endpoin
             .iter()
             .filter(|(_, policy)| policy.model == *name);
         let mut policies = policies.peekable();
-        if let Model::Endpoint(settings) = &model.origin
+        if let ModelOrigin::Endpoint(settings) = &model.origin
             && policies.peek().is_some()
         {
             let endpoint = connect(name, settings, observer).map_err(|error| {
                 scenario
                     .error_at(&["models", name], error.to_string())
-                    .unquoted()
+                    .without_snippet()
             })?;
             let endpoint = Arc::new(endpoint);
             endpoints.extend(policies.map(|(policy, _)| (policy.clone(), endpoint.clone())));

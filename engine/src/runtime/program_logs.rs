@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use coevo_agents::Log;
+use coevo_agents::StderrSink;
 use coevo_reports::RunFolder;
 
 use crate::{Event, Observer};
 
 /// The name of the game's program. It cannot clash with a function's name, which has no hyphens.
-pub(crate) const GAME: &str = "the-game";
+pub(crate) const GAME_PROGRAM: &str = "the-game";
 const MAX_LOG_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl ProgramLogs {
     }
 
     /// Returns the function that receives one program's standard error.
-    pub fn of(&self, program: &str) -> Log {
+    pub fn sink(&self, program: &str) -> StderrSink {
         let logs = self.clone();
         let program = program.to_owned();
         Arc::new(move |bytes| logs.write(&program, bytes))
@@ -45,7 +45,7 @@ impl ProgramLogs {
 
     /// Writes the logs to this run's folder from now on, starting with what has been buffered. Programs
     /// start before the folder is made, so that one that fails to start leaves no folder behind.
-    pub fn keep_in(&self, run: &RunFolder) {
+    pub fn write_to(&self, run: &RunFolder) {
         let mut state = self.state();
         let folder = run.path().join("logs");
         for (program, bytes) in std::mem::take(&mut state.buffered) {

@@ -20,7 +20,7 @@ pub fn serve_worker() -> Result<()> {
 /// Returns each model's workers, and the cluster that they are on.
 pub(super) async fn start(plan: &Plan<'_>) -> Result<(Groups, Option<Arc<Cluster>>)> {
     match &plan.layout {
-        WorkerLayout::Here(models) => Ok((start_local(plan, models), None)),
+        WorkerLayout::Local(models) => Ok((start_local(plan, models), None)),
         WorkerLayout::Ray {
             placement, models, ..
         } => {
@@ -61,7 +61,7 @@ fn start_local(plan: &Plan, models: &IndexMap<String, Vec<Device>>) -> Groups {
 fn ray_groups(plan: &Plan, placement: &Placement, cluster: &Arc<Cluster>) -> Vec<WorkerGroup> {
     let mut indices = 0..;
     let mut groups = Vec::new();
-    for (group, size) in placement.groups.iter().zip(&cluster.sizes) {
+    for (group, size) in placement.groups.iter().zip(&cluster.resources) {
         // Ray shows each worker only its own GPU.
         let device = if size.gpu {
             Device::Cuda(0)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use coevo_language::{Function, Model, Training, public_url};
+use coevo_language::{Function, ModelOrigin, Training, public_url};
 
 use super::memory;
 use super::plan::Plan;
@@ -24,7 +24,7 @@ impl fmt::Display for Plan<'_> {
             write!(f, " from {rows} rows")?;
         }
         let turns = scenario
-            .most_replies()
+            .max_replies()
             .map_or("Turns".to_owned(), |replies| {
                 format!(
                     "Turns (at most {replies} an episode, {} a step)",
@@ -109,9 +109,9 @@ impl Plan<'_> {
 
     fn models(&self) -> Vec<String> {
         let local = self.models.iter().map(|(name, model)| {
-            let gigabytes = memory::of_model(self, name) / 1e9;
-            let source = model.source().unwrap_or("random weights".to_owned());
-            let millions = model.parameters() as f64 / 1e6;
+            let gigabytes = memory::model_bytes(self, name) / 1e9;
+            let source = model.name_or_path().unwrap_or("random weights".to_owned());
+            let millions = model.num_parameters() as f64 / 1e6;
             format!(
                 "{name}: {source}, {millions:.2}M parameters, on {}, in about {:.1} GB",
                 self.layout.describe(name, None),
@@ -123,7 +123,7 @@ impl Plan<'_> {
             .models
             .iter()
             .filter_map(|(name, entry)| match &entry.origin {
-                Model::Endpoint(to) => {
+                ModelOrigin::Endpoint(to) => {
                     Some(format!("{name}: {} at {}", to.model, public_url(&to.url)))
                 }
                 _ => None,

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use coevo_agents::{Chat, ChatMessage, MOST_SERVERS};
+use coevo_agents::{Chat, ChatMessage, MAX_SERVERS};
 use coevo_language::{Function, Scenario};
 
 use super::convert::{encode_example, to_chat};
@@ -36,13 +36,13 @@ fn check_server_count(scenario: &Scenario) -> Result<()> {
     let episodes = train.tasks_per_step * (1 + train.max_staleness - train.replay) as usize;
     let Some(name) = scenario
         .server_per_episode()
-        .filter(|_| episodes > MOST_SERVERS)
+        .filter(|_| episodes > MAX_SERVERS)
     else {
         return Ok(());
     };
     let cause = format!(
         "{episodes} episodes at once would each start the MCP server `{name}`, and the limit is \
-         {MOST_SERVERS}; if it keeps no state, set `functions.{name}.shared = true`"
+         {MAX_SERVERS}; if it keeps no state, set `functions.{name}.shared = true`"
     );
     Err(scenario
         .error_at(&["train", "tasks_per_step"], cause)
@@ -94,7 +94,7 @@ fn check_prompts(scenario: &Scenario, models: &Models, purpose: &str) -> Result<
     let mut seen = HashSet::new();
     for index in 0..rows_to_try(scenario.rows()) {
         let task = scenario.task(purpose, index)?;
-        for request in scenario.rehearse(task.clone())? {
+        for request in scenario.preview_requests(task.clone())? {
             if request.script.is_none()
                 && seen.insert((request.role.clone(), request.messages.clone()))
             {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use coevo_agents::{Model, Origin, Shape};
-use coevo_language::{Address, Model as ModelSource, Scenario};
+use coevo_agents::{InitShape, Model, ModelSource};
+use coevo_language::{Address, ModelOrigin, Scenario};
 use indexmap::IndexMap;
 
 use super::provenance::UsedModels;
@@ -32,27 +32,27 @@ pub(crate) fn open_model(
     let entry = &scenario.models[name];
     let revision = used.get(name).and_then(|used| used.revision.clone());
     let (origin, key) = match entry.origin.clone() {
-        ModelSource::Hub(id) => (Origin::Hub { id, revision }, "source"),
-        ModelSource::Folder(folder) => (Origin::Folder(folder), "source"),
-        ModelSource::Endpoint(_) => {
+        ModelOrigin::Hub(id) => (ModelSource::Hub { id, revision }, "source"),
+        ModelOrigin::Folder(folder) => (ModelSource::Folder(folder), "source"),
+        ModelOrigin::Endpoint(_) => {
             return Err(Error::Input(format!(
                 "model `{name}` is behind an endpoint"
             )));
         }
-        ModelSource::Init {
+        ModelOrigin::Init {
             layers,
             hidden,
             heads,
             context,
         } => {
-            let shape = Shape {
+            let shape = InitShape {
                 layers,
                 hidden,
                 heads,
                 context,
             };
             (
-                Origin::Init {
+                ModelSource::Init {
                     shape,
                     seed: init_seed(scenario, "model", name),
                 },
@@ -66,7 +66,7 @@ pub(crate) fn open_model(
     let at = |key| move |error| Error::at(scenario, &["models", name, key], error);
     let mut model = Model::open(&origin, progress).map_err(at(key))?;
     model
-        .set_template_values(&entry.template)
+        .set_template_variables(&entry.template)
         .map_err(at("template"))?;
     Ok(model)
 }

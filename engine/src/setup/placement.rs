@@ -1,6 +1,6 @@
 //! Which workers serve each model: devices of this machine, or actors on a Ray cluster.
 
-use coevo_agents::{Cluster, Device, Group, Placement};
+use coevo_agents::{Cluster, Device, Placement, PlacementGroup};
 use coevo_language::Scenario;
 use indexmap::IndexMap;
 
@@ -35,7 +35,7 @@ impl Ray {
 /// Where the models that some policy uses will run.
 pub(crate) enum WorkerLayout {
     /// By model, one worker for each device.
-    Here(IndexMap<String, Vec<Device>>),
+    Local(IndexMap<String, Vec<Device>>),
     /// By model, the index of its group.
     Ray {
         placement: Placement,
@@ -105,7 +105,7 @@ fn wants_gpu(text: &str) -> coevo_agents::Result<Option<bool>> {
 impl WorkerLayout {
     pub fn new(scenario: &Scenario, device: &str, ray: Option<&Ray>) -> Result<Self> {
         match ray {
-            None => device_settings(scenario, device, local_devices).map(Self::Here),
+            None => device_settings(scenario, device, local_devices).map(Self::Local),
             Some(ray) => Self::on_ray(scenario, device, ray),
         }
     }
@@ -116,7 +116,7 @@ impl WorkerLayout {
             .keys()
             .filter_map(|name| scenario.models[name].workers)
             .sum();
-        let mut groups = Vec::<Group>::new();
+        let mut groups = Vec::<PlacementGroup>::new();
         // The index of the group that serves all the models without `workers` of their own.
         let mut shared = None;
         let mut models = IndexMap::new();
@@ -128,7 +128,7 @@ impl WorkerLayout {
             };
             if index == groups.len() {
                 let workers = own.unwrap_or(ray.workers.saturating_sub(pinned).max(1));
-                groups.push(Group { workers, gpu });
+                groups.push(PlacementGroup { workers, gpu });
             } else if groups[index].gpu != gpu {
                 let cause = format!(
                     "`{name}` would share Ray workers with a model on another kind of device; \
@@ -177,7 +177,7 @@ impl WorkerLayout {
 
     pub fn models(&self) -> Vec<&String> {
         match self {
-            Self::Here(models) => models.keys().collect(),
+            Self::Local(models) => models.keys().collect(),
             Self::Ray { models, .. } => models.keys().collect(),
         }
     }
@@ -185,7 +185,7 @@ impl WorkerLayout {
     /// Says where the model runs.
     pub fn describe(&self, model: &str, cluster: Option<&Cluster>) -> String {
         let (placement, group) = match self {
-            Self::Here(models) => return list(models[model].iter()).replace(", ", " + "),
+            Self::Local(models) => return list(models[model].iter()).replace(", ", " + "),
             Self::Ray {
                 placement, models, ..
             } => (placement, models[model]),
@@ -193,20 +193,22 @@ impl WorkerLayout {
         let counted = |count: usize, noun: &str| {
             format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
         };
-        let size = cluster.map(|cluster| &cluster.sizes[group]).map(|size| {
-            format!(
-                " with {}{}",
-                if size.gpu { "a GPU and " } else { "" },
-                counted(size.cpus, "CPU")
-            )
-        });
+        let size = cluster
+            .map(|cluster| &cluster.resources[group])
+            .map(|size| {
+                format!(
+                    " with {}{}",
+                    if size.gpu { "a GPU and " } else { "" },
+                    counted(size.cpus, "CPU")
+                )
+            });
         counted(placement.groups[group].workers, "Ray worker") + &size.unwrap_or_default()
     }
 
     /// Warns of each setting that has no effect in this layout.
     pub fn warnings(&self, scenario: &Scenario) -> Vec<String> {
         match self {
-            Self::Here(models) => {
+            Self::Local(models) => {
                 let pinned = models
                     .keys()
                     .filter(|name| scenario.models[*name].workers.is_some());

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use coevo_agents::{Cluster, Device, Limits, Weights};
-use coevo_language::{Model as ModelSource, Scenario, Training};
+use coevo_agents::{BatchLimits, Cluster, Device, Weights};
+use coevo_language::{ModelOrigin, Scenario, Training};
 use coevo_reports::RunFolder;
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -53,7 +53,7 @@ impl<'s> Plan<'s> {
         let has_begun = !used.is_empty();
         used.retain(|name, used| {
             let source = scenario.models.get(name).map(|model| &model.origin);
-            matches!(source, Some(ModelSource::Hub(id)) if used.source.as_ref() == Some(id))
+            matches!(source, Some(ModelOrigin::Hub(id)) if used.source.as_ref() == Some(id))
         });
         let layout = WorkerLayout::new(scenario, device, options.ray.as_ref())?;
         let plan = Self::check(scenario, layout, &used, observer)?;
@@ -148,7 +148,7 @@ impl<'s> Plan<'s> {
     fn require_trainable_adapters(&self) -> Result<()> {
         for (name, policy) in &self.scenario.policies {
             if let Some(folder) = &policy.adapter
-                && policy.tuning.is_some()
+                && policy.hyperparameters.is_some()
             {
                 self.adapters[name]
                     .require_trainable(&self.models[&policy.model], folder)
@@ -172,10 +172,10 @@ impl<'s> Plan<'s> {
         })
     }
 
-    pub(crate) fn limits(&self, device: Device) -> Limits {
+    pub(crate) fn limits(&self, device: Device) -> BatchLimits {
         let train = &self.scenario.train;
-        let defaults = Limits::default_for(device);
-        Limits {
+        let defaults = BatchLimits::default_for(device);
+        BatchLimits {
             batch_tokens: train.batch_tokens.unwrap_or(defaults.batch_tokens),
             chunk_tokens: train.chunk_tokens.unwrap_or(defaults.chunk_tokens),
             recompute: train.recompute,

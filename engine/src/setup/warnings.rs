@@ -13,12 +13,12 @@ pub(super) fn of(scenario: &Scenario, layout: &WorkerLayout) -> Vec<String> {
         .keys()
         .filter(|role| can_learn(scenario, role))
     {
-        if let Some(cause) = scenario.without_signal(role) {
+        if let Some(cause) = scenario.why_no_advantage(role) {
             warnings.push(format!("`{role}` can never get an advantage: {cause}"));
         }
     }
     for (name, policy) in &scenario.policies {
-        if policy.tuning.is_some()
+        if policy.hyperparameters.is_some()
             && scenario.train.exchange.is_none()
             && has_nothing_to_learn(scenario, name)
         {

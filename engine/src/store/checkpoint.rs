@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use coevo_agents::{Optimizer, Weights};
 use coevo_language::{Pools, Scenario};
-use coevo_reports::Extent;
+use coevo_reports::LogOffsets;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -75,7 +75,7 @@ pub(crate) struct Record {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TrainingState {
     /// How long the logs were at the end of the step.
-    pub logs: Extent,
+    pub logs: LogOffsets,
     #[serde(rename = "spell")]
     pub phase: Option<Phase>,
     pub baselines: [Baselines; 2],
@@ -129,7 +129,7 @@ impl Checkpoint {
     pub fn pools(&self, scenario: &Scenario) -> Result<Pools> {
         Ok(scenario
             .pools
-            .restored(read_json(&self.folder.join(POOLS))?))
+            .with_contents(read_json(&self.folder.join(POOLS))?))
     }
 
     /// Starts a runtime with these weights and pools.

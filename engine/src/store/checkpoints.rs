@@ -84,14 +84,14 @@ impl Checkpoints {
                 return Ok(false);
             };
             // Falling back to a checkpoint from before the log began would throw the training away.
-            if let Some(log) = recorder.extent().lost(*logs) {
+            if let Some(log) = recorder.offsets().emptied_log(*logs) {
                 return Err(Error::Input(format!(
                     "cannot resume from {}: the run's {log} is missing or empty; put it back",
                     saved.folder.display()
                 )));
             }
             Ok(recorder
-                .end_of(step, *logs)?
+                .end_of_step(step, *logs)?
                 .map(|found| *logs = found)
                 .is_some())
         };

@@ -53,8 +53,8 @@ impl Manifest {
         allowed: bool,
     ) -> Result<Vec<String>> {
         let mut changes = Vec::new();
-        for (name, table, _) in program_code::all(scenario) {
-            let files = program_code::changes(&self.sha256, name, now).join(", ");
+        for (name, table, _) in program_code::programs(scenario) {
+            let files = program_code::changed_files(&self.sha256, name, now).join(", ");
             if !files.is_empty() {
                 changes.push(format!(
                     "the program of `{table}` has changed since the run used it: {files}"
@@ -107,8 +107,8 @@ pub(crate) fn check_programs(
     allowed: bool,
 ) -> Result<Vec<String>> {
     let mut now = Hashes::new();
-    for (name, _, program) in program_code::all(scenario) {
-        let files = program_code::code(name, program)?.into_iter();
+    for (name, _, program) in program_code::programs(scenario) {
+        let files = program_code::read_files(name, program)?.into_iter();
         now.extend(files.map(|code| (code.copy, code.sha256)));
     }
     Manifest::read(run)?.check_programs(run, &now, scenario, allowed)
@@ -138,8 +138,8 @@ impl Inputs {
         for (copy, bytes) in &files {
             hashes.insert(copy.clone(), sha256(&bytes[..]).unwrap_or_default());
         }
-        for (name, _, program) in program_code::all(scenario) {
-            for code in program_code::code(name, program)? {
+        for (name, _, program) in program_code::programs(scenario) {
+            for code in program_code::read_files(name, program)? {
                 hashes.insert(code.copy.clone(), code.sha256);
                 files.extend(code.bytes.map(|bytes| (code.copy, bytes)));
             }
@@ -201,9 +201,9 @@ impl Inputs {
 
     /// Records what has been allowed to change in a run that is resumed after `step`.
     pub fn update(&self, folder: &RunFolder, scenario: &Scenario, step: u64) -> Result<()> {
-        if program_code::all(scenario).next().is_some() {
+        if program_code::programs(scenario).next().is_some() {
             let mut recorded = Manifest::read(folder)?;
-            for (name, ..) in program_code::all(scenario) {
+            for (name, ..) in program_code::programs(scenario) {
                 self.update_program(&mut recorded, folder, name, step)?;
             }
             recorded.write(folder)?;
@@ -218,7 +218,7 @@ impl Inputs {
         name: &str,
         step: u64,
     ) -> Result<()> {
-        if !program_code::changes(&recorded.sha256, name, &self.manifest.sha256).is_empty() {
+        if !program_code::changed_files(&recorded.sha256, name, &self.manifest.sha256).is_empty() {
             recorded.archive_program(folder, name, step)?;
         }
         // The code is missing now if it was just archived, or if an early release began the run.

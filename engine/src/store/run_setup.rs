@@ -50,7 +50,7 @@ impl RunSetup {
         // A folder without its inputs may be started afresh, but only if it has recorded nothing.
         setup.has_inputs = Manifest::exists(folder)
             || setup.checkpoint.is_some()
-            || recorder.extent() != Default::default();
+            || recorder.offsets() != Default::default();
         if setup.has_inputs {
             let recorded = Manifest::read(folder)?;
             setup.require_unchanged(scenario, folder, &recorded)?;

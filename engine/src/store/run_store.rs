@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use coevo_reports::{Extent, Recorder, RunFolder};
+use coevo_reports::{LogOffsets, Recorder, RunFolder};
 
 use super::checkpoint::State;
 use super::checkpoints::Checkpoints;
@@ -52,14 +52,14 @@ impl RunStore {
     /// that step and the length of the logs at its end. Without it, everything is moved.
     pub fn set_aside(
         &self,
-        resume_at: Option<(u64, Extent)>,
+        resume_at: Option<(u64, LogOffsets)>,
         recorder: &mut Recorder,
         observer: &Observer,
     ) -> Result<()> {
         let (step, logs) = resume_at.unzip();
         let logs = logs.unwrap_or_default();
         let later = self.checkpoints.after(step);
-        if later.is_empty() && logs == recorder.extent() {
+        if later.is_empty() && logs == recorder.offsets() {
             return Ok(());
         }
         let run = self.folder.path();

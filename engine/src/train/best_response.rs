@@ -2,7 +2,7 @@
 //! side can still be exploited.
 
 use coevo_agents::PolicyRef;
-use coevo_language::{League, Scenario, Tuning};
+use coevo_language::{Hyperparameters, League, Scenario};
 use serde::Serialize;
 
 use super::learners::TrainedPolicy;
@@ -15,7 +15,7 @@ use crate::runtime::Runtime;
 use crate::setup::purpose;
 use crate::{Error, Event, Observer, Result, eval};
 
-use coevo_reports::{Estimate, Tally};
+use coevo_reports::{Estimate, RunningStats};
 
 /// The name of the fresh policy. No scenario can give a policy this name.
 const POLICY: &str = "(exploiter)";
@@ -54,7 +54,7 @@ pub(crate) struct BestResponse<'s> {
     side: usize,
     /// The role's own policy. The fresh one starts from its first weights and has its settings.
     policy: &'s str,
-    tuning: &'s Tuning,
+    hyperparameters: &'s Hyperparameters,
     evaluation: Option<&'s str>,
     budget: u64,
     step: u64,
@@ -76,9 +76,9 @@ impl<'s> BestResponse<'s> {
         let policy = scenario
             .policy_at(role, 1)
             .filter(|_| can_learn(scenario, role));
-        let trained =
-            policy.and_then(|policy| Some((policy, scenario.policies[policy].tuning.as_ref()?)));
-        let (policy, tuning) = trained.ok_or_else(|| {
+        let trained = policy
+            .and_then(|policy| Some((policy, scenario.policies[policy].hyperparameters.as_ref()?)));
+        let (policy, hyperparameters) = trained.ok_or_else(|| {
             refuse("it is scripted, frozen or greedy, so it cannot learn".to_owned())
         })?;
         let evaluation = find_evaluation(scenario, league, role, side, step);
@@ -88,7 +88,7 @@ impl<'s> BestResponse<'s> {
             role,
             side,
             policy,
-            tuning,
+            hyperparameters,
             evaluation,
             budget,
             step,
@@ -176,7 +176,7 @@ impl<'s> BestResponse<'s> {
         let policy = TrainedPolicy {
             name: POLICY,
             origin: self.policy,
-            tuning: self.tuning,
+            hyperparameters: self.hyperparameters,
         };
         let mut trainer = Trainer::new(&rollout, &[policy], budget, next_batch);
         let mut trainable = budget == 0;
@@ -203,13 +203,13 @@ impl<'s> BestResponse<'s> {
                 .iter()
                 .flatten()
                 .copied()
-                .collect::<Tally>()
+                .collect::<RunningStats>()
                 .estimate()
         };
         match (
             estimate(&before),
             estimate(&after),
-            gains.collect::<Tally>().student(),
+            gains.collect::<RunningStats>().t_interval(),
         ) {
             (Some(before), Some(after), Some(gain)) => Ok(Attempt {
                 before,

@@ -9,7 +9,7 @@ use coevo_agents::{
     Example, GetOptimizer, Learner, Normalization, Objective, Optimizer, PolicyRef, Registry,
     Reset, RoleBatch, SetOptimizer, TurnBatch, Update, ask,
 };
-use coevo_language::{Average, Examples, Rates, Scenario, Tuning};
+use coevo_language::{Average, Examples, Hyperparameters, Scenario, ScheduleValues};
 
 use super::replay_buffer::ReplayBuffer;
 use crate::advantage::Advantages;
@@ -23,7 +23,7 @@ pub(super) struct TrainedPolicy<'s> {
     pub name: &'s str,
     /// The policy whose weights of step 0 it starts from, which is usually itself.
     pub origin: &'s str,
-    pub tuning: &'s Tuning,
+    pub hyperparameters: &'s Hyperparameters,
 }
 
 struct Entry<'s> {
@@ -50,7 +50,7 @@ impl<'s> Learners<'s> {
         steps: u64,
     ) -> Self {
         let entries = policies.iter().map(|&policy| {
-            let reference = match &policy.tuning.reference {
+            let reference = match &policy.hyperparameters.reference {
                 Some(other) => PolicyRef::latest(other),
                 None => PolicyRef::snapshot(policy.origin, 0),
             };
@@ -100,7 +100,10 @@ impl<'s> Learners<'s> {
             let update = Update {
                 step,
                 batches: batches.collect::<Result<_>>()?,
-                objective: objective(policy.tuning, policy.tuning.at(step, self.steps)?),
+                objective: objective(
+                    policy.hyperparameters,
+                    policy.hyperparameters.at(step, self.steps)?,
+                ),
             };
             metrics.extend(Means::from_iter(ask(learner, update).await?).into_metrics());
         }
@@ -146,7 +149,11 @@ impl<'s> Learners<'s> {
             let roles: Vec<_> = roles
                 .filter(|(role, _)| self.scenario.policy_at(role, 1) == Some(name))
                 .collect();
-            let Some((steps, lr)) = policy.tuning.warm_up.as_ref().filter(|_| !roles.is_empty())
+            let Some((steps, lr)) = policy
+                .hyperparameters
+                .warm_up
+                .as_ref()
+                .filter(|_| !roles.is_empty())
             else {
                 continue;
             };
@@ -164,7 +171,7 @@ impl<'s> Learners<'s> {
                 let update = Update {
                     step: 0,
                     batches: batches.collect::<Result<_>>()?,
-                    objective: Objective::single_update(lr.setting(step, *steps)?),
+                    objective: Objective::single_update(lr.at_step(step, *steps)?),
                 };
                 let values = ask(learner, update).await?.into_iter();
                 metrics.extend(values.filter(|(name, _)| name.ends_with("/example_loss")));
@@ -232,16 +239,19 @@ impl<'s> Learners<'s> {
     }
 }
 
-fn objective(tuning: &Tuning, Rates { lr, entropy, kl }: Rates) -> Objective {
+fn objective(
+    hyperparameters: &Hyperparameters,
+    ScheduleValues { lr, entropy, kl }: ScheduleValues,
+) -> Objective {
     Objective {
         lr,
         entropy,
         kl,
-        epochs: tuning.epochs,
-        minibatches: tuning.minibatches,
-        clip: tuning.clip,
-        sequence_ratio: tuning.sequence_ratio,
-        normalization: match tuning.average {
+        epochs: hyperparameters.epochs,
+        minibatches: hyperparameters.minibatches,
+        clip: hyperparameters.clip,
+        sequence_ratio: hyperparameters.sequence_ratio,
+        normalization: match hyperparameters.average {
             Average::Roles => Normalization::Roles,
             Average::Tokens => Normalization::Tokens,
             Average::Turns => Normalization::Turns,

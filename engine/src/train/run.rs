@@ -61,11 +61,11 @@ impl<'s> Run<'s> {
         let runtime = rollout.runtime();
         let train = &scenario.train;
         let policies = scenario.policies.iter().filter_map(|(name, policy)| {
-            let tuning = policy.tuning.as_ref()?;
+            let hyperparameters = policy.hyperparameters.as_ref()?;
             Some(TrainedPolicy {
                 name,
                 origin: name,
-                tuning,
+                hyperparameters,
             })
         });
         let policies: Vec<_> = policies.collect();
@@ -124,12 +124,12 @@ impl<'s> Run<'s> {
 
         // A step whose rewards are useless is still saved, because its turns show what is wrong.
         let rewards_are_usable = self.logger.rewards.check(self.scenario, step);
-        let traffic = self
+        let cluster_stats = self
             .runtime
             .cluster
             .as_ref()
-            .map(|cluster| cluster.traffic());
-        let (metrics, warnings) = self.logger.step(step, metrics, traffic)?;
+            .map(|cluster| cluster.take_stats());
+        let (metrics, warnings) = self.logger.step(step, metrics, cluster_stats)?;
         self.commit(step).await?;
         (self.observer)(Event::Step { metrics: &metrics });
         for text in &warnings {
@@ -229,7 +229,7 @@ impl<'s> Run<'s> {
         let mut state = State::of_weights(self.scenario, self.runtime, step, standings)?;
         state.optimizers = self.trainer.learners.optimizers().await?;
         state.record.training = Some(TrainingState {
-            logs: self.logger.recorder.extent(),
+            logs: self.logger.recorder.offsets(),
             phase: league.and_then(|league| league.phase.clone()),
             baselines: self.trainer.estimator.baselines.clone(),
             health: self.logger.health.clone(),

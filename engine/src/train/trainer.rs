@@ -84,14 +84,16 @@ impl<'s> Trainer<'s> {
         tasks: impl FnMut(u64) -> Result<EpisodeBatch<'static>> + 's,
     ) -> Self {
         let scenario = rollout.assignment().training;
-        let tunings = policies.iter().map(|policy| (policy.name, policy.tuning));
+        let hyperparameters = policies
+            .iter()
+            .map(|policy| (policy.name, policy.hyperparameters));
         Self {
             scenario,
             tasks: Box::new(tasks),
             league: None,
             rollout,
             prefetch: Prefetch::new(0, steps),
-            estimator: AdvantageEstimator::new(scenario, tunings.collect()),
+            estimator: AdvantageEstimator::new(scenario, hyperparameters.collect()),
             learners: Learners::start(scenario, &rollout.runtime().registry, policies, steps),
             pools: None,
         }
@@ -123,10 +125,10 @@ impl<'s> Trainer<'s> {
         let Some(mut pools) = self.pools.map(RefCell::borrow_mut) else {
             return Metrics::new();
         };
-        *pools = pools.grown(
+        *pools = pools.with_additions(
             trajectories
                 .iter()
-                .flat_map(|trajectory| &trajectory.outcome.additions),
+                .flat_map(|trajectory| &trajectory.outcome.pool_additions),
         );
         pools
             .sizes()

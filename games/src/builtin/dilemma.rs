@@ -12,15 +12,15 @@ const PAYOFFS: [[f64; 2]; 2] = [[3.0, 0.0], [5.0, 1.0]];
 pub(super) struct PrisonersDilemma;
 
 impl Game for PrisonersDilemma {
-    fn seats(&self) -> usize {
+    fn num_players(&self) -> usize {
         2
     }
 
-    fn range(&self) -> [f64; 2] {
+    fn utility_range(&self) -> [f64; 2] {
         [PAYOFFS[0][1], PAYOFFS[1][0]].map(|payoff| payoff * ROUNDS as f64)
     }
 
-    fn zero_sum(&self) -> bool {
+    fn is_zero_sum(&self) -> bool {
         false
     }
 

@@ -7,15 +7,15 @@ const ACTIONS: [&str; 2] = ["p", "b"];
 pub(super) struct KuhnPoker;
 
 impl Game for KuhnPoker {
-    fn seats(&self) -> usize {
+    fn num_players(&self) -> usize {
         2
     }
 
-    fn range(&self) -> [f64; 2] {
+    fn utility_range(&self) -> [f64; 2] {
         [-2.0, 2.0]
     }
 
-    fn zero_sum(&self) -> bool {
+    fn is_zero_sum(&self) -> bool {
         true
     }
 

@@ -11,15 +11,15 @@ const MAX_RAISES: usize = 2;
 pub(super) struct LeducPoker;
 
 impl Game for LeducPoker {
-    fn seats(&self) -> usize {
+    fn num_players(&self) -> usize {
         2
     }
 
-    fn range(&self) -> [f64; 2] {
+    fn utility_range(&self) -> [f64; 2] {
         [-13.0, 13.0]
     }
 
-    fn zero_sum(&self) -> bool {
+    fn is_zero_sum(&self) -> bool {
         true
     }
 

@@ -23,7 +23,7 @@ const GAMES: [&dyn Game; NAMES.len()] = [
 ];
 
 /// The built-in game with one of the [`NAMES`].
-pub fn by_name(name: &str) -> Option<&'static dyn Game> {
+pub fn load_game(name: &str) -> Option<&'static dyn Game> {
     let index = NAMES.iter().position(|known| *known == name)?;
     Some(GAMES[index])
 }

@@ -9,15 +9,15 @@ const LINES: [u16; 8] = [0o007, 0o070, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124]
 pub(super) struct TicTacToe;
 
 impl Game for TicTacToe {
-    fn seats(&self) -> usize {
+    fn num_players(&self) -> usize {
         2
     }
 
-    fn range(&self) -> [f64; 2] {
+    fn utility_range(&self) -> [f64; 2] {
         [-1.0, 1.0]
     }
 
-    fn zero_sum(&self) -> bool {
+    fn is_zero_sum(&self) -> bool {
         true
     }
 

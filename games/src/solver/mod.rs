@@ -15,11 +15,11 @@ use crate::game::{Game, State, StateType};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     /// The player who acts, from 0.
-    pub seat: usize,
+    pub player: usize,
     /// What the player sees.
-    pub view: String,
+    pub observation: String,
     /// The legal actions, in the order of their probabilities in a policy's row.
-    pub legal: Vec<String>,
+    pub legal_actions: Vec<String>,
 }
 
 /// For each of [`Solver::decisions`], the probability of each legal action.
@@ -61,7 +61,7 @@ struct Visited {
 impl Solver {
     /// Walks the whole tree. Returns `None` unless the game is two-player and zero-sum.
     pub fn new(game: &dyn Game) -> Option<Solver> {
-        if game.seats() != 2 || !game.zero_sum() {
+        if game.num_players() != 2 || !game.is_zero_sum() {
             return None;
         }
         let mut solver = Solver {
@@ -170,9 +170,9 @@ impl Solver {
             .entry(state.observation_string())
             .or_insert_with_key(|observation| {
                 self.decisions.push(Decision {
-                    seat: player,
-                    view: observation.clone(),
-                    legal: state
+                    player: player,
+                    observation: observation.clone(),
+                    legal_actions: state
                         .legal_actions()
                         .into_iter()
                         .map(String::from)
@@ -187,7 +187,7 @@ impl Solver {
                 self.info_sets[player].push(InfoSet {
                     decision,
                     parent_sequence,
-                    child_sequences: first..first + self.decisions[decision].legal.len(),
+                    child_sequences: first..first + self.decisions[decision].legal_actions.len(),
                 });
                 self.info_sets[player].len() - 1
             });

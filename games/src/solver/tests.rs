@@ -15,12 +15,12 @@ fn table(solver: &Solver, row: impl Fn(&Decision) -> Vec<f64>) -> Vec<Vec<f64>> 
 }
 
 fn uniform(decision: &Decision) -> Vec<f64> {
-    vec![1.0 / decision.legal.len() as f64; decision.legal.len()]
+    vec![1.0 / decision.legal_actions.len() as f64; decision.legal_actions.len()]
 }
 
 fn always(choice: usize) -> impl Fn(&Decision) -> Vec<f64> {
     move |decision| {
-        let mut row = vec![0.0; decision.legal.len()];
+        let mut row = vec![0.0; decision.legal_actions.len()];
         row[choice] = 1.0;
         row
     }
@@ -68,12 +68,12 @@ fn poker_matches_openspiel() {
 fn kuhn_is_keyed_as_in_openspiel() {
     let solver = solver("kuhn-poker");
     let decisions = solver.decisions().iter();
-    let views: BTreeSet<_> = decisions.clone().map(|d| d.view.as_str()).collect();
+    let views: BTreeSet<_> = decisions.clone().map(|d| d.observation.as_str()).collect();
     assert_eq!(
         views,
         "0 1 2 0p 1p 2p 0b 1b 2b 0pb 1pb 2pb".split(' ').collect()
     );
-    assert!(decisions.clone().all(|d| d.legal == ["p", "b"]));
+    assert!(decisions.clone().all(|d| d.legal_actions == ["p", "b"]));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn kuhn_has_its_known_values() {
     assert_near(expected_return(&solver, [&uniform, &uniform]), 1.0 / 8.0);
     for bluff in [0.0, 0.2, 1.0 / 3.0] {
         let nash = table(&solver, |decision| {
-            let bet = match decision.view.as_str() {
+            let bet = match decision.observation.as_str() {
                 "0" => bluff,
                 "2" => 3.0 * bluff,
                 "1pb" => bluff + 1.0 / 3.0,
@@ -157,7 +157,7 @@ impl CfrPass<'_> {
                     value += self.walk(child, own, others * probability);
                 }
             }
-            Node::Move(row, children) if self.decisions[*row].seat != self.seat => {
+            Node::Move(row, children) if self.decisions[*row].player != self.seat => {
                 for (choice, child) in children.iter().enumerate() {
                     value += self.walk(child, own, others * self.policy[*row][choice]);
                 }
@@ -189,11 +189,15 @@ fn normalised(rows: &[Vec<f64>]) -> Vec<Vec<f64>> {
 fn leduc_has_its_known_value() {
     let solver = solver("leduc-poker");
     let decisions = solver.decisions();
-    let rows = decisions.iter().map(|d| d.view.as_str()).zip(0..).collect();
+    let rows = decisions
+        .iter()
+        .map(|d| d.observation.as_str())
+        .zip(0..)
+        .collect();
     let tree = Node::build(&*game("leduc-poker").new_initial_state(), &rows);
     // Just above zero, so that a row without regrets plays uniformly.
     let floor = 1e-12;
-    let mut regrets = table(&solver, |d| vec![floor; d.legal.len()]);
+    let mut regrets = table(&solver, |d| vec![floor; d.legal_actions.len()]);
     let mut average = regrets.clone();
     for pass in 0..600 {
         let mut cfr = CfrPass {
@@ -242,15 +246,15 @@ fn tic_tac_toe_has_its_known_counts_and_values() {
 struct Forgetful(Vec<usize>);
 
 impl Game for Forgetful {
-    fn seats(&self) -> usize {
+    fn num_players(&self) -> usize {
         2
     }
 
-    fn range(&self) -> [f64; 2] {
+    fn utility_range(&self) -> [f64; 2] {
         [-1.0, 1.0]
     }
 
-    fn zero_sum(&self) -> bool {
+    fn is_zero_sum(&self) -> bool {
         true
     }
 

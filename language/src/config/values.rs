@@ -226,7 +226,7 @@ impl Parse for EnvVar {
                 "`{}` takes the name of an environment variable, and not the key or another value",
                 cursor.label()
             );
-            return Err(cursor.error(cause).unquoted());
+            return Err(cursor.error(cause).without_snippet());
         }
         Ok(name)
     }
@@ -246,7 +246,7 @@ impl Parse for EnvVars {
                 "`{}` must be a list of the names of environment variables",
                 cursor.label()
             );
-            return Err(cursor.error(cause).unquoted());
+            return Err(cursor.error(cause).without_snippet());
         };
         names.iter().map(EnvVar::parse).collect()
     }

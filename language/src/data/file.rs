@@ -10,12 +10,12 @@ use indexmap::IndexSet;
 use miette::NamedSource;
 
 use crate::error::{Error, File, Place};
-use crate::source::{LARGEST_DATA_FILE, decode};
+use crate::source::{MAX_DATA_FILE_BYTES, decode};
 
 pub(crate) type Row = serde_json::Map<String, serde_json::Value>;
 
 /// The extensions of archives and compressed files that cannot be read.
-pub(super) const PACKINGS: [&str; 6] = ["zip", "zst", "bz2", "xz", "tar", "tgz"];
+pub(super) const ARCHIVE_EXTENSIONS: [&str; 6] = ["zip", "zst", "bz2", "xz", "tar", "tgz"];
 /// The largest size of a row, written as JSON.
 const MAX_ROW_BYTES: usize = 64 << 20;
 const MAX_FIELDS: usize = 100_000;
@@ -47,12 +47,12 @@ impl Input {
     }
 
     fn gunzip(&self) -> Result<Vec<u8>, Error> {
-        let decoder = || MultiGzDecoder::new(&self.bytes[..]).take(LARGEST_DATA_FILE + 1);
+        let decoder = || MultiGzDecoder::new(&self.bytes[..]).take(MAX_DATA_FILE_BYTES + 1);
         let failed = |error| self.error(None, format!("cannot unpack this gzip file: {error}"));
         // The size is measured before anything is kept, so that a small file cannot fill the memory.
         let size = io::copy(&mut decoder(), &mut io::sink()).map_err(failed)?;
-        if size > LARGEST_DATA_FILE {
-            let limit = LARGEST_DATA_FILE >> 20;
+        if size > MAX_DATA_FILE_BYTES {
+            let limit = MAX_DATA_FILE_BYTES >> 20;
             return Err(self.error(None, format!("unpacked, it is larger than {limit} MiB")));
         }
         let mut bytes = Vec::with_capacity(size as usize);
@@ -176,8 +176,8 @@ pub(super) fn check_row_size(bytes: usize) -> Result<(), String> {
 
 /// The count is wide and signed because a damaged Parquet file can claim any sizes.
 pub(super) fn check_total_size(bytes: i128) -> Result<(), String> {
-    if bytes > LARGEST_DATA_FILE.into() {
-        let limit = LARGEST_DATA_FILE >> 20;
+    if bytes > MAX_DATA_FILE_BYTES.into() {
+        let limit = MAX_DATA_FILE_BYTES >> 20;
         return Err(format!("its rows come to over {limit} MiB"));
     }
     Ok(())

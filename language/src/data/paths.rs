@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
-use super::file::{Format, PACKINGS, extension};
+use super::file::{ARCHIVE_EXTENSIONS, Format, extension};
 use crate::config::Paths;
 use crate::error::{Error, Place, list};
-use crate::source::{LARGEST_DATA_FILE, Source};
+use crate::source::{MAX_DATA_FILE_BYTES, Source};
 
 const MAX_FILES: usize = 10_000;
 
@@ -42,10 +42,10 @@ pub(super) fn expand(setting: &Paths, source: &Source) -> Result<Vec<PathBuf>, E
     let sizes = paths.iter().flat_map(|path| path.metadata());
     let cause = if paths.len() > MAX_FILES {
         format!("these are over {MAX_FILES} files")
-    } else if paths.len() > 1 && sizes.map(|file| file.len()).sum::<u64>() > LARGEST_DATA_FILE {
+    } else if paths.len() > 1 && sizes.map(|file| file.len()).sum::<u64>() > MAX_DATA_FILE_BYTES {
         format!(
             "together these files are larger than {} MiB",
-            LARGEST_DATA_FILE >> 20
+            MAX_DATA_FILE_BYTES >> 20
         )
     } else {
         return Ok(paths);
@@ -120,8 +120,8 @@ fn holds_rows(path: &Path) -> bool {
         return false;
     }
     // A data file in an unsupported archive counts, so that it is refused and not skipped.
-    let is_archived =
-        PACKINGS.contains(&&*extension(path)) && Format::of(&path.with_extension("")).is_some();
+    let is_archived = ARCHIVE_EXTENSIONS.contains(&&*extension(path))
+        && Format::of(&path.with_extension("")).is_some();
     Format::of(path).is_some() || is_archived
 }
 

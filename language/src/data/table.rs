@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::file::{Format, Input, Origin, PACKINGS, Row, Shard, extension};
+use super::file::{ARCHIVE_EXTENSIONS, Format, Input, Origin, Row, Shard, extension};
 use super::{columnar, delimited, json};
 use crate::error::{Error, Place};
 
@@ -40,7 +40,7 @@ impl Table {
                         "a workbook cannot be read; save its sheet as CSV UTF-8",
                     ));
                 }
-                (_, extension) if PACKINGS.contains(&extension) => {
+                (_, extension) if ARCHIVE_EXTENSIONS.contains(&extension) => {
                     return Err(input.error(
                         None,
                         "of packed files only gzip can be read; unpack this one",

@@ -27,10 +27,10 @@ mod solution;
 mod state;
 mod state_machine;
 
-pub use outline::TurnPlan;
+pub use outline::TurnOutline;
 pub use reply::{Ending, Reply};
-pub use request::{Request, Ticket};
+pub use request::{Request, RequestId};
 pub use score::{AdvantageInput, Outcome, Turn};
-pub use solution::{PolicyTable, Solution};
-pub use state::Setting;
+pub use solution::{GameSolver, PolicyTable};
+pub use state::EpisodeOptions;
 pub use state_machine::Episode;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use crate::error::Error;
-use crate::names::Bound;
-use crate::rules::TurnRule;
+use crate::scenario::names::Bound;
+use crate::scenario::rules::TurnRule;
 use crate::scenario::{Baseline, By, Membership, Scenario};
 
 /// A turn or a block, as it is written.
 #[derive(Clone, Debug, PartialEq)]
-pub struct TurnPlan {
+pub struct TurnOutline {
     /// The name of a turn's text, or of a block's item. It may be empty.
     pub id: String,
     /// The role that plays it, if any.
@@ -27,8 +27,8 @@ pub struct TurnPlan {
     pub formulas: Vec<(String, String)>,
 }
 
-impl TurnPlan {
-    fn new(turn: &TurnRule) -> TurnPlan {
+impl TurnOutline {
+    fn new(turn: &TurnRule) -> TurnOutline {
         let block = turn.block.as_ref();
         let formulas = [
             turn.when.as_ref(),
@@ -41,10 +41,10 @@ impl TurnPlan {
             turn.learn.as_ref(),
         ];
         let source = |bound: &Bound| bound.formula.source.clone();
-        TurnPlan {
+        TurnOutline {
             id: turn.id.clone(),
             role: turn.role.clone(),
-            prompt: turn.wording.prompt.as_ref().map(source),
+            prompt: turn.chat_formulas.prompt.as_ref().map(source),
             depth: turn.depth,
             block: block.map(|block| block.parallel),
             formulas: formulas
@@ -65,8 +65,8 @@ impl TurnPlan {
 #[doc(hidden)]
 impl Scenario {
     /// The turns and blocks in file order, with a block before the turns in it.
-    pub fn turns(&self) -> Vec<TurnPlan> {
-        self.rules.turns.iter().map(TurnPlan::new).collect()
+    pub fn turns(&self) -> Vec<TurnOutline> {
+        self.rules.turns.iter().map(TurnOutline::new).collect()
     }
 
     /// The paths of the data files that it reads, as they were written.
@@ -81,13 +81,13 @@ impl Scenario {
     }
 
     /// The most replies in an episode of `[[turns]]`, if the file alone decides that.
-    pub fn most_replies(&self) -> Option<u64> {
-        let (replies, is_known) = self.rules.most_replies();
+    pub fn max_replies(&self) -> Option<u64> {
+        let (replies, is_known) = self.rules.max_replies();
         (is_known && self.game.is_none()).then_some(replies)
     }
 
     /// Why the role's advantage is always 0, if the file alone shows that it is.
-    pub fn without_signal(&self, role: &str) -> Option<&'static str> {
+    pub fn why_no_advantage(&self, role: &str) -> Option<&'static str> {
         let is_scored = |turn: &&TurnRule| turn.is_played_by(role) && turn.reward.is_some();
         let scored: Vec<_> = self.rules.turns.iter().filter(is_scored).collect();
         if !scored.is_empty() && scored.into_iter().all(never_learns) {

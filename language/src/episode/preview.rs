@@ -3,12 +3,12 @@
 use indexmap::IndexMap;
 
 use super::request::Request;
-use super::state::Setting;
+use super::state::EpisodeOptions;
 use super::state_machine::Episode;
 use crate::address::Address;
+use crate::data::Task;
 use crate::error::Error;
 use crate::scenario::Scenario;
-use crate::tasks::Task;
 
 /// How many of one task's requests are followed. A long block's later passes show nothing new.
 const MAX_PREVIEWED_REQUESTS: usize = 64;
@@ -21,7 +21,7 @@ const EXAMPLE_ROUNDS: usize = 32;
 impl Scenario {
     /// The requests of step 1 that are known before any model replies: the first ones, and those that
     /// follow from scripted replies alone. No function is called.
-    pub fn rehearse(&self, task: Task) -> Result<Vec<Request>, Error> {
+    pub fn preview_requests(&self, task: Task) -> Result<Vec<Request>, Error> {
         let address = Address {
             seed: self.seed,
             purpose: "rehearsal",
@@ -29,14 +29,14 @@ impl Scenario {
             episode: 0,
         };
         let mut episode = Episode::new(self, task, 1, address)?;
-        let mut requests = episode.requests();
+        let mut requests = episode.take_requests();
         for index in 0..MAX_PREVIEWED_REQUESTS {
             let Some(request) = requests.get(index) else {
                 break;
             };
             if let Some(replies) = request.script.clone() {
-                episode.answer(request.ticket, replies)?;
-                requests.extend(episode.requests());
+                episode.add_replies(request.request_id, replies)?;
+                requests.extend(episode.take_requests());
             }
         }
         Ok(requests)
@@ -66,26 +66,26 @@ fn play_with_placeholders(
         step: 1,
         episode: index,
     };
-    let setting = Setting {
-        single: true,
-        ..Setting::new(scenario, 1, address)
+    let options = EpisodeOptions {
+        single_sample: true,
+        ..EpisodeOptions::new(scenario, 1, address)
     };
-    let mut episode = Episode::start(scenario, scenario.task(address.purpose, index)?, setting)?;
+    let mut episode = Episode::start(scenario, scenario.task(address.purpose, index)?, options)?;
     for _ in 0..EXAMPLE_ROUNDS {
-        for call in episode.calls() {
+        for call in episode.take_calls() {
             let name = &scenario.functions.keys()[call.function];
-            episode.resolve(&call, format!("<the result of {name}>").into())?;
+            episode.resolve_call(&call, format!("<the result of {name}>").into())?;
         }
-        for request in episode.requests() {
+        for request in episode.take_requests() {
             let replies = match (&request.script, &request.choices) {
                 (Some(script), _) => script.clone(),
                 // Each episode takes another choice, so that every branch is tried.
                 (_, Some(choices)) => vec![choices[index as usize % choices.len()].clone()],
                 _ => vec![format!("<{}'s reply>", request.role)],
             };
-            let ticket = request.ticket;
+            let request_id = request.request_id;
             examples.entry(request.role.clone()).or_insert(request);
-            episode.answer(ticket, replies)?;
+            episode.add_replies(request_id, replies)?;
         }
     }
     Ok(())

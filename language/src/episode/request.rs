@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
+use crate::data::Task;
 use crate::error::Error;
 use crate::scenario::{Message, Scenario};
-use crate::tasks::Task;
 
 /// Identifies a [`Request`] within its episode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(pub(super) usize);
+pub struct RequestId(pub(super) usize);
 
 /// A prompt for one role, which needs one reply for each of the turn's samples.
 #[derive(Clone, Debug)]
 pub struct Request {
     /// What to pass to [`Episode::answer`](crate::Episode::answer) with the replies.
-    pub ticket: Ticket,
+    pub request_id: RequestId,
     /// The turn's id.
     pub id: String,
     /// The role that is asked.
@@ -39,6 +39,6 @@ impl Scenario {
             None => &["turns", &request.id, "prompt"],
         };
         self.error_at(key, cause)
-            .during(self.circumstances(task, step))
+            .during(self.error_context(task, step))
     }
 }

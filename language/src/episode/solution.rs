@@ -16,21 +16,21 @@ use crate::scenario::Scenario;
 pub type PolicyTable = Vec<Vec<f64>>;
 
 /// The whole tree of a two-player zero-sum game, and the prompt for each decision in it.
-pub struct Solution {
+pub struct GameSolver {
     solver: Solver,
     /// What the seat's role is asked at each decision, on the first task at step 1.
     pub requests: Vec<Request>,
 }
 
-impl Solution {
+impl GameSolver {
     /// `None` unless the scenario's game is [`solvable`](crate::Seating::solvable).
-    pub fn new(scenario: &Scenario) -> Result<Option<Arc<Solution>>, Error> {
+    pub fn new(scenario: &Scenario) -> Result<Option<Arc<GameSolver>>, Error> {
         let seating = scenario.game.as_ref().filter(|seating| seating.solvable);
         let Some(solver) = seating.and_then(|seating| Solver::new(seating.built_in?)) else {
             return Ok(None);
         };
         let requests = decision_requests(scenario, solver.decisions())?;
-        Ok(Some(Arc::new(Solution { solver, requests })))
+        Ok(Some(Arc::new(GameSolver { solver, requests })))
     }
 
     /// Every view of every seat, in the order of the rows of a [`PolicyTable`].
@@ -58,9 +58,9 @@ fn decision_requests(scenario: &Scenario, decisions: &[Decision]) -> Result<Vec<
     state.new_requests.clear();
     for decision in decisions.iter().cloned() {
         let position = Position::Decision {
-            player: decision.seat,
-            observation: decision.view,
-            legal_actions: Some(decision.legal),
+            player: decision.player,
+            observation: decision.observation,
+            legal_actions: Some(decision.legal_actions),
         };
         game::set_position(&mut state, position);
         if unless_pending(game::ask_seat(&mut state))?.is_none() {

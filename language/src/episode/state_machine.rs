@@ -3,14 +3,14 @@
 use super::eval::unless_pending;
 use super::play::{self, Job, game};
 use super::reply::Reply;
-use super::request::{Request, Ticket};
+use super::request::{Request, RequestId};
 use super::score::{self, Outcome};
-use super::state::{Cursor, EpisodeState, Setting};
+use super::state::{Cursor, EpisodeOptions, EpisodeState};
 use crate::address::Address;
+use crate::data::Task;
 use crate::error::Error;
 use crate::expr::Call;
 use crate::scenario::Scenario;
-use crate::tasks::Task;
 
 /// The tree of turns played on one task.
 ///
@@ -39,13 +39,17 @@ impl<'s> Episode<'s> {
         step: u64,
         address: Address,
     ) -> Result<Self, Error> {
-        Self::start(scenario, task, Setting::new(scenario, step, address))
+        Self::start(scenario, task, EpisodeOptions::new(scenario, step, address))
     }
 
     /// Starts an episode, and plays it up to the first thing that it must wait for.
-    pub fn start(scenario: &'s Scenario, task: Task, setting: Setting) -> Result<Self, Error> {
+    pub fn start(
+        scenario: &'s Scenario,
+        task: Task,
+        options: EpisodeOptions,
+    ) -> Result<Self, Error> {
         let mut episode = Episode {
-            state: EpisodeState::new(scenario, task, setting),
+            state: EpisodeState::new(scenario, task, options),
             pending_jobs: Vec::new(),
         };
         episode.play(vec![Job::Advance(Cursor::START)])?;
@@ -53,13 +57,13 @@ impl<'s> Episode<'s> {
     }
 
     /// Takes the requests that were made since the last time, in depth-first order.
-    pub fn requests(&mut self) -> Vec<Request> {
+    pub fn take_requests(&mut self) -> Vec<Request> {
         let state = &mut self.state;
         let mut requests = std::mem::take(&mut state.new_requests);
         requests.sort_by_cached_key(|request| {
             state
                 .tree
-                .sort_key(state.requests[request.ticket.0].at.parent)
+                .sort_key(state.requests[request.request_id.0].at.parent)
         });
         requests
     }
@@ -67,8 +71,12 @@ impl<'s> Episode<'s> {
     /// Gives a request its replies, one for each seed, and plays on. An endpoint's reply may not be
     /// exactly one of the request's choices. It is then read as the choice that it gives, or else is
     /// missing.
-    pub fn answer(&mut self, ticket: Ticket, replies: Vec<impl Into<Reply>>) -> Result<(), Error> {
-        let job = play::add_replies(&mut self.state, ticket, replies)?;
+    pub fn add_replies(
+        &mut self,
+        request_id: RequestId,
+        replies: Vec<impl Into<Reply>>,
+    ) -> Result<(), Error> {
+        let job = play::add_replies(&mut self.state, request_id, replies)?;
         self.play(vec![job])
     }
 
@@ -81,12 +89,12 @@ impl<'s> Episode<'s> {
     }
 
     /// Takes the function calls that were made since the last time.
-    pub fn calls(&mut self) -> Vec<Call> {
+    pub fn take_calls(&mut self) -> Vec<Call> {
         self.state.calls.take_new()
     }
 
     /// Gives a call its result. Play goes on once every call has one.
-    pub fn resolve(&mut self, call: &Call, result: serde_json::Value) -> Result<(), Error> {
+    pub fn resolve_call(&mut self, call: &Call, result: serde_json::Value) -> Result<(), Error> {
         self.state.calls.resolve(call, result);
         if !self.state.calls.all_resolved() {
             return Ok(());
@@ -96,19 +104,19 @@ impl<'s> Episode<'s> {
     }
 
     /// Takes the line that the game's outside program must be sent now, if there is one.
-    pub fn question(&mut self) -> Option<String> {
+    pub fn take_game_request(&mut self) -> Option<String> {
         game::take_program_request(&mut self.state)
     }
 
     /// Gives the line that the program sent back for the last [`Episode::question`], and plays on.
-    pub fn respond(&mut self, line: &str) -> Result<(), Error> {
+    pub fn add_game_response(&mut self, line: &str) -> Result<(), Error> {
         let job = game::add_program_response(&mut self.state, line)?;
         self.play(Vec::from_iter(job))
     }
 
     /// Scores the episodes of one step, which must be complete and of one scenario. Returns `None` if
     /// they wait for function calls; resolve those, and call this again.
-    pub fn finish(episodes: &mut [Self]) -> Result<Option<Vec<Outcome>>, Error> {
+    pub fn score(episodes: &mut [Self]) -> Result<Option<Vec<Outcome>>, Error> {
         if episodes
             .iter()
             .any(|episode| !episode.pending_jobs.is_empty())
@@ -125,7 +133,7 @@ impl<'s> Episode<'s> {
     /// Makes the function calls that scoring this complete episode will need, so that they can run while
     /// the rest of the step is played. Calls that depend on `batch`, and any error, are left for
     /// [`Episode::finish`].
-    pub fn score_ahead(&mut self) {
+    pub fn prefetch_score_calls(&mut self) {
         if self.pending_jobs.is_empty() {
             let _ = score::score(&mut [&mut self.state], false);
         }

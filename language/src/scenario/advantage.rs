@@ -15,7 +15,7 @@ use crate::expr::Formula;
 
 /// One term of a role's advantage.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Term {
+pub struct AdvantageTerm {
     /// The role whose turns get it. Turns of other roles may be in its groups.
     pub role: String,
     /// What is subtracted.
@@ -53,7 +53,7 @@ pub(super) fn compile(
     roles: &Setting<Named<RoleConfig>>,
     rules: &mut Rules,
     league: Option<&League>,
-) -> Result<Vec<Term>, Error> {
+) -> Result<Vec<AdvantageTerm>, Error> {
     let mut terms = Vec::new();
     for (role, table) in roles.entries()? {
         let advantage = table.get()?.advantage;
@@ -75,7 +75,10 @@ pub(super) fn compile(
     Ok(terms)
 }
 
-fn compile_term(role: &str, config: &AdvantageConfig) -> Result<(Term, TermFormulas), Error> {
+fn compile_term(
+    role: &str,
+    config: &AdvantageConfig,
+) -> Result<(AdvantageTerm, TermFormulas), Error> {
     let baseline = match config.baseline.get()? {
         BaselineKind::Mean => Baseline::Mean,
         BaselineKind::LeaveOneOut => Baseline::LeaveOneOut,
@@ -86,7 +89,7 @@ fn compile_term(role: &str, config: &AdvantageConfig) -> Result<(Term, TermFormu
     if !moving {
         forbid(&[&config.decay], "only a moving baseline decays")?;
     }
-    let term = Term {
+    let term = AdvantageTerm {
         role: role.to_owned(),
         baseline,
         scaled: config.scale.get()? == Scale::Std,

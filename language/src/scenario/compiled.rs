@@ -4,10 +4,10 @@ use std::fmt;
 
 use indexmap::IndexMap;
 
-use super::advantage::Term;
+use super::advantage::AdvantageTerm;
 use super::examples::Examples;
 use super::functions::Function;
-use super::game::Seating;
+use super::game::GameSetup;
 use super::league::{League, Payoff};
 use super::models::ModelEntry;
 use super::names::{Bound, Name};
@@ -21,7 +21,7 @@ use crate::data::{Task, Tasks};
 use crate::error::Error;
 
 /// The limit on the turns of one step, all of which are in memory at once.
-pub const MOST_TURNS_IN_A_STEP: u64 = 1_000_000;
+pub const MAX_TURNS_PER_STEP: u64 = 1_000_000;
 
 /// Everything a run plays and trains.
 // The hidden fields are for the engine, and are not part of the stable API. Maps keep the order of
@@ -52,10 +52,10 @@ pub struct Scenario {
     pub functions: IndexMap<String, Function>,
     /// The game, if one takes the place of `[[turns]]`.
     #[doc(hidden)]
-    pub game: Option<Seating>,
+    pub game: Option<GameSetup>,
     /// Every role's advantage terms. An evaluation's scenario has none.
     #[doc(hidden)]
-    pub terms: Vec<Term>,
+    pub terms: Vec<AdvantageTerm>,
     /// The league, if there is one. An evaluation's scenario has none.
     #[doc(hidden)]
     pub league: Option<League>,
@@ -131,10 +131,10 @@ impl Scenario {
             .chain(self.root_formulas());
         formulas.try_for_each(|bound| bound.check_conditions(is_reply))?;
 
-        let turns = self.rules.most_replies().0 * self.train.tasks_per_step as u64;
-        if turns > MOST_TURNS_IN_A_STEP {
+        let turns = self.rules.max_replies().0 * self.train.tasks_per_step as u64;
+        if turns > MAX_TURNS_PER_STEP {
             let cause =
-                format!("a step could reach {turns} turns; the limit is {MOST_TURNS_IN_A_STEP}");
+                format!("a step could reach {turns} turns; the limit is {MAX_TURNS_PER_STEP}");
             return Err(self.error_at(&["train", "tasks_per_step"], cause));
         }
         Ok(())
@@ -157,7 +157,7 @@ impl Scenario {
             .iter()
             .filter(|turn| turn.is_played_by(role));
         let mut rewards = turns.flat_map(|turn| &turn.reward);
-        rewards.any(|reward| reward.formula.usage.tests_step)
+        rewards.any(|reward| reward.formula.usage.branches_on_step)
     }
 
     /// The policies that have weights here.
@@ -185,15 +185,15 @@ impl Scenario {
     }
 
     /// For an error in play: the step, the evaluation and the task's row.
-    pub(crate) fn circumstances(&self, task: &Task, step: u64) -> String {
-        let mut circumstances = format!("step {step}");
+    pub(crate) fn error_context(&self, task: &Task, step: u64) -> String {
+        let mut error_context = format!("step {step}");
         if let Some(name) = &self.evaluation {
-            circumstances += &format!(", evaluation `{name}`");
+            error_context += &format!(", evaluation `{name}`");
         }
         if let Some(row) = &task.place {
-            circumstances += &format!(", task {row}");
+            error_context += &format!(", task {row}");
         }
-        circumstances
+        error_context
     }
 
     /// The task at `index` in an endless sequence, of which each `purpose` has its own. Each pass

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use minijinja::Value;
 
-use super::messages::{Composed, Message, compose};
+use super::messages::{Message, RenderedChat, render_chat};
 use super::names::{Bound, Moment, Names, Reference};
 use super::policies::Policy;
 use super::roles::Role;
-use super::rules::Wording;
+use super::rules::ChatFormulas;
 use super::scalar_expr::ScalarExpr;
 use super::task_fields;
 use crate::address::Address;
@@ -25,7 +25,7 @@ pub struct Examples {
     /// The weight of their loss in the steps of training, over `step` and `steps`.
     weight: Option<ScalarExpr>,
     pub(super) rows: Tasks,
-    wording: Wording,
+    chat_formulas: ChatFormulas,
     reply: Option<Bound>,
     role: String,
     place: Place,
@@ -44,7 +44,7 @@ impl Examples {
     pub fn weight(&self, step: u64, steps: u64) -> Result<f64, Error> {
         self.weight
             .as_ref()
-            .map_or(Ok(0.0), |weight| weight.setting(step, steps))
+            .map_or(Ok(0.0), |weight| weight.at_step(step, steps))
     }
 
     /// The rows of their file, if there is one.
@@ -89,11 +89,11 @@ impl Examples {
             let value = bound.formula.evaluate(values.collect(), Some(&key));
             value.map_err(|failure| fail(bound, failure))
         };
-        let Composed {
+        let RenderedChat {
             system,
             own,
             mut answer,
-        } = compose(&self.wording, evaluate, fail)?;
+        } = render_chat(&self.chat_formulas, evaluate, fail)?;
         let mut messages: Vec<_> = system.into_iter().chain(own).collect();
         if let Some(reply) = &self.reply {
             let reply = evaluate(reply)?.to_string();
@@ -133,11 +133,12 @@ pub(super) fn compile(
         }
         let place = role.examples.key_place();
         let policy = roles[&name].policy.as_ref().map(|policy| &policies[policy]);
-        let Some(tuning) = policy.and_then(|policy| policy.tuning.as_ref()) else {
+        let Some(hyperparameters) = policy.and_then(|policy| policy.hyperparameters.as_ref())
+        else {
             let cause = format!("`examples` has no effect: `{name}` has no policy that is trained");
             return Err(place.error(cause));
         };
-        if tuning.warm_up.is_none() && !role.examples.key("weight").is_set() {
+        if hyperparameters.warm_up.is_none() && !role.examples.key("weight").is_set() {
             let cause = "`examples` has no effect: give them a `weight`, or the policy a `warm_up`";
             return Err(place.error(cause));
         }
@@ -182,7 +183,7 @@ fn compile_for_role(
     };
     let system = config.system.written().unwrap_or(&role.system);
     Ok(Examples {
-        wording: Wording {
+        chat_formulas: ChatFormulas {
             system: bind(system.optional()?)?,
             messages: bind(config.messages.optional()?)?,
             prompt: bind(config.prompt.optional()?)?,

@@ -11,12 +11,12 @@ use crate::error::{Error, Place};
 use crate::source::Source;
 
 /// A game, and who sits at it.
-pub struct Seating {
+pub struct GameSetup {
     /// The role in each seat.
     pub seats: Vec<String>,
     /// Steps between measurements of exploitability, besides the first and the last.
     pub exploitability_every: Option<u64>,
-    /// Whether exploitability can be measured: see [`Solution`](crate::Solution).
+    /// Whether exploitability can be measured: see [`GameSolver`](crate::Solution).
     pub solvable: bool,
     /// The game, if it is an outside program.
     pub program: Option<Program>,
@@ -34,7 +34,7 @@ pub(super) fn compile(
     table: &Setting<GameConfig>,
     roles: &IndexMap<String, Role>,
     source: &Source,
-) -> Result<(Seating, Node), Error> {
+) -> Result<(GameSetup, Node), Error> {
     let config = table.get()?;
     let GameConfig {
         name,
@@ -57,7 +57,7 @@ pub(super) fn compile(
     let mut built_in = None;
     if name.is_set() {
         let index = name.choice("game", &coevo_games::NAMES)?;
-        built_in = coevo_games::by_name(coevo_games::NAMES[index]);
+        built_in = coevo_games::load_game(coevo_games::NAMES[index]);
         forbid(&[folder, timeout, env, range], "this game is built in")?;
     }
     let program = command
@@ -65,7 +65,7 @@ pub(super) fn compile(
         .map(|command| Program::compile(command, env, folder, timeout, source))
         .transpose()?;
     let range = match built_in {
-        Some(game) => game.range(),
+        Some(game) => game.utility_range(),
         None => range.get()?,
     };
     let seats = compile_seats(&config.seats, roles, built_in)?;
@@ -76,7 +76,7 @@ pub(super) fn compile(
     }
     let penalty = free.then(|| config.penalty.get()).transpose()?;
     let solvable = !free
-        && built_in.is_some_and(|game| game.zero_sum() && game.seats() == 2)
+        && built_in.is_some_and(|game| game.is_zero_sum() && game.num_players() == 2)
         && seats
             .iter()
             .all(|role| roles[role].local && roles[role].temperature > 0.0);
@@ -86,7 +86,7 @@ pub(super) fn compile(
     }
 
     let turns = turns(&seats, &config.prompt.node()?, penalty, &table.place());
-    let seating = Seating {
+    let seating = GameSetup {
         seats,
         exploitability_every: config.exploitability_every.optional()?,
         solvable,
@@ -113,8 +113,12 @@ fn compile_seats(
         }
         seats.push(role);
     }
-    if let Some(game) = built_in.filter(|game| game.seats() != seats.len()) {
-        let cause = format!("this game has {} seats, not {}", game.seats(), seats.len());
+    if let Some(game) = built_in.filter(|game| game.num_players() != seats.len()) {
+        let cause = format!(
+            "this game has {} seats, not {}",
+            game.num_players(),
+            seats.len()
+        );
         return Err(setting.error(cause));
     }
     Ok(seats)

@@ -8,7 +8,7 @@ use minijinja::value::ValueKind;
 use serde_json::Map;
 
 use super::names::Bound;
-use super::rules::Wording;
+use super::rules::ChatFormulas;
 use crate::expr::{Failure, describe, from_json, items};
 
 /// Each chat role, and the other names that OpenAI's and ShareGPT's formats have for it.
@@ -60,7 +60,7 @@ impl fmt::Debug for Message {
 }
 
 /// What a role is shown, before any history.
-pub(crate) struct Composed {
+pub(crate) struct RenderedChat {
     pub(crate) system: Option<Message>,
     /// The listed messages, and then the prompt.
     pub(crate) own: Vec<Message>,
@@ -69,19 +69,19 @@ pub(crate) struct Composed {
 }
 
 /// Renders a chat. `value` evaluates one of its formulas, and `fail` makes the error for one.
-pub(crate) fn compose<E>(
-    wording: &Wording,
+pub(crate) fn render_chat<E>(
+    chat_formulas: &ChatFormulas,
     value: impl Fn(&Bound) -> Result<Value, E>,
     fail: impl Fn(&Bound, Failure) -> E,
-) -> Result<Composed, E> {
+) -> Result<RenderedChat, E> {
     let render = |role, template: &Option<Bound>| {
         let content = template.as_ref().map(&value).transpose()?;
         Ok(content.map(|content| Message::new(role, content.to_string())))
     };
-    let mut system = render("system", &wording.system)?;
+    let mut system = render("system", &chat_formulas.system)?;
     let mut own = Vec::new();
     let mut answer = Vec::new();
-    if let Some(bound) = &wording.messages {
+    if let Some(bound) = &chat_formulas.messages {
         own = parse_messages(&value(bound)?).map_err(|failure| fail(bound, failure))?;
         // Many chat templates take only one system message.
         if own[0].role == "system" {
@@ -91,14 +91,14 @@ pub(crate) fn compose<E>(
                 None => system = Some(given),
             }
         }
-        if wording.prompt.is_none() && !own.is_empty() {
+        if chat_formulas.prompt.is_none() && !own.is_empty() {
             let asked = own.iter().rposition(|message| message.role != "assistant");
             let cause = "these messages are all the assistant's, and so ask nothing";
             answer = own.split_off(asked.ok_or_else(|| fail(bound, cause.to_owned().into()))? + 1);
         }
     }
-    own.extend(render("user", &wording.prompt)?);
-    Ok(Composed {
+    own.extend(render("user", &chat_formulas.prompt)?);
+    Ok(RenderedChat {
         system,
         own,
         answer,

@@ -12,7 +12,7 @@ use crate::source::Source;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelEntry {
     /// Where its weights come from.
-    pub origin: Model,
+    pub origin: ModelOrigin,
     /// `auto`, `cpu` or `cuda:N`, or several with commas between them, if the scenario says.
     pub device: Option<String>,
     /// How many of a Ray run's workers serve this model alone.
@@ -23,7 +23,7 @@ pub struct ModelEntry {
 
 /// Where a model's weights come from.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Model {
+pub enum ModelOrigin {
     /// A Hugging Face hub id, `owner/name`.
     Hub(String),
     /// The absolute path of a folder that exists.
@@ -46,7 +46,7 @@ pub enum Model {
 impl ModelEntry {
     /// Whether its weights are here, and not behind an endpoint.
     pub(super) fn is_local(&self) -> bool {
-        !matches!(self.origin, Model::Endpoint(_))
+        !matches!(self.origin, ModelOrigin::Endpoint(_))
     }
 }
 
@@ -63,7 +63,7 @@ pub(super) fn compile(
             "the model is behind an `endpoint`",
         )?;
         // Any of these lines may hold a secret that was pasted in the wrong place.
-        Model::Endpoint(endpoint::compile(&model).map_err(Error::unquoted)?)
+        ModelOrigin::Endpoint(endpoint::compile(&model).map_err(Error::without_snippet)?)
     } else {
         table.forbid_all_but(
             &[
@@ -93,11 +93,11 @@ pub(super) fn compile(
     })
 }
 
-fn folder_or_hub_id(setting: &Setting<Folder>, source: &Source) -> Result<Model, Error> {
+fn folder_or_hub_id(setting: &Setting<Folder>, source: &Source) -> Result<ModelOrigin, Error> {
     let written = setting.text()?;
     match setting.locate(source) {
-        Ok(folder) => Ok(Model::Folder(folder)),
-        Err(_) if is_hub_id(&written) => Ok(Model::Hub(written)),
+        Ok(folder) => Ok(ModelOrigin::Folder(folder)),
+        Err(_) if is_hub_id(&written) => Ok(ModelOrigin::Hub(written)),
         Err(error) => Err(error.with_help(
             "`source` is a hub id (owner/name), or a folder relative to the scenario file",
         )),
@@ -113,7 +113,7 @@ fn is_hub_id(text: &str) -> bool {
         .is_some_and(|(owner, name)| is_word(owner) && is_word(name))
 }
 
-fn random_weights(init: &Setting<Init>) -> Result<Model, Error> {
+fn random_weights(init: &Setting<Init>) -> Result<ModelOrigin, Error> {
     let Init {
         layers,
         hidden,
@@ -125,7 +125,7 @@ fn random_weights(init: &Setting<Init>) -> Result<Model, Error> {
         let cause = format!("`hidden` ({hidden}) must be a multiple of twice `heads` ({heads})");
         return Err(init.key("hidden").error(cause));
     }
-    Ok(Model::Init {
+    Ok(ModelOrigin::Init {
         layers,
         hidden,
         heads,

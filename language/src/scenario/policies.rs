@@ -23,7 +23,7 @@ pub struct Policy {
     /// What is trained.
     pub train: Training,
     /// `None` for a frozen policy.
-    pub tuning: Option<Tuning>,
+    pub hyperparameters: Option<Hyperparameters>,
     /// The absolute path of a PEFT folder to start from. Its own rank and alpha are used, and
     /// not those in `train`.
     pub adapter: Option<PathBuf>,
@@ -47,7 +47,7 @@ pub enum Training {
 
 /// How a policy is trained.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Tuning {
+pub struct Hyperparameters {
     lr: ScalarExpr,
     entropy: ScalarExpr,
     kl: ScalarExpr,
@@ -71,9 +71,9 @@ pub struct Tuning {
     pub warm_up: Option<(u64, ScalarExpr)>,
 }
 
-/// A [`Tuning`] at one step.
+/// A [`Hyperparameters`] at one step.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rates {
+pub struct ScheduleValues {
     /// The learning rate.
     pub lr: f64,
     /// The weight of the entropy bonus.
@@ -82,13 +82,13 @@ pub struct Rates {
     pub kl: f64,
 }
 
-impl Tuning {
+impl Hyperparameters {
     /// The value of each schedule at `step` of a training that has `steps` in all.
-    pub fn at(&self, step: u64, steps: u64) -> Result<Rates, Error> {
-        Ok(Rates {
-            lr: self.lr.setting(step, steps)?,
-            entropy: self.entropy.setting(step, steps)?,
-            kl: self.kl.setting(step, steps)?,
+    pub fn at(&self, step: u64, steps: u64) -> Result<ScheduleValues, Error> {
+        Ok(ScheduleValues {
+            lr: self.lr.at_step(step, steps)?,
+            entropy: self.entropy.at_step(step, steps)?,
+            kl: self.kl.at_step(step, steps)?,
         })
     }
 }
@@ -103,14 +103,14 @@ pub(super) fn compile(
     let policy = table.get()?;
     let model = policy.model.reference("model", models)?;
     let local = models[&model].is_local();
-    let (train, tuning) = match train_mode(&policy, local)? {
-        TrainMode::Lora => (lora(&policy)?, Some(tuning(&policy, "lora")?)),
+    let (train, hyperparameters) = match train_mode(&policy, local)? {
+        TrainMode::Lora => (lora(&policy)?, Some(hyperparameters(&policy, "lora")?)),
         TrainMode::Full => {
             forbid(
                 &[&policy.rank, &policy.alpha, &policy.adapter],
                 "a policy with train = \"full\" has no adapter",
             )?;
-            (Training::Full, Some(tuning(&policy, "full")?))
+            (Training::Full, Some(hyperparameters(&policy, "full")?))
         }
         TrainMode::Frozen => {
             table.forbid_all_but(
@@ -125,7 +125,7 @@ pub(super) fn compile(
         model,
         local,
         train,
-        tuning,
+        hyperparameters,
         adapter: adapter.transpose()?,
     })
 }
@@ -164,7 +164,7 @@ fn lora(policy: &PolicyConfig) -> Result<Training, Error> {
 }
 
 /// `mode` chooses the default learning rate.
-fn tuning(policy: &PolicyConfig, mode: &str) -> Result<Tuning, Error> {
+fn hyperparameters(policy: &PolicyConfig, mode: &str) -> Result<Hyperparameters, Error> {
     let lr = ScalarExpr::schedule(policy.lr.with_default_for(mode).get()?)?;
     let entropy = ScalarExpr::schedule(policy.entropy.get()?)?;
     let kl = ScalarExpr::schedule(policy.kl.get()?)?;
@@ -187,7 +187,7 @@ fn tuning(policy: &PolicyConfig, mode: &str) -> Result<Tuning, Error> {
     if keep_groups == 0.0 {
         return Err(policy.keep_groups.error("`keep_groups` must be above 0"));
     }
-    Ok(Tuning {
+    Ok(Hyperparameters {
         lr,
         entropy,
         kl,
@@ -206,7 +206,7 @@ fn tuning(policy: &PolicyConfig, mode: &str) -> Result<Tuning, Error> {
 fn warm_up(config: WarmUpConfig) -> Result<(u64, ScalarExpr), Error> {
     let steps = config.steps.get()?;
     let lr = ScalarExpr::schedule(config.lr.get()?)?;
-    lr.setting(1, steps.max(1))?;
+    lr.at_step(1, steps.max(1))?;
     Ok((steps, lr))
 }
 
@@ -219,19 +219,19 @@ pub(super) fn check_tunings(
 ) -> Result<(), Error> {
     let steps = steps.max(1);
     for (name, policy) in policies {
-        let Some(tuning) = &policy.tuning else {
+        let Some(hyperparameters) = &policy.hyperparameters else {
             continue;
         };
-        tuning.at(1, steps)?;
-        tuning.at(steps, steps)?;
-        let Some(reference) = &tuning.reference else {
+        hyperparameters.at(1, steps)?;
+        hyperparameters.at(steps, steps)?;
+        let Some(reference) = &hyperparameters.reference else {
             continue;
         };
         let setting = tables.entry(name).get()?.reference;
         let Some(other) = policies.get(reference) else {
             return Err(setting.error(unknown("policy", reference, policies.keys())));
         };
-        if other.model != policy.model || other.tuning.is_some() {
+        if other.model != policy.model || other.hyperparameters.is_some() {
             let model = &policy.model;
             let cause = format!("`{reference}` must be a frozen policy on model `{model}`");
             return Err(setting.error(cause));

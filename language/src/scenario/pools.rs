@@ -97,10 +97,13 @@ impl Pools {
     }
 
     /// The pools after a step's additions, each of which is a pool's index and an item.
-    pub fn grown<'a>(&self, additions: impl Iterator<Item = &'a (usize, Json)> + Clone) -> Pools {
+    pub fn with_additions<'a>(
+        &self,
+        pool_additions: impl Iterator<Item = &'a (usize, Json)> + Clone,
+    ) -> Pools {
         let mut pools = self.pools.clone();
         for (index, pool) in pools.values_mut().enumerate() {
-            let new = additions.clone().filter(|(own, _)| *own == index);
+            let new = pool_additions.clone().filter(|(own, _)| *own == index);
             let new: Vec<_> = new.map(|(_, item)| from_json(item.clone())).collect();
             if !new.is_empty() {
                 let mut items: Vec<_> = pool
@@ -123,7 +126,7 @@ impl Pools {
     }
 
     /// The same pools, with the contents that [`Pools::to_json`] gave.
-    pub fn restored(&self, mut saved: Json) -> Pools {
+    pub fn with_contents(&self, mut saved: Json) -> Pools {
         let mut pools = self.pools.clone();
         for (name, pool) in &mut pools {
             if let Some(items) = saved.get_mut(name) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::compiled::Scenario;
 use super::endpoint::public_url;
-use super::models::{Model, ModelEntry};
+use super::models::{ModelEntry, ModelOrigin};
 use crate::config::{self, Data, Difference, Node};
 use crate::data::Input;
 use crate::error::Error;
@@ -104,7 +104,7 @@ impl Scenario {
             replace(&[&table[..], &["file"]].concat(), value);
         }
         for (name, model) in &self.models {
-            if let Model::Endpoint(endpoint) = &model.origin {
+            if let ModelOrigin::Endpoint(endpoint) = &model.origin {
                 replace(
                     &["models", name, "endpoint"],
                     public_url(&endpoint.url).into(),

@@ -47,7 +47,7 @@ impl ScalarExpr {
     }
 
     /// Its value as a setting at `step` of `steps`, which must be a number from 0 up.
-    pub fn setting(&self, step: u64, steps: u64) -> Result<f64, Error> {
+    pub fn at_step(&self, step: u64, steps: u64) -> Result<f64, Error> {
         let value = self.value(|name| Some(if name == "step" { step } else { steps } as f64));
         let value = value.and_then(|value| {
             let cause = || {

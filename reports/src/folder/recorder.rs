@@ -26,7 +26,7 @@ pub struct LogOffsets([u64; 3]);
 
 impl LogOffsets {
     /// The name of a log that is empty now, but was not at the `saved` offsets.
-    pub fn lost(self, saved: LogOffsets) -> Option<&'static str> {
+    pub fn emptied_log(self, saved: LogOffsets) -> Option<&'static str> {
         (0..LOG_FILES.len())
             .find(|&log| self.0[log] == 0 && saved.0[log] > 0)
             .map(|log| LOG_FILES[log])
@@ -54,17 +54,17 @@ impl Recorder {
     }
 
     /// Logs a turn. It may stay in a buffer until the next [`step`](Self::step).
-    pub fn turn(&mut self, turn: &TurnRecord) -> Result<(), Error> {
+    pub fn log_turn(&mut self, turn: &TurnRecord) -> Result<(), Error> {
         self.logs[TURNS].append(turn)
     }
 
     /// Logs a note. It may stay in a buffer until the next [`step`](Self::step).
-    pub fn note(&mut self, note: &Note) -> Result<(), Error> {
+    pub fn log_note(&mut self, note: &Note) -> Result<(), Error> {
         self.logs[NOTES].append(note)
     }
 
     /// Logs a step's metrics, if it has any, and flushes every log.
-    pub fn step(&mut self, metrics: &StepMetrics) -> Result<(), Error> {
+    pub fn log_step(&mut self, metrics: &StepMetrics) -> Result<(), Error> {
         if !metrics.values.is_empty() {
             self.logs[METRICS].append(metrics)?;
         }
@@ -72,7 +72,7 @@ impl Recorder {
     }
 
     /// How much of each log has been flushed.
-    pub fn extent(&self) -> LogOffsets {
+    pub fn offsets(&self) -> LogOffsets {
         LogOffsets(self.logs.each_ref().map(|log| log.length))
     }
 
@@ -85,10 +85,10 @@ impl Recorder {
 
     /// Where `step` ends in each log now, given where it ended when its checkpoint was `saved`.
     /// Returns `None` if a log has been truncated before the end of that step.
-    pub fn end_of(&self, step: u64, saved: LogOffsets) -> Result<Option<LogOffsets>, Error> {
+    pub fn end_of_step(&self, step: u64, saved: LogOffsets) -> Result<Option<LogOffsets>, Error> {
         let mut offsets = saved;
         for (log, offset) in self.logs.iter().zip(&mut offsets.0) {
-            let end = log.end_of(step, *offset);
+            let end = log.end_of_step(step, *offset);
             match end.map_err(|cause| Error::read(&log.path, cause))? {
                 Some(end) => *offset = end,
                 None => return Ok(None),
@@ -192,7 +192,7 @@ impl Log {
 
     /// A corrupt or edited line shifts everything after it, so the `saved` offset is trusted only
     /// if the log still has exactly that length. Otherwise the log is searched.
-    fn end_of(&self, step: u64, saved: u64) -> io::Result<Option<u64>> {
+    fn end_of_step(&self, step: u64, saved: u64) -> io::Result<Option<u64>> {
         if self.length == saved {
             return Ok(Some(saved));
         }

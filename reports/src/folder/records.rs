@@ -108,7 +108,7 @@ pub struct Note {
     pub step: u64,
     /// Written as one key beside `step`.
     #[serde(flatten)]
-    pub about: NoteKind,
+    pub kind: NoteKind,
 }
 
 /// What a [`Note`] holds.

@@ -68,8 +68,8 @@ impl History {
 
     fn read_notes(&mut self, folder: &RunFolder, corruption: &mut Corruption) -> Result<(), Error> {
         let mut reader = JsonlReader::open(&folder.notes_file())?;
-        while let Some(Note { step, about }) = reader.next_record(corruption)? {
-            match about {
+        while let Some(Note { step, kind }) = reader.next_record(corruption)? {
+            match kind {
                 NoteKind::Warning(text) => self.warnings.push((step, text)),
                 NoteKind::Tallies(by_key) if !by_key.values().all(RunningStats::is_plausible) => {
                     reader.reject(WRONG_SHAPE, corruption);

@@ -27,8 +27,8 @@ fn a_step_puts_these_exact_lines_on_disk() {
         logprobs: Some([-0.1][..].into()),
         ..turn(1, 2, 1, "reply", "c")
     };
-    recorder.turn(&scripted).unwrap();
-    recorder.turn(&sampled).unwrap();
+    recorder.log_turn(&scripted).unwrap();
+    recorder.log_turn(&sampled).unwrap();
     let values = [
         ("turns", 2.0),
         ("red/grad_norm", f64::NAN),
@@ -37,7 +37,7 @@ fn a_step_puts_these_exact_lines_on_disk() {
         ("huge", 1e30),
     ];
     let values = values.map(|(key, value)| (key.into(), value)).into();
-    recorder.step(&StepMetrics { step: 1, values }).unwrap();
+    recorder.log_step(&StepMetrics { step: 1, values }).unwrap();
 
     let read = |name| fs::read_to_string(run.path().join(name)).unwrap();
     assert_eq!(

@@ -99,8 +99,8 @@ fn text_from_users_and_models_is_only_ever_text() {
         let keys = ["X", "X/reward", "X/grad_norm", "eval/X/X"];
         let values = keys.map(|key| (key.replace('X', TEXT), 1.0)).into();
         let mut recorder = run.recorder().unwrap();
-        recorder.turn(&turn).unwrap();
-        recorder.step(&StepMetrics { step: 1, values }).unwrap();
+        recorder.log_turn(&turn).unwrap();
+        recorder.log_step(&StepMetrics { step: 1, values }).unwrap();
         run
     });
     let page = report_html(&runs);

@@ -74,7 +74,7 @@ fn a_run_cut_off_early_has_no_after() {
 
 fn tallies(step: u64, wins: &[f64], rewards: &[&[f64]]) -> Note {
     let mut reward = RunningStats::default();
-    rewards.iter().for_each(|item| reward.add_together(item));
+    rewards.iter().for_each(|item| reward.add_cluster(item));
     let wins = wins.iter().copied().collect();
     let all = [
         ("wins".to_owned(), wins),
@@ -82,7 +82,7 @@ fn tallies(step: u64, wins: &[f64], rewards: &[&[f64]]) -> Note {
     ];
     Note {
         step,
-        about: NoteKind::Tallies(all.into()),
+        kind: NoteKind::Tallies(all.into()),
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::request::{self, Body};
-use super::response::{self, Completion, Finish};
+use super::response::{self, Completion, FinishReason};
 use super::retry::{MAX_RETRY_AFTER, RequestError, backoff, retry_after};
 use super::settings::EndpointSettings;
 use crate::process::with_timeout;
@@ -121,7 +121,7 @@ impl Endpoint {
         let wait = retry_after(response.headers());
         let bytes = read_body(response).await?;
         if let Some(mut completion) = response::parse(status, &parse_json(&bytes)?) {
-            if completion.finish == Finish::Withheld {
+            if completion.finish_reason == FinishReason::Withheld {
                 completion.text = self.redact(&completion.text);
             }
             return Ok(completion);

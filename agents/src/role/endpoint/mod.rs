@@ -7,5 +7,5 @@ mod retry;
 mod settings;
 
 pub use client::Endpoint;
-pub use response::{Completion, Finish};
+pub use response::{Completion, FinishReason};
 pub use settings::EndpointSettings;

@@ -27,12 +27,12 @@ const FAILURE_REASONS: [&str; 3] = ["error", "abort", "insufficient_system_resou
 pub struct Completion {
     /// Any reasoning comes first, in `<think>` tags.
     pub text: String,
-    pub finish: Finish,
+    pub finish_reason: FinishReason,
 }
 
 /// Why a reply ended.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Finish {
+pub enum FinishReason {
     Stop,
     Length,
     /// The text is the model's refusal.
@@ -45,7 +45,7 @@ pub enum Finish {
 pub(super) fn parse(status: StatusCode, body: &Value) -> Option<Completion> {
     let withheld = |text: &str| Completion {
         text: text.to_owned(),
-        finish: Finish::Withheld,
+        finish_reason: FinishReason::Withheld,
     };
     // Google's server puts an error in a list.
     let body = body.get(0).unwrap_or(body);
@@ -94,20 +94,25 @@ fn parse_message(message: &Value, reason: &str) -> Completion {
     );
     let calls = &message["tool_calls"];
     let has_calls = calls.as_array().is_some_and(|calls| !calls.is_empty());
-    let (mut text, finish) = match reason {
-        _ if is_filter_code(reason) => (content, Finish::Withheld),
-        _ if !refusal.is_empty() => (content + &refusal, Finish::Refusal),
-        "refusal" | "length" if content.trim().is_empty() => (content, Finish::Withheld),
-        "refusal" => (content, Finish::Refusal),
-        "length" | "max_tokens" => (content, Finish::Length),
-        _ if content.is_empty() && has_calls => (calls.to_string(), Finish::Stop),
-        _ if content.is_empty() && !message["content"].is_string() => (content, Finish::Withheld),
-        _ => (content, Finish::Stop),
+    let (mut text, finish_reason) = match reason {
+        _ if is_filter_code(reason) => (content, FinishReason::Withheld),
+        _ if !refusal.is_empty() => (content + &refusal, FinishReason::Refusal),
+        "refusal" | "length" if content.trim().is_empty() => (content, FinishReason::Withheld),
+        "refusal" => (content, FinishReason::Refusal),
+        "length" | "max_tokens" => (content, FinishReason::Length),
+        _ if content.is_empty() && has_calls => (calls.to_string(), FinishReason::Stop),
+        _ if content.is_empty() && !message["content"].is_string() => {
+            (content, FinishReason::Withheld)
+        }
+        _ => (content, FinishReason::Stop),
     };
     if !reasoning.is_empty() {
         text = format!("<think>{}</think>{text}", reasoning.replace("</think>", ""));
     }
-    Completion { text, finish }
+    Completion {
+        text,
+        finish_reason,
+    }
 }
 
 /// The first of the message's `fields` that is a string. If none is, the parts of its content that have

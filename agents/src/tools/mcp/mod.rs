@@ -1,7 +1,7 @@
 //! Tools that a Model Context Protocol server provides.
 //!
 //! A server may keep state. So unless the scenario says that one can be shared, each branch of an
-//! episode has a server of its own, which its [`Session`] holds.
+//! episode has a server of its own, which its [`McpSession`] holds.
 
 mod server;
 
@@ -14,14 +14,14 @@ use serde_json::Value;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
 use super::output::ToolOutput;
-use crate::{Error, Launch, Result};
+use crate::{Error, ProcessConfig, Result};
 use server::Server;
 
 /// How many servers one function may have running at once.
 pub const MAX_SERVERS: usize = 256;
 
 pub struct Mcp {
-    launch: Launch,
+    config: ProcessConfig,
     tools: Value,
     /// The server of all episodes, if they share one.
     shared: Option<Server>,
@@ -36,16 +36,16 @@ pub struct Mcp {
 /// The server of one branch of an episode. The branch's first call starts the server, and dropping the
 /// session kills it.
 #[derive(Default)]
-pub struct Session {
+pub struct McpSession {
     server: OnceCell<(Server, OwnedSemaphorePermit)>,
     /// The branch's calls since the start of the episode.
     history: RefCell<Vec<CallToolRequestParams>>,
 }
 
-impl Session {
+impl McpSession {
     /// A session in the same state. A server cannot be copied, so the new one replays the same calls.
-    pub fn fork(&self) -> Session {
-        Session {
+    pub fn fork(&self) -> McpSession {
+        McpSession {
             server: OnceCell::new(),
             history: self.history.clone(),
         }
@@ -54,12 +54,12 @@ impl Session {
 
 impl Mcp {
     /// Starts a server to list its tools, and keeps it running if it is `shared`.
-    pub async fn start(launch: Launch, concurrency: usize, shared: bool) -> Result<Self> {
-        let (server, tools) = Server::start(&launch).await?;
+    pub async fn start(config: ProcessConfig, concurrency: usize, shared: bool) -> Result<Self> {
+        let (server, tools) = Server::start(&config).await?;
         raise_open_file_limit();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
-            launch,
+            config,
             tools,
             shared: shared.then_some(server),
             call_permits: Semaphore::new(concurrency),
@@ -75,7 +75,7 @@ impl Mcp {
 
     pub(super) async fn call(
         &self,
-        session: &Session,
+        session: &McpSession,
         tool: &str,
         input: &Value,
     ) -> Result<ToolOutput> {
@@ -97,11 +97,14 @@ impl Mcp {
         if self.shared.is_none() {
             session.history.borrow_mut().push(request.clone());
         }
-        server.call(request, self.launch.timeout).await
+        server.call(request, self.config.timeout).await
     }
 
     /// Starts a server, and brings it to the session's state.
-    async fn start_and_replay(&self, session: &Session) -> Result<(Server, OwnedSemaphorePermit)> {
+    async fn start_and_replay(
+        &self,
+        session: &McpSession,
+    ) -> Result<(Server, OwnedSemaphorePermit)> {
         let Ok(server_permit) = self.server_permits.clone().try_acquire_owned() else {
             return Err(Error::Input(format!(
                 "each sample has a server of its own, and over {MAX_SERVERS} are needed at once; lower \
@@ -109,11 +112,11 @@ impl Mcp {
             )));
         };
         let _start_permit = self.start_permits.acquire().await;
-        let (server, _) = Server::start(&self.launch).await?;
+        let (server, _) = Server::start(&self.config).await?;
         let history = session.history.borrow().clone();
         for request in history {
             let _call_permit = self.call_permits.acquire().await;
-            let _ = server.call(request, self.launch.timeout).await?;
+            let _ = server.call(request, self.config.timeout).await?;
         }
         Ok((server, server_permit))
     }

@@ -16,7 +16,7 @@ use tokio::process::{ChildStdin, ChildStdout};
 
 use crate::process::{Child, with_timeout};
 use crate::tools::output::{MAX_OUTPUT_BYTES, ToolOutput};
-use crate::{Error, Launch, Result};
+use crate::{Error, ProcessConfig, Result};
 
 type Client = RunningService<RoleClient, ()>;
 
@@ -30,14 +30,14 @@ pub(super) struct Server {
 
 impl Server {
     /// Returns the server and the list of its tools.
-    pub async fn start(launch: &Launch) -> Result<(Self, Value)> {
-        let (child, stdin, stdout) = launch.start()?;
+    pub async fn start(config: &ProcessConfig) -> Result<(Self, Value)> {
+        let (child, stdin, stdout) = config.start()?;
         let line_length = Arc::<AtomicUsize>::default();
         let stdout = BoundedLines {
             stdout,
             line_length: line_length.clone(),
         };
-        let cause = match with_timeout(launch.timeout, handshake(stdin, stdout)).await {
+        let cause = match with_timeout(config.timeout, handshake(stdin, stdout)).await {
             Some(Ok((client, tools))) => {
                 let server = Self {
                     client,
@@ -47,7 +47,7 @@ impl Server {
                 return Ok((server, tools));
             }
             Some(Err(cause)) => cause,
-            None => format!("no answer in {:?}", launch.timeout),
+            None => format!("no answer in {:?}", config.timeout),
         };
         let cause = format!("did not start as an MCP server: {cause}");
         Err(child.into_error(&cause).await)

@@ -16,13 +16,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use crate::{Launch, Result};
+use crate::{ProcessConfig, Result};
 use process::Process;
 
 /// A pool of processes that run the same program. They are started as they are needed, and killed when
 /// the pool is dropped.
 pub struct Program {
-    launch: Launch,
+    config: ProcessConfig,
     max_processes: u32,
     /// Each call holds one permit.
     permits: Semaphore,
@@ -33,13 +33,13 @@ pub struct Program {
 
 impl Program {
     /// Starts the first process.
-    pub fn start(launch: Launch, max_processes: usize) -> Result<Self> {
+    pub fn start(config: ProcessConfig, max_processes: usize) -> Result<Self> {
         Ok(Self {
-            idle: Mutex::new(vec![Process::start(&launch)?]),
+            idle: Mutex::new(vec![Process::start(&config)?]),
             permits: Semaphore::new(max_processes),
             max_processes: max_processes as u32,
             needs_check: AtomicBool::new(false),
-            launch,
+            config,
         })
     }
 
@@ -49,9 +49,9 @@ impl Program {
         let idle = self.idle().pop();
         let mut process = match idle {
             Some(process) => process,
-            None => Process::start(&self.launch)?,
+            None => Process::start(&self.config)?,
         };
-        let answer = match process.call(request, &self.launch).await {
+        let answer = match process.call(request, &self.config).await {
             Ok(answer) => answer,
             Err(cause) => return Err(process.into_error(&cause).await),
         };

@@ -13,7 +13,7 @@ use tokio::process::{ChildStdin, ChildStdout};
 
 use crate::process::{Child, is_blocked_on_stdin, with_timeout};
 use crate::tools::output::MAX_OUTPUT_BYTES;
-use crate::{Error, Launch};
+use crate::{Error, ProcessConfig};
 
 /// Most programs read again at once, so the first polls do not sleep.
 const POLLS_WITHOUT_SLEEP: u32 = 200;
@@ -40,8 +40,8 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn start(launch: &Launch) -> crate::Result<Self> {
-        let (child, stdin, stdout) = launch.start()?;
+    pub fn start(config: &ProcessConfig) -> crate::Result<Self> {
+        let (child, stdin, stdout) = config.start()?;
         Ok(Self {
             child,
             stdin,
@@ -63,8 +63,8 @@ impl Process {
 
     /// If the process writes several lines, nothing tells which is the answer. The request is then sent
     /// once more, provided that all the lines are known to belong to this call.
-    pub async fn call(&mut self, request: &str, launch: &Launch) -> Result<Value, String> {
-        let timeout = launch.timeout;
+    pub async fn call(&mut self, request: &str, config: &ProcessConfig) -> Result<Value, String> {
+        let timeout = config.timeout;
         let timed_out = || {
             format!(
                 "gave no answer in {timeout:?}; it must flush each line, and then read the next"
@@ -83,7 +83,7 @@ impl Process {
             if !(last_call_ended && self.observable) {
                 break;
             }
-            (launch.log)(format!("coevo: the program {cause}\n").as_bytes());
+            (config.log)(format!("coevo: the program {cause}\n").as_bytes());
         }
         Err(cause)
     }

@@ -38,9 +38,9 @@ const PRINT_PATHS: &str = "import os, sys; print(os.path.realpath(sys.executable
 pub struct PythonLimits {
     pub timeout: Duration,
     /// The address space, in MiB.
-    pub memory: u64,
+    pub memory_mib: u64,
     /// How many bytes the code may print.
-    pub output: usize,
+    pub output_bytes: usize,
     /// How many programs may run at once.
     pub processes: usize,
 }
@@ -102,7 +102,7 @@ impl Python {
         let name = command.as_std().get_program().display().to_string();
         let (mut child, mut stdin, stdout) = Child::start(&mut command, name, None)?;
 
-        let max_output = self.limits.output;
+        let max_output = self.limits.output_bytes;
         let mut printed = Vec::new();
         // This gives the exit status, or `None` as soon as the code has printed too much.
         let run_to_end = async {
@@ -142,7 +142,7 @@ impl Python {
             .env("PYTHONHASHSEED", "0");
         // These are in the order in which `BOOTSTRAP` reads them.
         let resource_limits = [
-            self.limits.memory << 20,
+            self.limits.memory_mib << 20,
             timeout.as_secs() + 2,
             MAX_SCRATCH_BYTES,
             MAX_OPEN_FILES,

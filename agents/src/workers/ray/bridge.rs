@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 
-use coevo_backbone::GREETING;
+use coevo_backbone::HANDSHAKE;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -48,7 +48,7 @@ pub(super) fn start(placement: &Placement) -> Result<(Child, ChildStdin, ChildSt
         "worker_timeout": worker_timeout,
         "placement": placement,
         "binary": binary.to_string_lossy(),
-        "handshake": GREETING,
+        "handshake": HANDSHAKE,
         "cuda": cfg!(feature = "cuda"),
         "cores": cores,
     });

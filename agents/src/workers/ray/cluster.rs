@@ -3,24 +3,24 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use coevo_backbone::{Answer, Done, Job};
+use coevo_backbone::{Job, JobOutput, WorkerResponse};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::bridge::{self, BridgeEvent, Request};
 use super::placement::{Placement, WorkerResources};
-use super::state::{FinishedJob, State, Traffic};
+use super::state::{ClusterStats, FinishedJob, State};
 use crate::process::Child;
 use crate::workers::version::Version;
-use crate::{Device, Error, Limits, Result};
+use crate::{BatchLimits, Device, Error, Result};
 
 /// How long the bridge may take to stop its workers, and any Ray that it started itself.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Cluster {
     /// What the workers of each group were given.
-    pub sizes: Vec<WorkerResources>,
+    pub resources: Vec<WorkerResources>,
     state: Arc<Mutex<State>>,
     /// The task that reads from the bridge, until [`Cluster::close`] takes it.
     reader: Mutex<Option<JoinHandle<()>>>,
@@ -44,7 +44,7 @@ impl Cluster {
         tokio::spawn(write_requests(receiver, stdin));
         let reader = tokio::spawn(read_events(state.clone(), child, stdout));
         Ok(Arc::new(Self {
-            sizes,
+            resources: sizes,
             state,
             reader: Mutex::new(Some(reader)),
         }))
@@ -54,16 +54,19 @@ impl Cluster {
     pub(crate) async fn run(
         &self,
         worker: usize,
-        hardware: (Device, Limits),
+        hardware: (Device, BatchLimits),
         job: Job,
         versions: &[Arc<Version>],
-    ) -> Result<Done> {
+    ) -> Result<JobOutput> {
         let finished = lock(&self.state).submit(worker, hardware, job, versions)?;
         let Ok(FinishedJob { worker, response }) = finished.await else {
             let closed = || Error::Failure("the connection to Ray is closed".to_owned());
             return Err(lock(&self.state).failure.clone().unwrap_or_else(closed));
         };
-        let Answer { done, seconds } = Answer::decode(&response)?;
+        let WorkerResponse {
+            output: done,
+            seconds,
+        } = WorkerResponse::decode(&response)?;
         let traffic = &mut lock(&self.state).traffic;
         traffic.received_bytes += response.len();
         *traffic.busy_seconds.entry(worker).or_default() += seconds;
@@ -76,12 +79,12 @@ impl Cluster {
 
     /// Calls `callback` as soon as a worker is lost. [`Cluster::traffic`] also lists the loss, but only
     /// when the step ends, which may be much later.
-    pub fn watch(&self, callback: impl Fn(&str) + Send + 'static) {
+    pub fn on_worker_lost(&self, callback: impl Fn(&str) + Send + 'static) {
         lock(&self.state).on_worker_lost = Some(Box::new(callback));
     }
 
     /// Returns what has happened since the last call.
-    pub fn traffic(&self) -> Traffic {
+    pub fn take_stats(&self) -> ClusterStats {
         std::mem::take(&mut lock(&self.state).traffic)
     }
 

@@ -10,5 +10,5 @@ mod placement;
 mod state;
 
 pub use cluster::Cluster;
-pub use placement::{Group, Placement};
-pub use state::Traffic;
+pub use placement::{Placement, PlacementGroup};
+pub use state::ClusterStats;

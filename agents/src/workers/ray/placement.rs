@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub struct Placement {
     pub address: String,
     /// The workers are numbered through the groups in order.
-    pub groups: Vec<Group>,
+    pub groups: Vec<PlacementGroup>,
     /// The CPUs of each worker. By default the workers share the cluster's equally.
     pub cpus: Option<usize>,
     /// A coevo binary that every node has. By default this one is sent to the nodes that lack it.
@@ -16,7 +16,7 @@ pub struct Placement {
 
 /// Workers that can take over each other's jobs.
 #[derive(Clone, Serialize)]
-pub struct Group {
+pub struct PlacementGroup {
     pub workers: usize,
     /// Whether each has a GPU. With `None`, they do if the cluster has enough.
     pub gpu: Option<bool>,

@@ -4,23 +4,23 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use coevo_backbone::{Job, Order, VersionId};
+use coevo_backbone::{Job, VersionId, WorkerRequest};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::bridge::{BridgeEvent, Request};
 use crate::workers::version::Version;
-use crate::{Device, Error, Limits, Model, Result};
+use crate::{BatchLimits, Device, Error, Model, Result};
 
 /// What has happened on the cluster since this was last taken.
 #[derive(Default)]
-pub struct Traffic {
+pub struct ClusterStats {
     pub sent_bytes: usize,
     pub received_bytes: usize,
     /// The time that each worker spent on jobs, by its index.
     pub busy_seconds: BTreeMap<usize, f64>,
     /// A message for each time that a worker was lost and its job was done again.
-    pub losses: Vec<String>,
+    pub lost_workers: Vec<String>,
 }
 
 pub(super) struct FinishedJob {
@@ -47,7 +47,7 @@ type WorkerLostCallback = Box<dyn Fn(&str) + Send>;
 pub(super) struct State {
     /// The queue of messages to the bridge. It is `None` once the cluster is closed.
     pub requests: Option<mpsc::UnboundedSender<Request>>,
-    pub traffic: Traffic,
+    pub traffic: ClusterStats,
     pub on_worker_lost: Option<WorkerLostCallback>,
     /// The first failure, which every later job also gets.
     pub failure: Option<Error>,
@@ -70,7 +70,7 @@ impl State {
     pub fn submit(
         &mut self,
         worker: usize,
-        (device, limits): (Device, Limits),
+        (device, limits): (Device, BatchLimits),
         job: Job,
         versions: &[Arc<Version>],
     ) -> Result<oneshot::Receiver<FinishedJob>> {
@@ -94,7 +94,7 @@ impl State {
         let (sender, receiver) = oneshot::channel();
         self.pending_jobs.insert(id, sender);
         let header = json!({"job": id, "worker": worker, "needs": needs, "keep": keep_names});
-        let run = Order::Run {
+        let run = WorkerRequest::Run {
             device,
             limits,
             keep,
@@ -119,7 +119,7 @@ impl State {
                 if let Some(callback) = &self.on_worker_lost {
                     callback(&message);
                 }
-                self.traffic.losses.push(message);
+                self.traffic.lost_workers.push(message);
             }
             BridgeEvent::Failed(cause) | BridgeEvent::Refused(cause) => {
                 self.fail(Error::Failure(cause));
@@ -141,7 +141,7 @@ impl State {
             return Ok(index);
         }
         let index = self.models.len();
-        let open = Order::open(index as u64, model)?;
+        let open = WorkerRequest::open(index as u64, model)?;
         self.send(json!({"put": model_name(index)}), open.encode()?);
         self.models.push(model.clone());
         Ok(index)
@@ -156,7 +156,7 @@ impl State {
             is_snapshot: version.is_snapshot.clone(),
         };
         if self.versions.insert(version.id, stored).is_none() {
-            let load = Order::Load {
+            let load = WorkerRequest::Load {
                 id: version.id,
                 model: model as u64,
                 weights: version.weights.clone(),

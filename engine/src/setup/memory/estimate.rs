@@ -17,7 +17,7 @@ const TYPICAL_REPLY_TOKENS: usize = 256;
 
 /// The command whose memory is estimated.
 #[derive(Clone, Copy)]
-pub(crate) enum Work<'a> {
+pub(crate) enum Workload<'a> {
     Train,
     /// This is `coevo eval`, which may train a copy of one policy.
     Assess {
@@ -45,7 +45,7 @@ struct VersionSize {
 
 pub(super) struct Estimator<'a> {
     plan: &'a Plan<'a>,
-    work: Work<'a>,
+    work: Workload<'a>,
     /// The turns of one training step. This is empty if nothing is trained.
     training_turns: TurnSizes,
     /// The turns of each evaluation, or those of one episode with a person.
@@ -53,12 +53,12 @@ pub(super) struct Estimator<'a> {
 }
 
 impl<'a> Estimator<'a> {
-    pub fn new(plan: &'a Plan<'a>, work: Work<'a>) -> Self {
+    pub fn new(plan: &'a Plan<'a>, work: Workload<'a>) -> Self {
         let scenario = plan.scenario;
         let has_training_steps = match work {
-            Work::Train => scenario.train.steps > 0,
-            Work::Assess { exploiter } => exploiter.is_some(),
-            Work::Play => false,
+            Workload::Train => scenario.train.steps > 0,
+            Workload::Assess { exploiter } => exploiter.is_some(),
+            Workload::Play => false,
         };
         let training_turns = if has_training_steps {
             let episodes = scenario.train.tasks_per_step;
@@ -67,7 +67,7 @@ impl<'a> Estimator<'a> {
             TurnSizes::new()
         };
         let inference_turns = match work {
-            Work::Play => vec![interactive_turns(plan)],
+            Workload::Play => vec![interactive_turns(plan)],
             _ => evaluation_turns(plan),
         };
         Self {
@@ -193,7 +193,7 @@ impl<'a> Estimator<'a> {
     }
 
     fn smaller_model_advice(&self, model: &str) -> String {
-        match self.plan.models[model].source() {
+        match self.plan.models[model].name_or_path() {
             None => format!("lower `hidden` or `layers` in `models.{model}.init`"),
             Some(_) => format!("name a smaller model in `models.{model}.source`"),
         }
@@ -216,7 +216,7 @@ impl<'a> Estimator<'a> {
                 format!("lower `train.batch_tokens` or `roles.{role}.max_tokens`")
             };
             allocations.push(Allocation {
-                bytes: tokens * memory.cached_token + memory.sampling(tokens),
+                bytes: tokens * memory.kv_cache_per_token + memory.sampling(tokens),
                 contents: format!("sampling `{role}`"),
                 advice,
             });
@@ -229,9 +229,9 @@ impl<'a> Estimator<'a> {
         let memory = self.plan.models[model].memory();
         let limits = self.plan.limits(Device::Cpu);
         let (bytes_per_token, or_recompute) = if limits.recompute {
-            (memory.recomputed_token, "")
+            (memory.recompute_per_token, "")
         } else {
-            (memory.kept_token, ", or set `train.recompute`")
+            (memory.activations_per_token, ", or set `train.recompute`")
         };
         let mut allocations = Vec::new();
         for (role, &turn) in &self.training_turns {
@@ -262,8 +262,11 @@ impl<'a> Estimator<'a> {
     /// The minibatches of a role's update, or `None` unless the role is trained on `model`.
     fn minibatches(&self, role: &str, model: &str) -> Option<f64> {
         let policy = self.policy_on_model(role, model)?;
-        let tuning = self.plan.scenario.policies[policy].tuning.as_ref()?;
-        self.is_trained(policy).then_some(tuning.minibatches as f64)
+        let hyperparameters = self.plan.scenario.policies[policy]
+            .hyperparameters
+            .as_ref()?;
+        self.is_trained(policy)
+            .then_some(hyperparameters.minibatches as f64)
     }
 
     /// The replies of the steps that are in memory at once.
@@ -296,32 +299,32 @@ impl<'a> Estimator<'a> {
     fn steps_ahead(&self) -> f64 {
         let train = &self.plan.scenario.train;
         match self.work {
-            Work::Train => (train.max_staleness - train.replay).min(train.steps / 2) as f64,
+            Workload::Train => (train.max_staleness - train.replay).min(train.steps / 2) as f64,
             _ => 0.0,
         }
     }
 
     fn is_trained(&self, policy: &str) -> bool {
         let scenario = self.plan.scenario;
-        let Some(tuning) = &scenario.policies[policy].tuning else {
+        let Some(hyperparameters) = &scenario.policies[policy].hyperparameters else {
             return false;
         };
         let has_steps = scenario.train.steps > 0;
         let learns_from_examples = |role: &String| {
-            scenario.examples.contains_key(role) && (has_steps || tuning.warm_up.is_some())
+            scenario.examples.contains_key(role) && (has_steps || hyperparameters.warm_up.is_some())
         };
         let learns_from_rewards = |role: &String| {
             has_steps
                 && scenario.roles[role].temperature > 0.0
                 && scenario.terms.iter().any(|term| term.role == *role)
-                && scenario.without_signal(role).is_none()
+                && scenario.why_no_advantage(role).is_none()
         };
         match self.work {
-            Work::Train => self
+            Workload::Train => self
                 .roles_of(policy)
                 .any(|role| learns_from_examples(role) || learns_from_rewards(role)),
-            Work::Assess { exploiter } => exploiter == Some(policy),
-            Work::Play => false,
+            Workload::Assess { exploiter } => exploiter == Some(policy),
+            Workload::Play => false,
         }
     }
 

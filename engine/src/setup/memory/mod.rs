@@ -13,10 +13,10 @@ use super::plan::Plan;
 use crate::{Error, Result};
 use available::available_memory;
 use estimate::{Allocation, Estimator};
-pub(crate) use estimate::{EVAL_BATCH_EPISODES, Work};
+pub(crate) use estimate::{EVAL_BATCH_EPISODES, Workload};
 
 /// Fails, with advice on what to change, if `work` needs more memory than this process can get.
-pub(crate) fn require_fit(plan: &Plan, work: Work) -> Result<()> {
+pub(crate) fn require_fit(plan: &Plan, work: Workload) -> Result<()> {
     let Some(available) = available_memory() else {
         return Ok(());
     };
@@ -48,14 +48,14 @@ pub(crate) fn require_fit(plan: &Plan, work: Work) -> Result<()> {
 }
 
 /// The bytes that training needs for one model, with one worker on a CPU.
-pub(crate) fn of_model(plan: &Plan, name: &str) -> f64 {
-    total_bytes(&Estimator::new(plan, Work::Train).allocations([(name, 1)]))
+pub(crate) fn model_bytes(plan: &Plan, name: &str) -> f64 {
+    total_bytes(&Estimator::new(plan, Workload::Train).allocations([(name, 1)]))
 }
 
 /// How many of a model's workers use this machine's main memory.
 fn local_cpu_workers(plan: &Plan, model: &str) -> usize {
     match &plan.layout {
-        WorkerLayout::Here(devices) => devices[model]
+        WorkerLayout::Local(devices) => devices[model]
             .iter()
             .filter(|&&device| device == Device::Cpu)
             .count(),

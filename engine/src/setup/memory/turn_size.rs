@@ -91,7 +91,7 @@ fn first_turn_sizes(plan: &Plan, scenario: &Scenario, purpose: &str, episodes: u
     let mut prompts: IndexMap<String, Vec<_>> = IndexMap::new();
     // Errors can be ignored here, because the plan has already tried these tasks and reported any.
     let tasks = (0..sampled as u64).filter_map(|index| scenario.task(purpose, index).ok());
-    for request in tasks.flat_map(|task| scenario.rehearse(task).unwrap_or_default()) {
+    for request in tasks.flat_map(|task| scenario.preview_requests(task).unwrap_or_default()) {
         let role = &scenario.roles[&request.role];
         let Some(policy) = &role.policy else {
             continue;

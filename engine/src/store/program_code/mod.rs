@@ -13,7 +13,7 @@ use std::path::Path;
 use coevo_language::{Program, Scenario};
 
 use crate::files::sha256;
-use crate::runtime::GAME;
+use crate::runtime::GAME_PROGRAM;
 use crate::{Error, Result};
 use discovery::{code_files_under, entry_points, referenced_files};
 
@@ -48,7 +48,7 @@ impl CodeFile {
 }
 
 /// Each of the scenario's programs, after its name and the key of the table that defines it.
-pub(crate) fn all(scenario: &Scenario) -> impl Iterator<Item = (&str, String, &Program)> {
+pub(crate) fn programs(scenario: &Scenario) -> impl Iterator<Item = (&str, String, &Program)> {
     let mut programs = Vec::new();
     for (name, function) in &scenario.functions {
         if let Some(program) = function.program() {
@@ -58,13 +58,13 @@ pub(crate) fn all(scenario: &Scenario) -> impl Iterator<Item = (&str, String, &P
     if let Some(game) = &scenario.game
         && let Some(program) = &game.program
     {
-        programs.push((GAME, "game".to_owned(), program));
+        programs.push((GAME_PROGRAM, "game".to_owned(), program));
     }
     programs.into_iter()
 }
 
 /// Reads the scripts that the program's command names, and all the code that they lead to.
-pub(crate) fn code(name: &str, program: &Program) -> Result<Vec<CodeFile>> {
+pub(crate) fn read_files(name: &str, program: &Program) -> Result<Vec<CodeFile>> {
     let candidates = code_files_under(&program.folder);
     let mut unread = entry_points(program, &candidates);
     let mut files = BTreeMap::new();
@@ -95,7 +95,7 @@ pub(crate) fn code(name: &str, program: &Program) -> Result<Vec<CodeFile>> {
 
 /// The files of the program `name` whose hash `now` is not the `recorded` one. Both maps go from the path
 /// of a copy to its hash. A run of format 1 recorded no code, so it never has changes.
-pub(crate) fn changes(
+pub(crate) fn changed_files(
     recorded: &BTreeMap<String, String>,
     name: &str,
     now: &BTreeMap<String, String>,

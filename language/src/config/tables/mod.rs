@@ -33,4 +33,4 @@ pub(crate) use roles::{AdvantageConfig, BaselineKind, RoleConfig, Scale};
 pub(crate) use root::ScenarioConfig;
 pub(crate) use run::{EvalConfig, MAX_EPISODES, ReportConfig};
 pub use run::{Exchange, Log, Train};
-pub(crate) use turns::{MOST_TURNS_PLAYED, TurnConfig};
+pub(crate) use turns::{MAX_TURNS_PER_EPISODE, TurnConfig};

@@ -7,7 +7,7 @@ use crate::config::setting::{Named, Setting};
 use crate::config::values::{Expression, History, Template};
 
 /// The most turns in an episode, counting those without a role and the passes of blocks.
-pub(crate) const MOST_TURNS_PLAYED: u64 = 100_000;
+pub(crate) const MAX_TURNS_PER_EPISODE: u64 = 100_000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -34,7 +34,7 @@ pub(crate) struct TurnConfig {
     pub(crate) history: Setting<History>,
     /// The number of replies, as a whole number or an expression. The rest of the episode is played
     /// under each of them.
-    #[schemars(range(min = 1, max = MOST_TURNS_PLAYED), extend("default" = 1))]
+    #[schemars(range(min = 1, max = MAX_TURNS_PER_EPISODE), extend("default" = 1))]
     pub(crate) samples: Setting<Expression>,
     /// A list of strings, of which the reply must be one. The role's `max_tokens`, `min_tokens` and
     /// `stop` do not then apply.

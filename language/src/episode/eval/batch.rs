@@ -6,7 +6,7 @@ use minijinja::Value;
 
 use crate::episode::state::{TreeIndex, View};
 use crate::expr::Batch;
-use crate::names::Names;
+use crate::scenario::names::Names;
 
 pub(crate) struct StepBindings<'a> {
     names: &'a Names,

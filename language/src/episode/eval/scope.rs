@@ -9,7 +9,7 @@ use super::interrupt::{Attempt, Interrupt};
 use crate::address::Key;
 use crate::episode::state::{EpisodeState, TreeIndex, View};
 use crate::expr::{Failure, Operand, is_missing, score, to_bool};
-use crate::names::{Bound, Name, Prefix, Reference};
+use crate::scenario::names::{Bound, Name, Prefix, Reference};
 
 /// A node of an episode's tree, as a place to evaluate formulas.
 #[derive(Clone, Copy)]

@@ -13,13 +13,13 @@ use crate::episode::reply::{Ending, Reply};
 use crate::episode::state::{Cursor, EpisodeState, GameState, NextToAsk, NodeKind, ROOT, View};
 use crate::error::Error;
 use crate::expr::{from_json, reasoning};
-use crate::scenario::Seating;
+use crate::scenario::GameSetup;
 
 /// An outside program that never ends its game must not hang the run.
 const MAX_MOVES: usize = 10_000;
 
 /// Plays the move at `node`, unless that is the root, and finds out who is asked next.
-pub(super) fn advance(state: &mut EpisodeState, seating: &Seating, node: usize) -> Attempt<()> {
+pub(super) fn advance(state: &mut EpisodeState, seating: &GameSetup, node: usize) -> Attempt<()> {
     // The position is already known if the program has just given it, or if this is a second attempt.
     if state.game.next_to_ask == Some(NextToAsk::Seat) {
         return ask_seat(state);
@@ -70,7 +70,7 @@ fn free_move(reply: &Reply, legal: Option<&[String]>) -> Option<String> {
 }
 
 /// Ends the game with the least return for the current seat, and the greatest for the others.
-fn forfeit(game: &mut GameState, seating: &Seating) {
+fn forfeit(game: &mut GameState, seating: &GameSetup) {
     let [least, greatest] = seating.range;
     game.returns = vec![greatest; seating.seats.len()];
     game.returns[game.seat] = least;
@@ -164,7 +164,7 @@ pub(crate) fn add_program_response(
 
 fn check_position(
     position: &Position,
-    seating: &Seating,
+    seating: &GameSetup,
     moves_played: usize,
 ) -> Result<(), String> {
     let [least, greatest] = seating.range;

@@ -7,13 +7,13 @@ use indexmap::IndexSet;
 use super::samples::sample_seeds;
 use crate::address::Key;
 use crate::episode::eval::{Attempt, Scope, attempt_all};
-use crate::episode::request::{Request, Ticket};
+use crate::episode::request::{Request, RequestId};
 use crate::episode::state::{Cursor, EpisodeState, NodeKind, RequestRecord};
 use crate::error::{excerpt, list};
 use crate::expr::{items, reasoning};
-use crate::names::Bound;
-use crate::rules::History;
-use crate::scenario::{Composed, Message, compose};
+use crate::scenario::names::Bound;
+use crate::scenario::rules::History;
+use crate::scenario::{Message, RenderedChat, render_chat};
 
 /// Asks the role of the turn at `at` for its replies. `key` is the turn's seed.
 pub(super) fn request_replies(state: &mut EpisodeState, at: Cursor, key: &Key) -> Attempt<()> {
@@ -21,8 +21,8 @@ pub(super) fn request_replies(state: &mut EpisodeState, at: Cursor, key: &Key) -
     let rule = &scenario.rules.turns[at.turn];
     let scope = Scope::during_play(state, at.parent, key);
 
-    let Composed { system, own, .. } = compose(
-        &rule.wording,
+    let RenderedChat { system, own, .. } = render_chat(
+        &rule.chat_formulas,
         |bound| scope.require(bound),
         |bound, failure| scope.fail(bound, failure),
     )?;
@@ -40,7 +40,7 @@ pub(super) fn request_replies(state: &mut EpisodeState, at: Cursor, key: &Key) -
     let opponent_script = state
         .fixed_opponents
         .iter()
-        .find_map(|name| rule.stand_ins.get(name));
+        .find_map(|name| rule.opponent_scripts.get(name));
     let script = opponent_script
         .or(rule.script.as_ref())
         .map(|script| scripted_replies(scope, script, &seeds, choices.as_deref()))
@@ -48,7 +48,7 @@ pub(super) fn request_replies(state: &mut EpisodeState, at: Cursor, key: &Key) -
 
     state.pending_replies += seeds.len();
     state.new_requests.push(Request {
-        ticket: Ticket(state.requests.len()),
+        request_id: RequestId(state.requests.len()),
         id: rule.id.clone(),
         role: rule.role.clone().unwrap_or_default(),
         messages: messages.clone(),
@@ -83,14 +83,14 @@ fn history(state: &EpisodeState, at: Cursor) -> Vec<Message> {
     let keeps_reasoning = role.is_some_and(|role| role.local);
     let mut newest_first = Vec::new();
     for node in path.filter(|node| turns[node.at.turn].role == rule.role) {
-        if let NodeKind::Reply { ticket, reply } = &node.kind {
+        if let NodeKind::Reply { request_id, reply } = &node.kind {
             let content = if keeps_reasoning {
                 reply.text.clone()
             } else {
                 reasoning::answer(&reply.text).into_owned()
             };
             newest_first.push(Message::new("assistant", content));
-            let request = &state.requests[ticket.0];
+            let request = &state.requests[request_id.0];
             newest_first.extend(
                 request.messages[request.prompt_start..]
                     .iter()

@@ -7,11 +7,11 @@ use minijinja::Value;
 use crate::address::{Key, child_key};
 use crate::episode::eval::{Attempt, Scope, attempt_all};
 use crate::episode::reply::Reply;
-use crate::episode::request::Ticket;
+use crate::episode::request::RequestId;
 use crate::episode::state::{Cursor, EpisodeState, NodeKind, reply_binding};
 use crate::error::Error;
 use crate::expr::describe;
-use crate::rules::{LONGEST_PATH, MOST_TURNS_PLAYED, TurnRule};
+use crate::scenario::rules::{MAX_PATH_LENGTH, MAX_TURNS_PER_EPISODE, TurnRule};
 
 /// A piece of play. A job that has to wait for a call is done again from its start, so until then it
 /// must change nothing that it would change a second time.
@@ -29,11 +29,12 @@ pub(super) fn sample_seeds(state: &EpisodeState, at: Cursor, key: &Key) -> Attem
         Some(samples) if !state.single_sample => {
             let scope = Scope::during_play(state, at.parent, key);
             let value = scope.require(samples)?;
-            let allowed = |&count: &usize| (1..=MOST_TURNS_PLAYED).contains(&(count as u64));
+            let allowed = |&count: &usize| (1..=MAX_TURNS_PER_EPISODE).contains(&(count as u64));
             value.as_usize().filter(allowed).ok_or_else(|| {
                 let found = describe(&value);
-                let cause =
-                    format!("expected a whole number from 1 to {MOST_TURNS_PLAYED}, not {found}");
+                let cause = format!(
+                    "expected a whole number from 1 to {MAX_TURNS_PER_EPISODE}, not {found}"
+                );
                 scope.fail(samples, cause)
             })?
         }
@@ -53,10 +54,10 @@ pub(super) fn check_tree_size(
 ) -> Result<(), Error> {
     // The root is not a turn.
     let turns = state.tree.nodes.len() - 1 + state.pending_replies + new_nodes;
-    let cause = if turns as u64 > MOST_TURNS_PLAYED {
-        format!("the episode has reached the limit of {MOST_TURNS_PLAYED} turns")
-    } else if state.tree.nodes[at.parent].depth >= LONGEST_PATH {
-        format!("a path has reached the limit of {LONGEST_PATH} turns")
+    let cause = if turns as u64 > MAX_TURNS_PER_EPISODE {
+        format!("the episode has reached the limit of {MAX_TURNS_PER_EPISODE} turns")
+    } else if state.tree.nodes[at.parent].depth >= MAX_PATH_LENGTH {
+        format!("a path has reached the limit of {MAX_PATH_LENGTH} turns")
     } else {
         return Ok(());
     };
@@ -66,13 +67,13 @@ pub(super) fn check_tree_size(
 /// Adds the replies to a request to the tree.
 pub(crate) fn add_replies(
     state: &mut EpisodeState,
-    ticket: Ticket,
+    request_id: RequestId,
     replies: Vec<impl Into<Reply>>,
 ) -> Result<Job, Error> {
     let scenario = state.scenario;
     let Some(request) = state
         .requests
-        .get_mut(ticket.0)
+        .get_mut(request_id.0)
         .filter(|request| request.is_pending())
     else {
         return Err(scenario.error_at(&["turns"], "no turn waits for this answer"));
@@ -93,7 +94,7 @@ pub(crate) fn add_replies(
     let samples = replies.into_iter().zip(seeds).map(|(reply, key)| {
         let reply = reply.into();
         let value = reply_binding(&reply, choices.as_deref());
-        (NodeKind::Reply { ticket, reply }, key, value)
+        (NodeKind::Reply { request_id, reply }, key, value)
     });
     Ok(add_samples(state, at, samples))
 }

@@ -12,8 +12,8 @@ use crate::episode::eval::{Attempt, Interrupt, Scope};
 use crate::episode::state::{Cursor, EpisodeState, NodeKind, Pass};
 use crate::error::Error;
 use crate::expr::{items, missing};
-use crate::names::Bound;
-use crate::rules::Block;
+use crate::scenario::names::Bound;
+use crate::scenario::rules::Block;
 
 /// Moves one branch on from `at` until it starts a turn or a pass, reaches a join, or ends.
 pub(super) fn advance(state: &mut EpisodeState, mut at: Cursor) -> Attempt<Vec<Job>> {
@@ -76,7 +76,7 @@ fn start_turn(state: &mut EpisodeState, at: Cursor, key: Key) -> Attempt<Option<
         return Ok(Some(Vec::new()));
     }
     // A turn without a role needs no reply. Its text is its prompt.
-    let text = match &rule.wording.prompt {
+    let text = match &rule.chat_formulas.prompt {
         Some(prompt) => Scope::during_play(state, at.parent, &key).require(prompt)?,
         None => Value::from(""),
     };

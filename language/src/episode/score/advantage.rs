@@ -35,7 +35,7 @@ pub(super) fn add_advantage_inputs(
             .map(|value| advantage_input(episode, &turns[value.turn], value)),
     )?;
     for (value, input) in values.iter().zip(inputs) {
-        turns[value.turn].claims.push(input);
+        turns[value.turn].advantage_inputs.push(input);
     }
     Ok(())
 }

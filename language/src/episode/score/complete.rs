@@ -2,7 +2,7 @@
 
 use crate::episode::eval::{Scope, StepBindings};
 use crate::episode::state::{EpisodeState, NodeKind, TreeIndex};
-use crate::rules::TurnRule;
+use crate::scenario::rules::TurnRule;
 
 pub(super) struct CompleteEpisode<'a> {
     pub(super) state: &'a EpisodeState<'a>,

@@ -14,7 +14,7 @@ use minijinja::Value;
 
 use super::eval::{Attempt, StepBindings, attempt_all};
 use super::state::{EpisodeState, NodeKind, TreeIndex};
-use crate::names::Name;
+use crate::scenario::names::Name;
 use complete::CompleteEpisode;
 
 pub use outcome::{AdvantageInput, Outcome, Turn};

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::data::Task;
 use crate::episode::reply::Ending;
-use crate::episode::request::Ticket;
+use crate::episode::request::RequestId;
 use crate::scenario::Message;
-use crate::tasks::Task;
 
 /// A complete, scored episode.
 #[derive(Clone, Debug)]
@@ -24,14 +24,14 @@ pub struct Outcome {
     /// every turn was held to one sample, as when a person plays.
     pub values: Vec<(String, String)>,
     /// The values to add to the pools, each with its pool's index, in depth-first order.
-    pub additions: Vec<(usize, serde_json::Value)>,
+    pub pool_additions: Vec<(usize, serde_json::Value)>,
 }
 
 /// One reply by one role.
 #[derive(Clone, Debug)]
 pub struct Turn {
     /// The request that it answered.
-    pub ticket: Ticket,
+    pub request_id: RequestId,
     /// Its index among that request's replies.
     pub sample: usize,
     /// The node number of the turn above it.
@@ -62,10 +62,10 @@ pub struct Turn {
     /// Whether it has a reward and its `learn` holds.
     pub learn: bool,
     /// Its input to each advantage term that it is in. It is empty unless `learn` is set.
-    pub claims: Vec<AdvantageInput>,
+    pub advantage_inputs: Vec<AdvantageInput>,
 }
 
-/// What one turn brings to one advantage [`Term`](crate::Term).
+/// What one turn brings to one advantage [`AdvantageTerm`](crate::Term).
 #[derive(Clone, Debug, PartialEq)]
 pub struct AdvantageInput {
     /// The term's index in the scenario.

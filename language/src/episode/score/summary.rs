@@ -8,15 +8,15 @@ use super::turns::score_turns;
 use crate::episode::eval::{Attempt, Interrupt, attempt_all, unless_pending};
 use crate::episode::state::ROOT;
 use crate::expr::is_missing;
-use crate::names::Bound;
 use crate::scenario::Payoff;
+use crate::scenario::names::Bound;
 
 pub(super) fn outcome(episode: &CompleteEpisode) -> Attempt<Outcome> {
     let state = episode.state;
     let scenario = state.scenario;
     // Every part is attempted even if an earlier one is pending, so that their calls go out together.
     let turns = unless_pending(score_turns(episode))?;
-    let additions = unless_pending(pool_additions(episode))?;
+    let pool_additions = unless_pending(pool_additions(episode))?;
     let metrics = scenario.rules.metrics.values();
     let metrics = unless_pending(attempt_all(
         metrics.map(|metric| episode.scope(ROOT).number(metric)),
@@ -31,7 +31,8 @@ pub(super) fn outcome(episode: &CompleteEpisode) -> Attempt<Outcome> {
         Some(Err(Interrupt::Failed(_))) if scenario.evaluation.is_some() => None,
         Some(payoffs) => payoffs?,
     };
-    let (Some(turns), Some(additions), Some(metrics)) = (turns, additions, metrics) else {
+    let (Some(turns), Some(pool_additions), Some(metrics)) = (turns, pool_additions, metrics)
+    else {
         return Err(Interrupt::Pending);
     };
     Ok(Outcome {
@@ -45,23 +46,23 @@ pub(super) fn outcome(episode: &CompleteEpisode) -> Attempt<Outcome> {
         } else {
             Vec::new()
         },
-        additions,
+        pool_additions,
     })
 }
 
 /// The value of each `add`, without those that are `none` or missing.
 fn pool_additions(episode: &CompleteEpisode) -> Attempt<Vec<(usize, serde_json::Value)>> {
-    let mut additions = attempt_all(episode.played().flat_map(|(node, rule)| {
+    let mut pool_additions = attempt_all(episode.played().flat_map(|(node, rule)| {
         let scope = episode.scope(node);
-        rule.additions.iter().map(move |(pool, bound)| {
+        rule.pool_additions.iter().map(move |(pool, bound)| {
             let value = scope.evaluate(bound)?;
             let json = serde_json::to_value((!is_missing(&value)).then_some(value))
                 .map_err(|error| scope.fail(bound, error.to_string()))?;
             Ok((*pool, json))
         })
     }))?;
-    additions.retain(|(_, json)| !json.is_null());
-    Ok(additions)
+    pool_additions.retain(|(_, json)| !json.is_null());
+    Ok(pool_additions)
 }
 
 fn payoffs(episode: &CompleteEpisode, payoff: &Payoff) -> Attempt<Option<[f64; 2]>> {

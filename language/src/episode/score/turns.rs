@@ -7,18 +7,18 @@ use super::complete::CompleteEpisode;
 use super::outcome::Turn;
 use crate::episode::eval::{Attempt, attempt_all};
 use crate::episode::reply::Reply;
-use crate::episode::request::Ticket;
+use crate::episode::request::RequestId;
 use crate::episode::state::{Node, NodeKind, View};
 use crate::error::Error;
 use crate::expr::{Failure, is_missing, to_bool};
-use crate::names::{Bound, Name};
-use crate::rules::TurnRule;
 use crate::scenario::Scenario;
+use crate::scenario::names::{Bound, Name};
+use crate::scenario::rules::TurnRule;
 
 /// A reply in the tree, before it is scored.
 struct ReplyNode<'a> {
     node: usize,
-    ticket: Ticket,
+    request_id: RequestId,
     reply: &'a Reply,
     /// The index, among the episode's replies, of the nearest one above it.
     parent: Option<usize>,
@@ -41,11 +41,11 @@ fn reply_nodes<'a>(episode: &CompleteEpisode<'a>) -> Vec<ReplyNode<'a>> {
     for &node in &episode.index.order {
         let parent = nearest_reply[nodes[node].at.parent];
         nearest_reply[node] = parent;
-        if let NodeKind::Reply { ticket, reply } = &nodes[node].kind {
+        if let NodeKind::Reply { request_id, reply } = &nodes[node].kind {
             nearest_reply[node] = Some(replies.len());
             replies.push(ReplyNode {
                 node,
-                ticket: *ticket,
+                request_id: *request_id,
                 reply,
                 parent,
             });
@@ -71,13 +71,13 @@ fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
     let parsed = &node.bindings[..=rule.lets.len()];
     let is_unread = |(_, value): &(Name, Value)| value.is_none() || is_missing(value);
     Ok(Turn {
-        ticket: played.ticket,
+        request_id: played.request_id,
         sample: node.child_index,
         parent: played.parent,
         fork: node.fork.map(|first| episode.index.positions[first]),
         id: rule.id.clone(),
         role: rule.role.clone().unwrap_or_default(),
-        messages: state.requests[played.ticket.0].messages.clone(),
+        messages: state.requests[played.request_id.0].messages.clone(),
         text: played.reply.text.clone(),
         ending: played.reply.ending,
         undecided: is_undecided(rule, parsed),
@@ -87,7 +87,7 @@ fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
             .then(|| parsed.iter().any(is_unread)),
         learn,
         breach: is_breach(state.scenario, node)?,
-        claims: Vec::new(),
+        advantage_inputs: Vec::new(),
     })
 }
 

@@ -4,7 +4,7 @@ use coevo_games::Game;
 use minijinja::Value;
 
 use crate::expr::missing;
-use crate::names::Fact;
+use crate::scenario::names::GameVariable;
 
 #[derive(Default)]
 pub(crate) struct GameState {
@@ -40,17 +40,17 @@ pub(crate) enum NextToAsk {
 
 impl GameState {
     /// The value of one of the variables that a game gives to formulas.
-    pub(crate) fn variable(&self, fact: Fact, built_in: Option<&dyn Game>) -> Value {
+    pub(crate) fn variable(&self, fact: GameVariable, built_in: Option<&dyn Game>) -> Value {
         match fact {
-            Fact::View => self.view.as_str().into(),
-            Fact::Legal => self.legal.clone().into(),
-            Fact::Rules => built_in.map_or("", |game| game.rules()).into(),
-            Fact::Returns | Fact::Illegal if self.abandoned => missing(),
-            Fact::Returns => self.returns.clone().into(),
-            Fact::Illegal => (0..self.returns.len())
+            GameVariable::View => self.view.as_str().into(),
+            GameVariable::Legal => self.legal.clone().into(),
+            GameVariable::Rules => built_in.map_or("", |game| game.rules()).into(),
+            GameVariable::Returns | GameVariable::Illegal if self.abandoned => missing(),
+            GameVariable::Returns => self.returns.clone().into(),
+            GameVariable::Illegal => (0..self.returns.len())
                 .map(|seat| self.forfeited_by == Some(seat))
                 .collect(),
-            Fact::Figures => self.figures.clone().unwrap_or_else(missing),
+            GameVariable::Figures => self.figures.clone().unwrap_or_else(missing),
         }
     }
 }

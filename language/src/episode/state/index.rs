@@ -8,7 +8,7 @@ use std::ops::Range;
 use minijinja::Value;
 
 use super::tree::{NodeKind, Tree};
-use crate::names::Name;
+use crate::scenario::names::Name;
 
 pub(crate) struct TreeIndex {
     /// The node at each position.

@@ -12,11 +12,11 @@ use minijinja::Value;
 
 use super::request::Request;
 use crate::address::{Address, Key};
+use crate::data::Task;
 use crate::error::Error;
 use crate::expr::{Calls, Failure};
-use crate::names::Bound;
+use crate::scenario::names::Bound;
 use crate::scenario::{Message, Pools, Scenario};
-use crate::tasks::Task;
 
 pub(super) use binding::{View, reply_binding};
 pub(super) use game::{GameState, NextToAsk};
@@ -25,30 +25,30 @@ pub(super) use tree::{Cursor, Node, NodeKind, Pass, ROOT, Tree};
 
 /// What an episode is played with, besides its scenario and its task.
 #[derive(Clone)]
-pub struct Setting<'a> {
+pub struct EpisodeOptions<'a> {
     /// The value of `step` in formulas.
     pub step: u64,
     /// Determines every random draw.
     pub address: Address<'a>,
     /// The fixed opponents whose scripts take the place of their roles' players.
-    pub stand_ins: Vec<String>,
+    pub fixed_opponents: Vec<String>,
     /// The pools as they were at the start of the step.
     pub pools: &'a Pools,
     /// Whether every turn has one sample, whatever the scenario says.
-    pub single: bool,
+    pub single_sample: bool,
     /// Once this is set, the episode's next evaluation fails, so that a long step can be interrupted.
     pub stop: Option<&'a Arc<AtomicBool>>,
 }
 
-impl<'a> Setting<'a> {
+impl<'a> EpisodeOptions<'a> {
     /// The scenario as it is written: its pools' initial contents, its samples and no fixed opponents.
     pub(super) fn new(scenario: &'a Scenario, step: u64, address: Address<'a>) -> Self {
-        Setting {
+        EpisodeOptions {
             step,
             address,
-            stand_ins: Vec::new(),
+            fixed_opponents: Vec::new(),
             pools: &scenario.pools,
-            single: false,
+            single_sample: false,
             stop: None,
         }
     }
@@ -93,16 +93,16 @@ impl RequestRecord {
 }
 
 impl<'s> EpisodeState<'s> {
-    pub(super) fn new(scenario: &'s Scenario, task: Task, setting: Setting) -> Self {
+    pub(super) fn new(scenario: &'s Scenario, task: Task, options: EpisodeOptions) -> Self {
         EpisodeState {
             scenario,
             task,
-            step: setting.step,
-            pools: setting.pools.value(),
-            fixed_opponents: setting.stand_ins,
-            single_sample: setting.single,
-            stop: setting.stop.cloned(),
-            tree: Tree::new(setting.address.key(&[])),
+            step: options.step,
+            pools: options.pools.value(),
+            fixed_opponents: options.fixed_opponents,
+            single_sample: options.single_sample,
+            stop: options.stop.cloned(),
+            tree: Tree::new(options.address.key(&[])),
             requests: Vec::new(),
             new_requests: Vec::new(),
             pending_replies: 0,
@@ -113,7 +113,7 @@ impl<'s> EpisodeState<'s> {
 
     /// Adds the step and the task to an error.
     pub(super) fn with_context(&self, error: Error) -> Error {
-        error.during(self.scenario.circumstances(&self.task, self.step))
+        error.during(self.scenario.error_context(&self.task, self.step))
     }
 
     /// The error of a formula that failed in this episode.

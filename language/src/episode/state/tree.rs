@@ -19,8 +19,8 @@ use minijinja::Value;
 use super::binding::join_binding;
 use crate::address::Key;
 use crate::episode::reply::Reply;
-use crate::episode::request::Ticket;
-use crate::names::Name;
+use crate::episode::request::RequestId;
+use crate::scenario::names::Name;
 
 pub(crate) const ROOT: usize = 0;
 
@@ -61,7 +61,7 @@ pub(crate) enum NodeKind {
     Root,
     /// One sample of a role's turn.
     Reply {
-        ticket: Ticket,
+        request_id: RequestId,
         reply: Reply,
     },
     /// One sample of a turn without a role, or the start of a pass.

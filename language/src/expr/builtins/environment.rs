@@ -77,6 +77,6 @@ pub(crate) fn function_names() -> impl Iterator<Item = &'static str> {
 
 /// Whether a built-in function keeps a turn or a value from having this name. `any` and `all` are
 /// such common words that they can name both.
-pub(crate) fn reserves(name: &str) -> bool {
+pub(crate) fn is_reserved_function(name: &str) -> bool {
     !matches!(name, "any" | "all") && function_names().any(|function| function == name)
 }

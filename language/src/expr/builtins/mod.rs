@@ -8,7 +8,7 @@ mod random;
 mod strings;
 
 pub(super) use environment::JINJA;
-pub(crate) use environment::{function_names, reserves};
+pub(crate) use environment::{function_names, is_reserved_function};
 pub(super) use lists::is_empty_list_error;
 pub(super) use random::{SEED_VARIABLE, is_random_function};
 pub(super) use strings::compile_regex;

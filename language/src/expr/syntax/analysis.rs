@@ -8,7 +8,7 @@ use minijinja::Value;
 
 use super::rewrite::{self, Edit};
 use crate::error::{nearest, unknown};
-use crate::expr::builtins::{JINJA, function_names, is_random_function, reserves};
+use crate::expr::builtins::{JINJA, function_names, is_random_function, is_reserved_function};
 
 /// minijinja cannot list its filters or its tests. These two lists only serve to suggest a spelling.
 const COMMON_FILTERS: &str = "abs batch bool capitalize default dictsort first float format \
@@ -43,13 +43,13 @@ pub(crate) struct Usage {
     /// The variables for which it handles `none`, as with `is none` or `or ''`.
     pub(crate) handles_none: BTreeSet<String>,
     /// The variables that are used where a list makes no sense: negated, or compared with a number.
-    pub(crate) singles: Vec<(String, Range<usize>)>,
+    pub(crate) scalar_uses: Vec<(String, Range<usize>)>,
     /// Each `NAME` or `VARIABLE.NAME` that is used as a condition.
     pub(crate) tested: Vec<ConditionUse>,
     /// Whether it spells a reasoning tag such as `<think>`. It then sees replies with their reasoning.
     pub(crate) mentions_reasoning_tag: bool,
     /// Whether the condition of an `if` expression reads `step`.
-    pub(crate) tests_step: bool,
+    pub(crate) branches_on_step: bool,
     /// Whether it calls `pick` or `shuffle`.
     pub(crate) is_random: bool,
 }
@@ -88,7 +88,7 @@ impl Analysis {
     }
 
     pub(super) fn use_variable(&mut self, name: &str, span: Range<usize>) {
-        if reserves(name) && !self.usage.locals.contains(name) {
+        if is_reserved_function(name) && !self.usage.locals.contains(name) {
             self.report(
                 span,
                 format!("`{name}` is a function: call it, as in {name}(...)"),

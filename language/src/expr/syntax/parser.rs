@@ -291,7 +291,7 @@ impl Visitor {
     }
 
     fn visit_variable(&mut self, variable: &ast::Spanned<ast::Var>) {
-        self.analysis.usage.tests_step |= self.in_if_condition && variable.id == "step";
+        self.analysis.usage.branches_on_step |= self.in_if_condition && variable.id == "step";
         self.analysis
             .use_variable(variable.id, range(variable.span()));
     }
@@ -417,7 +417,7 @@ impl Visitor {
             let span = range(variable.span());
             self.analysis
                 .usage
-                .singles
+                .scalar_uses
                 .push((variable.id.to_owned(), span));
         }
     }

@@ -108,7 +108,7 @@ fn fixed(
         for (index, turn) in rules.turns.iter_mut().enumerate() {
             if turn.is_played_by(&role) {
                 let bound = rules.names.bind(&script, Moment::Script(index))?;
-                turn.stand_ins.insert(name.to_owned(), bound);
+                turn.opponent_scripts.insert(name.to_owned(), bound);
             }
         }
     }
@@ -126,7 +126,7 @@ fn frozen_policy(
     players: &Players,
 ) -> Result<String, Error> {
     let policy = setting.reference("policy", players.policies)?;
-    if players.policies[&policy].tuning.is_some() {
+    if players.policies[&policy].hyperparameters.is_some() {
         return Err(setting.error(format!("a fixed opponent is frozen, and `{policy}` is not")));
     }
     if players.roles[role].policy.is_none() {
@@ -143,7 +143,7 @@ fn exploiter(
 ) -> Result<Entrant, Error> {
     let side = config.side.choice("side", &sides::names(players.sides))?;
     let policy = config.policy.reference("policy", players.policies)?;
-    if players.policies[&policy].tuning.is_none() || used_policies.contains(&policy) {
+    if players.policies[&policy].hyperparameters.is_none() || used_policies.contains(&policy) {
         let cause =
             format!("an exploiter needs a trained policy of its own, and `{policy}` is not one");
         return Err(config.policy.error(cause));

@@ -3,7 +3,7 @@
 use super::sides::{self, Side};
 use crate::config::{Expression, Node, Payoffs, Setting};
 use crate::error::Error;
-use crate::scenario::game::Seating;
+use crate::scenario::game::GameSetup;
 use crate::scenario::names::{Bound, Moment, Names};
 
 /// The formulas for the sides' results, and their range.
@@ -21,7 +21,7 @@ impl Payoff {
         setting: &Setting<Payoffs>,
         range: [f64; 2],
         sides: &[Side; 2],
-        game: Option<&Seating>,
+        game: Option<&GameSetup>,
         names: &Names,
     ) -> Result<Payoff, Error> {
         let bind = |formula: Setting<Expression>| names.bind(&formula.get()?, Moment::Root);
@@ -47,9 +47,9 @@ impl Payoff {
         // Unless the game is known to be zero-sum, the second side needs its own return too.
         let is_default = Some(first.formula.source.trim()) == first_return.as_deref();
         let built_in = game.and_then(|game| game.built_in);
-        let zero_sum = built_in.is_some_and(|game| game.zero_sum());
+        let is_zero_sum = built_in.is_some_and(|game| game.is_zero_sum());
         let second = second_return
-            .filter(|_| is_default && !zero_sum)
+            .filter(|_| is_default && !is_zero_sum)
             .map(|source| {
                 let node = Node::from_json(&source.into(), &setting.place());
                 bind(setting.detached(node).cast())

@@ -8,7 +8,7 @@ use super::payoff::Payoff;
 use super::sides::{self, Side};
 use crate::config::{LeagueConfig, Opponents, Weighting, forbid};
 use crate::error::Error;
-use crate::scenario::game::Seating;
+use crate::scenario::game::GameSetup;
 use crate::scenario::policies::Policy;
 use crate::scenario::roles::Role;
 use crate::scenario::rules::Rules;
@@ -45,7 +45,7 @@ pub(in crate::scenario) fn compile(
     config: &LeagueConfig,
     roles: &IndexMap<String, Role>,
     policies: &IndexMap<String, Policy>,
-    game: Option<&Seating>,
+    game: Option<&GameSetup>,
     exchanges: bool,
     rules: &mut Rules,
 ) -> Result<(League, Payoff), Error> {
@@ -83,7 +83,7 @@ pub(in crate::scenario) fn compile(
     // A side that is all scripted, frozen or greedy never takes an episode from the other.
     let learns = |name: &String| {
         let role = &roles[name];
-        let is_trained = |policy: &String| exchanges || policies[policy].tuning.is_some();
+        let is_trained = |policy: &String| exchanges || policies[policy].hyperparameters.is_some();
         role.policy.as_ref().is_some_and(is_trained) && role.temperature > 0.0
     };
     let can_learn = sides.each_ref().map(|side| side.roles.iter().any(learns));

@@ -30,7 +30,7 @@ pub(crate) enum Reference {
     Function(usize),
     /// In a script, which of the turn's samples it is writing.
     Sample,
-    Game(Fact),
+    Game(GameVariable),
     /// A value that is the same whenever this turn is played: its seat, role or team.
     Constant(Value),
     /// Something that Jinja finds by itself: a built-in function, or a variable that a template sets.
@@ -48,7 +48,7 @@ pub(crate) enum Prefix {
 
 /// What a game tells the formulas of its episode.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fact {
+pub(crate) enum GameVariable {
     View,
     Legal,
     Rules,

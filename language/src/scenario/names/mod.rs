@@ -8,7 +8,7 @@ mod bound;
 mod identifier;
 mod scope;
 
-pub(crate) use bound::{Bound, Fact, Name, Prefix, Reference};
+pub(crate) use bound::{Bound, GameVariable, Name, Prefix, Reference};
 pub(crate) use identifier::{
     is_reserved, require_identifier, require_label, require_metric_prefix,
 };

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::bound::{Bound, Fact, Name, Prefix, Reference};
+use super::bound::{Bound, GameVariable, Name, Prefix, Reference};
 use super::identifier::is_reserved;
 use crate::error::{Error, Place, unknown};
-use crate::expr::{Formula, function_names, reserves};
+use crate::expr::{Formula, function_names, is_reserved_function};
 
 const PREFIXES: [(&str, Prefix); 4] = [
     ("path", Prefix::Path),
@@ -18,17 +18,17 @@ const PREFIXES: [(&str, Prefix); 4] = [
 ];
 
 /// What a game's formulas can see before each move.
-const FACTS_IN_PLAY: [(&str, Fact); 3] = [
-    ("view", Fact::View),
-    ("legal", Fact::Legal),
-    ("rules", Fact::Rules),
+const FACTS_IN_PLAY: [(&str, GameVariable); 3] = [
+    ("view", GameVariable::View),
+    ("legal", GameVariable::Legal),
+    ("rules", GameVariable::Rules),
 ];
 
 /// What they can see once the game is over.
-const FACTS_AT_END: [(&str, Fact); 3] = [
-    ("returns", Fact::Returns),
-    ("illegal", Fact::Illegal),
-    ("figures", Fact::Figures),
+const FACTS_AT_END: [(&str, GameVariable); 3] = [
+    ("returns", GameVariable::Returns),
+    ("illegal", GameVariable::Illegal),
+    ("figures", GameVariable::Figures),
 ];
 
 /// The moment at which a formula is evaluated, which limits what it can see.
@@ -100,7 +100,7 @@ impl Names {
             let help = "choose another name; a turn without an `id` takes its role's name";
             Err(place.error(cause).with_help(help))
         };
-        if is_reserved(name) || reserves(name) {
+        if is_reserved(name) || is_reserved_function(name) {
             return refuse(format!("the name `{name}` is reserved"));
         }
         if self.functions.iter().any(|word| word == name) {
@@ -221,7 +221,7 @@ impl Names {
             .variables
             .iter()
             .filter(|(name, _)| *name == formula.source.trim());
-        for (name, span) in whole.chain(usage.singles.iter().map(|(name, span)| (name, span))) {
+        for (name, span) in whole.chain(usage.scalar_uses.iter().map(|(name, span)| (name, span))) {
             if matches!(self.resolve(name, moment), Ok(Reference::Down(_)))
                 && !usage.locals.contains(name)
             {
@@ -283,7 +283,7 @@ impl Names {
         let fact = self.facts(moment).iter().find(|(name, _)| *name == word);
         // A role may be called `figures`, and its turn then has that name.
         if let Some(&(_, fact)) = fact
-            && !(fact == Fact::Figures && self.defined.contains_key(word))
+            && !(fact == GameVariable::Figures && self.defined.contains_key(word))
         {
             return Ok(Reference::Game(fact));
         }
@@ -301,7 +301,7 @@ impl Names {
         }
     }
 
-    fn facts(&self, moment: Moment) -> &'static [(&'static str, Fact)] {
+    fn facts(&self, moment: Moment) -> &'static [(&'static str, GameVariable)] {
         match (self.seated, moment.in_play()) {
             (false, _) => &[],
             (true, true) => &FACTS_IN_PLAY,

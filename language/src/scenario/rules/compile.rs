@@ -8,7 +8,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::rulebook::Rules;
-use super::turn::{Block, History, TurnRule, Wording};
+use super::turn::{Block, ChatFormulas, History, TurnRule};
 use super::{order, size};
 use crate::config::{Data, Expression, HistoryScope, Named, Setting, TurnConfig, forbid};
 use crate::error::{Error, Place, unknown};
@@ -80,7 +80,7 @@ struct ParsedTurn {
     prompt: Option<Arc<Formula>>,
     lets: Vec<(Name, Arc<Formula>)>,
     scores: Vec<(Name, Arc<Formula>)>,
-    additions: Vec<(usize, Arc<Formula>)>,
+    pool_additions: Vec<(usize, Arc<Formula>)>,
 }
 
 /// The first pass.
@@ -159,7 +159,7 @@ impl Parser<'_> {
             each: turn.each.optional()?,
             until: turn.until.optional()?,
             prompt: turn.prompt.optional()?,
-            additions: self.additions(&turn.add)?,
+            pool_additions: self.pool_additions(&turn.add)?,
             lets: self.define_values(turn, index, false)?,
             scores: self.define_values(turn, index, true)?,
             history: self.history(turn)?,
@@ -215,19 +215,19 @@ impl Parser<'_> {
         Ok(values)
     }
 
-    fn additions(
+    fn pool_additions(
         &self,
         add: &Setting<Named<Expression>>,
     ) -> Result<Vec<(usize, Arc<Formula>)>, Error> {
         let pools = &self.names.pools;
-        let mut additions = Vec::new();
+        let mut pool_additions = Vec::new();
         for (pool, value) in add.entries()? {
             let Some(index) = pools.iter().position(|name| *name == pool) else {
                 return Err(value.key_place().error(unknown("pool", &pool, pools)));
             };
-            additions.push((index, value.get()?));
+            pool_additions.push((index, value.get()?));
         }
-        Ok(additions)
+        Ok(pool_additions)
     }
 
     fn history(&self, turn: &TurnConfig) -> Result<History, Error> {
@@ -312,7 +312,7 @@ impl ParsedTurn {
             // A single sample is no fork.
             samples: bind(&self.samples, before)?.filter(|bound| bound.formula.source != "1"),
             when: bind(&self.when, before)?,
-            wording: Wording {
+            chat_formulas: ChatFormulas {
                 system: bind(system, before)?,
                 messages: bind(&self.messages, before)?,
                 prompt: bind(&self.prompt, before)?,
@@ -324,8 +324,8 @@ impl ParsedTurn {
             scores: bind_all(&self.scores, names, complete)?,
             reward: bind(&self.reward, complete)?,
             learn: bind(&self.learn, complete)?,
-            additions: bind_all(&self.additions, names, complete)?,
-            stand_ins: IndexMap::new(),
+            pool_additions: bind_all(&self.pool_additions, names, complete)?,
+            opponent_scripts: IndexMap::new(),
             memberships: Vec::new(),
             id: self.id,
             name: self.name,

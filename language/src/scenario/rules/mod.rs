@@ -11,7 +11,7 @@ mod turn;
 
 pub(super) use compile::{RoleTemplates, compile};
 pub(crate) use rulebook::Rules;
-pub(crate) use size::LONGEST_PATH;
-pub(crate) use turn::{Block, By, History, Membership, TurnRule, Wording};
+pub(crate) use size::MAX_PATH_LENGTH;
+pub(crate) use turn::{Block, By, ChatFormulas, History, Membership, TurnRule};
 
-pub(crate) use crate::config::MOST_TURNS_PLAYED;
+pub(crate) use crate::config::MAX_TURNS_PER_EPISODE;

@@ -5,7 +5,7 @@ use minijinja::Value;
 
 use super::size;
 use super::turn::{By, TurnRule};
-use crate::config::MOST_TURNS_PLAYED;
+use crate::config::MAX_TURNS_PER_EPISODE;
 use crate::data::Task;
 use crate::expr::not_yet_known;
 use crate::scenario::names::{Bound, Name, Names, Reference};
@@ -36,8 +36,8 @@ impl Rules {
     }
 
     /// The most replies in an episode, and whether the file alone decides that number.
-    pub(crate) fn most_replies(&self) -> (u64, bool) {
-        size::worst_case(&self.turns).unwrap_or((MOST_TURNS_PLAYED, false))
+    pub(crate) fn max_replies(&self) -> (u64, bool) {
+        size::worst_case(&self.turns).unwrap_or((MAX_TURNS_PER_EPISODE, false))
     }
 
     /// For each turn, whether it is sure to be skipped, judged before any play.

@@ -1,13 +1,13 @@
 //! The largest tree that the turns can make, worked out before any play.
 
 use super::turn::TurnRule;
-use crate::config::MOST_TURNS_PLAYED;
+use crate::config::MAX_TURNS_PER_EPISODE;
 use crate::error::Error;
 use crate::scenario::names::Bound;
 
 /// The most turns on one path. Looking up a name walks the path, so the work of an episode grows
 /// with the square of its length.
-pub(crate) const LONGEST_PATH: usize = 20_000;
+pub(crate) const MAX_PATH_LENGTH: usize = 20_000;
 
 /// The number of replies if no turn is skipped and no block ends early, and whether that number is
 /// exact. A count that depends on play is taken as 1 here, and is checked when it is played.
@@ -74,7 +74,7 @@ impl Size<'_> {
     /// Counts `played` more turns. Over the limit, the error points to the largest `samples`.
     fn grow(&mut self, index: usize, played: u64) -> Result<(), Error> {
         self.all = self.all.saturating_add(played);
-        if self.all <= MOST_TURNS_PLAYED {
+        if self.all <= MAX_TURNS_PER_EPISODE {
             return Ok(());
         }
         let total = self.all;
@@ -86,7 +86,7 @@ impl Size<'_> {
             .filter_map(|(turn, count)| Some((turn.samples.as_ref()?, count)));
         let widest = forks.max_by_key(|(_, count)| **count);
         let cause = format!(
-            "an episode could reach {total} turns by `{}`; the limit is {MOST_TURNS_PLAYED}",
+            "an episode could reach {total} turns by `{}`; the limit is {MAX_TURNS_PER_EPISODE}",
             turn.id
         );
         let help = "`samples` multiply, since later turns and passes run under each sample";

@@ -19,11 +19,11 @@ pub(crate) struct TurnRule {
     pub(crate) block: Option<Block>,
     pub(crate) samples: Option<Bound>,
     pub(crate) when: Option<Bound>,
-    pub(crate) wording: Wording,
+    pub(crate) chat_formulas: ChatFormulas,
     pub(crate) history: History,
     pub(crate) script: Option<Bound>,
     /// The script of each fixed opponent that has one for this turn's role.
-    pub(crate) stand_ins: IndexMap<String, Bound>,
+    pub(crate) opponent_scripts: IndexMap<String, Bound>,
     pub(crate) choices: Option<Bound>,
     /// In dependency order.
     pub(crate) lets: Vec<(Name, Bound)>,
@@ -32,7 +32,7 @@ pub(crate) struct TurnRule {
     pub(crate) reward: Option<Bound>,
     pub(crate) learn: Option<Bound>,
     /// What `add` adds, each after the index of its pool.
-    pub(crate) additions: Vec<(usize, Bound)>,
+    pub(crate) pool_additions: Vec<(usize, Bound)>,
     /// The advantage terms whose groups can hold it.
     pub(crate) memberships: Vec<Membership>,
 }
@@ -44,7 +44,7 @@ pub(crate) struct Block {
 }
 
 /// The formulas that a chat is made from, in the order in which they appear in it.
-pub(crate) struct Wording {
+pub(crate) struct ChatFormulas {
     pub(crate) system: Option<Bound>,
     pub(crate) messages: Option<Bound>,
     pub(crate) prompt: Option<Bound>,
@@ -96,11 +96,11 @@ impl TurnRule {
 
     /// The formulas that are evaluated only if the turn is played.
     pub(crate) fn body(&self) -> impl Iterator<Item = &Bound> {
-        let Wording {
+        let ChatFormulas {
             system,
             messages,
             prompt,
-        } = &self.wording;
+        } = &self.chat_formulas;
         let single = [
             system,
             messages,
@@ -119,7 +119,7 @@ impl TurnRule {
         let named = self.lets.iter().chain(&self.scores).map(|(_, bound)| bound);
         (single.into_iter().chain(block).flatten())
             .chain(named)
-            .chain(self.additions.iter().map(|(_, bound)| bound))
-            .chain(self.stand_ins.values())
+            .chain(self.pool_additions.iter().map(|(_, bound)| bound))
+            .chain(self.opponent_scripts.values())
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
-use super::child::{Child, Log};
+use super::child::{Child, StderrSink};
 use crate::{Error, Result};
 
 /// The environment variables that every program inherits. They say where things are installed and how
@@ -19,7 +19,7 @@ const INHERITED_ENV: &str = "PATH HOME USER LOGNAME SHELL TERM TMPDIR TZ LANG LA
 
 /// How to start a program.
 #[derive(Clone)]
-pub struct Launch {
+pub struct ProcessConfig {
     /// The program and its arguments. No shell reads them.
     pub command: Vec<String>,
     pub folder: PathBuf,
@@ -27,10 +27,10 @@ pub struct Launch {
     pub timeout: Duration,
     /// The environment variables to pass on, besides those that every program inherits.
     pub env: Vec<String>,
-    pub log: Log,
+    pub log: StderrSink,
 }
 
-impl Launch {
+impl ProcessConfig {
     pub(crate) fn start(&self) -> Result<(Child, ChildStdin, ChildStdout)> {
         let mut command = Command::new(self.command.first().map_or("", String::as_str));
         command
