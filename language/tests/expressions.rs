@@ -295,7 +295,12 @@ fn only_values_of_one_kind_have_an_order() {
     let template =
         "{% for x in [1, 2, 3] if x > 1 %}{% if x<3 %}<{% elif x >= 3 %}>{% endif %}{% endfor %}";
     assert_eq!(render(template).unwrap(), "<>");
-    for expression in ["number('no') < 10", "'3' > 5", "[1] >= 0.5"] {
+    for expression in [
+        "number('no') < 10",
+        "'3' > 5",
+        "[1] >= 0.5",
+        "{'is': '3'}.is > 5",
+    ] {
         assert_refused(reward(expression), "s.toml:2", "cannot compare");
     }
 }

@@ -212,7 +212,11 @@ fn segments(tokens: &[SpannedToken], precedence: Precedence) -> Vec<Segment> {
             Token::Open(_) => enclosing.push(mem::take(&mut current)),
             _ => {}
         }
-        previous = token;
+        // In `task.is < 3`, the word is a field's name and must not be taken for the keyword.
+        previous = match (previous, token) {
+            (Token::Dot, Token::Ident("is")) => Token::String,
+            _ => token,
+        };
     }
     finished.push(current);
     finished
