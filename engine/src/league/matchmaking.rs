@@ -161,7 +161,8 @@ mod tests {
 
     #[test]
     fn opponents_come_in_the_stated_shares() {
-        let (mixed, third) = ([0.0, 0.5, 1.0], 1.0 / 3.0);
+        let mixed = [0.0, 0.5, 1.0];
+        let third = 1.0 / 3.0;
         for (weighting, rates, shares) in [
             (Weighting::Squared, mixed, [0.8, 0.2, 0.0]),
             (Weighting::Variance, mixed, [0.0, 1.0, 0.0]),
