@@ -170,7 +170,7 @@ impl Solver {
             .entry(state.observation_string())
             .or_insert_with_key(|observation| {
                 self.decisions.push(Decision {
-                    player: player,
+                    player,
                     observation: observation.clone(),
                     legal_actions: state
                         .legal_actions()
