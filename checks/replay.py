@@ -54,7 +54,10 @@ def surrogate(model: Any, turn: Record, role: Record, policy: Record) -> Tensor:
     ratio = (gaps.mean().expand_as(gaps) if policy.get("ratio") == "sequence" else gaps).exp()
     clip = policy.get("clip", 0.2)
     lower, upper = clip if isinstance(clip, list) else (clip, clip)
-    return torch.minimum(ratio * turn["credit"], ratio.clamp(1 - lower, 1 + upper) * turn["credit"])
+    return torch.minimum(
+        ratio * turn["expected_advantage"],
+        ratio.clamp(1 - lower, 1 + upper) * turn["expected_advantage"],
+    )
 
 
 def average(by_role: dict[str, list[Tensor]], roles: Record, kind: str) -> Tensor:
@@ -72,14 +75,17 @@ def update(
     model: Any,
     optimizer: torch.optim.AdamW,
     turns: list[Record],
-    credit: list[float],
+    advantages: list[float],
     roles: Record,
     policy: Record,
 ) -> float:
     """Takes one training step, and gives its updates' mean gradient norm before clipping."""
     by_role = defaultdict(list)
-    for turn, advantage in zip(turns, credit, strict=True):
-        known = {"credit": advantage, "barred": barred(model, turn, roles[turn["role"]])}
+    for turn, advantage in zip(turns, advantages, strict=True):
+        known = {
+            "expected_advantage": advantage,
+            "barred": barred(model, turn, roles[turn["role"]]),
+        }
         by_role[turn["role"]].append(turn | known)
     parts, norms = policy["minibatches"], []
     for part in list(range(parts)) * policy["epochs"]:

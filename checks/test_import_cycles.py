@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parent.parent / ".ci" / "imports.py"
+SCRIPT = Path(__file__).parent.parent / ".ci" / "import_cycles.py"
 ONE_WAY = {
     "lib.rs": "mod low;\nmod high;\npub use high::High;\n",
     "low/mod.rs": "mod a;\nmod b;\npub use a::A;\n",

@@ -50,10 +50,10 @@ def test_three_steps_of_two_roles_on_one_policy(coevo, tiny, tmp_path, name):
     optimizer = replay.optimizer_for(model, lr=0.01)
     for step, metrics in zip((1, 2, 3), run.metrics, strict=True):
         turns = run.turns_at(step)
-        credit = replay.advantages(turns, forking={"ask", "answer"})
-        assert [turn["advantage"] for turn in turns] == pytest.approx(credit, abs=1e-5)
+        advantages = replay.advantages(turns, forking={"ask", "answer"})
+        assert [turn["advantage"] for turn in turns] == pytest.approx(advantages, abs=1e-5)
         policy = run.scenario["policies"]["shared"]
-        norm = replay.update(model, optimizer, turns, credit, run.scenario["roles"], policy)
+        norm = replay.update(model, optimizer, turns, advantages, run.scenario["roles"], policy)
         assert "clip" not in policy or metrics["shared/clipped"] > 0
         # Adam ignores the gradient's scale, so the weights alone would hide a wrong divisor.
         assert metrics["shared/grad_norm"] == pytest.approx(norm, rel=TOLERANCE.gradient_norm)

@@ -33,4 +33,6 @@ pub use role::{
     Generate, Generation, GenerationRequest, Pending, Role, Sample, ScoreChoices,
 };
 pub use tools::{MAX_SERVERS, Mcp, McpSession, Program, Python, PythonLimits, Search, Sql, Tool};
-pub use workers::{Cluster, ClusterStats, Placement, PlacementGroup, Worker, WorkerGroup};
+pub use workers::{
+    CallerId, Cluster, ClusterStats, Placement, PlacementGroup, Worker, WorkerGroup,
+};

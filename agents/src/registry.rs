@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use actix::{Actor, Addr};
 use coevo_backbone::VersionId;
 
-use crate::workers::{Flush, Sampler, Version, WorkerGroup};
+use crate::workers::{CallerId, Flush, Sampler, Version, WorkerGroup};
 use crate::{Error, Model, Result, Weights};
 
 /// Names a policy's latest weights, or one of its snapshots.
@@ -170,10 +170,10 @@ impl Registry {
         Ok(())
     }
 
-    /// Has every sampler start on the prompts that are queued with it.
-    pub fn flush_samplers(&self) {
+    /// Has every sampler start on the prompts that `caller` has queued with it.
+    pub fn flush_samplers(&self, caller: CallerId) {
         for policy in self.policies.borrow().values() {
-            policy.sampler.do_send(Flush);
+            policy.sampler.do_send(Flush(caller));
         }
     }
 

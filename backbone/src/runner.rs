@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::kernels::Kernels;
 use crate::model::Model;
-use crate::model::checkpoint::Checkpoint;
+use crate::model::weight_files::WeightFiles;
 use crate::sample::{self, Reply, SampleRequest};
 use crate::train::{self, Gradient, Mode, Sequence};
 use crate::transformer::{Adapter, LoadedVersion, Network};
@@ -65,7 +65,7 @@ impl<K: Kernels> Runner for ModelRunner<K> {
         let Weights { kind, tensors } = weights;
         let owns_network = *kind == WeightsKind::Full;
         let network = if owns_network {
-            let checkpoint = Checkpoint::InMemory(tensors.clone());
+            let checkpoint = WeightFiles::InMemory(tensors.clone());
             Arc::new(Network::load(&self.kernels, model, &checkpoint)?)
         } else if tensors.keys().all(|name| is_lora(name)) {
             self.base(model)?

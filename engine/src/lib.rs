@@ -2,7 +2,7 @@
 //!
 //! What these pages show is stable. The other crates of the workspace are internal.
 
-// The modules are listed from the bottom up: each uses only those above it in this list.
+// Each module uses only those that come before it in this list.
 // To follow one training step, start at `Trainer::step` in `train/trainer.rs`.
 
 // Vocabulary and helpers.

@@ -35,9 +35,9 @@ pub use episode::{
 pub use error::Error;
 pub use expr::{Call, words};
 pub use scenario::{
-    AdvantageTerm, Alternation, Baseline, Database, Documents, Endpoint, Entrant, Evaluation,
-    Example, Examples, Exploiter, Function, GameSetup, Hyperparameters, League, MAX_TURNS_PER_STEP,
-    Message, ModelEntry, ModelOrigin, Policy, Pools, Program, Resolved, Role, ScalarExpr, Scenario,
-    ScheduleValues, Side, Training, public_url,
+    AdvantageTerm, Alternation, Baseline, Database, Documents, EndpointSettings, Entrant,
+    Evaluation, Example, Examples, Exploiter, Function, GameSetup, Hyperparameters, LeagueSettings,
+    MAX_TURNS_PER_STEP, Message, ModelEntry, ModelOrigin, Policy, Pools, ProgramSettings, Resolved,
+    RoleSettings, ScalarExpr, Scenario, ScheduleValues, Side, Training, public_url,
 };
 pub use source::Source;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use coevo_language::{ModelOrigin, Opponents, Policy, Role, Scenario, Train, Training};
+use coevo_language::{ModelOrigin, Opponents, Policy, RoleSettings, Scenario, Train, Training};
 use miette::Diagnostic;
 
 use crate::{assert_refused, example, load, load_file, play};
@@ -60,7 +60,7 @@ fn the_examples_load_with_their_defaults() {
     assert_eq!(error.to_string(), "tests/data/secret-keeper.toml:6: no GPU");
 
     let speed = example("speed.toml", &[]).unwrap();
-    let solver = Role {
+    let solver = RoleSettings {
         policy: Some("student".into()),
         local: true,
         top_k: None,

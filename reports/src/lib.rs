@@ -33,5 +33,5 @@ pub use folder::{
 };
 pub use load::corruption_warnings;
 pub use report::{write_live_report, write_report};
-pub use statistics::{Estimate, Interval, RunningStats, Z_95};
+pub use statistics::{Estimate, Interval, RunningStats, Z_95, evenly_spaced};
 pub use summary::{Summary, comparison};

@@ -255,7 +255,7 @@ pub(crate) fn min_max(values: &[f64]) -> Option<[f64; 2]> {
 }
 
 /// At most `limit` indices into a list of this `length`, evenly spaced from the first to the last.
-pub(crate) fn evenly_spaced(length: usize, limit: usize) -> Vec<usize> {
+pub fn evenly_spaced(length: usize, limit: usize) -> Vec<usize> {
     let count = length.min(limit);
     (0..count)
         .map(|index| index * (length - 1) / (count - 1).max(1))

@@ -9,7 +9,7 @@ use crate::analysis::warnings::warnings;
 use crate::error::Error;
 use crate::folder::RunFolder;
 use crate::load::Run;
-use crate::text::{MISSING, list, number, printable, range, width, wrap};
+use crate::text::{MISSING, list, number, printable_line, range, width, wrap};
 
 const MAX_WIDTH: usize = 100;
 const COLUMN_GAP: usize = 3;
@@ -109,7 +109,7 @@ struct Line {
 impl Line {
     fn new(label: &str, [before, after]: [String; 2]) -> Self {
         Self {
-            label: printable(label),
+            label: printable_line(label),
             before,
             after,
         }

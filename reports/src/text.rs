@@ -77,7 +77,7 @@ pub fn list(items: &[impl AsRef<str>]) -> String {
 }
 
 /// Puts a text on one line, and replaces the characters that a terminal would obey or that XML forbids.
-pub fn printable(text: &str) -> String {
+pub fn printable_line(text: &str) -> String {
     let shown = |c: char| match c {
         '\n' | '\t' | '\r' => ' ',
         '\u{fffe}' | '\u{ffff}' => char::REPLACEMENT_CHARACTER,
@@ -101,7 +101,10 @@ pub fn wrap(text: &str, max_width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     let mut line = String::new();
     let mut used = 0;
-    for word in printable(text).split(' ').filter(|word| !word.is_empty()) {
+    for word in printable_line(text)
+        .split(' ')
+        .filter(|word| !word.is_empty())
+    {
         if used > 0 && used + 1 + width(word) <= max_width {
             line.push(' ');
             used += 1;

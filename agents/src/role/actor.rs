@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::chat::{Chat, Encoded, EncodingCache};
 use super::endpoint::{Completion, Endpoint, FinishReason};
 use super::sample::Sample;
-use crate::workers::Enqueue;
+use crate::workers::{CallerId, Enqueue};
 use crate::{
     Error, PinnedVersions, PolicyRef, Registry, Result, SamplingParams, catch_panic,
     try_join_in_order,
@@ -94,6 +94,7 @@ impl Role {
     fn enqueue(
         &mut self,
         request: GenerationRequest,
+        caller: CallerId,
         versions: &PinnedVersions,
     ) -> Result<Pending> {
         let GenerationRequest {
@@ -122,6 +123,7 @@ impl Role {
         let published = version.step;
         let (reply_to, replies) = oneshot::channel();
         sampler.do_send(Enqueue {
+            caller,
             prompt,
             version,
             reply_to,
@@ -168,6 +170,7 @@ fn split_reply(
 
 /// Starts on some requests, and answers at once with what became of each.
 pub struct Generate {
+    pub caller: CallerId,
     pub requests: Vec<GenerationRequest>,
     pub versions: PinnedVersions,
 }
@@ -182,7 +185,7 @@ impl Handler<Generate> for Role {
     fn handle(&mut self, message: Generate, _: &mut Context<Self>) -> Self::Result {
         let start = |request: GenerationRequest| match self.endpoints.get(&*request.policy.name) {
             Some(endpoint) => Ok(self.call_endpoint(endpoint.clone(), request)),
-            None => self.enqueue(request, &message.versions),
+            None => self.enqueue(request, message.caller, &message.versions),
         };
         catch_panic(|| message.requests.into_iter().map(start).collect())
     }

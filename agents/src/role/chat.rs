@@ -77,8 +77,8 @@ pub(super) struct EncodingCache {
 impl EncodingCache {
     /// The cache is emptied when it holds this many tokens, which is a few megabytes.
     const CAPACITY: usize = 1 << 18;
-    /// What an entry costs besides its tokens, counted in tokens.
-    const ENTRY_OVERHEAD: usize = 64;
+    /// What a prompt or a choice costs besides its tokens, counted in tokens.
+    const OVERHEAD: usize = 16;
 
     pub fn encode(
         &mut self,
@@ -95,7 +95,9 @@ impl EncodingCache {
         if self.size > Self::CAPACITY {
             *self = Self::default();
         }
-        self.size += encoded.ids.len() + Self::ENTRY_OVERHEAD;
+        let choices = encoded.choices.iter().flat_map(|choices| choices.tokens());
+        let choices: usize = choices.map(|tokens| tokens.len() + Self::OVERHEAD).sum();
+        self.size += encoded.ids.len() + Self::OVERHEAD + choices;
         self.entries.insert(key, encoded.clone());
         Ok(encoded)
     }

@@ -2,7 +2,7 @@
 //!
 //! A [`Worker`] is a backbone on one device, in this process or on a Ray cluster. The workers that
 //! serve one model form a [`WorkerGroup`], which splits each job between them. A [`Sampler`] in front
-//! of each group gathers prompts from any number of callers into one batch.
+//! of each group gathers the prompts of several roles into one batch.
 
 mod group;
 mod local;
@@ -13,6 +13,7 @@ mod worker;
 
 pub use group::WorkerGroup;
 pub use ray::{Cluster, ClusterStats, Placement, PlacementGroup};
+pub use sampler::CallerId;
 pub(crate) use sampler::{Enqueue, Flush, Sampler};
 pub(crate) use version::Version;
 pub use worker::Worker;

@@ -3,7 +3,6 @@
 //! Start with [`Model`] below. `config.rs` reads the architecture into a description of a layer
 //! (`layer.rs`), with the help of the table of model families in `family.rs`.
 
-pub(crate) mod checkpoint;
 pub(crate) mod config;
 mod family;
 mod generation_config;
@@ -12,6 +11,7 @@ pub(crate) mod layer;
 mod rope;
 mod source;
 pub(crate) mod text_files;
+pub(crate) mod weight_files;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
@@ -22,12 +22,12 @@ use crate::chat::builtin::PLAIN_STOP_STRINGS;
 use crate::chat::{ChatEncoder, Message, Tokenizer};
 use crate::io::{HubRepo, ModelFiles, Progress};
 use crate::{Error, Result};
-use checkpoint::Checkpoint;
 use config::Config;
 use generation_config::GenerationConfig;
 pub use init::InitShape;
 pub use source::{ModelSource, Provenance};
 use text_files::TextFiles;
+use weight_files::WeightFiles;
 
 /// Everything about a model except its weights, which are read only when they are needed.
 pub struct Model {
@@ -175,11 +175,11 @@ impl Model {
     }
 
     /// Opens the base weights, and downloads them if necessary.
-    pub(crate) fn checkpoint(&self) -> Result<Checkpoint> {
+    pub(crate) fn checkpoint(&self) -> Result<WeightFiles> {
         match &self.base_weights {
-            BaseWeights::Files(files) => Checkpoint::open(files, &self.config),
+            BaseWeights::Files(files) => WeightFiles::open(files, &self.config),
             BaseWeights::Random { seed, .. } => {
-                init::random_weights(&self.config, *seed).map(Checkpoint::InMemory)
+                init::random_weights(&self.config, *seed).map(WeightFiles::InMemory)
             }
         }
     }
@@ -189,7 +189,7 @@ impl Model {
         match &self.base_weights {
             BaseWeights::Random { .. } => false,
             BaseWeights::Files(files @ ModelFiles::Folder(_)) => {
-                checkpoint::is_bf16(files).unwrap_or(true)
+                weight_files::is_bf16(files).unwrap_or(true)
             }
             // The weights may not have been downloaded yet.
             BaseWeights::Files(ModelFiles::Hub(_)) => {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use candle_core::Tensor;
 use rand::RngExt;
 
-use super::generation::Generation;
+use super::generation::DecodeBatch;
 use super::truncation::{Candidates, Truncation};
 use crate::kernels::{Kernels, VOCAB_BLOCK};
 use crate::transformer::{LogitsRow, gather};
@@ -29,7 +29,7 @@ pub(super) fn draw_tokens(
     kernels: &impl Kernels,
     logprobs: &Tensor,
     rows: &[LogitsRow<usize>],
-    generations: &mut [Generation],
+    generations: &mut [DecodeBatch],
 ) -> Result<()> {
     let [block_probs, entropies] = kernels.block_probs_and_entropy(logprobs)?;
     let block_probs = block_probs.to_vec2::<f32>()?;
@@ -39,7 +39,7 @@ pub(super) fn draw_tokens(
     for (row, LogitsRow { readers, .. }) in rows.iter().enumerate() {
         let mut cached: Option<(Truncation, Candidates)> = None;
         for &index in readers {
-            let Generation {
+            let DecodeBatch {
                 request,
                 rng,
                 reply,
@@ -83,7 +83,7 @@ pub(super) fn draw_tokens(
 fn draw_in_blocks(
     logprobs: &Tensor,
     draws: &[BlockDraw],
-    generations: &mut [Generation],
+    generations: &mut [DecodeBatch],
 ) -> Result<()> {
     if draws.is_empty() {
         return Ok(());

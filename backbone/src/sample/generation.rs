@@ -9,7 +9,7 @@ use crate::kernels::Distribution;
 use crate::model::Model;
 use crate::{Error, Result};
 
-pub(super) struct Generation<'a> {
+pub(super) struct DecodeBatch<'a> {
     pub request: &'a SampleRequest,
     /// Where the request stands in the caller's list.
     pub request_index: usize,
@@ -22,7 +22,7 @@ pub(super) struct Generation<'a> {
     pub node: Option<usize>,
 }
 
-impl<'a> Generation<'a> {
+impl<'a> DecodeBatch<'a> {
     pub fn new(
         request: &'a SampleRequest,
         request_index: usize,

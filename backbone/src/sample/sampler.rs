@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::draw::draw_tokens;
-use super::generation::Generation;
+use super::generation::DecodeBatch;
 use super::request::{Reply, SampleRequest};
 use crate::Result;
 use crate::kernels::Kernels;
@@ -47,7 +47,7 @@ pub(crate) fn sample<K: Kernels>(
                 // A reply's last token is never fed back in, so it needs no slot.
                 let new = request.ids.len() - shared + request.max_tokens().saturating_sub(1);
                 branches.push(Branch { shared, new });
-                generations.push(Generation::new(request, index, adapters.len(), seed));
+                generations.push(DecodeBatch::new(request, index, adapters.len(), seed));
                 previous = &request.ids;
             }
         }
@@ -86,7 +86,7 @@ struct Batch<'a, 'r, K: Kernels> {
     kernels: &'a K,
     network: &'a Network<K>,
     adapters: &'a [Option<&'a Adapter>],
-    generations: &'a mut [Generation<'r>],
+    generations: &'a mut [DecodeBatch<'r>],
     tree: PrefixTree,
     /// One for each layer.
     caches: Vec<KvCache>,

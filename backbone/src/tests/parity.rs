@@ -16,10 +16,14 @@ fn training_methods(reference: &Reference) -> [(&'static str, Weights); 2] {
     ]
 }
 
+fn is_adapter(weights: &Weights) -> bool {
+    matches!(weights.kind, crate::weights::WeightsKind::Lora { .. })
+}
+
 fn gradient(backbone: &mut Backbone, reference: &Reference, weights: &Weights) -> Gradient {
     backbone.load(ID, &reference.model, weights).unwrap();
     backbone
-        .gradient(ID, &reference.sequences(weights.is_adapter()))
+        .gradient(ID, &reference.sequences(is_adapter(weights)))
         .unwrap()
 }
 
@@ -30,7 +34,7 @@ fn every_gradient_matches_pytorch() {
         for (kind, weights) in training_methods(&reference) {
             for mut backbone in backbones(LIMITS) {
                 let gradient = gradient(&mut backbone, &reference, &weights);
-                let error = reference.logprob_error(&gradient, weights.is_adapter());
+                let error = reference.logprob_error(&gradient, is_adapter(&weights));
                 assert!(
                     error < 1e-4,
                     "{family} {kind}: log-probabilities are off by {error}"

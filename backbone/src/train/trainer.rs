@@ -70,7 +70,7 @@ pub(crate) fn evaluate<K: Kernels>(
         previous = ids;
     }
 
-    let mut trainer = Trainer {
+    let mut trainer = GradientPass {
         kernels,
         version,
         sequences,
@@ -100,7 +100,7 @@ pub(crate) fn evaluate<K: Kernels>(
 }
 
 /// Accumulates the results of a batch's chunks.
-struct Trainer<'a, K: Kernels> {
+struct GradientPass<'a, K: Kernels> {
     kernels: &'a K,
     version: &'a LoadedVersion<K>,
     sequences: &'a [Sequence],
@@ -110,7 +110,7 @@ struct Trainer<'a, K: Kernels> {
     logprobs: Vec<Vec<f32>>,
 }
 
-impl<K: Kernels> Trainer<'_, K> {
+impl<K: Kernels> GradientPass<'_, K> {
     fn run_chunk(&mut self, inputs: &[Input]) -> candle_core::Result<()> {
         let Self {
             kernels,

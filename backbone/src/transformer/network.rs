@@ -9,8 +9,8 @@ use crate::Result;
 use crate::io::safetensors::Tensors;
 use crate::kernels::Kernels;
 use crate::model::Model;
-use crate::model::checkpoint::Checkpoint;
 use crate::model::layer::{EMBEDDING, FINAL_NORM, LM_HEAD, Norm, Projection};
+use crate::model::weight_files::WeightFiles;
 use crate::weights::peft_names::replacement;
 
 /// A model's base weights, or those of a policy that replaces some or all of them. Clones share
@@ -38,7 +38,7 @@ pub(crate) struct Linear<K: Kernels> {
 }
 
 impl<K: Kernels> Network<K> {
-    pub fn load(kernels: &K, model: &Arc<Model>, checkpoint: &Checkpoint) -> Result<Self> {
+    pub fn load(kernels: &K, model: &Arc<Model>, checkpoint: &WeightFiles) -> Result<Self> {
         let config = &model.config;
         let matrix = |name: &str| -> Result<_> { Ok(kernels.load_matrix(&checkpoint.get(name)?)?) };
         let vector = |name: &str| -> Result<_> {

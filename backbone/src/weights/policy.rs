@@ -79,10 +79,6 @@ impl Weights {
         })
     }
 
-    pub fn is_adapter(&self) -> bool {
-        matches!(self.kind, WeightsKind::Lora { .. })
-    }
-
     /// The memory that the tensors take.
     pub fn bytes(&self) -> f64 {
         let elements: usize = self.tensors.values().map(Tensor::elem_count).sum();

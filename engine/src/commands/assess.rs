@@ -7,7 +7,7 @@ use coevo_language::{ModelOrigin, Scenario, public_url};
 use coevo_reports::RunFolder;
 use indexmap::IndexMap;
 
-use super::assessment::{Assessment, GameResult};
+use super::assess_output::{Assessment, GameResult};
 use crate::error::list;
 use crate::eval::{ExploitabilityEval, Tournament, evaluate};
 use crate::players::{Match, RoleAssignment};

@@ -1,13 +1,13 @@
 //! The library's entry points, one for each command that needs the engine.
 
 mod assess;
-mod assessment;
+mod assess_output;
 mod export;
 mod play;
 mod run;
 
 pub use assess::{Assess, assess};
-pub use assessment::Assessment;
+pub use assess_output::Assessment;
 pub use export::export;
 pub use play::{PlayOptions, play};
 pub use run::run;

@@ -75,7 +75,7 @@ async fn run_on(
     run.logger.pending_warnings = changed_code;
     let trained = until_stopped(&runtime.stop, run.train()).await;
     // A run that failed or was stopped is saved and reported too.
-    let saved = run.save();
+    let saved = run.finish();
     let reported = run.write_report().await;
     let Some(trained) = trained else {
         let saved = match saved? {

@@ -40,27 +40,27 @@ pub(crate) async fn evaluate(
     observer(Event::Working { what });
     let scenario = assignment.scenario;
     let names = scenario.metric_names();
-    let mut tallies = vec![RunningStats::default(); names.len()];
+    let mut all_stats = vec![RunningStats::default(); names.len()];
     let mut repeats = Repeats::default();
     let mut verdicts = Verdicts::default();
     let count = |trajectory: &Trajectory| {
         verdicts.add(trajectory);
         let earlier = repeats.count_earlier(scenario, trajectory);
-        for (tally, value) in tallies.iter_mut().zip(&trajectory.outcome.metrics) {
+        for (stats, value) in all_stats.iter_mut().zip(&trajectory.outcome.metrics) {
             if let Some(value) = *value {
-                tally.add_repeat(value, earlier);
+                stats.add_repeat(value, earlier);
             }
         }
     };
     play(runtime, assignment, name, step, count).await?;
     // If unreadable verdicts have left a metric without any value, they fail the evaluation however
     // few they are.
-    let lacks_a_metric = tallies.iter().any(|tally| tally.count == 0);
+    let lacks_a_metric = all_stats.iter().any(|stats| stats.count == 0);
     verdicts
         .check(lacks_a_metric)
         .map_err(|error| Error::Failure(format!("evaluation `{name}`: {error}")))?;
-    let metrics = names.into_iter().zip(tallies);
+    let metrics = names.into_iter().zip(all_stats);
     Ok(metrics
-        .filter_map(|(name, tally)| Some((name, tally.estimate()?)))
+        .filter_map(|(name, stats)| Some((name, stats.estimate()?)))
         .collect())
 }

@@ -1,7 +1,7 @@
 //! A cross-play table between the two sides, and what follows from it: the Nash mixture, the ratings
 //! and any regressions.
 
-use coevo_language::League;
+use coevo_language::LeagueSettings;
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -58,7 +58,7 @@ impl Tournament {
     /// fixed opponents and the weights of step 0 and of `step`.
     pub async fn play(
         rollout: &RolloutRunner<'_>,
-        league: &League,
+        league: &LeagueSettings,
         mut members: [Vec<Member>; 2],
         step: u64,
         episodes: usize,
@@ -85,7 +85,7 @@ impl Tournament {
             members.sort();
             members.dedup();
         }
-        let mut tallies = Vec::new();
+        let mut results = Vec::new();
         for first in &members[0] {
             let what = &format!("cross-play of {} {first}", league.sides[0].name);
             observer(Event::Working { what });
@@ -94,10 +94,10 @@ impl Tournament {
                 let pairing = [first.clone(), second.clone()];
                 row.push(cross_play::play(rollout, league, pairing, episodes, step).await?);
             }
-            tallies.push(row);
+            results.push(row);
         }
         let sides = league.sides.each_ref().map(|side| side.name.clone());
-        Self::new(sides, league.range, members, &tallies)
+        Self::new(sides, league.range, members, &results)
     }
 
     /// Analyses a table of results, with a row for each member of the first side.
@@ -105,7 +105,7 @@ impl Tournament {
         sides: [String; 2],
         range: [f64; 2],
         members: [Vec<Member>; 2],
-        tallies: &[Vec<Payoffs>],
+        results: &[Vec<Payoffs>],
     ) -> Result<Self> {
         fn by_member<T>(
             sides: &[String; 2],
@@ -123,13 +123,13 @@ impl Tournament {
         }
         let cells = |side: usize, range| -> Cells {
             let estimate = |cell: &Payoffs| Some(cell[side].estimate()?.unscaled(range));
-            tallies
+            results
                 .iter()
                 .map(|row| row.iter().map(estimate).collect())
                 .collect()
         };
-        let weights = equilibrium(tallies)?;
-        let constant_sum = are_constant_sum(tallies.iter().flatten());
+        let weights = equilibrium(results)?;
+        let constant_sum = are_constant_sum(results.iter().flatten());
         let payoffs = [0, 1].map(|side| cells(side, range));
         let [rows, columns] = members
             .each_ref()
@@ -144,7 +144,7 @@ impl Tournament {
             }),
             nash: by_member(&sides, &members, weights),
             ratings: constant_sum
-                .then(|| by_member(&sides, &members, ratings::elo_ratings(tallies))),
+                .then(|| by_member(&sides, &members, ratings::elo_ratings(results))),
             regressions: regressions(&sides, &members, &payoffs, constant_sum),
             cross_play: Table {
                 sides,
@@ -216,13 +216,13 @@ mod tests {
         };
         // Red forgets how to beat blue's step 0. Against step 1 its fall is within the noise,
         // and blue only ever improves.
-        let tallies = [[90, 55], [50, 50], [20, 45]].map(|row| row.map(wins).to_vec());
+        let results = [[90, 55], [50, 50], [20, 45]].map(|row| row.map(wins).to_vec());
         let members = [3, 2].map(|steps| (0..steps).map(Member::snapshot).collect());
         let tournament = Tournament::new(
             ["red", "blue"].map(String::from),
             [0.0, 1.0],
             members,
-            &tallies,
+            &results,
         )
         .unwrap();
         let [side, earlier, later, opponent] =

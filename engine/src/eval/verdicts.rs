@@ -50,24 +50,24 @@ impl Verdicts {
     /// Fails when more than half of a role's verdicts are unreadable. Unless these are the `last`
     /// verdicts, the whole confidence interval must lie above a half.
     pub fn check(&mut self, last: bool) -> Result<()> {
-        let fails = |tally: &RunningStats| {
-            tally
+        let fails = |stats: &RunningStats| {
+            stats
                 .estimate()
                 .is_some_and(|share| share.low > 0.5 || last && share.mean > 0.5)
         };
-        let failed = self.unread.extract_if(.., |_, tally| fails(tally)).next();
-        self.unread.retain(|_, tally| tally.count < WINDOW);
-        let Some((role, tally)) = failed else {
+        let failed = self.unread.extract_if(.., |_, stats| fails(stats)).next();
+        self.unread.retain(|_, stats| stats.count < WINDOW);
+        let Some((role, stats)) = failed else {
             return Ok(());
         };
-        let unread = tally.mean().unwrap_or(0.0) * tally.count as f64;
+        let unread = stats.mean().unwrap_or(0.0) * stats.count as f64;
         let example = self
             .examples
             .get(&role)
             .map_or(String::new(), |example| format!("; {example}"));
         Err(Error::Failure(format!(
             "most verdicts are unreadable: {unread:.0} of {} replies of `{role}` gave none{example}",
-            tally.count
+            stats.count
         )))
     }
 }

@@ -68,21 +68,21 @@ impl Handler<Schedule> for LeagueActor {
 }
 
 /// Adds a training step's results to the payoff table.
-pub(super) struct Record {
+pub(super) struct RecordStep {
     /// The step after which the episodes began.
     pub started_after: u64,
     /// Who played each episode, and each side's payoff.
     pub results: Vec<([Member; 2], [f64; 2])>,
 }
 
-impl Message for Record {
+impl Message for RecordStep {
     type Result = Result<()>;
 }
 
-impl Handler<Record> for LeagueActor {
+impl Handler<RecordStep> for LeagueActor {
     type Result = Result<()>;
 
-    fn handle(&mut self, message: Record, _: &mut Context<Self>) -> Result<()> {
+    fn handle(&mut self, message: RecordStep, _: &mut Context<Self>) -> Result<()> {
         catch_panic(|| {
             for (members, payoffs) in message.results {
                 // An exploiter's results say nothing about what it has become after a reset.
@@ -140,10 +140,30 @@ impl Handler<Admit> for LeagueActor {
     }
 }
 
-/// Adds the results of cross-play to the payoff table, finds its equilibrium and trims the populations.
-pub(super) struct Solve {
-    pub cross_play: Vec<([Member; 2], Payoffs)>,
+/// Adds one pairing's episodes of cross-play to the payoff table.
+pub(super) struct RecordCrossPlay(pub [Member; 2], pub Payoffs);
+
+impl Message for RecordCrossPlay {
+    type Result = Result<()>;
 }
+
+impl Handler<RecordCrossPlay> for LeagueActor {
+    type Result = Result<()>;
+
+    fn handle(
+        &mut self,
+        RecordCrossPlay(members, payoffs): RecordCrossPlay,
+        _: &mut Context<Self>,
+    ) -> Result<()> {
+        Arc::make_mut(&mut self.standings)
+            .table
+            .add(members, payoffs);
+        Ok(())
+    }
+}
+
+/// Finds the payoff table's equilibrium, and trims the populations.
+pub(super) struct Solve;
 
 impl Message for Solve {
     type Result = Result<()>;
@@ -152,12 +172,9 @@ impl Message for Solve {
 impl Handler<Solve> for LeagueActor {
     type Result = Result<()>;
 
-    fn handle(&mut self, message: Solve, _: &mut Context<Self>) -> Result<()> {
+    fn handle(&mut self, _: Solve, _: &mut Context<Self>) -> Result<()> {
+        let standings = Arc::make_mut(&mut self.standings);
         catch_panic(|| {
-            let standings = Arc::make_mut(&mut self.standings);
-            for (members, payoffs) in message.cross_play {
-                standings.table.add(members, payoffs);
-            }
             standings
                 .solve()
                 .map_err(|error| Error::Failure(error.to_string()))

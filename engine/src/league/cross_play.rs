@@ -1,6 +1,6 @@
 //! Playing members of the two populations against each other, to fill the payoff table.
 
-use coevo_language::{League, Scenario, Task};
+use coevo_language::{LeagueSettings, Scenario, Task};
 
 use super::payoffs::{Payoffs, episode_values};
 use crate::Result;
@@ -11,7 +11,12 @@ use crate::rollout::{Repeats, RolloutRunner, Trajectory};
 const MAX_UNCONTESTED_TASKS: usize = 10_000;
 
 /// Whether both sides can have a turn in this task.
-pub(crate) fn is_contested(scenario: &Scenario, league: &League, task: &Task, step: u64) -> bool {
+pub(crate) fn is_contested(
+    scenario: &Scenario,
+    league: &LeagueSettings,
+    task: &Task,
+    step: u64,
+) -> bool {
     !league
         .sides
         .iter()
@@ -21,7 +26,7 @@ pub(crate) fn is_contested(scenario: &Scenario, league: &League, task: &Task, st
 /// The contested tasks in the endless sequence of tasks that belongs to `purpose`.
 pub(crate) fn contested_tasks<'a>(
     scenario: &'a Scenario,
-    league: &'a League,
+    league: &'a LeagueSettings,
     purpose: &'a str,
     step: u64,
 ) -> impl Iterator<Item = Result<Task>> {
@@ -40,7 +45,7 @@ pub(crate) fn contested_tasks<'a>(
 /// Plays `episodes` episodes between two members, and returns both sides' payoffs.
 pub(crate) async fn play(
     rollout: &RolloutRunner<'_>,
-    league: &League,
+    league: &LeagueSettings,
     members: [Member; 2],
     episodes: usize,
     step: u64,
@@ -51,7 +56,7 @@ pub(crate) async fn play(
     let step = step.max(1);
     let assignment = rollout.assignment();
     let tasks = contested_tasks(assignment.training, league, purpose, step).take(episodes);
-    let mut tallies = Payoffs::default();
+    let mut results = Payoffs::default();
     let mut repeats = Repeats::default();
     let count = |trajectory: &Trajectory| {
         let earlier = repeats.count_earlier(assignment.scenario, trajectory);
@@ -60,12 +65,12 @@ pub(crate) async fn play(
             .payoffs
             .into_iter()
             .flat_map(episode_values);
-        for (tally, payoff) in tallies.iter_mut().zip(payoffs) {
-            tally.add_repeat(payoff, earlier);
+        for (stats, payoff) in results.iter_mut().zip(payoffs) {
+            stats.add_repeat(payoff, earlier);
         }
     };
     rollout
         .play_each(purpose, step, &Match::between(members), tasks, count)
         .await?;
-    Ok(tallies)
+    Ok(results)
 }

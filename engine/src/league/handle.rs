@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use actix::{Actor, Addr};
 use coevo_agents::ask;
-use coevo_language::{League as Settings, Scenario};
+use coevo_language::{LeagueSettings, Scenario};
 
-use super::actor::{Admission, Admit, GetStandings, LeagueActor, Record, Schedule, Solve};
+use super::actor::{
+    Admission, Admit, GetStandings, LeagueActor, RecordCrossPlay, RecordStep, Schedule, Solve,
+};
 use super::cross_play;
 use super::phase::Phase;
 use super::standings::{SavedStandings, Standings};
@@ -16,7 +18,7 @@ use crate::rollout::{EpisodeBatch, RolloutRunner, RolloutStart, Trajectory};
 
 pub(crate) struct League<'s> {
     scenario: &'s Scenario,
-    pub settings: &'s Settings,
+    pub settings: &'s LeagueSettings,
     actor: Addr<LeagueActor>,
     /// Which side is learning, if the sides take turns.
     pub phase: Option<Phase>,
@@ -90,7 +92,7 @@ impl<'s> League<'s> {
                 trajectory.outcome.payoffs?,
             ))
         });
-        let record = Record {
+        let record = RecordStep {
             started_after: start.after_step,
             results: results.collect(),
         };
@@ -122,13 +124,12 @@ impl<'s> League<'s> {
             return Ok(());
         }
         let missing = self.standings().await?.missing_cross_play();
-        let mut cross_play = Vec::new();
         for (members, episodes) in missing {
             let payoffs =
                 cross_play::play(rollout, self.settings, members.clone(), episodes, step).await?;
-            cross_play.push((members, payoffs));
+            ask(&self.actor, RecordCrossPlay(members, payoffs)).await?;
         }
-        Ok(ask(&self.actor, Solve { cross_play }).await?)
+        Ok(ask(&self.actor, Solve).await?)
     }
 
     pub async fn standings(&self) -> Result<Arc<Standings>> {

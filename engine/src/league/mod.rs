@@ -20,4 +20,4 @@ mod zero_sum;
 
 pub(crate) use handle::League;
 pub(crate) use phase::Phase;
-pub(crate) use standings::{Populations, SavedStandings, evenly_spaced};
+pub(crate) use standings::{Populations, SavedStandings};

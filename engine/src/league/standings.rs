@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use coevo_language::{Address, Exploiter, League as Settings};
+use coevo_language::{Address, Exploiter, LeagueSettings};
+use coevo_reports::evenly_spaced;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,7 @@ pub(crate) type Populations = [Vec<(Member, f64)>; 2];
 
 #[derive(Clone)]
 pub(crate) struct Standings {
-    pub(super) settings: Settings,
+    pub(super) settings: LeagueSettings,
     pub(super) seed: u64,
     /// The weights are those that [`Standings::solve`] last found.
     pub populations: Populations,
@@ -34,15 +35,9 @@ pub(crate) struct SavedStandings {
     joined: BTreeMap<String, u64>,
 }
 
-/// The indices of at most `limit` of `len` items, evenly spaced and including both ends.
-pub(crate) fn evenly_spaced(len: usize, limit: usize) -> impl Iterator<Item = usize> + Clone {
-    let count = len.min(limit);
-    (0..count).map(move |index| index * (len - 1) / (count - 1).max(1))
-}
-
 impl Standings {
     /// At the start, the populations hold only the fixed opponents.
-    pub fn new(settings: Settings, seed: u64) -> Self {
+    pub fn new(settings: LeagueSettings, seed: u64) -> Self {
         let mut populations = Populations::default();
         for (name, entrant) in &settings.entrants {
             if entrant.exploiter.is_none() {
@@ -186,6 +181,7 @@ impl Standings {
     pub fn subtable(&self, limit: usize) -> ([Vec<Member>; 2], Vec<Vec<Payoffs>>) {
         let [rows, columns]: [Vec<_>; 2] = self.populations.each_ref().map(|population| {
             evenly_spaced(population.len(), limit)
+                .into_iter()
                 .map(|index| population[index].0.clone())
                 .collect()
         });

@@ -15,7 +15,8 @@ const DECAY: f64 = 0.99;
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Results {
     /// For a member that is still learning, this holds only the results since its last snapshot.
-    tally: RunningStats,
+    #[serde(rename = "tally")]
+    stats: RunningStats,
     /// `wins` and `games` decay, so that matchmaking follows a learner as it changes.
     wins: f64,
     games: f64,
@@ -24,7 +25,7 @@ struct Results {
 impl Results {
     fn complement(self) -> Self {
         Self {
-            tally: self.tally.complement(),
+            stats: self.stats.complement(),
             wins: self.games - self.wins,
             games: self.games,
         }
@@ -52,8 +53,8 @@ impl Cell {
 
     fn payoffs(&self) -> Payoffs {
         match self.others {
-            Some([second, both]) => [self.first.tally, second.tally, both.tally],
-            None => complementary(self.first.tally),
+            Some([second, both]) => [self.first.stats, second.stats, both.stats],
+            None => complementary(self.first.stats),
         }
     }
 
@@ -113,7 +114,7 @@ impl PayoffTable {
     /// Counts one episode of training.
     pub fn record(&mut self, members: [Member; 2], payoffs: [f64; 2]) {
         for (results, payoff) in self.cell(members).stored().zip(episode_values(payoffs)) {
-            results.tally.add(payoff);
+            results.stats.add(payoff);
             results.wins = results.wins * DECAY + payoff;
             results.games = results.games * DECAY + 1.0;
         }
@@ -121,8 +122,8 @@ impl PayoffTable {
 
     /// Counts episodes of cross-play. They do not affect matchmaking's win rates.
     pub fn add(&mut self, members: [Member; 2], payoffs: Payoffs) {
-        for (results, tally) in self.cell(members).stored().zip(payoffs) {
-            results.tally.merge(tally);
+        for (results, stats) in self.cell(members).stored().zip(payoffs) {
+            results.stats.merge(stats);
         }
     }
 
@@ -134,11 +135,11 @@ impl PayoffTable {
                 continue;
             }
             // Most pairs have not met, and a cell for each would grow with the square of the populations.
-            if cell.first.tally.count > 0 {
+            if cell.first.stats.count > 0 {
                 moved.push((pair(side, snapshot, &members[1 - side]), cell.payoffs()));
             }
             cell.stored()
-                .for_each(|results| results.tally = RunningStats::default());
+                .for_each(|results| results.stats = RunningStats::default());
         }
         for (members, payoffs) in moved {
             self.add(members, payoffs);

@@ -18,7 +18,7 @@ const DOMINANT_RATIO: f64 = 10.0;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Health(BTreeMap<String, u64>);
 
-struct Sign {
+struct HealthCheck {
     name: &'static str,
     /// `None` if the step has no metric to tell by.
     shows: Option<bool>,
@@ -30,11 +30,11 @@ impl Health {
     pub fn check(&mut self, scenario: &Scenario, step: u64, metrics: &Metrics) -> Vec<String> {
         let mut warnings = Vec::new();
         for role in scenario.roles.keys() {
-            for Sign {
+            for HealthCheck {
                 name,
                 shows,
                 warning,
-            } in signs(scenario, role, step, metrics)
+            } in health_checks(scenario, role, step, metrics)
             {
                 let streak = self.0.entry(format!("{role}/{name}")).or_default();
                 let Some(shows) = shows.filter(|_| *streak < STREAK) else {
@@ -50,7 +50,12 @@ impl Health {
     }
 }
 
-fn signs(scenario: &Scenario, role: &str, step: u64, metrics: &Metrics) -> [Sign; 4] {
+fn health_checks(
+    scenario: &Scenario,
+    role: &str,
+    step: u64,
+    metrics: &Metrics,
+) -> [HealthCheck; 4] {
     let metric = |role: &str, name: &str| metrics.get(&format!("{role}/{name}")).copied();
     let settings = &scenario.roles[role];
     let policy = scenario.policy_at(role, step);
@@ -63,25 +68,25 @@ fn signs(scenario: &Scenario, role: &str, step: u64, metrics: &Metrics) -> [Sign
         .filter_map(|other| metric(other, "role_grad_norm"))
         .reduce(|a, b| a + b);
     [
-        Sign {
+        HealthCheck {
             name: "no_signal",
             shows: no_signal.map(|share| share == 1.0 && metric(role, "example_loss").is_none()),
             warning: "has had no learning signal: its rewards were equal within every group. See with `coevo play` that the reward is right: it shows each value, each call and what a program prints. If it is, make the task easier or harder, or raise `samples`",
         },
-        Sign {
+        HealthCheck {
             name: "entropy",
             shows: no_signal
                 .and(metric(role, "entropy"))
                 .map(|entropy| entropy < COLLAPSED_ENTROPY),
             warning: "has had almost no entropy, so it no longer explores. If it has more to learn, lower `lr` or add an `entropy` bonus",
         },
-        Sign {
+        HealthCheck {
             name: "cut_off",
             shows: metric(role, "cut_off")
                 .map(|share| share > 0.5 && settings.min_tokens < settings.max_tokens),
             warning: "has had most of its replies cut off by `max_tokens`. Rewards see only the start of what it would say",
         },
-        Sign {
+        HealthCheck {
             name: "dominant",
             shows: metric(role, "role_grad_norm")
                 .zip(other_norms)

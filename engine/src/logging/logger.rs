@@ -33,7 +33,7 @@ impl<'s> Logger<'s> {
         }
     }
 
-    /// Logs a training step's turns, and the tallies from which the report draws intervals.
+    /// Logs a training step's turns, and the statistics from which the report draws intervals.
     pub fn episodes(
         &mut self,
         step: u64,
@@ -52,7 +52,7 @@ impl<'s> Logger<'s> {
         self.rewards.add(trajectories);
         self.note(
             step,
-            NoteKind::Tallies(step_metrics::tallies(self.scenario, trajectories)),
+            NoteKind::Tallies(step_metrics::running_stats(self.scenario, trajectories)),
         )
     }
 

@@ -53,13 +53,13 @@ impl Reporter {
         let Some(league) = league else {
             return Ok(());
         };
-        let (members, tallies) = league.standings().await?.subtable(MAX_MEMBERS);
+        let (members, results) = league.standings().await?.subtable(MAX_MEMBERS);
         if members.iter().any(Vec::is_empty) {
             return Ok(());
         }
         let settings = league.settings;
         let sides = settings.sides.each_ref().map(|side| side.name.clone());
-        let mut table = json!(Tournament::new(sides, settings.range, members, &tallies)?);
+        let mut table = json!(Tournament::new(sides, settings.range, members, &results)?);
         table["step"] = step.into();
         Ok(self
             .folder

@@ -152,7 +152,7 @@ fn role_rewards(scenario: &Scenario, trajectory: &Trajectory, role: &str) -> Vec
 
 /// The values behind each metric and each role's reward, from which the report computes an interval
 /// over several steps.
-pub(super) fn tallies(
+pub(super) fn running_stats(
     scenario: &Scenario,
     trajectories: &[Trajectory],
 ) -> IndexMap<String, RunningStats> {
@@ -167,15 +167,15 @@ pub(super) fn tallies(
             (name, values.collect())
         });
     let rewards = scenario.roles.keys().map(|role| {
-        let mut tally = RunningStats::default();
+        let mut stats = RunningStats::default();
         for trajectory in trajectories {
-            tally.add_cluster(&role_rewards(scenario, trajectory, role));
+            stats.add_cluster(&role_rewards(scenario, trajectory, role));
         }
-        (format!("{role}/reward"), tally)
+        (format!("{role}/reward"), stats)
     });
     metrics
         .chain(rewards)
-        .filter(|(_, tally)| tally.count > 0)
+        .filter(|(_, stats)| stats.count > 0)
         .collect()
 }
 

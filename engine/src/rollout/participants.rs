@@ -49,7 +49,7 @@ impl<'s> Participants<'s> {
     }
 }
 
-fn start_role(role: &coevo_language::Role, runtime: &Runtime) -> Addr<Role> {
+fn start_role(role: &coevo_language::RoleSettings, runtime: &Runtime) -> Addr<Role> {
     let sampling = SamplingParams {
         temperature: role.temperature as f32,
         min_tokens: role.min_tokens,

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use coevo_agents::{
-    Completion, FinishReason, Generate, Generation, GenerationRequest, McpSession, Pending,
-    PinnedVersions, Sample, ask, try_join_in_order,
+    CallerId, Completion, FinishReason, Generate, Generation, GenerationRequest, McpSession,
+    Pending, PinnedVersions, Sample, ask, try_join_in_order,
 };
 use coevo_language::{
     Call, Ending, Episode, MAX_TURNS_PER_STEP, Reply, Request, RequestId, Scenario,
@@ -73,6 +73,7 @@ type Queued = (Sent, BoxFuture<'static, coevo_agents::Result<Generation>>);
 pub(super) struct RolloutScheduler<'a, 's> {
     participants: &'a Participants<'s>,
     scenario: &'s Scenario,
+    caller: CallerId,
     versions: PinnedVersions,
     step: u64,
     episodes: Vec<Episode<'s>>,
@@ -108,6 +109,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         Self {
             participants,
             scenario: participants.assignment.scenario,
+            caller: CallerId::unique(),
             versions,
             step,
             progress: progress.collect(),
@@ -244,7 +246,11 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 let versions = self.versions.clone();
                 let message = ask(
                     &self.participants.roles[role],
-                    Generate { requests, versions },
+                    Generate {
+                        caller: self.caller,
+                        requests,
+                        versions,
+                    },
                 );
                 messages.push(async move { message.await.map(|pending| (role, origins, pending)) });
             }
@@ -273,13 +279,19 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         if queued.is_empty() {
             return;
         }
-        self.participants.runtime.registry.flush_samplers();
+        self.participants
+            .runtime
+            .registry
+            .flush_samplers(self.caller);
         self.sampling = true;
-        let generations = queued.into_iter().map(|(sent, generation)| async move {
-            generation.await.map(|generation| (sent, generation))
-        });
         self.in_flight.push(Box::pin(async move {
-            Ok(Arrival::SampledBatch(try_join_in_order(generations).await?))
+            // They all complete together, so waiting for each in turn costs nothing. Polling them as a
+            // set would take quadratic time, because tokio lets only 128 channels finish in one poll.
+            let mut generations = Vec::new();
+            for (sent, generation) in queued {
+                generations.push((sent, generation.await?));
+            }
+            Ok(Arrival::SampledBatch(generations))
         }));
     }
 

@@ -44,8 +44,11 @@ pub(crate) fn not_given(scenario: &Scenario, key: &[&str]) -> Error {
         .into()
 }
 
-pub(crate) fn process_config(program: &coevo_language::Program, log: StderrSink) -> ProcessConfig {
-    let coevo_language::Program {
+pub(crate) fn process_config(
+    program: &coevo_language::ProgramSettings,
+    log: StderrSink,
+) -> ProcessConfig {
+    let coevo_language::ProgramSettings {
         command,
         folder,
         timeout,

@@ -110,7 +110,7 @@ fn connect_endpoints(scenario: &Scenario, observer: &Observer) -> Result<Endpoin
 
 fn connect(
     name: &str,
-    settings: &coevo_language::Endpoint,
+    settings: &coevo_language::EndpointSettings,
     observer: &Observer,
 ) -> coevo_agents::Result<Endpoint> {
     if settings.is_redacted() {

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use crate::setup::WorkerLayout;
 use crate::{Plan, Result};
 
-/// By the name of the model that each serves.
+/// Each model's workers, by the model's name.
 type Groups = BTreeMap<String, WorkerGroup>;
 
 /// Computes for a driver at the other end of standard input and output, until that ends.

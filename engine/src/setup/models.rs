@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::provenance::UsedModels;
 use crate::{Error, Event, Observer, Result};
 
-/// By the name that the scenario gives each.
+/// The opened models, by the names that the scenario gives them.
 pub(crate) type Models = IndexMap<String, Arc<Model>>;
 
 /// The seed of random weights. It depends on the name, so adding a model or a policy changes no other.

@@ -14,7 +14,7 @@ pub struct Ray {
     /// `HOST:PORT`, `auto` for the cluster that this machine is in, or `local` for a private one.
     pub address: String,
     pub workers: usize,
-    /// For each worker; by default the most that lets all fit.
+    /// The CPUs of each worker. By default each gets as many as still lets all the workers fit.
     pub cpus: Option<usize>,
     /// A `coevo` that every node has. By default this program is shipped, and must call
     /// [`serve_worker`] when its one argument is `worker`.

@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 const FILE: &str = "inputs/models.json";
 
-/// By the model's name.
+/// The source and file hashes of each model, by the model's name.
 pub(crate) type UsedModels = BTreeMap<String, Provenance>;
 
 pub(crate) fn write(run: &RunFolder, used: &UsedModels) -> Result<()> {

@@ -23,7 +23,7 @@ const POOLS: &str = "pools.json";
 
 /// A run as it stood after a step. It shares its weights with the run, so it is cheap to take.
 pub(crate) struct State {
-    pub record: Record,
+    pub record: StateFile,
     pub weights: BTreeMap<String, Weights>,
     /// A snapshot has no optimizers.
     pub optimizers: BTreeMap<String, Optimizer>,
@@ -46,7 +46,7 @@ impl State {
             weights.insert(policy.to_owned(), latest);
         }
         Ok(Self {
-            record: Record {
+            record: StateFile {
                 format: FORMAT,
                 step,
                 versions,
@@ -62,7 +62,7 @@ impl State {
 
 /// The contents of `state.json`. The step is also the position in the data and in every schedule.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Record {
+pub(crate) struct StateFile {
     pub format: u64,
     pub step: u64,
     /// By policy, the step after which its weights were published.
@@ -87,7 +87,7 @@ pub(crate) struct TrainingState {
 /// A checkpoint or a snapshot that has passed its checks.
 pub(crate) struct Checkpoint {
     pub(super) folder: PathBuf,
-    pub record: Record,
+    pub record: StateFile,
 }
 
 impl Checkpoint {

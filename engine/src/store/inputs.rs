@@ -15,7 +15,7 @@ use crate::{Error, Plan, Result};
 /// It is written last, so a folder that has it has all its inputs.
 const MANIFEST: &str = "inputs/started.json";
 
-/// By the path of each file's copy in the run folder.
+/// Each file's SHA-256, by the path of its copy in the run folder.
 type Hashes = BTreeMap<String, String>;
 
 /// What a run began with. A user can edit `scenario.toml` and the copies, so those cannot be the record.

@@ -6,7 +6,7 @@ use coevo_language::Scenario;
 use coevo_reports::{Recorder, RunFolder};
 
 use super::checkpoint::Checkpoint;
-use super::checkpoints::Checkpoints;
+use super::checkpoint_dir::Checkpoints;
 use super::inputs::{Inputs, Manifest};
 use crate::files::require_free;
 use crate::setup::{RUNS, provenance};

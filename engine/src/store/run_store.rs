@@ -5,7 +5,7 @@ use std::path::Path;
 use coevo_reports::{LogOffsets, Recorder, RunFolder};
 
 use super::checkpoint::State;
-use super::checkpoints::Checkpoints;
+use super::checkpoint_dir::Checkpoints;
 use crate::{Error, Event, Observer, Result};
 
 pub(crate) struct RunStore {

@@ -2,7 +2,7 @@
 //! side can still be exploited.
 
 use coevo_agents::PolicyRef;
-use coevo_language::{Hyperparameters, League, Scenario};
+use coevo_language::{Hyperparameters, LeagueSettings, Scenario};
 use serde::Serialize;
 
 use super::learners::TrainedPolicy;
@@ -49,7 +49,7 @@ pub(crate) struct Attempt {
 
 pub(crate) struct BestResponse<'s> {
     scenario: &'s Scenario,
-    league: &'s League,
+    league: &'s LeagueSettings,
     role: &'s str,
     side: usize,
     /// The role's own policy. The fresh one starts from its first weights and has its settings.
@@ -270,7 +270,7 @@ impl<'s> BestResponse<'s> {
 /// The first evaluation in which the role meets the other side, and no script replaces either's policy.
 fn find_evaluation<'s>(
     scenario: &'s Scenario,
-    league: &League,
+    league: &LeagueSettings,
     role: &str,
     side: usize,
     step: u64,

@@ -66,6 +66,11 @@ impl<'s> Prefetch<'s> {
         Ok((start, trajectories.expect("the rollout has just finished")?))
     }
 
+    /// Drops the rollouts that are under way, which ends their programs and frees their memory.
+    pub fn cancel(&self) {
+        self.queue.take();
+    }
+
     /// Runs `work`, and lets the queued rollouts make progress whenever it waits.
     pub async fn run_beside<W: Future>(&self, work: W) -> W::Output {
         let mut work = pin!(work);

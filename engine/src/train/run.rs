@@ -136,7 +136,7 @@ impl<'s> Run<'s> {
             (self.observer)(Event::Warning { text });
         }
         if step.is_multiple_of(self.scenario.train.checkpoint_every) {
-            self.save()?;
+            self.store.save(&mut self.logger.recorder)?;
         }
         self.reporter
             .refresh(self.trainer.league.as_ref(), step)
@@ -268,8 +268,10 @@ impl<'s> Run<'s> {
         self.commit(step).await
     }
 
-    /// Writes a checkpoint of the last complete step, and returns that step.
-    pub fn save(&mut self) -> Result<Option<u64>> {
+    /// Ends training, however far it got. This writes a checkpoint of the last complete step, and
+    /// returns that step.
+    pub fn finish(&mut self) -> Result<Option<u64>> {
+        self.trainer.prefetch.cancel();
         self.store.save(&mut self.logger.recorder)
     }
 

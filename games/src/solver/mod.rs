@@ -52,9 +52,9 @@ pub struct Solver {
 /// For each player, the indices of what the walk over the tree has met so far.
 #[derive(Default)]
 struct Visited {
-    /// By observation.
+    /// Each decision's index, by its observation.
     decisions: [HashMap<String, usize>; 2],
-    /// By parent sequence and decision.
+    /// Each information set's index, by its parent sequence and its decision.
     info_sets: [HashMap<(usize, usize), usize>; 2],
 }
 

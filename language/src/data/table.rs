@@ -11,7 +11,7 @@ use crate::error::{Error, Place};
 /// Rows that have all been checked.
 pub(crate) struct Table {
     pub(crate) inputs: Vec<Arc<Input>>,
-    /// Each shard, after the number of rows that come before it.
+    /// For each shard, the number of its first row and the shard itself.
     shards: Vec<(usize, Shard)>,
     /// The fields that at least one row has.
     pub(crate) fields: IndexSet<String>,

@@ -46,10 +46,10 @@ pub(crate) struct Tasks {
     pub(crate) file: Option<Arc<Table>>,
     draw: IndexMap<String, Vec<Value>>,
     /// For each purpose, the latest pass over the rows, so that they are not shuffled for every task.
-    passes: Mutex<HashMap<String, Pass>>,
+    passes: Mutex<HashMap<String, Epoch>>,
 }
 
-struct Pass {
+struct Epoch {
     number: u64,
     order: Vec<usize>,
 }
@@ -170,7 +170,7 @@ impl Tasks {
         if passes.get(pass.purpose).is_none_or(|p| p.number != number) {
             let mut order: Vec<_> = (0..rows).collect();
             order.shuffle(&mut pass.stream(&ORDER));
-            passes.insert(pass.purpose.to_owned(), Pass { number, order });
+            passes.insert(pass.purpose.to_owned(), Epoch { number, order });
         }
         passes[pass.purpose].order[position]
     }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use crate::error::Error;
 use crate::scenario::names::Bound;
 use crate::scenario::rules::TurnRule;
-use crate::scenario::{Baseline, By, Membership, Scenario};
+use crate::scenario::{Baseline, GroupBy, Membership, Scenario};
 
 /// A turn or a block, as it is written.
 #[derive(Clone, Debug, PartialEq)]
@@ -160,8 +160,8 @@ fn is_alone_in_group(scenario: &Scenario, turn_index: usize, membership: &Member
         .any(|turn| turn.samples.is_some() && turn.when.is_none());
     let group_is_one_episode = scenario.train.tasks_per_step == 1
         || membership.by.iter().any(|by| match by {
-            By::Episode => true,
-            By::Fork => is_under_fork,
+            GroupBy::Episode => true,
+            GroupBy::Fork => is_under_fork,
             _ => false,
         });
     is_played_once && group_is_one_episode

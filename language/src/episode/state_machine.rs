@@ -5,7 +5,7 @@ use super::play::{self, Job, game};
 use super::reply::Reply;
 use super::request::{Request, RequestId};
 use super::score::{self, Outcome};
-use super::state::{Cursor, EpisodeOptions, EpisodeState};
+use super::state::{EpisodeOptions, EpisodeState, TreePosition};
 use crate::address::Address;
 use crate::data::Task;
 use crate::error::Error;
@@ -52,7 +52,7 @@ impl<'s> Episode<'s> {
             state: EpisodeState::new(scenario, task, options),
             pending_jobs: Vec::new(),
         };
-        episode.play(vec![Job::Advance(Cursor::START)])?;
+        episode.play(vec![Job::Advance(TreePosition::START)])?;
         Ok(episode)
     }
 

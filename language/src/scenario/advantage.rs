@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::league::League;
+use super::league::LeagueSettings;
 use super::names::Moment;
-use super::rules::{By, Membership, Rules};
+use super::rules::{GroupBy, Membership, Rules};
 use crate::config::{
     AdvantageConfig, BaselineKind, Expression, Named, RoleConfig, Scale, Setting, forbid,
 };
@@ -52,7 +52,7 @@ struct TermFormulas {
 pub(super) fn compile(
     roles: &Setting<Named<RoleConfig>>,
     rules: &mut Rules,
-    league: Option<&League>,
+    league: Option<&LeagueSettings>,
 ) -> Result<Vec<AdvantageTerm>, Error> {
     let mut terms = Vec::new();
     for (role, table) in roles.entries()? {
@@ -124,7 +124,7 @@ fn add_memberships(
     role: &str,
     formulas: &TermFormulas,
     rules: &mut Rules,
-    league: Option<&League>,
+    league: Option<&LeagueSettings>,
 ) -> Result<(), Error> {
     for (index, turn) in rules.turns.iter_mut().enumerate() {
         let Some(player) = turn.role.as_deref() else {
@@ -140,14 +140,14 @@ fn add_memberships(
         let bind = |formula| rules.names.bind(formula, moment);
         let by = formulas.by.iter().map(|(word, formula)| {
             Ok(match (word.as_str(), formula) {
-                (_, Some(formula)) => By::Value(bind(formula)?),
-                ("fork", _) => By::Fork,
-                ("episode", _) => By::Episode,
-                ("task", _) => By::Task,
-                ("state", _) => By::State,
-                ("role", _) => By::Fixed(player.to_owned()),
-                ("team", _) => By::Fixed(team.to_owned()),
-                _ => By::Turn,
+                (_, Some(formula)) => GroupBy::Value(bind(formula)?),
+                ("fork", _) => GroupBy::Fork,
+                ("episode", _) => GroupBy::Episode,
+                ("task", _) => GroupBy::Task,
+                ("state", _) => GroupBy::State,
+                ("role", _) => GroupBy::Fixed(player.to_owned()),
+                ("team", _) => GroupBy::Fixed(team.to_owned()),
+                _ => GroupBy::Turn,
             })
         });
         let weight = formulas.weight.as_ref().filter(|_| player == role);
@@ -164,7 +164,7 @@ fn add_memberships(
 }
 
 /// The name of the role's league side. A role on no side is a team of its own.
-fn team_of<'a>(role: &'a str, league: Option<&'a League>) -> &'a str {
+fn team_of<'a>(role: &'a str, league: Option<&'a LeagueSettings>) -> &'a str {
     let mut sides = league.into_iter().flat_map(|league| &league.sides);
     let side = sides.find(|side| side.roles.iter().any(|name| name == role));
     side.map_or(role, |side| &side.name)

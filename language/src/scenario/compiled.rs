@@ -8,12 +8,12 @@ use super::advantage::AdvantageTerm;
 use super::examples::Examples;
 use super::functions::Function;
 use super::game::GameSetup;
-use super::league::{League, Payoff};
+use super::league::{LeagueSettings, Payoff};
 use super::models::ModelEntry;
 use super::names::{Bound, Name};
 use super::policies::Policy;
 use super::pools::Pools;
-use super::roles::Role;
+use super::roles::RoleSettings;
 use super::rules::Rules;
 use super::task_fields;
 use crate::config::{Exchange, Log, Node, Train};
@@ -40,7 +40,7 @@ pub struct Scenario {
     pub policies: IndexMap<String, Policy>,
     /// The parts to play.
     #[doc(hidden)]
-    pub roles: IndexMap<String, Role>,
+    pub roles: IndexMap<String, RoleSettings>,
     /// Each role's examples. An evaluation's scenario has none.
     #[doc(hidden)]
     pub examples: IndexMap<String, Examples>,
@@ -58,7 +58,7 @@ pub struct Scenario {
     pub terms: Vec<AdvantageTerm>,
     /// The league, if there is one. An evaluation's scenario has none.
     #[doc(hidden)]
-    pub league: Option<League>,
+    pub league: Option<LeagueSettings>,
     /// The length and size of training.
     #[doc(hidden)]
     pub train: Train,

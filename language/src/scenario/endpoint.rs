@@ -13,7 +13,7 @@ const REDACTED: &str = "REDACTED";
 
 /// How to reach a model on a server.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Endpoint {
+pub struct EndpointSettings {
     /// What comes before `/chat/completions`. It may hold a secret: see [`public_url`].
     pub url: String,
     /// The server's name for the model.
@@ -36,7 +36,7 @@ pub struct Endpoint {
     pub header_env: Vec<(String, String)>,
 }
 
-impl Endpoint {
+impl EndpointSettings {
     /// Whether the URL is a run folder's copy of one that had a secret.
     pub fn is_redacted(&self) -> bool {
         self.url.contains(REDACTED)
@@ -80,7 +80,7 @@ pub fn public_url(written: &str) -> String {
     }
 }
 
-pub(super) fn compile(model: &ModelConfig) -> Result<Endpoint, Error> {
+pub(super) fn compile(model: &ModelConfig) -> Result<EndpointSettings, Error> {
     let url = model.endpoint.get()?.trim().to_owned();
     let is_plain = |url: Url| {
         matches!(url.scheme(), "http" | "https")
@@ -102,7 +102,7 @@ pub(super) fn compile(model: &ModelConfig) -> Result<Endpoint, Error> {
     let header_env = model
         .header_env
         .try_map(|_, value| value.labeled("header_env").get())?;
-    Ok(Endpoint {
+    Ok(EndpointSettings {
         url,
         model: model.source.text()?,
         concurrency: model.concurrency.get()?,

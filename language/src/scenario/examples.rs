@@ -8,7 +8,7 @@ use minijinja::Value;
 use super::messages::{Message, RenderedChat, render_chat};
 use super::names::{Bound, Moment, Names, Reference};
 use super::policies::Policy;
-use super::roles::Role;
+use super::roles::RoleSettings;
 use super::rules::ChatFormulas;
 use super::scalar_expr::ScalarExpr;
 use super::task_fields;
@@ -121,7 +121,7 @@ impl Examples {
 /// The examples of each role that has any.
 pub(super) fn compile(
     config: &ScenarioConfig,
-    roles: &IndexMap<String, Role>,
+    roles: &IndexMap<String, RoleSettings>,
     policies: &IndexMap<String, Policy>,
     loader: &mut DataLoader,
 ) -> Result<IndexMap<String, Examples>, Error> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::names::{is_reserved, require_identifier};
-use super::program::Program;
+use super::program::ProgramSettings;
 use crate::config::{Cursor, Data, FunctionConfig, Setting, Tool};
 use crate::data::{DataLoader, Input, Table};
 use crate::error::{Error, list};
@@ -15,14 +15,14 @@ pub enum Function {
     /// Reads a JSON array of arguments on each line, and writes a JSON value.
     Program {
         /// What to start.
-        program: Program,
+        program: ProgramSettings,
         /// How many copies may run.
         processes: usize,
     },
     /// A Model Context Protocol server on standard input and output.
     Mcp {
         /// How to start it.
-        program: Program,
+        program: ProgramSettings,
         /// The most calls that it has at once.
         concurrency: usize,
         /// Whether one server serves all episodes. Otherwise each starts its own.
@@ -95,8 +95,8 @@ impl Database {
 }
 
 impl Function {
-    /// Its program, if it is one or a server.
-    pub fn program(&self) -> Option<&Program> {
+    /// The command to start, if the function is an outside program or an MCP server.
+    pub fn program(&self) -> Option<&ProgramSettings> {
         match self {
             Function::Program { program, .. } | Function::Mcp { program, .. } => Some(program),
             _ => None,
@@ -142,14 +142,14 @@ pub(super) fn compile(
         takes_only(table, &[command, folder, timeout, processes, env])?;
         let timeout = timeout.with_default_for("command");
         Ok(Function::Program {
-            program: Program::compile(command, env, folder, &timeout, loader.source)?,
+            program: ProgramSettings::compile(command, env, folder, &timeout, loader.source)?,
             processes: processes.with_default_for("command").get()?,
         })
     } else if mcp.is_set() {
         takes_only(table, &[mcp, folder, timeout, concurrency, env, shared])?;
         let timeout = timeout.with_default_for("mcp");
         Ok(Function::Mcp {
-            program: Program::compile(mcp, env, folder, &timeout, loader.source)?,
+            program: ProgramSettings::compile(mcp, env, folder, &timeout, loader.source)?,
             concurrency: concurrency.get()?,
             shared: shared.get()?,
         })

@@ -4,8 +4,8 @@ use coevo_games::Game;
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::program::Program;
-use super::roles::Role;
+use super::program::ProgramSettings;
+use super::roles::RoleSettings;
 use crate::config::{Data, GameConfig, Moves, Node, Setting, forbid, require_one};
 use crate::error::{Error, Place};
 use crate::source::Source;
@@ -19,7 +19,7 @@ pub struct GameSetup {
     /// Whether exploitability can be measured: see [`GameSolver`](crate::Solution).
     pub solvable: bool,
     /// The game, if it is an outside program.
-    pub program: Option<Program>,
+    pub program: Option<ProgramSettings>,
     /// Whether it is given by the Rust program that runs the scenario.
     pub native: bool,
     pub(crate) built_in: Option<&'static dyn Game>,
@@ -32,7 +32,7 @@ pub struct GameSetup {
 /// The game, and the `[[turns]]` that it stands for.
 pub(super) fn compile(
     table: &Setting<GameConfig>,
-    roles: &IndexMap<String, Role>,
+    roles: &IndexMap<String, RoleSettings>,
     source: &Source,
 ) -> Result<(GameSetup, Node), Error> {
     let config = table.get()?;
@@ -62,7 +62,7 @@ pub(super) fn compile(
     }
     let program = command
         .written()
-        .map(|command| Program::compile(command, env, folder, timeout, source))
+        .map(|command| ProgramSettings::compile(command, env, folder, timeout, source))
         .transpose()?;
     let range = match built_in {
         Some(game) => game.utility_range(),
@@ -101,7 +101,7 @@ pub(super) fn compile(
 
 fn compile_seats(
     setting: &Setting<Vec<String>>,
-    roles: &IndexMap<String, Role>,
+    roles: &IndexMap<String, RoleSettings>,
     built_in: Option<&dyn Game>,
 ) -> Result<Vec<String>, Error> {
     let mut seats = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::endpoint::{self, Endpoint};
+use super::endpoint::{self, EndpointSettings};
 use super::names::require_label;
 use crate::config::{Folder, Init, ModelConfig, Setting, forbid, require_one};
 use crate::error::Error;
@@ -40,7 +40,7 @@ pub enum ModelOrigin {
         context: usize,
     },
     /// Behind an OpenAI-compatible server.
-    Endpoint(Endpoint),
+    Endpoint(EndpointSettings),
 }
 
 impl ModelEntry {

@@ -9,7 +9,7 @@ use crate::source::Source;
 
 /// An outside program.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Program {
+pub struct ProgramSettings {
     /// The program and its arguments.
     pub command: Vec<String>,
     /// Where it is started.
@@ -20,16 +20,16 @@ pub struct Program {
     pub env: Vec<String>,
 }
 
-impl Program {
+impl ProgramSettings {
     pub(super) fn compile(
         command: &Setting<Vec<String>>,
         env: &Setting<EnvVars>,
         folder: &Setting<Folder>,
         timeout: &Setting<Seconds>,
         source: &Source,
-    ) -> Result<Program, Error> {
+    ) -> Result<ProgramSettings, Error> {
         let words = command.items("strings")?;
-        Ok(Program {
+        Ok(ProgramSettings {
             command: words.iter().map(Setting::get).collect::<Result<_, _>>()?,
             env: env.get()?,
             folder: folder.locate(source)?,

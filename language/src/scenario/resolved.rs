@@ -150,7 +150,7 @@ fn adapter_copy(policy: &str) -> String {
     format!("inputs/adapters/{policy}")
 }
 
-/// Each data file, after the path of its copy in the run folder.
+/// For each data file, the path of its copy in the run folder and the file itself.
 #[derive(Default)]
 struct InputCopies(Vec<(String, Arc<Input>)>);
 

@@ -11,7 +11,7 @@ use crate::error::Error;
 
 /// A part to play.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Role {
+pub struct RoleSettings {
     /// A key of the scenario's `policies`, or `None` for a scripted role.
     pub policy: Option<String>,
     /// Whether that policy's weights are here, and not behind an endpoint.
@@ -36,7 +36,7 @@ pub(super) fn compile(
     name: &str,
     table: &Setting<RoleConfig>,
     policies: &IndexMap<String, Policy>,
-) -> Result<(Role, RoleTemplates), Error> {
+) -> Result<(RoleSettings, RoleTemplates), Error> {
     require_metric_prefix("a role", name, &table.key_place())?;
     let config = table.get()?;
     require_one(table, &config.policy, &config.script)?;
@@ -55,8 +55,8 @@ pub(super) fn compile(
     Ok((sampled(&config, policy, local)?, templates))
 }
 
-fn scripted(config: &RoleConfig) -> Result<Role, Error> {
-    Ok(Role {
+fn scripted(config: &RoleConfig) -> Result<RoleSettings, Error> {
+    Ok(RoleSettings {
         policy: None,
         local: false,
         top_k: None,
@@ -69,7 +69,7 @@ fn scripted(config: &RoleConfig) -> Result<Role, Error> {
     })
 }
 
-fn sampled(config: &RoleConfig, policy: String, local: bool) -> Result<Role, Error> {
+fn sampled(config: &RoleConfig, policy: String, local: bool) -> Result<RoleSettings, Error> {
     // A server's model has defaults of its own, and may refuse a setting that it is sent. So these
     // defaults are only recorded, and hence only sent, for a local role.
     if local {
@@ -97,7 +97,7 @@ fn sampled(config: &RoleConfig, policy: String, local: bool) -> Result<Role, Err
         let cause = format!("`min_tokens` ({min_tokens}) is more than `max_tokens` ({max_tokens})");
         return Err(config.min_tokens.error(cause));
     }
-    Ok(Role {
+    Ok(RoleSettings {
         request: request_fields(config, top_p, &stop)?,
         policy: Some(policy),
         local,

@@ -2,13 +2,13 @@
 
 use indexmap::IndexMap;
 
-use super::roles::Role;
+use super::roles::RoleSettings;
 use crate::config::{Cursor, Setting, Train};
 use crate::error::Error;
 
 pub(super) fn compile(
     table: &Setting<Train>,
-    roles: &IndexMap<String, Role>,
+    roles: &IndexMap<String, RoleSettings>,
 ) -> Result<Train, Error> {
     table.check_keys()?;
     // A run folder's `scenario.toml` lists this default before the others.
@@ -31,7 +31,7 @@ pub(super) fn compile(
     Ok(train)
 }
 
-fn check_exchange(exchange: &Cursor, roles: &IndexMap<String, Role>) -> Result<(), Error> {
+fn check_exchange(exchange: &Cursor, roles: &IndexMap<String, RoleSettings>) -> Result<(), Error> {
     exchange.check_keys()?;
     let members = Setting::<Vec<String>>::from(exchange.key("roles"));
     let mut policies = Vec::new();

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::axis::Axis;
 use super::palette::Colour;
-use crate::text::{printable, shorten};
+use crate::text::{printable_line, shorten};
 
 /// plotters rounds to whole units, so a chart is drawn this much larger than it is shown.
 pub const ZOOM: u32 = 4;
@@ -81,8 +81,8 @@ pub fn draw_axes<'a, 'b>(
         .label_style(font())
         .x_label_formatter(&|&value| x.label(value))
         .y_label_formatter(&|&value| y.label(value))
-        .x_desc(shorten(&printable(x_label), 40))
-        .y_desc(shorten(&printable(y_label), 22))
+        .x_desc(shorten(&printable_line(x_label), 40))
+        .y_desc(shorten(&printable_line(y_label), 22))
         .draw()?;
     Ok(plot)
 }

@@ -30,8 +30,8 @@ impl Cluster {
     /// Returns when every worker has started.
     pub async fn start(placement: &Placement) -> Result<Arc<Self>> {
         let (child, stdin, mut stdout) = bridge::start(placement)?;
-        let sizes = match bridge::read_event(&mut stdout).await {
-            Ok((BridgeEvent::Ready(sizes), _)) => sizes,
+        let resources = match bridge::read_event(&mut stdout).await {
+            Ok((BridgeEvent::Ready(resources), _)) => resources,
             Ok((BridgeEvent::Refused(cause), _)) => {
                 drop(stdin);
                 child.shut_down(SHUTDOWN_TIMEOUT).await;
@@ -44,7 +44,7 @@ impl Cluster {
         tokio::spawn(write_requests(receiver, stdin));
         let reader = tokio::spawn(read_events(state.clone(), child, stdout));
         Ok(Arc::new(Self {
-            resources: sizes,
+            resources,
             state,
             reader: Mutex::new(Some(reader)),
         }))
@@ -67,9 +67,9 @@ impl Cluster {
             output: done,
             seconds,
         } = WorkerResponse::decode(&response)?;
-        let traffic = &mut lock(&self.state).traffic;
-        traffic.received_bytes += response.len();
-        *traffic.busy_seconds.entry(worker).or_default() += seconds;
+        let stats = &mut lock(&self.state).stats;
+        stats.received_bytes += response.len();
+        *stats.busy_seconds.entry(worker).or_default() += seconds;
         done.map_err(|error| match error {
             Error::Input(cause) => Error::Input(format!("on Ray worker {worker}: {cause}")),
             Error::Failure(cause) => Error::Failure(format!("on Ray worker {worker}: {cause}")),
@@ -77,7 +77,7 @@ impl Cluster {
         })
     }
 
-    /// Calls `callback` as soon as a worker is lost. [`Cluster::traffic`] also lists the loss, but only
+    /// Calls `callback` as soon as a worker is lost. [`Cluster::take_stats`] also lists the loss, but only
     /// when the step ends, which may be much later.
     pub fn on_worker_lost(&self, callback: impl Fn(&str) + Send + 'static) {
         lock(&self.state).on_worker_lost = Some(Box::new(callback));
@@ -85,7 +85,7 @@ impl Cluster {
 
     /// Returns what has happened since the last call.
     pub fn take_stats(&self) -> ClusterStats {
-        std::mem::take(&mut lock(&self.state).traffic)
+        std::mem::take(&mut lock(&self.state).stats)
     }
 
     /// Gives the workers back to Ray. Without this, they are killed when the runtime ends.

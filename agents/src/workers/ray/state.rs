@@ -47,7 +47,7 @@ type WorkerLostCallback = Box<dyn Fn(&str) + Send>;
 pub(super) struct State {
     /// The queue of messages to the bridge. It is `None` once the cluster is closed.
     pub requests: Option<mpsc::UnboundedSender<Request>>,
-    pub traffic: ClusterStats,
+    pub stats: ClusterStats,
     pub on_worker_lost: Option<WorkerLostCallback>,
     /// The first failure, which every later job also gets.
     pub failure: Option<Error>,
@@ -119,7 +119,7 @@ impl State {
                 if let Some(callback) = &self.on_worker_lost {
                     callback(&message);
                 }
-                self.traffic.lost_workers.push(message);
+                self.stats.lost_workers.push(message);
             }
             BridgeEvent::Failed(cause) | BridgeEvent::Refused(cause) => {
                 self.fail(Error::Failure(cause));
@@ -186,7 +186,7 @@ impl State {
     }
 
     fn send(&mut self, header: Value, payload: Vec<u8>) {
-        self.traffic.sent_bytes += payload.len();
+        self.stats.sent_bytes += payload.len();
         if let Some(requests) = &self.requests {
             // If the bridge has ended, the task that reads from it reports why.
             let _ = requests.send(Request { header, payload });

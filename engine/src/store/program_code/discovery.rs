@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use coevo_language::Program;
+use coevo_language::ProgramSettings;
 
 const CODE_EXTENSIONS: [&str; 15] = [
     "py", "sh", "bash", "js", "mjs", "cjs", "ts", "rb", "pl", "lua", "php", "r", "jl", "awk", "jar",
@@ -66,7 +66,7 @@ fn is_skipped_folder(folder: &Path) -> bool {
 
 /// The code that the program's command names. Arguments that are not code are left out, because they may
 /// be files that the program writes.
-pub(super) fn entry_points(program: &Program, candidates: &[PathBuf]) -> Vec<PathBuf> {
+pub(super) fn entry_points(program: &ProgramSettings, candidates: &[PathBuf]) -> Vec<PathBuf> {
     let folder = &program.folder;
     let mut scripts = Vec::new();
     for pair in program.command.windows(2) {
@@ -105,7 +105,7 @@ pub(super) fn entry_points(program: &Program, candidates: &[PathBuf]) -> Vec<Pat
     scripts
 }
 
-fn find_executable(program: &Program) -> Option<PathBuf> {
+fn find_executable(program: &ProgramSettings) -> Option<PathBuf> {
     let name = program.command.first()?;
     if name.contains('/') {
         let path = program.folder.join(name).canonicalize().ok()?;

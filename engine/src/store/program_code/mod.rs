@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::Path;
 
-use coevo_language::{Program, Scenario};
+use coevo_language::{ProgramSettings, Scenario};
 
 use crate::files::sha256;
 use crate::runtime::GAME_PROGRAM;
@@ -48,7 +48,9 @@ impl CodeFile {
 }
 
 /// Each of the scenario's programs, after its name and the key of the table that defines it.
-pub(crate) fn programs(scenario: &Scenario) -> impl Iterator<Item = (&str, String, &Program)> {
+pub(crate) fn programs(
+    scenario: &Scenario,
+) -> impl Iterator<Item = (&str, String, &ProgramSettings)> {
     let mut programs = Vec::new();
     for (name, function) in &scenario.functions {
         if let Some(program) = function.program() {
@@ -64,7 +66,7 @@ pub(crate) fn programs(scenario: &Scenario) -> impl Iterator<Item = (&str, Strin
 }
 
 /// Reads the scripts that the program's command names, and all the code that they lead to.
-pub(crate) fn read_files(name: &str, program: &Program) -> Result<Vec<CodeFile>> {
+pub(crate) fn read_files(name: &str, program: &ProgramSettings) -> Result<Vec<CodeFile>> {
     let candidates = code_files_under(&program.folder);
     let mut unread = entry_points(program, &candidates);
     let mut files = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! What a formula's variables are worth at one node of the tree.
+//! The values of a formula's variables at one node of the tree.
 
 use std::sync::atomic::Ordering;
 

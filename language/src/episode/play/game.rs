@@ -10,7 +10,9 @@ use crate::address::{Key, child_key};
 use crate::episode::choice::read_move;
 use crate::episode::eval::Attempt;
 use crate::episode::reply::{Ending, Reply};
-use crate::episode::state::{Cursor, EpisodeState, GameState, NextToAsk, NodeKind, ROOT, View};
+use crate::episode::state::{
+    EpisodeState, GameState, NextToAsk, NodeKind, ROOT, TreePosition, View,
+};
 use crate::error::Error;
 use crate::expr::{from_json, reasoning};
 use crate::scenario::GameSetup;
@@ -102,8 +104,8 @@ pub(crate) fn set_position(state: &mut EpisodeState, position: Position) {
 }
 
 /// The turn of the seat that must be asked for its move, if one must.
-fn next_turn(game: &GameState) -> Option<Cursor> {
-    (game.next_to_ask == Some(NextToAsk::Seat)).then_some(Cursor {
+fn next_turn(game: &GameState) -> Option<TreePosition> {
+    (game.next_to_ask == Some(NextToAsk::Seat)).then_some(TreePosition {
         parent: game.last_node,
         turn: game.seat,
         pass: None,

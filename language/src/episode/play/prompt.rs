@@ -8,7 +8,7 @@ use super::samples::sample_seeds;
 use crate::address::Key;
 use crate::episode::eval::{Attempt, Scope, attempt_all};
 use crate::episode::request::{Request, RequestId};
-use crate::episode::state::{Cursor, EpisodeState, NodeKind, RequestRecord};
+use crate::episode::state::{EpisodeState, NodeKind, RequestRecord, TreePosition};
 use crate::error::{excerpt, list};
 use crate::expr::{items, reasoning};
 use crate::scenario::names::Bound;
@@ -16,7 +16,11 @@ use crate::scenario::rules::History;
 use crate::scenario::{Message, RenderedChat, render_chat};
 
 /// Asks the role of the turn at `at` for its replies. `key` is the turn's seed.
-pub(super) fn request_replies(state: &mut EpisodeState, at: Cursor, key: &Key) -> Attempt<()> {
+pub(super) fn request_replies(
+    state: &mut EpisodeState,
+    at: TreePosition,
+    key: &Key,
+) -> Attempt<()> {
     let scenario = state.scenario;
     let rule = &scenario.rules.turns[at.turn];
     let scope = Scope::during_play(state, at.parent, key);
@@ -67,7 +71,7 @@ pub(super) fn request_replies(state: &mut EpisodeState, at: Cursor, key: &Key) -
 }
 
 /// The role's earlier prompts and replies that the turn's `history` shows, oldest first.
-fn history(state: &EpisodeState, at: Cursor) -> Vec<Message> {
+fn history(state: &EpisodeState, at: TreePosition) -> Vec<Message> {
     let turns = &state.scenario.rules.turns;
     let rule = &turns[at.turn];
     let path = state

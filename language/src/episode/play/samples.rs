@@ -8,7 +8,7 @@ use crate::address::{Key, child_key};
 use crate::episode::eval::{Attempt, Scope, attempt_all};
 use crate::episode::reply::Reply;
 use crate::episode::request::RequestId;
-use crate::episode::state::{Cursor, EpisodeState, NodeKind, reply_binding};
+use crate::episode::state::{EpisodeState, NodeKind, TreePosition, reply_binding};
 use crate::error::Error;
 use crate::expr::describe;
 use crate::scenario::rules::{MAX_PATH_LENGTH, MAX_TURNS_PER_EPISODE, TurnRule};
@@ -18,13 +18,13 @@ use crate::scenario::rules::{MAX_PATH_LENGTH, MAX_TURNS_PER_EPISODE, TurnRule};
 #[derive(Clone)]
 pub(crate) enum Job {
     /// Finds and starts the next turn.
-    Advance(Cursor),
+    Advance(TreePosition),
     /// Evaluates `let` and `keep` for these nodes, which are the samples of one turn.
     BindValues(Range<usize>),
 }
 
 /// A random seed for each sample of the turn at `at`, whose own seed is `key`.
-pub(super) fn sample_seeds(state: &EpisodeState, at: Cursor, key: &Key) -> Attempt<Vec<Key>> {
+pub(super) fn sample_seeds(state: &EpisodeState, at: TreePosition, key: &Key) -> Attempt<Vec<Key>> {
     let count = match &state.scenario.rules.turns[at.turn].samples {
         Some(samples) if !state.single_sample => {
             let scope = Scope::during_play(state, at.parent, key);
@@ -49,7 +49,7 @@ pub(super) fn sample_seeds(state: &EpisodeState, at: Cursor, key: &Key) -> Attem
 /// Checks that the tree has room for `new_nodes` at `at`, besides the replies that it waits for.
 pub(super) fn check_tree_size(
     state: &EpisodeState,
-    at: Cursor,
+    at: TreePosition,
     new_nodes: usize,
 ) -> Result<(), Error> {
     // The root is not a turn.
@@ -103,7 +103,7 @@ pub(crate) fn add_replies(
 /// the turn's id is bound to.
 pub(super) fn add_samples(
     state: &mut EpisodeState,
-    at: Cursor,
+    at: TreePosition,
     samples: impl ExactSizeIterator<Item = (NodeKind, Key, Value)>,
 ) -> Job {
     let name = state.scenario.rules.turns[at.turn].name;
@@ -149,7 +149,7 @@ pub(super) fn bind_values(state: &mut EpisodeState, nodes: Range<usize>) -> Atte
     }
     let turn = at.turn + 1;
     Ok(kept
-        .map(|parent| Job::Advance(Cursor { parent, turn, ..at }))
+        .map(|parent| Job::Advance(TreePosition { parent, turn, ..at }))
         .collect())
 }
 

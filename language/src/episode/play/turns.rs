@@ -9,14 +9,14 @@ use super::prompt::request_replies;
 use super::samples::{Job, add_samples, check_tree_size, sample_seeds};
 use crate::address::{Key, child_key};
 use crate::episode::eval::{Attempt, Interrupt, Scope};
-use crate::episode::state::{Cursor, EpisodeState, NodeKind, Pass};
+use crate::episode::state::{EpisodeState, NodeKind, Pass, TreePosition};
 use crate::error::Error;
 use crate::expr::{items, missing};
 use crate::scenario::names::Bound;
 use crate::scenario::rules::Block;
 
 /// Moves one branch on from `at` until it starts a turn or a pass, reaches a join, or ends.
-pub(super) fn advance(state: &mut EpisodeState, mut at: Cursor) -> Attempt<Vec<Job>> {
+pub(super) fn advance(state: &mut EpisodeState, mut at: TreePosition) -> Attempt<Vec<Job>> {
     let scenario = state.scenario;
     let turns = &scenario.rules.turns;
     loop {
@@ -30,7 +30,7 @@ pub(super) fn advance(state: &mut EpisodeState, mut at: Cursor) -> Attempt<Vec<J
             {
                 return Ok(Vec::from_iter(end_branch(state, split, Some(at.parent))));
             }
-            let block_start = Cursor {
+            let block_start = TreePosition {
                 turn: pass.block,
                 pass: pass.outer,
                 ..at
@@ -60,7 +60,7 @@ pub(super) fn advance(state: &mut EpisodeState, mut at: Cursor) -> Attempt<Vec<J
 }
 
 /// Starts the turn or the block at `at`. Returns `None` if its `when` skips it.
-fn start_turn(state: &mut EpisodeState, at: Cursor, key: Key) -> Attempt<Option<Vec<Job>>> {
+fn start_turn(state: &mut EpisodeState, at: TreePosition, key: Key) -> Attempt<Option<Vec<Job>>> {
     let scenario = state.scenario;
     let rule = &scenario.rules.turns[at.turn];
     if let Some(when) = &rule.when
@@ -88,21 +88,21 @@ fn start_turn(state: &mut EpisodeState, at: Cursor, key: Key) -> Attempt<Option<
 }
 
 /// Goes past the turn or the block at `at`, and makes each of its names missing.
-fn leave_unplayed(state: &mut EpisodeState, at: Cursor, key: Key) -> Result<Job, Error> {
+fn leave_unplayed(state: &mut EpisodeState, at: TreePosition, key: Key) -> Result<Job, Error> {
     check_tree_size(state, at, 1)?;
     let rules = &state.scenario.rules;
     let end = rules.turns[at.turn].end;
     let names = rules.names.within(at.turn..end, false);
     let bindings = names.into_iter().map(|name| (name, missing())).collect();
     let parent = state.tree.add(at, NodeKind::Unplayed, key, bindings);
-    Ok(Job::Advance(Cursor {
+    Ok(Job::Advance(TreePosition {
         parent,
         turn: end,
         ..at
     }))
 }
 
-fn condition_holds(state: &EpisodeState, condition: &Bound, at: Cursor) -> Attempt<bool> {
+fn condition_holds(state: &EpisodeState, condition: &Bound, at: TreePosition) -> Attempt<bool> {
     // Several conditions can be tested at one node, even for turns that share an id. The seed therefore
     // comes from the turn's index.
     let seed = child_key(
@@ -114,7 +114,7 @@ fn condition_holds(state: &EpisodeState, condition: &Bound, at: Cursor) -> Attem
 }
 
 /// Whether the block's `until` ends it. One that is missing does not.
-fn until_holds(state: &EpisodeState, block: &Block, at: Cursor) -> Attempt<bool> {
+fn until_holds(state: &EpisodeState, block: &Block, at: TreePosition) -> Attempt<bool> {
     let Some(until) = &block.until else {
         return Ok(false);
     };
@@ -124,7 +124,12 @@ fn until_holds(state: &EpisodeState, block: &Block, at: Cursor) -> Attempt<bool>
     }
 }
 
-fn start_block(state: &mut EpisodeState, at: Cursor, block: &Block, key: Key) -> Attempt<Vec<Job>> {
+fn start_block(
+    state: &mut EpisodeState,
+    at: TreePosition,
+    block: &Block,
+    key: Key,
+) -> Attempt<Vec<Job>> {
     let items: Arc<[Value]> = match &block.each {
         Some(each) => {
             let scope = Scope::during_play(state, at.parent, &key);
@@ -140,7 +145,7 @@ fn start_block(state: &mut EpisodeState, at: Cursor, block: &Block, key: Key) ->
     }
     if items.is_empty() {
         let turn = state.scenario.rules.turns[at.turn].end;
-        return Ok(vec![Job::Advance(Cursor { turn, ..at })]);
+        return Ok(vec![Job::Advance(TreePosition { turn, ..at })]);
     }
     let split = state.tree.enclosing_split(at);
     Ok(vec![start_pass(state, at, items, 0, split)?])
@@ -148,7 +153,7 @@ fn start_block(state: &mut EpisodeState, at: Cursor, block: &Block, key: Key) ->
 
 fn start_parallel_passes(
     state: &mut EpisodeState,
-    at: Cursor,
+    at: TreePosition,
     items: Arc<[Value]>,
     key: Key,
 ) -> Result<Vec<Job>, Error> {
@@ -158,7 +163,7 @@ fn start_parallel_passes(
         branch_ends: Vec::new(),
     };
     let split = state.tree.add(at, kind, key, Vec::new());
-    let at = Cursor {
+    let at = TreePosition {
         parent: split,
         ..at
     };
@@ -173,7 +178,7 @@ fn start_parallel_passes(
 /// Starts the pass for `items[index]`. `at` points to the block itself, from outside it.
 fn start_pass(
     state: &mut EpisodeState,
-    at: Cursor,
+    at: TreePosition,
     items: Arc<[Value]>,
     index: usize,
     split: Option<usize>,
@@ -191,7 +196,7 @@ fn start_pass(
     });
     Ok(add_samples(
         state,
-        Cursor { pass, ..at },
+        TreePosition { pass, ..at },
         once((NodeKind::Roleless, key, item)),
     ))
 }
@@ -220,7 +225,7 @@ fn end_branch(state: &mut EpisodeState, split: usize, last_node: Option<usize>) 
         branch_ends,
     };
 
-    let at = Cursor {
+    let at = TreePosition {
         parent: split,
         ..tree.nodes[split].at
     };
@@ -233,7 +238,7 @@ fn end_branch(state: &mut EpisodeState, split: usize, last_node: Option<usize>) 
         .collect();
     let key = child_key(&tree.nodes[split].key, "$join", 0);
     let parent = tree.add(at, NodeKind::Join, key, bindings);
-    Some(Job::Advance(Cursor {
+    Some(Job::Advance(TreePosition {
         parent,
         turn: end,
         ..at

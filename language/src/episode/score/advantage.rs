@@ -9,7 +9,7 @@ use super::complete::CompleteEpisode;
 use super::outcome::{AdvantageInput, Turn};
 use crate::episode::eval::{Attempt, attempt_all};
 use crate::episode::state::NodeKind;
-use crate::scenario::{By, Membership};
+use crate::scenario::{GroupBy, Membership};
 
 /// One turn's value in one term.
 struct TermValue<'a> {
@@ -143,23 +143,28 @@ fn advantage_input(
 
 /// A text that is equal for turns that agree on every one of `keys`. Checkpoints store moving
 /// baselines under it, so its format must not change.
-fn group_key(episode: &CompleteEpisode, turn: &Turn, node: usize, keys: &[By]) -> Attempt<String> {
+fn group_key(
+    episode: &CompleteEpisode,
+    turn: &Turn,
+    node: usize,
+    keys: &[GroupBy],
+) -> Attempt<String> {
     let tree = &episode.state.tree;
     let mut group = String::new();
     for key in keys {
         // `Debug` quotes texts, so that different lists of values never give the same group.
         let _ = match key {
-            By::Fork => write!(group, "{:?} ", turn.fork.map(|fork| (episode.number, fork))),
-            By::Episode => write!(group, "{} ", episode.number),
-            By::Task => write!(group, "{:?} ", episode.state.task.fields),
-            By::State => write!(group, "{:?} ", turn.messages),
-            By::Turn => {
+            GroupBy::Fork => write!(group, "{:?} ", turn.fork.map(|fork| (episode.number, fork))),
+            GroupBy::Episode => write!(group, "{} ", episode.number),
+            GroupBy::Task => write!(group, "{:?} ", episode.state.task.fields),
+            GroupBy::State => write!(group, "{:?} ", turn.messages),
+            GroupBy::Turn => {
                 let passes = tree.enclosing_passes(tree.nodes[node].at);
                 let passes: Vec<_> = passes.map(|pass| pass.index).collect();
                 write!(group, "{:?} {passes:?} ", turn.id)
             }
-            By::Fixed(name) => write!(group, "{name:?} "),
-            By::Value(bound) => write!(group, "{:?} ", episode.scope(node).evaluate(bound)?),
+            GroupBy::Fixed(name) => write!(group, "{name:?} "),
+            GroupBy::Value(bound) => write!(group, "{:?} ", episode.scope(node).evaluate(bound)?),
         };
     }
     Ok(group)

@@ -8,7 +8,7 @@ use super::outcome::Turn;
 use crate::episode::eval::{Attempt, attempt_all};
 use crate::episode::reply::Reply;
 use crate::episode::request::RequestId;
-use crate::episode::state::{Node, NodeKind, View};
+use crate::episode::state::{NodeKind, TreeNode, View};
 use crate::error::Error;
 use crate::expr::{Failure, is_missing, to_bool};
 use crate::scenario::Scenario;
@@ -108,7 +108,7 @@ fn is_undecided(rule: &TurnRule, parsed: &[(Name, Value)]) -> Option<bool> {
     Some(parsed[grade + 1].1.is_none())
 }
 
-fn is_breach(scenario: &Scenario, node: &Node) -> Result<bool, Error> {
+fn is_breach(scenario: &Scenario, node: &TreeNode) -> Result<bool, Error> {
     let Some(binding) = scenario.breach.and_then(|name| node.binding(name)) else {
         return Ok(false);
     };

@@ -21,7 +21,7 @@ use crate::scenario::{Message, Pools, Scenario};
 pub(super) use binding::{View, reply_binding};
 pub(super) use game::{GameState, NextToAsk};
 pub(super) use index::TreeIndex;
-pub(super) use tree::{Cursor, Node, NodeKind, Pass, ROOT, Tree};
+pub(super) use tree::{NodeKind, Pass, ROOT, Tree, TreeNode, TreePosition};
 
 /// What an episode is played with, besides its scenario and its task.
 #[derive(Clone)]
@@ -77,7 +77,7 @@ pub(super) struct EpisodeState<'s> {
 
 /// What an episode keeps of a request.
 pub(super) struct RequestRecord {
-    pub(super) at: Cursor,
+    pub(super) at: TreePosition,
     pub(super) messages: Arc<[Message]>,
     /// Where the turn's own messages start, after the system prompt and the history.
     pub(super) prompt_start: usize,

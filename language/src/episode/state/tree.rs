@@ -26,7 +26,7 @@ pub(crate) const ROOT: usize = 0;
 
 /// A point of play: where in the tree a turn goes, and which turn of the scenario it is.
 #[derive(Clone, Copy)]
-pub(crate) struct Cursor {
+pub(crate) struct TreePosition {
     /// The node that the turn goes under. The root is its own parent.
     pub(crate) parent: usize,
     /// The index of the turn or the block in the scenario's rules.
@@ -35,8 +35,8 @@ pub(crate) struct Cursor {
     pub(crate) pass: Option<usize>,
 }
 
-impl Cursor {
-    pub(crate) const START: Cursor = Cursor {
+impl TreePosition {
+    pub(crate) const START: TreePosition = TreePosition {
         parent: ROOT,
         turn: 0,
         pass: None,
@@ -77,9 +77,9 @@ pub(crate) enum NodeKind {
     Join,
 }
 
-pub(crate) struct Node {
+pub(crate) struct TreeNode {
     pub(crate) kind: NodeKind,
-    pub(crate) at: Cursor,
+    pub(crate) at: TreePosition,
     /// Its index among its parent's children.
     pub(crate) child_index: usize,
     pub(crate) children: Vec<usize>,
@@ -96,9 +96,9 @@ pub(crate) struct Node {
     pub(crate) is_final: bool,
 }
 
-impl Node {
-    fn new(kind: NodeKind, at: Cursor, key: Key) -> Node {
-        Node {
+impl TreeNode {
+    fn new(kind: NodeKind, at: TreePosition, key: Key) -> TreeNode {
+        TreeNode {
             kind,
             at,
             child_index: 0,
@@ -120,7 +120,7 @@ impl Node {
 
 pub(crate) struct Tree {
     /// In the order in which they were added, which depends on the order of the replies.
-    pub(crate) nodes: Vec<Node>,
+    pub(crate) nodes: Vec<TreeNode>,
     pub(crate) passes: Vec<Pass>,
 }
 
@@ -128,7 +128,7 @@ pub(crate) struct Tree {
 impl Tree {
     pub(super) fn new(key: Key) -> Tree {
         Tree {
-            nodes: vec![Node::new(NodeKind::Root, Cursor::START, key)],
+            nodes: vec![TreeNode::new(NodeKind::Root, TreePosition::START, key)],
             passes: Vec::new(),
         }
     }
@@ -136,19 +136,19 @@ impl Tree {
     /// Adds a node under `at.parent`, and returns its index.
     pub(crate) fn add(
         &mut self,
-        at: Cursor,
+        at: TreePosition,
         kind: NodeKind,
         key: Key,
         bindings: Vec<(Name, Value)>,
     ) -> usize {
         let index = self.nodes.len();
         let parent = &mut self.nodes[at.parent];
-        let node = Node {
+        let node = TreeNode {
             child_index: parent.children.len(),
             depth: parent.depth + 1,
             fork: parent.fork,
             bindings,
-            ..Node::new(kind, at, key)
+            ..TreeNode::new(kind, at, key)
         };
         parent.children.push(index);
         self.nodes.push(node);
@@ -162,7 +162,7 @@ impl Tree {
     }
 
     /// `node`, its parent, and so on up to the root.
-    pub(crate) fn ancestors(&self, node: usize) -> impl Iterator<Item = &Node> {
+    pub(crate) fn ancestors(&self, node: usize) -> impl Iterator<Item = &TreeNode> {
         self.ancestor_indices(node).map(|node| &self.nodes[node])
     }
 
@@ -199,12 +199,12 @@ impl Tree {
     }
 
     /// The passes that a cursor is in, innermost first.
-    pub(crate) fn enclosing_passes(&self, at: Cursor) -> impl Iterator<Item = &Pass> {
+    pub(crate) fn enclosing_passes(&self, at: TreePosition) -> impl Iterator<Item = &Pass> {
         successors(at.pass, |&pass| self.passes[pass].outer).map(|pass| &self.passes[pass])
     }
 
     /// The split node of the innermost parallel block that a cursor is in.
-    pub(crate) fn enclosing_split(&self, at: Cursor) -> Option<usize> {
+    pub(crate) fn enclosing_split(&self, at: TreePosition) -> Option<usize> {
         self.passes[at.pass?].split
     }
 
@@ -272,7 +272,7 @@ impl Tree {
     }
 
     /// The nearest node at or above `node` that binds `name` and is deeper than `depth`.
-    fn nearest_binder(&self, node: usize, depth: usize, name: Name) -> Option<&Node> {
+    fn nearest_binder(&self, node: usize, depth: usize, name: Name) -> Option<&TreeNode> {
         self.ancestors(node)
             .take_while(|node| node.depth > depth)
             .find(|node| node.binding(name).is_some())

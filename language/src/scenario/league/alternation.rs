@@ -12,7 +12,7 @@ pub struct Alternation {
     pub first: usize,
     /// The most steps that a side learns for.
     pub every: Option<u64>,
-    /// For each side, a test of the metrics that makes it hand over.
+    /// For each side, a condition on the metrics. When it holds, the other side starts learning.
     pub until: [Option<ScalarExpr>; 2],
     /// How many of the side's latest learning steps those metrics are averaged over.
     pub window: usize,

@@ -9,7 +9,7 @@ use crate::config::{
 use crate::error::{Error, list};
 use crate::scenario::names::{Moment, require_label};
 use crate::scenario::policies::Policy;
-use crate::scenario::roles::Role;
+use crate::scenario::roles::RoleSettings;
 use crate::scenario::rules::Rules;
 
 /// A fixed opponent or an exploiter.
@@ -41,22 +41,22 @@ pub struct Exploiter {
 }
 
 /// What an entrant's names can refer to.
-pub(super) struct Players<'a> {
+pub(super) struct KnownNames<'a> {
     pub(super) sides: &'a [Side; 2],
-    pub(super) roles: &'a IndexMap<String, Role>,
+    pub(super) roles: &'a IndexMap<String, RoleSettings>,
     pub(super) policies: &'a IndexMap<String, Policy>,
 }
 
 /// Also gives each turn the scripts that fixed opponents have for it.
 pub(super) fn compile(
     config: &LeagueConfig,
-    players: &Players,
+    known: &KnownNames,
     rules: &mut Rules,
 ) -> Result<IndexMap<String, Entrant>, Error> {
     let mut entrants = config
         .fixed
-        .try_map(|name, table| fixed(name, table, players, rules))?;
-    let roles = players.roles.values();
+        .try_map(|name, table| fixed(name, table, known, rules))?;
+    let roles = known.roles.values();
     let mut used_policies = roles.filter_map(|role| role.policy.clone()).collect();
     let exploiters = config.exploiters.try_map(|name, table| {
         let place = table.key_place();
@@ -65,7 +65,7 @@ pub(super) fn compile(
         }
         require_label("an exploiter", name, &place)?;
         let table = table.labeled(&format!("league.exploiters.{name}"));
-        exploiter(&table.get()?, players, &mut used_policies)
+        exploiter(&table.get()?, known, &mut used_policies)
     })?;
     let all = exploiters.values().flat_map(|entrant| &entrant.exploiter);
     if all.map(|exploiter| exploiter.share).sum::<f64>() > 1.0 {
@@ -79,7 +79,7 @@ pub(super) fn compile(
 fn fixed(
     name: &str,
     table: &Setting<Named<FixedPlayerConfig>>,
-    players: &Players,
+    known: &KnownNames,
     rules: &mut Rules,
 ) -> Result<Entrant, Error> {
     require_label("a fixed opponent", name, &table.key_place())?;
@@ -87,8 +87,8 @@ fn fixed(
     let is_covered = |side: &Side| {
         side.roles.len() == roles.len() && side.roles.iter().all(|role| roles.contains(role))
     };
-    let Some(side) = players.sides.iter().position(is_covered) else {
-        let [first, second] = players.sides.each_ref().map(|side| list(&side.roles));
+    let Some(side) = known.sides.iter().position(is_covered) else {
+        let [first, second] = known.sides.each_ref().map(|side| list(&side.roles));
         let cause =
             format!("`{name}` must give a player for each role of one side: {first}, or {second}");
         return Err(table.key_place().error(cause));
@@ -101,7 +101,7 @@ fn fixed(
         let player = entry.get()?;
         require_one(&entry, &player.policy, &player.script)?;
         let Some(script) = player.script.optional()? else {
-            let policy = frozen_policy(&player.policy, &role, players)?;
+            let policy = frozen_policy(&player.policy, &role, known)?;
             policies.insert(role, policy);
             continue;
         };
@@ -123,13 +123,13 @@ fn fixed(
 fn frozen_policy(
     setting: &Setting<String>,
     role: &str,
-    players: &Players,
+    known: &KnownNames,
 ) -> Result<String, Error> {
-    let policy = setting.reference("policy", players.policies)?;
-    if players.policies[&policy].hyperparameters.is_some() {
+    let policy = setting.reference("policy", known.policies)?;
+    if known.policies[&policy].hyperparameters.is_some() {
         return Err(setting.error(format!("a fixed opponent is frozen, and `{policy}` is not")));
     }
-    if players.roles[role].policy.is_none() {
+    if known.roles[role].policy.is_none() {
         let cause = format!("`{role}` is scripted, so it has no sampling settings");
         return Err(setting.error(cause));
     }
@@ -138,21 +138,21 @@ fn frozen_policy(
 
 fn exploiter(
     config: &ExploiterConfig,
-    players: &Players,
+    known: &KnownNames,
     used_policies: &mut Vec<String>,
 ) -> Result<Entrant, Error> {
-    let side = config.side.choice("side", &sides::names(players.sides))?;
-    let policy = config.policy.reference("policy", players.policies)?;
-    if players.policies[&policy].hyperparameters.is_none() || used_policies.contains(&policy) {
+    let side = config.side.choice("side", &sides::names(known.sides))?;
+    let policy = config.policy.reference("policy", known.policies)?;
+    if known.policies[&policy].hyperparameters.is_none() || used_policies.contains(&policy) {
         let cause =
             format!("an exploiter needs a trained policy of its own, and `{policy}` is not one");
         return Err(config.policy.error(cause));
     }
     used_policies.push(policy.clone());
-    let roles = players.sides[side]
+    let roles = known.sides[side]
         .roles
         .iter()
-        .filter(|&role| players.roles[role].policy.is_some());
+        .filter(|&role| known.roles[role].policy.is_some());
     let policies: IndexMap<_, _> = roles.map(|role| (role.clone(), policy.clone())).collect();
     if policies.is_empty() {
         return Err(config.side.error("all of this side's roles are scripted"));

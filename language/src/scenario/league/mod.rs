@@ -11,6 +11,6 @@ mod sides;
 pub use alternation::Alternation;
 pub use entrants::{Entrant, Exploiter};
 pub(crate) use payoff::Payoff;
-pub use settings::League;
+pub use settings::LeagueSettings;
 pub(super) use settings::compile;
 pub use sides::Side;

@@ -3,19 +3,19 @@
 use indexmap::IndexMap;
 
 use super::alternation::{self, Alternation};
-use super::entrants::{self, Entrant, Players};
+use super::entrants::{self, Entrant, KnownNames};
 use super::payoff::Payoff;
 use super::sides::{self, Side};
 use crate::config::{LeagueConfig, Opponents, Weighting, forbid};
 use crate::error::Error;
 use crate::scenario::game::GameSetup;
 use crate::scenario::policies::Policy;
-use crate::scenario::roles::Role;
+use crate::scenario::roles::RoleSettings;
 use crate::scenario::rules::Rules;
 
 /// Two sides that meet each other's latest weights and snapshots.
 #[derive(Clone, Debug, PartialEq)]
-pub struct League {
+pub struct LeagueSettings {
     /// The first side has the rows of the payoff table, and the second its columns.
     pub sides: [Side; 2],
     /// Whether each side has a payoff of its own. Otherwise the second gets what the first leaves.
@@ -43,12 +43,12 @@ pub struct League {
 /// `exchanges` says whether `train.exchange` passes policies from role to role.
 pub(in crate::scenario) fn compile(
     config: &LeagueConfig,
-    roles: &IndexMap<String, Role>,
+    roles: &IndexMap<String, RoleSettings>,
     policies: &IndexMap<String, Policy>,
     game: Option<&GameSetup>,
     exchanges: bool,
     rules: &mut Rules,
-) -> Result<(League, Payoff), Error> {
+) -> Result<(LeagueSettings, Payoff), Error> {
     let sides = sides::compile(&config.sides, roles)?;
     let opponents = opponents(config)?;
     let pfsp = config.pfsp.get()?;
@@ -60,12 +60,12 @@ pub(in crate::scenario) fn compile(
     let mut learners = learners(config, &sides)?;
     let pool = config.pool.optional()?;
     let cross_play = config.cross_play.get()?;
-    let players = Players {
+    let known = KnownNames {
         sides: &sides,
         roles,
         policies,
     };
-    let entrants = entrants::compile(config, &players, rules)?;
+    let entrants = entrants::compile(config, &known, rules)?;
     let metrics: Vec<_> = rules.metrics.keys().map(String::as_str).collect();
     let mut alternate = config
         .alternate
@@ -91,7 +91,7 @@ pub(in crate::scenario) fn compile(
         learners = can_learn.map(usize::from);
         alternate = None;
     }
-    let league = League {
+    let league = LeagueSettings {
         sides,
         own_payoffs: payoff.second.is_some(),
         range,

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use crate::config::{Named, Setting};
 use crate::error::Error;
 use crate::scenario::names::require_label;
-use crate::scenario::roles::Role;
+use crate::scenario::roles::RoleSettings;
 
 /// A team of roles.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,7 +22,7 @@ pub(super) fn names(sides: &[Side; 2]) -> [&str; 2] {
 
 pub(super) fn compile(
     table: &Setting<Named<Vec<String>>>,
-    roles: &IndexMap<String, Role>,
+    roles: &IndexMap<String, RoleSettings>,
 ) -> Result<[Side; 2], Error> {
     table.require()?;
     let mut side_of = IndexMap::new();

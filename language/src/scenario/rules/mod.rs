@@ -12,6 +12,6 @@ mod turn;
 pub(super) use compile::{RoleTemplates, compile};
 pub(crate) use rulebook::Rules;
 pub(crate) use size::MAX_PATH_LENGTH;
-pub(crate) use turn::{Block, By, ChatFormulas, History, Membership, TurnRule};
+pub(crate) use turn::{Block, ChatFormulas, GroupBy, History, Membership, TurnRule};
 
 pub(crate) use crate::config::MAX_TURNS_PER_EPISODE;

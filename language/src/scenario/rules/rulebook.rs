@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use minijinja::Value;
 
 use super::size;
-use super::turn::{By, TurnRule};
+use super::turn::{GroupBy, TurnRule};
 use crate::config::MAX_TURNS_PER_EPISODE;
 use crate::data::Task;
 use crate::expr::not_yet_known;
@@ -25,7 +25,7 @@ impl Rules {
         let memberships = self.turns.iter().flat_map(|turn| &turn.memberships);
         memberships.flat_map(|term| {
             let keys = term.by.iter().filter_map(|by| match by {
-                By::Value(bound) => Some(bound),
+                GroupBy::Value(bound) => Some(bound),
                 _ => None,
             });
             [&term.of, &term.among, &term.weight]

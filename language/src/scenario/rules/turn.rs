@@ -31,7 +31,7 @@ pub(crate) struct TurnRule {
     pub(crate) scores: Vec<(Name, Bound)>,
     pub(crate) reward: Option<Bound>,
     pub(crate) learn: Option<Bound>,
-    /// What `add` adds, each after the index of its pool.
+    /// For each entry of `add`, the index of its pool and the expression for the item.
     pub(crate) pool_additions: Vec<(usize, Bound)>,
     /// The advantage terms whose groups can hold it.
     pub(crate) memberships: Vec<Membership>,
@@ -60,7 +60,7 @@ pub(crate) enum History {
 }
 
 /// Something that the members of an advantage group agree on.
-pub(crate) enum By {
+pub(crate) enum GroupBy {
     Fork,
     Episode,
     Task,
@@ -75,7 +75,7 @@ pub(crate) enum By {
 pub(crate) struct Membership {
     /// An index into the scenario's `terms`.
     pub(crate) term: usize,
-    pub(crate) by: Vec<By>,
+    pub(crate) by: Vec<GroupBy>,
     pub(crate) of: Option<Bound>,
     pub(crate) among: Option<Bound>,
     /// Only the turns of the term's own role have a weight.

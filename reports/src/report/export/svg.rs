@@ -10,7 +10,7 @@ use minijinja::{Environment, Value, context};
 use crate::charts::{Colour, Figure, HeatMap};
 use crate::error::Error;
 use crate::folder::safe_name;
-use crate::text::{printable, width, wrap};
+use crate::text::{printable_line, width, wrap};
 
 /// This many characters fit across a chart, even if they are all capitals.
 const CAPTION_WIDTH: usize = 60;
@@ -66,7 +66,7 @@ fn render_figure(figure: &Figure) -> Result<String, minijinja::Error> {
 }
 
 fn render_heat_map(map: &HeatMap) -> Result<String, minijinja::Error> {
-    let rows = Vec::from_iter(map.rows.iter().map(|(name, _)| printable(name)));
+    let rows = Vec::from_iter(map.rows.iter().map(|(name, _)| printable_line(name)));
     let columns = Vec::from_iter(map.columns.iter().map(|name| wrap(name, 11)));
     let title = format!("Cross-play: {}", map.subtitle);
     let caption = [&title].into_iter().chain(&map.notes);

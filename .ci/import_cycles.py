@@ -4,7 +4,7 @@ No files may import each other in a cycle, and neither may the entries of any on
 subfolder counts as one entry. A re-export (`pub use`) is followed to the file that defines the
 name. Calling a method on `self` counts as importing the file that defines the method.
 
-    python .ci/imports.py [--show] [SRC_FOLDER ...]
+    python .ci/import_cycles.py [--show] [SRC_FOLDER ...]
 """
 
 import argparse

@@ -3,14 +3,13 @@
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 
-use coevo_reports::Estimate;
+use coevo_reports::{Estimate, evenly_spaced};
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::Result;
 use crate::error::list;
 use crate::eval::{ExploitabilityEval, Regression, Table, Tournament};
-use crate::league::evenly_spaced;
 use crate::rollout::RolloutRunner;
 use crate::train::{Attempt, Exploit};
 
@@ -160,12 +159,12 @@ impl Table {
         }
         let width = self.rows.iter().map(String::len).max().unwrap_or(0);
         write!(f, "\n  {:width$}", "")?;
-        columns
-            .clone()
-            .try_for_each(|column| write!(f, "  {:>19}", self.columns[column]))?;
+        for &column in &columns {
+            write!(f, "  {:>19}", self.columns[column])?;
+        }
         for row in rows {
             write!(f, "\n  {:width$}", self.rows[row])?;
-            for column in columns.clone() {
+            for &column in &columns {
                 let cell = self.payoffs[side][row][column]
                     .map_or("-".to_owned(), |cell| format!("{cell:.2}"));
                 write!(f, "  {cell:>19}")?;
@@ -202,6 +201,7 @@ impl Display for Tournament {
         }
         for (side, ratings) in self.ratings.iter().flatten() {
             let shown = evenly_spaced(ratings.len(), MAX_ROWS / 2)
+                .into_iter()
                 .filter_map(|index| ratings.get_index(index));
             write!(
                 f,

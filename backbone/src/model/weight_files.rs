@@ -11,13 +11,13 @@ use crate::io::ModelFiles;
 use crate::io::safetensors::{Tensors, mmap};
 use crate::{Error, Result};
 
-pub(crate) enum Checkpoint {
+pub(crate) enum WeightFiles {
     /// The file that holds each tensor.
     OnDisk(BTreeMap<String, PathBuf>),
     InMemory(Tensors),
 }
 
-impl Checkpoint {
+impl WeightFiles {
     /// Checks every tensor's name, shape and type, which takes only the files' headers.
     pub fn open(files: &ModelFiles, config: &Config) -> Result<Self> {
         let mut expected: BTreeMap<_, _> = config.parameters().into_iter().collect();
