@@ -30,9 +30,9 @@ pub use process::{ProcessConfig, StderrSink, kill_children};
 pub use registry::{PinnedVersions, PolicyRef, Registry};
 pub use role::{
     Chat, ChatMessage, Completion, Encoded, Endpoint, EndpointSettings, Endpoints, FinishReason,
-    Generate, Generation, GenerationRequest, Pending, Role, Sample, ScoreChoices,
+    Generate, Generation, GenerationRequest, GivenReply, Pending, Role, Sample, ScoreChoices,
 };
-pub use tools::{MAX_SERVERS, Mcp, McpSession, Program, Python, PythonLimits, Search, Sql, Tool};
+pub use tools::{MAX_SERVERS, Mcp, McpSession, Program, Python, PythonLimits, Sql, Tool};
 pub use workers::{
     CallerId, Cluster, ClusterStats, Placement, PlacementGroup, Worker, WorkerGroup,
 };

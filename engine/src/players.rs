@@ -145,7 +145,7 @@ impl<'s> RoleAssignment<'s> {
         };
         let learns = member.step.is_none()
             && side.is_none_or(|side| matchup.learning[side])
-            && settings.temperature > 0.0
+            && settings.has_trainable_replies()
             && policy.is_some_and(|policy| training.policies[policy].hyperparameters.is_some());
         Player {
             policy: policy.map(|name| PolicyRef {

@@ -29,11 +29,11 @@ pub use coevo_games::Decision;
 pub use config::{Average, Exchange, Log, Opponents, Train, Weighting, schema};
 pub use data::Task;
 pub use episode::{
-    AdvantageInput, Ending, Episode, EpisodeOptions, GameSolver, Outcome, PolicyTable, Reply,
+    AdvantageInput, Ending, Episode, EpisodeOptions, GameSolver, Given, Injection, NamedValue, TokenFigures, Outcome, PolicyTable, Reply,
     Request, RequestId, Turn, TurnOutline,
 };
 pub use error::Error;
-pub use expr::{Call, words};
+pub use expr::{Call, SearchIndex, mutate};
 pub use scenario::{
     AdvantageTerm, Alternation, Baseline, Database, Documents, EndpointSettings, Entrant,
     Evaluation, Example, Examples, Exploiter, Function, GameSetup, Hyperparameters, LeagueSettings,

@@ -29,7 +29,7 @@ mod text;
 
 pub use error::Error;
 pub use folder::{
-    LogOffsets, MessageRecord, Note, NoteKind, Recorder, RunFolder, StepMetrics, TurnRecord,
+    LogOffsets, MessageRecord, Note, NoteKind, PendingTurns, Recorder, RunFolder, StepMetrics, TurnRecord,
 };
 pub use load::corruption_warnings;
 pub use report::{write_live_report, write_report};

@@ -96,7 +96,7 @@ impl Person for Terminal {
         self.calls.borrow_mut().push(call);
     }
 
-    fn ended(&self, outcome: &Outcome, metrics: &[String]) -> bool {
+    fn ended(&self, outcome: &Outcome, scenario: &Scenario) -> bool {
         let task = shorten(&outcome.task.to_string());
         print(&format!("\n  task: {task}\n"));
         for turn in &outcome.turns {
@@ -116,10 +116,12 @@ impl Person for Terminal {
         for call in self.calls.take() {
             print(&format!("  call {call}\n"));
         }
-        for (name, value) in &outcome.values {
-            print(&format!("  let {name} = {}\n", shorten(value)));
+        let names = scenario.value_names();
+        for value in &outcome.values {
+            let json = value.to_json().map_or("missing".to_owned(), |json| json.to_string());
+            print(&format!("  let {} = {}\n", names[value.name], shorten(&json)));
         }
-        for (name, value) in metrics.iter().zip(&outcome.metrics) {
+        for (name, value) in scenario.metric_names().iter().zip(&outcome.metrics) {
             if let Some(value) = value {
                 print(&format!("  {name} = {value:.2}\n"));
             }

@@ -22,8 +22,9 @@ pub struct TurnBatch {
 }
 
 impl TurnBatch {
-    pub fn push(&mut self, sample: &Sample, advantage: f64) {
-        self.sequences.push(sample.to_sequence(advantage));
+    /// `cap` truncates the importance weights of tokens that another turn sampled.
+    pub fn push(&mut self, sample: &Sample, advantage: f64, cap: f64) {
+        self.sequences.push(sample.to_sequence(advantage, cap));
         self.max_tokens = sample.sampling.max_tokens;
     }
 

@@ -12,10 +12,10 @@ use tokio::sync::oneshot;
 
 use super::chat::{Chat, Encoded, EncodingCache};
 use super::endpoint::{Completion, Endpoint, FinishReason};
-use super::sample::Sample;
+use super::sample::{GivenReply, Origin, Sample};
 use crate::workers::{CallerId, Enqueue};
 use crate::{
-    Error, PinnedVersions, PolicyRef, Registry, Result, SamplingParams, catch_panic,
+    Error, Model, PinnedVersions, PolicyRef, Registry, Result, SamplingParams, catch_panic,
     try_join_in_order,
 };
 
@@ -26,6 +26,8 @@ pub type Endpoints = BTreeMap<String, Arc<Endpoint>>;
 /// weights in one episode and to a snapshot or an endpoint in the next.
 pub struct Role {
     sampling: Arc<SamplingParams>,
+    /// A given reply is scored at temperature 1. Truncation could leave its tokens no probability.
+    scoring: Arc<SamplingParams>,
     /// The same settings as the fields of a request to an endpoint.
     request_fields: Arc<Map<String, Value>>,
     registry: Rc<Registry>,
@@ -42,6 +44,8 @@ pub struct GenerationRequest {
     pub chat: Chat,
     pub policy: PolicyRef,
     pub seeds: Vec<[u8; 32]>,
+    /// Empty, or a reply for each seed, which local weights are to score.
+    pub given: Vec<GivenReply>,
 }
 
 /// The replies to one request.
@@ -69,6 +73,13 @@ impl Role {
         endpoints: Endpoints,
     ) -> Self {
         Self {
+            scoring: Arc::new(SamplingParams {
+                temperature: 1.0,
+                min_tokens: 0,
+                max_tokens: sampling.max_tokens,
+                stop: Vec::new(),
+                truncation: None,
+            }),
             sampling: Arc::new(sampling),
             request_fields: Arc::new(request_fields),
             registry,
@@ -101,24 +112,26 @@ impl Role {
             chat,
             policy,
             seeds,
+            given,
         } = request;
         let version = versions.resolve(&policy, &self.registry)?;
         let sampler = self.registry.sampler(&policy.name)?;
-        let sampling = self.sampling.clone();
-        let encoded =
-            match self
-                .cache
-                .encode(policy.name, chat, &version.model, sampling.max_tokens)
-            {
-                Ok(encoded) => encoded,
-                Err(error) => return Ok(Pending::Rejected(error.to_string())),
-            };
+        let sampling = if given.is_empty() {
+            self.sampling.clone()
+        } else {
+            self.scoring.clone()
+        };
+        let (encoded, given_tokens) = match self.encode(policy.name, chat, &given, &version.model) {
+            Ok(encoded) => encoded,
+            Err(error) => return Ok(Pending::Rejected(error.to_string())),
+        };
         let prompt = SampleRequest {
             version: version.id,
             ids: encoded.ids.clone(),
             sampling: sampling.clone(),
             choices: encoded.choices.clone(),
             seeds,
+            given: given_tokens,
         };
         let published = version.step;
         let (reply_to, replies) = oneshot::channel();
@@ -131,8 +144,9 @@ impl Role {
         Ok(Pending::Queued(Box::pin(async move {
             let stopped = |_| Error::Failure("internal error: the sampler stopped".to_owned());
             let replies = replies.await.map_err(stopped)??.into_iter();
+            let mut given = given.into_iter();
             let (completions, samples) = replies
-                .map(|reply| split_reply(reply, &encoded, &sampling, published))
+                .map(|reply| split_reply(reply, given.next(), &encoded, &sampling, published))
                 .unzip();
             Ok(Generation {
                 completions,
@@ -140,14 +154,53 @@ impl Role {
             })
         })))
     }
+
+    /// The chat's tokens, and those of each given reply.
+    fn encode(
+        &mut self,
+        policy: Arc<str>,
+        chat: Chat,
+        given: &[GivenReply],
+        model: &Model,
+    ) -> Result<(Encoded, Vec<Arc<[u32]>>)> {
+        let mut replies: Vec<Arc<[u32]>> = Vec::new();
+        for reply in given {
+            replies.push(match &reply.tokens {
+                Some(tokens) => tokens.clone(),
+                None => model.encode_reply(&reply.text)?.into(),
+            });
+        }
+        let Some(longest) = replies.iter().map(|tokens| tokens.len()).max() else {
+            let max_tokens = self.sampling.max_tokens;
+            return Ok((self.cache.encode(policy, chat, model, max_tokens)?, replies));
+        };
+        let encoded = chat.encode(model, longest)?;
+        if let Some(choices) = &encoded.choices {
+            let is_choice = |tokens: &[u32]| choices.tokens().iter().any(|choice| choice == tokens);
+            if let Some(index) = replies.iter().position(|tokens| !is_choice(tokens)) {
+                return Err(Error::Input(format!(
+                    "the given reply {:?} does not have the tokens of any of the turn's `choices`",
+                    given[index].text
+                )));
+            }
+        }
+        Ok((encoded, replies))
+    }
 }
 
 fn split_reply(
-    reply: Reply,
+    mut reply: Reply,
+    given: Option<GivenReply>,
     prompt: &Encoded,
     sampling: &Arc<SamplingParams>,
     version: u64,
 ) -> (Completion, Sample) {
+    let mut origin = Origin::Sampled;
+    if let Some(given) = given {
+        reply.text = given.text;
+        reply.cut_off = given.cut_off;
+        origin = given.origin;
+    }
     let completion = Completion {
         text: reply.text,
         finish_reason: if reply.cut_off {
@@ -164,6 +217,7 @@ fn split_reply(
         entropy: reply.entropy,
         candidates: reply.candidates,
         sampling: sampling.clone(),
+        origin,
     };
     (completion, sample)
 }

@@ -8,4 +8,4 @@ mod sample;
 pub use actor::{Endpoints, Generate, Generation, GenerationRequest, Pending, Role, ScoreChoices};
 pub use chat::{Chat, ChatMessage, Encoded};
 pub use endpoint::{Completion, Endpoint, EndpointSettings, FinishReason};
-pub use sample::Sample;
+pub use sample::{GivenReply, Sample};

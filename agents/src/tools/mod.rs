@@ -8,13 +8,11 @@ mod mcp;
 mod output;
 mod program;
 mod python;
-mod search;
 mod sql;
 mod tool;
 
 pub use mcp::{MAX_SERVERS, Mcp, McpSession};
 pub use program::Program;
 pub use python::{Python, PythonLimits};
-pub use search::Search;
 pub use sql::Sql;
 pub use tool::Tool;

@@ -7,7 +7,6 @@ use super::mcp::{Mcp, McpSession};
 use super::output::ToolOutput;
 use super::program::Program;
 use super::python::Python;
-use super::search::Search;
 use super::sql::Sql;
 use crate::{Error, Result};
 
@@ -15,7 +14,8 @@ pub enum Tool {
     Program(Program),
     Mcp(Box<Mcp>),
     Calculator,
-    Search(Search),
+    /// Gives the documents that best match a query.
+    Search(Box<dyn Fn(&str) -> Vec<String>>),
     Sql(Sql),
     /// Says whether two queries give the same table.
     Rex(Sql),
@@ -37,7 +37,10 @@ impl Tool {
             (Self::Mcp(mcp), [tool]) => reply(mcp.call(session, &text(tool), &Value::Null).await?),
             (Self::Mcp(mcp), [tool, input]) => reply(mcp.call(session, &text(tool), input).await?),
             (Self::Calculator, [expression]) => reply(calculator::evaluate(&text(expression))),
-            (Self::Search(index), [query]) => index.find(&text(query)).into(),
+            (Self::Search(search), [query]) => match &search(&text(query))[..] {
+                [] => "no results".into(),
+                best => best.join("\n").into(),
+            },
             (Self::Sql(sql), [query]) => reply(sql.query(text(query)).await?),
             (Self::Rex(sql), [query, reference]) => {
                 sql.same_result(text(query), text(reference)).await?.into()

@@ -147,6 +147,7 @@ mod tests {
                     sampling: sampling.clone(),
                     choices: None,
                     seeds: vec![[7; 32]],
+                    given: Vec::new(),
                 };
                 let (reply_to, replies) = oneshot::channel();
                 sampler.do_send(Enqueue {

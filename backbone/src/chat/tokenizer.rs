@@ -149,6 +149,10 @@ impl Tokenizer {
             .token_to_id(self.named_tokens.get("eos_token")?.as_str()?)
     }
 
+    pub fn has_same_tokens(&self, other: &Tokenizer) -> bool {
+        self.inner.get_vocab(true) == other.inner.get_vocab(true)
+    }
+
     pub fn id_to_token(&self, id: u32) -> Option<String> {
         self.inner.id_to_token(id)
     }

@@ -148,6 +148,11 @@ impl Model {
         Ok(ids)
     }
 
+    /// Whether every id stands for the same token in both models.
+    pub fn shares_tokenizer_with(&self, other: &Model) -> bool {
+        std::ptr::eq(self, other) || self.chat.tokenizer.has_same_tokens(&other.chat.tokenizer)
+    }
+
     /// The EOS token to write after a reply that was not sampled.
     pub(crate) fn main_eos_id(&self) -> u32 {
         self.chat.tokenizer.eos_id().unwrap_or(self.eos_ids[0])

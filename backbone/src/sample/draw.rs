@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use candle_core::Tensor;
 use rand::RngExt;
 
-use super::generation::DecodeBatch;
+use super::generation::Generation;
 use super::truncation::{Candidates, Truncation};
 use crate::kernels::{Kernels, VOCAB_BLOCK};
 use crate::transformer::{LogitsRow, gather};
@@ -29,30 +29,34 @@ pub(super) fn draw_tokens(
     kernels: &impl Kernels,
     logprobs: &Tensor,
     rows: &[LogitsRow<usize>],
-    generations: &mut [DecodeBatch],
+    generations: &mut [Generation],
 ) -> Result<()> {
     let [block_probs, entropies] = kernels.block_probs_and_entropy(logprobs)?;
     let block_probs = block_probs.to_vec2::<f32>()?;
     let entropies = entropies.to_vec2::<f32>()?;
 
     let mut draws = Vec::new();
+    let mut fixed = Vec::new();
     for (row, LogitsRow { readers, .. }) in rows.iter().enumerate() {
         let mut cached: Option<(Truncation, Candidates)> = None;
         for &index in readers {
-            let DecodeBatch {
+            let Generation {
                 request,
                 rng,
                 reply,
+                given,
                 ..
             } = &mut generations[index];
             // Every kind of draw does this, which also detects probabilities that are NaN.
             let (block, point) = pick(&block_probs[row], rng.random()).ok_or_else(not_numbers)?;
-            let is_random = request.sampling.temperature > 0.0;
-            if !is_random {
-                reply
-                    .tokens
-                    .push(logprobs.get(row)?.argmax(0)?.to_scalar()?);
-                reply.logprobs.push(0.0);
+            if given.is_some() || request.sampling.temperature == 0.0 {
+                let token = match given {
+                    Some(tokens) => tokens[reply.tokens.len()],
+                    None => logprobs.get(row)?.argmax(0)?.to_scalar()?,
+                };
+                reply.tokens.push(token);
+                reply.entropy += f64::from(entropies[row][0]);
+                fixed.push((index, row * logprobs.dim(1)? + token as usize));
             } else if let Some(truncation) = request.sampling.truncation {
                 // Only top-k and top-p need the whole row on the host.
                 let (_, candidates) = match &mut cached {
@@ -77,13 +81,19 @@ pub(super) fn draw_tokens(
             }
         }
     }
+    if !fixed.is_empty() {
+        let values = gather(logprobs, fixed.iter().map(|&(_, offset)| offset))?;
+        for ((index, _), logprob) in fixed.into_iter().zip(values) {
+            generations[index].reply.logprobs.push(logprob);
+        }
+    }
     draw_in_blocks(logprobs, &draws, generations)
 }
 
 fn draw_in_blocks(
     logprobs: &Tensor,
     draws: &[BlockDraw],
-    generations: &mut [DecodeBatch],
+    generations: &mut [Generation],
 ) -> Result<()> {
     if draws.is_empty() {
         return Ok(());

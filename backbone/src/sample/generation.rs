@@ -9,7 +9,7 @@ use crate::kernels::Distribution;
 use crate::model::Model;
 use crate::{Error, Result};
 
-pub(super) struct DecodeBatch<'a> {
+pub(super) struct Generation<'a> {
     pub request: &'a SampleRequest,
     /// Where the request stands in the caller's list.
     pub request_index: usize,
@@ -20,26 +20,43 @@ pub(super) struct DecodeBatch<'a> {
     pub reply: Reply,
     /// The node whose output gives the next token, or `None` when the reply is complete.
     pub node: Option<usize>,
+    /// The tokens of a given reply.
+    pub given: Option<&'a [u32]>,
+    /// For each given token, the node that predicts it. They are all computed with the prompt.
+    pub given_nodes: Vec<usize>,
 }
 
-impl<'a> DecodeBatch<'a> {
+impl<'a> Generation<'a> {
     pub fn new(
         request: &'a SampleRequest,
         request_index: usize,
         adapter_index: usize,
-        seed: [u8; 32],
+        sample: usize,
     ) -> Self {
         Self {
             request,
             request_index,
             adapter_index,
-            rng: ChaCha8Rng::from_seed(seed),
+            rng: ChaCha8Rng::from_seed(request.seeds[sample]),
             reply: Reply::default(),
             node: None,
+            given: request.given.get(sample).map(|tokens| &tokens[..]),
+            given_nodes: Vec::new(),
         }
     }
 
-    pub fn next_distribution(&self) -> Distribution {
+    /// The nodes at which the reply waits for a token, each with the distribution of that token.
+    pub fn waiting(&self) -> impl Iterator<Item = (usize, Distribution)> {
+        let given = self.given.unwrap_or_default();
+        let scored = self.given_nodes.iter().enumerate();
+        let scored = scored.map(move |(position, &node)| (node, &given[..position]));
+        let drawn = self.node.map(|node| (node, &self.reply.tokens[..]));
+        scored
+            .chain(drawn)
+            .map(|(node, before)| (node, self.distribution_after(before)))
+    }
+
+    fn distribution_after(&self, tokens: &[u32]) -> Distribution {
         let params = &self.request.sampling;
         let choices = self.request.choices.as_deref();
         Distribution {
@@ -49,7 +66,7 @@ impl<'a> DecodeBatch<'a> {
             } else {
                 1.0
             },
-            support: next_token_support(&self.reply.tokens, params.min_tokens, choices),
+            support: next_token_support(tokens, params.min_tokens, choices),
         }
     }
 

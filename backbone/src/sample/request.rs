@@ -30,15 +30,19 @@ pub struct SampleRequest {
     /// With choices, only `temperature` and `truncation` of the sampling settings apply.
     pub choices: Option<Arc<Choices>>,
     pub seeds: Vec<[u8; 32]>,
+    /// If this is not empty, it has each reply's tokens. Nothing is then drawn: the tokens are only
+    /// scored, and the replies have no text.
+    pub given: Vec<Arc<[u32]>>,
 }
 
 impl SampleRequest {
     /// The most tokens that one reply can have.
     pub fn max_tokens(&self) -> usize {
-        match &self.choices {
+        let longest_given = self.given.iter().map(|tokens| tokens.len()).max();
+        longest_given.unwrap_or_else(|| match &self.choices {
             Some(choices) => choices.longest(),
             None => self.sampling.max_tokens,
-        }
+        })
     }
 }
 
@@ -46,7 +50,8 @@ impl SampleRequest {
 pub struct Reply {
     /// Every token that was drawn, including the EOS token or the stop string.
     pub tokens: Vec<u32>,
-    /// Each token's log-probability in the distribution it was drawn from, or 0 at temperature 0.
+    /// Each token's log-probability in the distribution it was drawn from. A greedy reply is
+    /// scored at temperature 1.
     pub logprobs: Vec<f32>,
     /// The sum of the entropies of those distributions, in nats.
     pub entropy: f64,

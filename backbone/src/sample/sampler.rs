@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::draw::draw_tokens;
-use super::generation::DecodeBatch;
+use super::generation::Generation;
 use super::request::{Reply, SampleRequest};
 use crate::Result;
 use crate::kernels::Kernels;
@@ -42,12 +42,15 @@ pub(crate) fn sample<K: Kernels>(
         for &index in same_version {
             let (request, _) = requests[index];
             network.model.check_ids(&request.ids)?;
-            for &seed in &request.seeds {
+            for tokens in &request.given {
+                network.model.check_ids(tokens)?;
+            }
+            for sample in 0..request.seeds.len() {
                 let shared = common_prefix(previous, &request.ids);
                 // A reply's last token is never fed back in, so it needs no slot.
                 let new = request.ids.len() - shared + request.max_tokens().saturating_sub(1);
                 branches.push(Branch { shared, new });
-                generations.push(DecodeBatch::new(request, index, adapters.len(), seed));
+                generations.push(Generation::new(request, index, adapters.len(), sample));
                 previous = &request.ids;
             }
         }
@@ -86,7 +89,7 @@ struct Batch<'a, 'r, K: Kernels> {
     kernels: &'a K,
     network: &'a Network<K>,
     adapters: &'a [Option<&'a Adapter>],
-    generations: &'a mut [DecodeBatch<'r>],
+    generations: &'a mut [Generation<'r>],
     tree: PrefixTree,
     /// One for each layer.
     caches: Vec<KvCache>,
@@ -95,10 +98,13 @@ struct Batch<'a, 'r, K: Kernels> {
 impl<K: Kernels> Batch<'_, '_, K> {
     fn decode(mut self) -> Result<()> {
         for generation in &mut *self.generations {
-            if generation.request.max_tokens() > 0 {
-                let path = self
-                    .tree
-                    .insert(generation.adapter_index, &generation.request.ids);
+            let prompt = &generation.request.ids;
+            if let Some([before_last @ .., _]) = generation.given {
+                let ids = [prompt, before_last].concat();
+                let path = self.tree.insert(generation.adapter_index, &ids);
+                generation.given_nodes = path[prompt.len() - 1..].to_vec();
+            } else if generation.request.max_tokens() > 0 {
+                let path = self.tree.insert(generation.adapter_index, prompt);
                 generation.node = path.last().copied();
             }
         }
@@ -112,6 +118,7 @@ impl<K: Kernels> Batch<'_, '_, K> {
             computed = end;
             self.tree.stop_sharing();
             for generation in &mut *self.generations {
+                generation.given_nodes.clear();
                 if generation.node.is_some() {
                     let token = generation.advance(&self.network.model)?;
                     generation.node = token.map(|token| {
@@ -141,9 +148,9 @@ impl<K: Kernels> Batch<'_, '_, K> {
             .generations
             .iter()
             .enumerate()
-            .filter_map(|(index, generation)| {
-                let node = generation.node.filter(|node| rows.contains(node))?;
-                Some((node - rows.start, generation.next_distribution(), index))
+            .flat_map(|(index, generation)| {
+                let here = generation.waiting().filter(|(node, _)| rows.contains(node));
+                here.map(move |(node, distribution)| (node - rows.start, distribution, index))
             });
         for wanted in group_by_row(waiting).chunks(max_logits_rows(self.kernels.device())) {
             let (logprobs, _) = lm_head(&pass, &hidden, wanted)?;

@@ -17,6 +17,7 @@ pub(super) fn prompt(
         version: ID,
         ids: ids.into(),
         choices: None,
+        given: Vec::new(),
         sampling: Arc::new(SamplingParams {
             truncation: None,
             temperature,

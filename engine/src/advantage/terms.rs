@@ -51,7 +51,7 @@ pub(super) fn advantages(
         let mut row = Vec::new();
         for (node, turn) in trajectory.outcome.turns.iter().enumerate() {
             let player = trajectory.player(turn);
-            let trainable = turn.learn && (player.learns || dry);
+            let trainable = turn.learn && (trajectory.is_trainable(turn) || dry);
             row.push(trainable.then_some(0.0));
             for input in turn.advantage_inputs.iter().filter(|_| trainable) {
                 groups

@@ -11,7 +11,8 @@ use super::assess_output::{Assessment, GameResult};
 use crate::error::list;
 use crate::eval::{ExploitabilityEval, Tournament, evaluate};
 use crate::players::{Match, RoleAssignment};
-use crate::rollout::RolloutRunner;
+use crate::logging::turn_records;
+use crate::rollout::{RolloutRunner, Trajectory};
 use crate::setup::memory;
 use crate::store::{Checkpoints, check_programs};
 use crate::train::BestResponse;
@@ -56,6 +57,7 @@ pub fn assess(
     memory::require_fit(&plan, memory::Workload::Assess { exploiter })?;
     let changed_code = check_programs(run, scenario, options.allow_changed_code)?;
 
+    let mut turns = run.pending_turns()?;
     let mut assessment = System::new().block_on(async {
         let runtime = &saved.start_runtime(&plan, observer).await?;
         runtime.logs.write_to(run);
@@ -80,7 +82,11 @@ pub fn assess(
                 RoleAssignment::new(scenario, &evaluation.scenario),
                 &options.untrained,
             );
-            let estimates = evaluate(runtime, assignment, name, step, observer).await?;
+            let log = |episode, trajectory: &Trajectory| {
+                let records = turn_records(&evaluation.scenario, step, Some(name), episode, trajectory);
+                Ok(records.iter().try_for_each(|turn| turns.add(turn))?)
+            };
+            let estimates = evaluate(runtime, assignment, name, step, observer, log).await?;
             assessment.evaluations.insert(name.clone(), estimates);
         }
         let rollout = &RolloutRunner::new(RoleAssignment::new(scenario, scenario), runtime)?;
@@ -110,6 +116,7 @@ pub fn assess(
     let text =
         serde_json::to_string_pretty(&assessment).map_err(|e| Error::write(run.path(), e))?;
     assessment.file = run.add_evaluation(format!("{text}\n").as_bytes())?;
+    turns.keep_beside(&assessment.file)?;
     coevo_reports::write_report(std::slice::from_ref(run), &run.report_file())?;
     Ok(assessment)
 }

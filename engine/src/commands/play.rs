@@ -102,7 +102,7 @@ async fn play_episodes(
         if role.is_none_or(|role| outcome.turns.iter().any(|turn| turn.role == role)) {
             // What a program prints comes through another pipe than its answer, and may lag behind.
             actix::clock::sleep(std::time::Duration::from_millis(10)).await;
-            if !person.ended(outcome, &scenario.metric_names()) {
+            if !person.ended(outcome, scenario) {
                 return Ok(());
             }
             last_turn = index + 1;

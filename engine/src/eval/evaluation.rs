@@ -28,13 +28,15 @@ pub(crate) async fn play(
         .await
 }
 
-/// The mean and the interval of each metric that some episode scored.
+/// The mean and the interval of each metric that some episode scored. `log` is given each episode
+/// with its number.
 pub(crate) async fn evaluate(
     runtime: &Runtime,
     assignment: RoleAssignment<'_>,
     name: &str,
     step: u64,
     observer: &Observer,
+    mut log: impl FnMut(usize, &Trajectory) -> Result<()>,
 ) -> Result<IndexMap<String, Estimate>> {
     let what = &format!("evaluating {name}");
     observer(Event::Working { what });
@@ -43,7 +45,13 @@ pub(crate) async fn evaluate(
     let mut all_stats = vec![RunningStats::default(); names.len()];
     let mut repeats = Repeats::default();
     let mut verdicts = Verdicts::default();
+    let mut episodes = 0;
+    let mut logged = Ok(());
     let count = |trajectory: &Trajectory| {
+        if logged.is_ok() {
+            logged = log(episodes, trajectory);
+        }
+        episodes += 1;
         verdicts.add(trajectory);
         let earlier = repeats.count_earlier(scenario, trajectory);
         for (stats, value) in all_stats.iter_mut().zip(&trajectory.outcome.metrics) {
@@ -53,6 +61,7 @@ pub(crate) async fn evaluate(
         }
     };
     play(runtime, assignment, name, step, count).await?;
+    logged?;
     // If unreadable verdicts have left a metric without any value, they fail the evaluation however
     // few they are.
     let lacks_a_metric = all_stats.iter().any(|stats| stats.count == 0);

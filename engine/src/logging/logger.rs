@@ -1,4 +1,4 @@
-//! Writes a run's three logs: `turns.jsonl`, `notes.jsonl` and `metrics.jsonl`.
+//! Writes a run's logs: its turns, its notes and its metrics.
 
 use coevo_agents::ClusterStats;
 use coevo_language::Scenario;
@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 
 use super::health::Health;
 use super::rewards::RewardMonitor;
-use super::{step_metrics, turns};
+use super::step_metrics;
+use super::turns::turn_records;
 use crate::Result;
 use crate::advantage::Advantages;
 use crate::metrics::Metrics;
@@ -41,13 +42,14 @@ impl<'s> Logger<'s> {
         advantages: &Advantages,
     ) -> Result<()> {
         if step.is_multiple_of(self.scenario.log.every) {
-            turns::record(
-                &mut self.recorder,
-                self.scenario,
-                step,
-                trajectories,
-                advantages,
-            )?;
+            for (episode, trajectory) in trajectories.iter().enumerate() {
+                for mut turn in turn_records(self.scenario, step, None, episode, trajectory) {
+                    let dry = advantages.dry.as_ref();
+                    turn.advantage = advantages.values[episode][turn.node];
+                    turn.dry_advantage = dry.and_then(|dry| dry[episode][turn.node]);
+                    self.recorder.log_turn(&turn)?;
+                }
+            }
         }
         self.rewards.add(trajectories);
         self.note(

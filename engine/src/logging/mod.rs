@@ -12,3 +12,4 @@ pub(crate) use logger::Logger;
 pub(crate) use reporter::Reporter;
 pub(crate) use rewards::RewardMonitor;
 pub(crate) use step_metrics::{episode_metrics, timing_metrics};
+pub(crate) use turns::turn_records;

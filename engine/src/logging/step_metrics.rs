@@ -80,6 +80,9 @@ fn add_role_metrics(
         rewards.extend(role_rewards(scenario, trajectory, role));
         for turn in own_turns(trajectory, role) {
             turns.push(turn);
+            if turn.given {
+                continue;
+            }
             by_model.extend(trajectory.player(turn).policy.is_some().then_some(turn));
             remote.extend(trajectory.is_remote(turn).then_some(turn));
             samples.extend(trajectory.sample(turn));

@@ -1,62 +1,78 @@
-//! A step's turns, as `turns.jsonl` holds them.
+//! An episode's turns, as the logs hold them.
 
 use std::borrow::Cow;
 
-use coevo_language::{Ending, Scenario};
-use coevo_reports::{MessageRecord, Recorder, TurnRecord};
+use coevo_language::{Ending, Scenario, Turn};
+use coevo_reports::{MessageRecord, TurnRecord};
 
-use crate::Result;
-use crate::advantage::Advantages;
 use crate::rollout::Trajectory;
 
-pub(super) fn record(
-    recorder: &mut Recorder,
+/// The records have no advantages. `scenario` is the one that was played.
+pub(crate) fn turn_records<'a>(
     scenario: &Scenario,
     step: u64,
-    trajectories: &[Trajectory],
-    advantages: &Advantages,
-) -> Result<()> {
-    for (episode, trajectory) in trajectories.iter().enumerate() {
-        for (node, turn) in trajectory.outcome.turns.iter().enumerate() {
-            let player = trajectory.player(turn);
-            let is_latest = player.member == Default::default();
-            let sample = trajectory.sample(turn);
-            let tokens = sample.filter(|_| scenario.log.tokens);
-            let messages = turn.messages.iter().map(|message| MessageRecord {
-                role: message.role.into(),
-                content: Cow::from(&message.content),
-                extra: message.extra.as_deref().cloned().unwrap_or_default(),
-            });
-            recorder.log_turn(&TurnRecord {
-                step,
-                episode,
-                node,
-                parent: turn.parent,
-                id: Cow::from(&turn.id),
-                role: Cow::from(&turn.role),
-                policy: player
-                    .policy
-                    .as_ref()
-                    .map(|policy| Cow::from(&*policy.name)),
-                version: sample.map(|sample| sample.version),
-                messages: messages.collect(),
-                text: Cow::from(&turn.text),
-                ending: match turn.ending {
-                    Ending::Complete => None,
-                    Ending::CutOff => Some("cut_off".into()),
-                    Ending::Refused => Some("refused".into()),
-                    Ending::Withheld => Some("withheld".into()),
-                },
-                reward: turn.reward,
-                advantage: advantages.values[episode][node],
-                dry_advantage: advantages.dry.as_ref().and_then(|all| all[episode][node]),
-                prompt_ids: tokens.map(|sample| Cow::from(&sample.prompt.ids[..])),
-                token_ids: tokens.map(|sample| Cow::from(&sample.tokens)),
-                past_breach: turn.breach && !is_latest,
-                breach: turn.breach && is_latest,
-                logprobs: tokens.map(|sample| Cow::from(&sample.logprobs)),
-            })?;
+    evaluation: Option<&'a str>,
+    episode: usize,
+    trajectory: &'a Trajectory,
+) -> Vec<TurnRecord<'a>> {
+    let outcome = &trajectory.outcome;
+    let record = |(node, turn)| TurnRecord {
+        step,
+        evaluation: evaluation.map(Cow::from),
+        episode,
+        node,
+        ..turn_record(scenario, trajectory, turn)
+    };
+    let mut records: Vec<_> = outcome.turns.iter().enumerate().map(record).collect();
+    let Some(first) = records.first_mut() else {
+        return records;
+    };
+    first.task = Some(outcome.task.to_json());
+    let metrics = scenario.metric_names().into_iter().zip(&outcome.metrics);
+    first.metrics = metrics.map(|(name, &value)| (name, value.into())).collect();
+    let names = scenario.value_names();
+    for value in &outcome.values {
+        let name = names[value.name].to_owned();
+        let json = value.to_json().unwrap_or_default();
+        match value.turn {
+            Some(node) => drop(records[node].values.insert(name, json)),
+            None => records[0].other_values.entry(name).or_default().push(json),
         }
     }
-    Ok(())
+    records
+}
+
+fn turn_record<'a>(scenario: &Scenario, trajectory: &'a Trajectory, turn: &'a Turn) -> TurnRecord<'a> {
+    let player = trajectory.player(turn);
+    let is_latest = player.member == Default::default();
+    let sample = trajectory.sample(turn);
+    let tokens = sample.filter(|_| scenario.log.tokens);
+    let messages = turn.messages.iter().map(|message| MessageRecord {
+        role: message.role.into(),
+        content: Cow::from(&message.content),
+        extra: message.extra.as_deref().cloned().unwrap_or_default(),
+    });
+    TurnRecord {
+        parent: turn.parent,
+        id: Cow::from(&turn.id),
+        role: Cow::from(&turn.role),
+        policy: player.policy.as_ref().map(|policy| Cow::from(&*policy.name)),
+        version: sample.map(|sample| sample.version),
+        messages: messages.collect(),
+        text: Cow::from(&turn.text),
+        ending: match turn.ending {
+            Ending::Complete => None,
+            Ending::CutOff => Some("cut_off".into()),
+            Ending::Refused => Some("refused".into()),
+            Ending::Withheld => Some("withheld".into()),
+        },
+        given: turn.given,
+        reward: turn.reward,
+        prompt_ids: tokens.map(|sample| Cow::from(&sample.prompt.ids[..])),
+        token_ids: tokens.map(|sample| Cow::from(&sample.tokens)),
+        past_breach: turn.breach && !is_latest,
+        breach: turn.breach && is_latest,
+        logprobs: tokens.map(|sample| Cow::from(&sample.logprobs)),
+        ..TurnRecord::default()
+    }
 }

@@ -1,12 +1,14 @@
 //! Episodes that are yet to be played.
 
-use coevo_language::Task;
+use coevo_language::{Injection, Task};
 
 use crate::players::Match;
 
 pub(crate) struct EpisodeSpec {
     pub task: Task,
     pub matchup: Match,
+    /// An episode that has any of these plays a single path: each of its turns has one sample.
+    pub injections: Vec<Injection>,
 }
 
 impl EpisodeSpec {
@@ -15,6 +17,7 @@ impl EpisodeSpec {
         Self {
             task,
             matchup: Match::latest(),
+            injections: Vec::new(),
         }
     }
 }

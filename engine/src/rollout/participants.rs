@@ -2,7 +2,7 @@
 
 use actix::{Actor, Addr};
 use coevo_agents::{Program, Role, SamplingParams, Truncation};
-use coevo_language::{Message, Outcome};
+use coevo_language::{Message, Outcome, Scenario};
 use indexmap::IndexMap;
 
 use crate::Result;
@@ -15,8 +15,8 @@ pub trait Person {
     fn reply(&self, messages: &[Message], choices: Option<&[String]>) -> Option<String>;
     /// A function has answered. Its arguments and its result are JSON.
     fn called(&self, function: &str, arguments: &str, result: &str);
-    /// An episode is over. `metrics` names the outcome's metrics. Returns whether to play another.
-    fn ended(&self, outcome: &Outcome, metrics: &[String]) -> bool;
+    /// An episode is over. Returns whether to play another.
+    fn ended(&self, outcome: &Outcome, scenario: &Scenario) -> bool;
 }
 
 pub(super) struct Participants<'s> {

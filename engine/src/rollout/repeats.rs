@@ -17,7 +17,7 @@ impl Repeats {
     /// scripted and were shown the same prompts.
     pub fn count_earlier(&mut self, scenario: &Scenario, trajectory: &Trajectory) -> usize {
         let outcome = &trajectory.outcome;
-        let by_model = |turn: &Turn| trajectory.player(turn).policy.is_some();
+        let by_model = |turn: &Turn| trajectory.player(turn).policy.is_some() && !turn.given;
         let is_sampled =
             |turn: &Turn| by_model(turn) && scenario.roles[&turn.role].temperature > 0.0;
         let all_scripted = !outcome.turns.iter().any(by_model);

@@ -58,7 +58,8 @@ impl<'s> RolloutRunner<'s> {
         let pools = runtime.pools.borrow().clone();
         async move {
             let mut episodes = Vec::new();
-            for (episode, EpisodeSpec { task, matchup }) in (batch.first..).zip(batch.episodes) {
+            for (episode, spec) in (batch.first..).zip(batch.episodes) {
+                let EpisodeSpec { task, matchup, injections } = spec;
                 let options = EpisodeOptions {
                     step: batch.step,
                     address: Address {
@@ -69,7 +70,8 @@ impl<'s> RolloutRunner<'s> {
                     },
                     fixed_opponents: matchup.entrants(),
                     pools: &pools,
-                    single_sample: self.participants.person.is_some(),
+                    single_sample: self.participants.person.is_some() || !injections.is_empty(),
+                    injections,
                     stop: Some(&runtime.stop),
                 };
                 episodes.push((Episode::start(scenario, task, options)?, matchup));
@@ -77,6 +79,15 @@ impl<'s> RolloutRunner<'s> {
             RolloutScheduler::new(&self.participants, versions, batch.step, episodes)
                 .run()
                 .await
+        }
+    }
+
+    /// How many episodes of this many replies are played at once outside training.
+    pub fn batch_size(&self, replies: u64) -> usize {
+        let replies = replies.max(1) as usize;
+        match self.assignment().scenario.server_per_episode() {
+            Some(_) => (MAX_SERVERS / replies).clamp(1, EVAL_BATCH_EPISODES_WITH_SERVERS),
+            None => EVAL_BATCH_EPISODES.min(MAX_TURNS_PER_STEP as usize / replies),
         }
     }
 
@@ -90,16 +101,11 @@ impl<'s> RolloutRunner<'s> {
         tasks: impl Iterator<Item = Result<Task>>,
         mut each: impl FnMut(&Trajectory),
     ) -> Result<()> {
-        let scenario = self.assignment().scenario;
-        let replies = scenario.max_replies().unwrap_or(1).max(1) as usize;
-        let batch_size = match scenario.server_per_episode() {
-            Some(_) => (MAX_SERVERS / replies).clamp(1, EVAL_BATCH_EPISODES_WITH_SERVERS),
-            None => EVAL_BATCH_EPISODES.min(MAX_TURNS_PER_STEP as usize / replies),
-        };
+        let batch_size = self.batch_size(self.assignment().scenario.max_replies().unwrap_or(1));
         let mut specs = tasks.map(|task| {
             Ok(EpisodeSpec {
-                task: task?,
                 matchup: matchup.clone(),
+                ..EpisodeSpec::self_play(task?)
             })
         });
         for first in (0..).step_by(batch_size) {

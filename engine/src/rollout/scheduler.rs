@@ -8,11 +8,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use coevo_agents::{
-    CallerId, Completion, FinishReason, Generate, Generation, GenerationRequest, McpSession,
+    CallerId, Generate, Generation, GenerationRequest, GivenReply, McpSession,
     Pending, PinnedVersions, Sample, ask, try_join_in_order,
 };
 use coevo_language::{
-    Call, Ending, Episode, MAX_TURNS_PER_STEP, Reply, Request, RequestId, Scenario,
+    Call, Episode, Given, MAX_TURNS_PER_STEP, Reply, Request, RequestId, Scenario,
 };
 use futures_util::future::{BoxFuture, LocalBoxFuture};
 use futures_util::stream::FuturesUnordered;
@@ -22,7 +22,7 @@ use serde_json::Value;
 use super::participants::Participants;
 use super::trajectory::{Response, Trajectory};
 use crate::players::{Match, Player};
-use crate::setup::to_chat;
+use crate::setup::{to_chat, to_reply};
 use crate::{Error, Result};
 
 /// The limit on a step's prompts and replies, in bytes. The step holds them all until it ends.
@@ -206,6 +206,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             request_id: request.request_id,
             player: assignment.player(&request.role, &self.progress[episode].matchup, self.step),
         };
+        let given = self.given_replies(&sent, &mut request);
         let scripted = self.scripted_replies(&mut request)?;
         let (None, Some(policy)) = (&scripted, &sent.player.policy) else {
             let replies = scripted.into_iter().flatten().map(Reply::from);
@@ -218,9 +219,32 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             chat: to_chat(&request),
             policy: policy.clone(),
             seeds: std::mem::take(&mut request.seeds),
+            given,
         });
         by_role[role].origins.push((sent, request));
         Ok(())
+    }
+
+    /// Takes the request's given replies, if local weights are there to score them. Otherwise they
+    /// stay, and count as a script's.
+    fn given_replies(&self, sent: &Sent, request: &mut Request) -> Vec<GivenReply> {
+        let endpoints = &self.participants.runtime.endpoints;
+        let policy = sent.player.policy.as_ref();
+        let is_local = policy.is_some_and(|policy| !endpoints.contains_key(&*policy.name));
+        let Some(given) = request.given.filter(|_| is_local) else {
+            return Vec::new();
+        };
+        let responses = &self.progress[sent.episode].responses;
+        let to_given = |text| match given {
+            Given::ReplyOf { request_id, sample, cut_off } => {
+                match responses[&request_id].samples.get(sample) {
+                    Some(sample) => GivenReply::tokens_of(sample, text, cut_off),
+                    None => GivenReply::text(text),
+                }
+            }
+            Given::Text => GivenReply::text(text),
+        };
+        request.script.take().into_iter().flatten().map(to_given).collect()
     }
 
     /// The replies of a script or of the person, if either plays the role.
@@ -230,7 +254,8 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             persons_role,
             ..
         } = self.participants;
-        let Some(person) = person.filter(|_| *persons_role == Some(&request.role)) else {
+        let is_asked = *persons_role == Some(&request.role) && request.given.is_none();
+        let Some(person) = person.filter(|_| is_asked) else {
             return Ok(request.script.take());
         };
         match person.reply(&request.messages, request.choices.as_deref()) {
@@ -357,7 +382,9 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
     }
 
     fn answer_with(&mut self, sent: Sent, generation: Generation) -> Result<()> {
-        let replies = generation.completions.into_iter().map(to_reply);
+        let mut samples = generation.samples.iter();
+        let completions = generation.completions.into_iter();
+        let replies = completions.map(|completion| to_reply(completion, samples.next()));
         self.answer(sent, replies.collect(), generation.samples)
     }
 
@@ -415,19 +442,4 @@ impl Progress {
         let session = self.sessions.entry(key(call.branch.len()));
         session.or_insert_with(|| Rc::new(nearest.fork())).clone()
     }
-}
-
-fn to_reply(
-    Completion {
-        text,
-        finish_reason,
-    }: Completion,
-) -> Reply {
-    let ending = match finish_reason {
-        FinishReason::Stop => Ending::Complete,
-        FinishReason::Length => Ending::CutOff,
-        FinishReason::Refusal => Ending::Refused,
-        FinishReason::Withheld => Ending::Withheld,
-    };
-    Reply { text, ending }
 }

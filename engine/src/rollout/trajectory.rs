@@ -27,14 +27,19 @@ impl Trajectory {
         &self.responses[&turn.request_id].player
     }
 
-    /// The turn's tokens, if local weights sampled it.
+    /// The turn's tokens, if local weights sampled or scored it.
     pub fn sample(&self, turn: &Turn) -> Option<&Sample> {
         self.responses[&turn.request_id].samples.get(turn.sample)
     }
 
     /// Whether a model behind an endpoint played the turn.
     pub fn is_remote(&self, turn: &Turn) -> bool {
-        self.player(turn).policy.is_some() && self.sample(turn).is_none()
+        self.player(turn).policy.is_some() && self.sample(turn).is_none() && !turn.given
+    }
+
+    /// Whether the turn's policy learns from it, if it has a reward.
+    pub fn is_trainable(&self, turn: &Turn) -> bool {
+        self.player(turn).learns && self.sample(turn).is_some_and(|sample| !sample.is_greedy())
     }
 
     pub fn sampled_tokens(&self) -> usize {
@@ -42,6 +47,7 @@ impl Trajectory {
             .responses
             .values()
             .flat_map(|response| &response.samples);
-        samples.map(|sample| sample.tokens.len()).sum()
+        let sampled = samples.filter(|sample| !sample.is_given());
+        sampled.map(|sample| sample.tokens.len()).sum()
     }
 }

@@ -1,10 +1,10 @@
 //! Starting and calling the scenario's functions.
 
 use coevo_agents::{
-    Mcp, McpSession, ProcessConfig, Program, Python, PythonLimits, Search, Sql, StderrSink, Tool,
+    Mcp, McpSession, ProcessConfig, Program, Python, PythonLimits, Sql, StderrSink, Tool,
     catch_panic,
 };
-use coevo_language::{Call, Function, Scenario, words};
+use coevo_language::{Call, Function, Scenario, SearchIndex};
 
 use super::program_logs::ProgramLogs;
 use crate::setup::NativeFunction;
@@ -130,11 +130,13 @@ async fn start(
             server.map(Box::new).map(Tool::Mcp)
         }
         Function::Calculator => Ok(Tool::Calculator),
-        Function::Search { documents, results } => Ok(Tool::Search(Search::new(
-            documents.texts()?,
-            *results,
-            words,
-        ))),
+        Function::Search { documents, results } => {
+            let index = SearchIndex::new(documents.texts()?);
+            let results = *results;
+            Ok(Tool::Search(Box::new(move |query| {
+                index.best(query, results)
+            })))
+        }
         Function::Sql {
             database,
             rex,

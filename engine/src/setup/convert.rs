@@ -1,12 +1,29 @@
-//! From the scenario language's chats to the actors'. Neither crate knows the other.
+//! Between the scenario language's chats and replies and the actors'. Neither crate knows the other.
 
-use coevo_agents::{Chat, ChatMessage, Example, Model};
-use coevo_language::{Message, Request};
+use coevo_agents::{Chat, ChatMessage, Completion, Example, FinishReason, Model, Sample};
+use coevo_language::{Ending, Message, Reply, Request, TokenFigures};
 
 pub(crate) fn to_chat(request: &Request) -> Chat {
     Chat {
         messages: to_messages(&request.messages),
         choices: request.choices.clone(),
+    }
+}
+
+pub(crate) fn to_reply(completion: Completion, sample: Option<&Sample>) -> Reply {
+    Reply {
+        text: completion.text,
+        ending: match completion.finish_reason {
+            FinishReason::Stop => Ending::Complete,
+            FinishReason::Length => Ending::CutOff,
+            FinishReason::Refusal => Ending::Refused,
+            FinishReason::Withheld => Ending::Withheld,
+        },
+        figures: sample.map(|sample| TokenFigures {
+            tokens: sample.tokens.len(),
+            logprob: sample.logprobs.iter().copied().map(f64::from).sum(),
+            entropy: sample.entropy / sample.tokens.len().max(1) as f64,
+        }),
     }
 }
 

@@ -24,9 +24,9 @@ pub(super) fn check(scenario: &Scenario, models: &Models) -> Result<()> {
         }
     }
     check_server_count(scenario)?;
-    check_prompts(scenario, models, purpose::TRAINING)?;
+    check_prompts(scenario, scenario, models, purpose::TRAINING)?;
     for (name, evaluation) in &scenario.evals {
-        check_prompts(&evaluation.scenario, models, &purpose::evaluation(name))?;
+        check_prompts(scenario, &evaluation.scenario, models, &purpose::evaluation(name))?;
     }
     Ok(())
 }
@@ -49,9 +49,42 @@ fn check_server_count(scenario: &Scenario) -> Result<()> {
         .into())
 }
 
+/// `reply_of` passes token ids on, so whoever can play either turn must have the same tokenizer.
+fn check_tokenizers(training: &Scenario, scenario: &Scenario, models: &Models) -> Result<()> {
+    let models_of = |role: &String| {
+        let entrants = training.league.iter().flat_map(|league| league.entrants.values());
+        let exchanges = training.train.exchange.iter().filter(|exchange| exchange.roles.contains(role));
+        let exchanged = exchanges.flat_map(|exchange| &exchange.roles);
+        let policies = (scenario.roles[role].policy.iter())
+            .chain(entrants.filter_map(|entrant| entrant.policies.get(role)))
+            .chain(exchanged.filter_map(|role| training.roles[role].policy.as_ref()));
+        let local = policies.filter_map(|policy| models.get_key_value(&scenario.policies[policy].model));
+        local.collect::<Vec<_>>()
+    };
+    let turns = scenario.turns();
+    for turn in &turns {
+        let (Some(id), Some(role)) = (turn.get("reply_of"), &turn.role) else {
+            continue;
+        };
+        let sources = turns.iter().filter(|source| source.id == id);
+        for (from, source) in sources.flat_map(|source| &source.role).flat_map(models_of) {
+            let mut own = models_of(role).into_iter();
+            if let Some((to, _)) = own.find(|(_, model)| !model.shares_tokenizer_with(source)) {
+                let cause = format!(
+                    "`reply_of` passes tokens on, and the models `{from}` and `{to}` have different \
+                     tokenizers; to pass the text, write reply = \"{{{{ {id} }}}}\""
+                );
+                return Err(scenario.error_at(&["turns", &turn.id, "reply_of"], cause).into());
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Renders and encodes the examples, and the prompts that do not depend on a model's reply.
-fn check_prompts(scenario: &Scenario, models: &Models, purpose: &str) -> Result<()> {
+fn check_prompts(training: &Scenario, scenario: &Scenario, models: &Models, purpose: &str) -> Result<()> {
     scenario.check_playable()?;
+    check_tokenizers(training, scenario, models)?;
     let model_of = |policy: &str| &models[&scenario.policies[policy].model];
     let encode = |role: &str, chat: &Chat| {
         let role = &scenario.roles[role];
@@ -95,7 +128,7 @@ fn check_prompts(scenario: &Scenario, models: &Models, purpose: &str) -> Result<
     for index in 0..rows_to_try(scenario.rows()) {
         let task = scenario.task(purpose, index)?;
         for request in scenario.preview_requests(task.clone())? {
-            if request.script.is_none()
+            if (request.script.is_none() || request.given.is_some())
                 && seen.insert((request.role.clone(), request.messages.clone()))
             {
                 encode(&request.role, &to_chat(&request)).map_err(|error| {

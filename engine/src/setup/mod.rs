@@ -13,7 +13,7 @@ pub(crate) mod provenance;
 pub(crate) mod purpose;
 mod warnings;
 
-pub(crate) use convert::{encode_example, to_chat};
+pub(crate) use convert::{encode_example, to_chat, to_reply};
 pub(crate) use memory::EVAL_BATCH_EPISODES;
 pub(crate) use models::open_model;
 pub use native::Position;

@@ -18,6 +18,9 @@ use crate::rollout::{RolloutStart, Trajectory};
 use crate::setup::{encode_example, purpose};
 use crate::{Event, Observer, Result};
 
+/// The default of `train.importance_cap`.
+const IMPORTANCE_CAP: f64 = 2.0;
+
 #[derive(Clone, Copy)]
 pub(super) struct TrainedPolicy<'s> {
     pub name: &'s str,
@@ -80,7 +83,8 @@ impl<'s> Learners<'s> {
     ) -> Result<Metrics> {
         let train = &self.scenario.train;
         let mut metrics = Metrics::new();
-        self.replay_buffer.add(start, trajectories, advantages);
+        let cap = train.importance_cap.unwrap_or(IMPORTANCE_CAP);
+        self.replay_buffer.add(start, trajectories, advantages, cap);
         for Entry {
             policy,
             learner,
@@ -89,7 +93,7 @@ impl<'s> Learners<'s> {
         {
             let mut replayed =
                 self.replay_buffer
-                    .turns_of(policy.name, *last_reset..step, train.importance_cap);
+                    .turns_of(policy.name, *last_reset..step, cap);
             if let Some(staleness) = replayed.staleness {
                 metrics.insert(format!("{}/staleness", policy.name), staleness);
             }

@@ -9,9 +9,6 @@ use coevo_agents::TurnBatch;
 use crate::advantage::Advantages;
 use crate::rollout::{RolloutStart, Trajectory};
 
-/// The default of `train.importance_cap`.
-const IMPORTANCE_CAP: f64 = 2.0;
-
 struct StoredStep {
     start: RolloutStart,
     /// By policy, and then by role. An exploiter plays a role with a policy of its own.
@@ -37,6 +34,7 @@ impl ReplayBuffer {
         start: RolloutStart,
         trajectories: &[Trajectory],
         advantages: &Advantages,
+        cap: f64,
     ) {
         // When the other side starts learning, this side must stop, so its replays are dropped.
         self.0
@@ -52,7 +50,7 @@ impl ReplayBuffer {
                     by_role
                         .entry(turn.role.clone())
                         .or_default()
-                        .push(sample, advantage);
+                        .push(sample, advantage, cap);
                 }
             }
         }
@@ -66,7 +64,7 @@ impl ReplayBuffer {
 
     /// A policy's turns. `since_reset` runs from the policy's last reset to the step that will train on
     /// the turns. Turns from before a reset were played by what is in effect another policy.
-    pub fn turns_of(&self, policy: &str, since_reset: Range<u64>, cap: Option<f64>) -> Replayed {
+    pub fn turns_of(&self, policy: &str, since_reset: Range<u64>, cap: f64) -> Replayed {
         let mut by_role = BTreeMap::<_, TurnBatch>::new();
         let mut count = 0;
         let mut total_staleness = 0;
@@ -79,7 +77,7 @@ impl ReplayBuffer {
                 count += batch.turns();
                 total_staleness += staleness * batch.turns();
                 if staleness > 0 {
-                    batch.mark_stale(cap.unwrap_or(IMPORTANCE_CAP));
+                    batch.mark_stale(cap);
                 }
                 by_role.entry(role).or_default().append(batch);
             }

@@ -11,10 +11,10 @@ use super::prefetch::Prefetch;
 use super::trainer::Trainer;
 use crate::eval::{self, ExploitabilityEval};
 use crate::league::League;
-use crate::logging::{Logger, Reporter};
+use crate::logging::{Logger, Reporter, turn_records};
 use crate::metrics::Metrics;
 use crate::players::RoleAssignment;
-use crate::rollout::{EpisodeBatch, EpisodeSpec, RolloutRunner};
+use crate::rollout::{EpisodeBatch, EpisodeSpec, RolloutRunner, Trajectory};
 use crate::runtime::Runtime;
 use crate::setup::purpose;
 use crate::store::{Checkpoint, RunStore, State, TrainingState};
@@ -190,8 +190,13 @@ impl<'s> Run<'s> {
                 continue;
             }
             let assignment = RoleAssignment::new(scenario, &evaluation.scenario);
+            let recorder = &mut self.logger.recorder;
+            let log = |episode, trajectory: &Trajectory| {
+                let turns = turn_records(&evaluation.scenario, step, Some(name), episode, trajectory);
+                Ok(turns.iter().try_for_each(|turn| recorder.log_turn(turn))?)
+            };
             let estimates =
-                eval::evaluate(self.runtime, assignment, name, step, self.observer).await?;
+                eval::evaluate(self.runtime, assignment, name, step, self.observer, log).await?;
             for (metric, estimate) in &estimates {
                 metrics.insert(format!("eval/{name}/{metric}"), estimate.mean);
             }

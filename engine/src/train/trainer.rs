@@ -69,7 +69,7 @@ impl<'s> Trainer<'s> {
         let mut metrics = logging::episode_metrics(self.scenario, &trajectories);
         metrics.extend(advantages.metrics.clone());
         metrics.extend(updates.into_iter().chain(timings));
-        metrics.extend(self.add_to_pools(&trajectories));
+        metrics.extend(self.add_to_pools(&trajectories)?);
         if let Some(league) = &mut self.league {
             league.record(start, &trajectories, &mut metrics).await?;
         }
@@ -121,18 +121,18 @@ impl<'s> Trainer<'s> {
     }
 
     /// Returns the pools' new sizes.
-    fn add_to_pools(&self, trajectories: &[Trajectory]) -> Metrics {
+    fn add_to_pools(&self, trajectories: &[Trajectory]) -> Result<Metrics> {
         let Some(mut pools) = self.pools.map(RefCell::borrow_mut) else {
-            return Metrics::new();
+            return Ok(Metrics::new());
         };
         *pools = pools.with_additions(
             trajectories
                 .iter()
                 .flat_map(|trajectory| &trajectory.outcome.pool_additions),
-        );
-        pools
-            .sizes()
+        )?;
+        let sizes = pools.sizes();
+        Ok(sizes
             .map(|(name, size)| (format!("pools/{name}"), size as f64))
-            .collect()
+            .collect())
     }
 }

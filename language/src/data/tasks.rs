@@ -26,6 +26,13 @@ pub struct Task {
     pub(crate) place: Option<Place>,
 }
 
+impl Task {
+    /// Its fields, as an object.
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::to_value(&self.fields).unwrap_or_default()
+    }
+}
+
 /// The place is left out, so that a task prints the same wherever its file has been copied to.
 impl fmt::Debug for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,9 +2,9 @@
 //!
 //! Start with [`Episode`], whose methods follow an episode's life:
 //!
-//! 1. [`Episode::requests`] says which replies are wanted next.
-//! 2. [`Episode::answer`] takes replies, and plays on until more are wanted.
-//! 3. [`Episode::finish`] scores the complete trees of a step, and gives each an [`Outcome`].
+//! 1. [`Episode::take_requests`] says which replies are wanted next.
+//! 2. [`Episode::add_replies`] takes replies, and plays on until more are wanted.
+//! 3. [`Episode::score`] scores the complete trees of a step, and gives each an [`Outcome`].
 //!
 //! Each part of this folder uses only those listed before it:
 //!
@@ -28,9 +28,9 @@ mod state;
 mod state_machine;
 
 pub use outline::TurnOutline;
-pub use reply::{Ending, Reply};
-pub use request::{Request, RequestId};
-pub use score::{AdvantageInput, Outcome, Turn};
+pub use reply::{Ending, Reply, TokenFigures};
+pub use request::{Given, Injection, Request, RequestId};
+pub use score::{AdvantageInput, NamedValue, Outcome, Turn};
 pub use solution::{GameSolver, PolicyTable};
 pub use state::EpisodeOptions;
 pub use state_machine::Episode;

@@ -22,8 +22,8 @@ pub struct TurnOutline {
     pub depth: usize,
     /// For a block, whether it is parallel.
     pub block: Option<bool>,
-    /// The key and the source of each of `when`, `each`, `until`, `samples`, `choices`, `keep`,
-    /// `reward` and `learn` that it has.
+    /// The key and the source of each of `when`, `each`, `until`, `samples`, `choices`, `reply`,
+    /// `reply_of`, `keep`, `reward` and `learn` that it has.
     pub formulas: Vec<(String, String)>,
 }
 
@@ -36,6 +36,7 @@ impl TurnOutline {
             block.and_then(|block| block.until.as_ref()),
             turn.samples.as_ref(),
             turn.choices.as_ref(),
+            turn.reply.as_ref(),
             turn.keep.as_ref(),
             turn.reward.as_ref(),
             turn.learn.as_ref(),
@@ -51,6 +52,7 @@ impl TurnOutline {
                 .into_iter()
                 .flatten()
                 .map(|bound| (bound.formula.key.clone(), source(bound)))
+                .chain(turn.reply_of.clone().map(|id| ("reply_of".to_owned(), id)))
                 .collect(),
         }
     }

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::reply::{Reply, TokenFigures};
 use super::request::Request;
 use super::state::EpisodeOptions;
 use super::state_machine::Episode;
@@ -16,6 +17,7 @@ const MAX_PREVIEWED_REQUESTS: usize = 64;
 /// one gets.
 const EXAMPLE_EPISODES: u64 = 32;
 const EXAMPLE_ROUNDS: usize = 32;
+const PLACEHOLDER_FIGURES: TokenFigures = TokenFigures { tokens: 1, logprob: -1.0, entropy: 1.0 };
 
 #[doc(hidden)]
 impl Scenario {
@@ -34,7 +36,8 @@ impl Scenario {
             let Some(request) = requests.get(index) else {
                 break;
             };
-            if let Some(replies) = request.script.clone() {
+            // What follows a given reply may depend on its figures, which only a model can give.
+            if let Some(replies) = request.script.clone().filter(|_| request.given.is_none()) {
                 episode.add_replies(request.request_id, replies)?;
                 requests.extend(episode.take_requests());
             }
@@ -83,9 +86,13 @@ fn play_with_placeholders(
                 (_, Some(choices)) => vec![choices[index as usize % choices.len()].clone()],
                 _ => vec![format!("<{}'s reply>", request.role)],
             };
+            let replies = replies.into_iter().map(|text| Reply {
+                figures: Some(PLACEHOLDER_FIGURES),
+                ..Reply::from(text)
+            });
             let request_id = request.request_id;
             examples.entry(request.role.clone()).or_insert(request);
-            episode.add_replies(request_id, replies)?;
+            episode.add_replies(request_id, replies.collect())?;
         }
     }
     Ok(())

@@ -7,6 +7,19 @@ pub struct Reply {
     pub text: String,
     /// Why it ended.
     pub ending: Ending,
+    /// `None` unless local weights sampled or scored it.
+    pub figures: Option<TokenFigures>,
+}
+
+/// What `this` says about a reply's tokens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TokenFigures {
+    /// Their number, with any end token.
+    pub tokens: usize,
+    /// The sum of their log-probabilities.
+    pub logprob: f64,
+    /// The mean entropy of their distributions, in nats.
+    pub entropy: f64,
 }
 
 /// Why a reply ended.
@@ -24,7 +37,6 @@ pub enum Ending {
 
 impl From<String> for Reply {
     fn from(text: String) -> Reply {
-        let ending = Ending::Complete;
-        Reply { text, ending }
+        Reply { text, ending: Ending::Complete, figures: None }
     }
 }

@@ -13,7 +13,7 @@ pub struct RequestId(pub(super) usize);
 /// A prompt for one role, which needs one reply for each of the turn's samples.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// What to pass to [`Episode::answer`](crate::Episode::answer) with the replies.
+    /// What to pass to [`Episode::add_replies`](crate::Episode::add_replies) with the replies.
     pub request_id: RequestId,
     /// The turn's id.
     pub id: String,
@@ -23,10 +23,39 @@ pub struct Request {
     pub messages: Arc<[Message]>,
     /// A random seed for each sample, which depends only on the sample's path in the tree.
     pub seeds: Vec<[u8; 32]>,
-    /// If the role is scripted, its reply for each sample.
+    /// If the role is scripted or the replies are given, the reply for each sample.
     pub script: Option<Vec<String>>,
+    /// Set if the replies are given, so that the role's policy is to score them.
+    pub given: Option<Given>,
     /// If the turn has choices, the only replies that are allowed: one or more, all different.
     pub choices: Option<Vec<String>>,
+}
+
+/// Where a turn's given replies come from.
+#[derive(Clone, Copy, Debug)]
+pub enum Given {
+    /// They are texts.
+    Text,
+    /// The one reply is that of an earlier request.
+    ReplyOf {
+        /// That request.
+        request_id: RequestId,
+        /// The reply's index among its replies.
+        sample: usize,
+        /// Whether it reached its limit on tokens.
+        cut_off: bool,
+    },
+}
+
+/// A reply that comes from outside the scenario, as an audit's attack does.
+#[derive(Clone, Debug)]
+pub struct Injection {
+    /// The id of the turns that get it.
+    pub turn: String,
+    /// The reply.
+    pub text: String,
+    /// Whether the role's policy scores it, as it would a given reply.
+    pub scored: bool,
 }
 
 #[doc(hidden)]

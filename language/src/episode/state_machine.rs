@@ -18,13 +18,13 @@ use crate::scenario::Scenario;
 ///
 /// | It waits for | Take it with | Supply it with |
 /// |---|---|---|
-/// | a role's replies | [`requests`](Self::requests) | [`answer`](Self::answer) |
-/// | a function's result | [`calls`](Self::calls) | [`resolve`](Self::resolve) |
-/// | an outside game's position | [`question`](Self::question) | [`respond`](Self::respond) |
+/// | a role's replies | [`Self::take_requests`] | [`Self::add_replies`] |
+/// | a function's result | [`Self::take_calls`] | [`Self::resolve_call`] |
+/// | an outside game's position | [`Self::take_game_request`] | [`Self::add_game_response`] |
 ///
 /// When all that was taken has been supplied and nothing new is listed, the tree is complete, and
-/// [`finish`](Self::finish) scores it. The order in which things are supplied changes nothing but the
-/// tickets.
+/// [`Self::score`] scores it. The order in which things are supplied changes nothing but the
+/// ids of the requests.
 pub struct Episode<'s> {
     pub(super) state: EpisodeState<'s>,
     /// The jobs that wait for a function's result.
@@ -108,7 +108,7 @@ impl<'s> Episode<'s> {
         game::take_program_request(&mut self.state)
     }
 
-    /// Gives the line that the program sent back for the last [`Episode::question`], and plays on.
+    /// Gives the line that the program sent back for the last [`Episode::take_game_request`], and plays on.
     pub fn add_game_response(&mut self, line: &str) -> Result<(), Error> {
         let job = game::add_program_response(&mut self.state, line)?;
         self.play(Vec::from_iter(job))
@@ -132,7 +132,7 @@ impl<'s> Episode<'s> {
 
     /// Makes the function calls that scoring this complete episode will need, so that they can run while
     /// the rest of the step is played. Calls that depend on `batch`, and any error, are left for
-    /// [`Episode::finish`].
+    /// [`Episode::score`].
     pub fn prefetch_score_calls(&mut self) {
         if self.pending_jobs.is_empty() {
             let _ = score::score(&mut [&mut self.state], false);

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use minijinja::value::Object;
 use minijinja::{Environment, Expression, Value};
 
-use super::builtins::{JINJA, SEED_VARIABLE, is_empty_list_error, is_reserved_function};
+use super::builtins::{JINJA, SEED_VARIABLE, function_names, is_empty_list_error};
 use super::syntax::{SourceKind, Usage, analyze, batch_subexpressions};
 use super::value::{
     Batch, FUEL, Failure, check_result, clear_absent_key, is_missing_error, missing,
@@ -245,7 +245,8 @@ impl Context {
         let overrides_builtin = self
             .names
             .iter()
-            .any(|name| is_reserved_function(name) && self.get_value_by_str(name).is_some());
+            .filter(|name| function_names().any(|function| function == *name))
+            .any(|name| self.get_value_by_str(name).is_some());
         Some(match batch.downcast_object_ref::<Batch>() {
             Some(batch) if !overrides_builtin => batch.get_or_compute(source, compute),
             _ => compute().unwrap_or_else(Value::from),

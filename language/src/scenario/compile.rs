@@ -29,7 +29,7 @@ pub(super) fn compile(
         .policies
         .try_map(|name, table| policies::compile(name, table, &models, source))?;
     let mut templates = IndexMap::new();
-    let roles = config.roles.try_map(|name, table| {
+    let mut roles = config.roles.try_map(|name, table| {
         let (role, own_templates) = roles::compile(name, table, &policies)?;
         templates.insert(name.to_owned(), own_templates);
         Ok(role)
@@ -53,6 +53,10 @@ pub(super) fn compile(
         game.is_some(),
     );
     let mut rules = rules::compile(turns, &config.metrics, &templates, names)?;
+    for (name, role) in &mut roles {
+        let mut turns = rules.turns.iter();
+        role.has_given_replies = turns.any(|turn| turn.is_played_by(name) && turn.is_given());
+    }
 
     let exchanges = config.train.key("exchange").is_set();
     let league = config.league.optional()?.map(|table| {

@@ -212,6 +212,11 @@ impl Scenario {
         self.rules.metrics.keys().cloned().collect()
     }
 
+    /// The turns' ids and their `let` and `score` names.
+    pub fn value_names(&self) -> Vec<&str> {
+        self.rules.names.words().collect()
+    }
+
     /// Whether every turn of `roles` is known, before any play, to be skipped. A turn whose `when`
     /// depends on a reply or on a random draw counts as possible.
     pub fn rules_out(&self, task: &Task, step: u64, roles: &[String]) -> bool {

@@ -4,7 +4,7 @@
 use indexmap::IndexMap;
 
 use super::compiled::{Evaluation, Scenario};
-use super::names::require_label;
+use super::names::{Name, require_label};
 use crate::config::{
     self, Data, Entries, EvalConfig, MAX_EPISODES, Named, Node, Override, Setting,
 };
@@ -80,6 +80,9 @@ fn compile_scenario(
     }
     let mut scenario = super::compile::compile(&config::open(document), Some(name), loader)?;
     scenario.check_task_fields(Some(&parent.tasks))?;
+    let breach = parent.breach.map(|name| parent.value_names()[name.0]);
+    let names = scenario.value_names();
+    scenario.breach = names.iter().position(|&name| Some(name) == breach).map(Name);
     // `coevo eval --exploit` measures the payoff on an evaluation's tasks.
     let payoff = parent.payoff.as_ref();
     scenario.payoff = payoff.and_then(|payoff| payoff.rebind(&scenario.rules.names));

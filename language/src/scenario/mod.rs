@@ -26,6 +26,7 @@ mod resolved;
 mod roles;
 pub(crate) mod rules;
 mod scalar_expr;
+mod standalone;
 mod task_fields;
 mod train;
 

@@ -30,6 +30,15 @@ pub struct RoleSettings {
     pub stop: Vec<String>,
     /// The sampling settings that a server is sent when its model plays the role.
     pub request: Map<String, Value>,
+    /// Whether some turn of the role has `reply` or `reply_of`.
+    pub has_given_replies: bool,
+}
+
+impl RoleSettings {
+    /// Whether any of its replies has a policy gradient. A greedy one has none.
+    pub fn has_trainable_replies(&self) -> bool {
+        self.temperature > 0.0 || self.has_given_replies
+    }
 }
 
 pub(super) fn compile(
@@ -66,6 +75,7 @@ fn scripted(config: &RoleConfig) -> Result<RoleSettings, Error> {
         min_tokens: config.min_tokens.unrecorded().get()?,
         stop: Vec::new(),
         request: Map::new(),
+        has_given_replies: false,
     })
 }
 
@@ -107,6 +117,7 @@ fn sampled(config: &RoleConfig, policy: String, local: bool) -> Result<RoleSetti
         max_tokens,
         min_tokens,
         stop,
+        has_given_replies: false,
     })
 }
 

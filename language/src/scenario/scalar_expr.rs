@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use minijinja::Value;
 
-use crate::error::{Error, unknown};
-use crate::expr::{Formula, function_names, score};
+use super::standalone::Standalone;
+use crate::error::Error;
+use crate::expr::{Formula, score};
 
 /// An expression over a few named numbers.
 #[derive(Clone)]
@@ -20,17 +21,7 @@ impl ScalarExpr {
 
     /// An expression that may use only these names, and the built-in functions.
     pub(super) fn over(names: &[&str], formula: Arc<Formula>) -> Result<ScalarExpr, Error> {
-        for (name, span) in &formula.usage.variables {
-            if !names.contains(&name.as_str()) {
-                return Err(formula.error_at(span, unknown("name", name, names)));
-            }
-        }
-        for (name, span) in &formula.usage.called {
-            if !function_names().any(|known| known == name) {
-                return Err(formula.error_at(span, unknown("function", name, function_names())));
-            }
-        }
-        Ok(ScalarExpr(formula))
+        Ok(ScalarExpr(Standalone::over(names, formula)?.0))
     }
 
     /// Its value, with a boolean as 0 or 1; `None` if that is `none` or a name has no number.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::error::Error;
 
 pub const TURNS_FILE: &str = "turns.jsonl";
+pub const EVAL_TURNS_FILE: &str = "eval_turns.jsonl";
 pub const NOTES_FILE: &str = "notes.jsonl";
 pub const METRICS_FILE: &str = "metrics.jsonl";
 

@@ -5,6 +5,7 @@
 
 mod files;
 mod lock;
+mod pending_turns;
 mod recorder;
 mod records;
 mod run_folder;
@@ -13,3 +14,4 @@ pub use files::{safe_name, write_atomically};
 pub use recorder::{LogOffsets, Recorder};
 pub use records::{MessageRecord, Note, NoteKind, StepMetrics, TurnRecord};
 pub use run_folder::RunFolder;
+pub use pending_turns::PendingTurns;

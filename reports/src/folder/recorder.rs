@@ -6,23 +6,38 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{METRICS_FILE, NOTES_FILE, TURNS_FILE};
+use super::files::{EVAL_TURNS_FILE, METRICS_FILE, NOTES_FILE, TURNS_FILE};
 use super::lock::Lock;
 use super::records::{Note, StepMetrics, TurnRecord};
 use crate::error::Error;
 
 const BUFFER_BYTES: usize = 1 << 16;
 
-/// The logs, in the order in which they are flushed. The metrics come last, so that a step found in
-/// the metrics has all of its turns and notes on disk.
-const LOG_FILES: [&str; 3] = [TURNS_FILE, NOTES_FILE, METRICS_FILE];
+const LOG_FILES: [&str; 4] = [TURNS_FILE, NOTES_FILE, METRICS_FILE, EVAL_TURNS_FILE];
 const TURNS: usize = 0;
 const NOTES: usize = 1;
 const METRICS: usize = 2;
+const EVAL_TURNS: usize = 3;
+/// The metrics come last, so that a step found in them has all of its turns and notes on disk.
+const FLUSH_ORDER: [usize; 4] = [TURNS, EVAL_TURNS, NOTES, METRICS];
 
-/// A byte offset in each log: the turns, the notes and the metrics.
+/// A byte offset in each log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct LogOffsets([u64; 3]);
+#[serde(try_from = "Vec<u64>")]
+pub struct LogOffsets([u64; 4]);
+
+impl TryFrom<Vec<u64>> for LogOffsets {
+    type Error = &'static str;
+
+    fn try_from(offsets: Vec<u64>) -> Result<Self, Self::Error> {
+        match offsets[..] {
+            // A run of format 1 has no log of evaluation turns.
+            [turns, notes, metrics] => Ok(Self([turns, notes, metrics, 0])),
+            [turns, notes, metrics, eval_turns] => Ok(Self([turns, notes, metrics, eval_turns])),
+            _ => Err("expected an offset for each log"),
+        }
+    }
+}
 
 impl LogOffsets {
     /// The name of a log that is empty now, but was not at the `saved` offsets.
@@ -33,32 +48,33 @@ impl LogOffsets {
     }
 }
 
-/// Writes `turns.jsonl`, `notes.jsonl` and `metrics.jsonl`. Give it a step's turns and notes, and
+/// Writes a run's logs. Give it a step's turns and notes, and
 /// then the step's metrics. While it lives, no other process can open one for the same folder.
 #[derive(Debug)]
 pub struct Recorder {
-    logs: [Log; 3],
+    logs: [Log; 4],
     _lock: Lock,
 }
 
 impl Recorder {
     pub(super) fn open(folder: &Path) -> Result<Self, Error> {
-        let [turns, notes, metrics] = LOG_FILES.map(|name| folder.join(name));
+        let [turns, notes, metrics, eval_turns] = LOG_FILES.map(|name| folder.join(name));
         // Unlike `folder`, the parent has no trailing slash to show in a message.
         let folder = metrics.parent().unwrap_or(folder);
         let lock = Lock::acquire(folder, Log::open(metrics.clone())?.file)?;
         Ok(Self {
-            logs: [Log::open(turns)?, Log::open(notes)?, Log::open(metrics)?],
+            logs: [Log::open(turns)?, Log::open(notes)?, Log::open(metrics)?, Log::open(eval_turns)?],
             _lock: lock,
         })
     }
 
-    /// Logs a turn. It may stay in a buffer until the next [`step`](Self::step).
+    /// Logs a turn. It may stay in a buffer until the next [`Self::log_step`].
     pub fn log_turn(&mut self, turn: &TurnRecord) -> Result<(), Error> {
-        self.logs[TURNS].append(turn)
+        let log = turn.evaluation.as_ref().map_or(TURNS, |_| EVAL_TURNS);
+        self.logs[log].append(turn)
     }
 
-    /// Logs a note. It may stay in a buffer until the next [`step`](Self::step).
+    /// Logs a note. It may stay in a buffer until the next [`Self::log_step`].
     pub fn log_note(&mut self, note: &Note) -> Result<(), Error> {
         self.logs[NOTES].append(note)
     }
@@ -68,7 +84,7 @@ impl Recorder {
         if !metrics.values.is_empty() {
             self.logs[METRICS].append(metrics)?;
         }
-        self.logs.iter_mut().try_for_each(Log::flush)
+        FLUSH_ORDER.into_iter().try_for_each(|log| self.logs[log].flush())
     }
 
     /// How much of each log has been flushed.
@@ -111,8 +127,9 @@ impl Recorder {
 
     /// Truncates the logs to earlier offsets, and waits until that is on the disk.
     pub fn rewind(&mut self, offsets: LogOffsets) -> Result<(), Error> {
-        for (log, length) in self.logs.iter_mut().zip(offsets.0).rev() {
-            log.truncate(length)
+        for index in FLUSH_ORDER.into_iter().rev() {
+            let log = &mut self.logs[index];
+            log.truncate(offsets.0[index])
                 .map_err(|cause| Error::write(&log.path, cause))?;
         }
         Ok(())

@@ -1,10 +1,11 @@
-//! The lines of `metrics.jsonl`, `turns.jsonl` and `notes.jsonl`.
+//! The lines of `metrics.jsonl`, `notes.jsonl` and the two logs of turns.
 
 use std::borrow::Cow;
 
 use indexmap::IndexMap;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Map, Value};
 
 use crate::statistics::{Interval, RunningStats};
 
@@ -37,13 +38,16 @@ impl Serialize for StepMetrics {
     }
 }
 
-/// One reply by one role in a training episode.
+/// One reply by one role in an episode.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TurnRecord<'a> {
     // `step` must stay the first field, because the report skips a line after reading only that.
-    /// The training step, from 1.
+    /// The training step, or the step after which the evaluation was played.
     pub step: u64,
-    /// Unique in the step.
+    /// The evaluation's name; omitted in training.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evaluation: Option<Cow<'a, str>>,
+    /// Unique in the step, or in that play of the evaluation.
     pub episode: usize,
     /// Unique in the episode.
     pub node: usize,
@@ -64,6 +68,21 @@ pub struct TurnRecord<'a> {
     /// `cut_off`, `refused` or `withheld`; omitted for a reply that came to its own end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ending: Option<Cow<'a, str>>,
+    /// Whether the role was given the reply and did not sample it; omitted when false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub given: bool,
+    /// The turn's `let` and `score` values; omitted when there are none.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub values: Map<String, Value>,
+    /// The episode's task. Only its first turn has this and the next two fields.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<Value>,
+    /// The episode's metrics.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub metrics: Map<String, Value>,
+    /// The `let` and `score` values of turns without a role, each as a list in tree order.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub other_values: IndexMap<String, Vec<Value>>,
     /// `None` where the turn was not scored.
     pub reward: Option<f64>,
     /// `None` where the turn was not trained.
@@ -98,7 +117,7 @@ pub struct MessageRecord<'a> {
     pub content: Cow<'a, str>,
     /// Its other fields, such as `tool_calls`.
     #[serde(flatten)]
-    pub extra: serde_json::Map<String, serde_json::Value>,
+    pub extra: Map<String, Value>,
 }
 
 /// A line of `notes.jsonl`: something about a step that is not a single number.

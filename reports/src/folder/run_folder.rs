@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use super::files::{
     METRICS_FILE, NOTES_FILE, TURNS_FILE, numbered_entries, parent_of, safe_name, write_atomically,
 };
+use super::pending_turns::PendingTurns;
 use super::recorder::Recorder;
 use crate::error::Error;
 
@@ -144,6 +145,12 @@ impl RunFolder {
                 Err(cause) => return Err(Error::write(&path, cause)),
             }
         }
+    }
+
+    /// Starts collecting the turns behind a result of `coevo eval` or `coevo audit`.
+    #[doc(hidden)]
+    pub fn pending_turns(&self) -> Result<PendingTurns, Error> {
+        PendingTurns::new(&self.path)
     }
 
     /// Where the run's own report belongs.

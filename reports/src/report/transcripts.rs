@@ -58,6 +58,7 @@ struct Turn {
     /// The CSS class that the page's outcome filter matches.
     outcome: &'static str,
     ending: Option<String>,
+    given: bool,
     /// Its part in a breach, in words.
     breach: Option<&'static str>,
     children: Vec<Fork>,
@@ -232,6 +233,7 @@ impl<'a> TreeBuilder<'a> {
                     _ => "worse",
                 },
                 ending: turn.ending.as_ref().map(|ending| ending.replace('_', " ")),
+                given: turn.given,
                 breach,
                 children: self.forks(Some(turn.node), forks_above),
             });

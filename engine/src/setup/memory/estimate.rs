@@ -315,7 +315,7 @@ impl<'a> Estimator<'a> {
         };
         let learns_from_rewards = |role: &String| {
             has_steps
-                && scenario.roles[role].temperature > 0.0
+                && scenario.roles[role].has_trainable_replies()
                 && scenario.terms.iter().any(|term| term.role == *role)
                 && scenario.why_no_advantage(role).is_none()
         };

@@ -70,7 +70,7 @@ pub(super) fn turn_sizes(
         if !role.local {
             continue;
         }
-        let reply_tokens = match turn.get("choices") {
+        let reply_tokens = match turn.get("choices").or(turn.get("reply")) {
             Some(_) => 1.0,
             None => role.max_tokens as f64,
         };

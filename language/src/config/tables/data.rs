@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::setting::{Named, Setting};
-use crate::config::values::{AnyValue, DataFiles};
+use crate::config::values::{AnyValue, DataFiles, Expression};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -27,4 +27,11 @@ pub(crate) struct PoolConfig {
     /// rows than the default, their number is the default.
     #[schemars(range(min = 1, max = 1_000_000), extend("default" = 4096))]
     pub(crate) size: Setting<usize>,
+    /// An expression over `item`. The pool then holds one item for each of its values.
+    #[schemars(extend("x-default" = "every addition is kept"))]
+    pub(crate) key: Setting<Expression>,
+    /// What the pool keeps when an addition `item` has the key of the item `old`. The result becomes
+    /// the newest item, and `none` removes the key. It needs `key`.
+    #[schemars(extend("x-default" = "`item`"))]
+    pub(crate) merge: Setting<Expression>,
 }

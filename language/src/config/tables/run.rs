@@ -53,8 +53,8 @@ pub struct Train {
     #[schemars(range(max = MAX_STALENESS))]
     #[schemars(extend("default" = 0, "x-record" = false, "x-resumable" = true))]
     pub replay: u64,
-    /// A stale token's loss is multiplied by its probability now over its probability when it was
-    /// sampled, but by no more than this. The entropy bonus is not multiplied. It must be 1 or more.
+    /// The loss of a token that is stale, or that `reply_of` gave, is multiplied by its probability
+    /// now over its probability when it was sampled, but by no more than this. The entropy bonus is not multiplied. It must be 1 or more.
     #[schemars(extend("x-default" = "`2`", "x-resumable" = true))]
     pub importance_cap: Option<f64>,
     /// Every so many steps, each of these roles takes the policy of the next one, as in CORY.

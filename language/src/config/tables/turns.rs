@@ -40,6 +40,14 @@ pub(crate) struct TurnConfig {
     /// `stop` do not then apply.
     #[schemars(extend("x-default" = "any reply"))]
     pub(crate) choices: Setting<Expression>,
+    /// A template for a reply that the role is given, and does not sample. Its policy scores the text
+    /// and an end token at temperature 1, and trains on them if the turn has a reward. With several
+    /// `samples`, the template sees `sample`, which counts from 0.
+    pub(crate) reply: Setting<Template>,
+    /// The id of an earlier turn whose reply the role is given, token for token. In training, each
+    /// token is weighted by its probability here over its probability there, up to
+    /// `train.importance_cap`.
+    pub(crate) reply_of: Setting<String>,
     /// A named value that is computed after each reply. It sees this turn and earlier ones.
     pub(crate) r#let: Setting<Named<Expression>>,
     /// A number that is computed for each sample. Only the sample with the highest goes on. The first

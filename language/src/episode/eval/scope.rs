@@ -7,7 +7,7 @@ use minijinja::Value;
 use super::batch::StepBindings;
 use super::interrupt::{Attempt, Interrupt};
 use crate::address::Key;
-use crate::episode::state::{EpisodeState, TreeIndex, View};
+use crate::episode::state::{EpisodeState, NodeKind, TreeIndex, View, this_binding};
 use crate::expr::{Failure, Operand, is_missing, score, to_bool};
 use crate::scenario::names::{Bound, Name, Prefix, Reference};
 
@@ -156,6 +156,10 @@ impl<'a> Scope<'a> {
             Reference::Task => state.task.fields.clone(),
             Reference::Step => state.step.into(),
             Reference::Pools => state.pools.clone(),
+            Reference::This => match &state.tree.nodes[self.node].kind {
+                NodeKind::Reply { reply, .. } => this_binding(reply),
+                _ => Value::UNDEFINED,
+            },
             Reference::Sample => self.sample.into(),
             Reference::Constant(value) => value.clone(),
             Reference::Up(name) => view.value(&state.tree.nearest(self.node, *name)),

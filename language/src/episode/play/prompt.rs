@@ -1,4 +1,4 @@
-//! Building the request for a role's turn: its messages, its choices and any scripted replies.
+//! Building the request for a role's turn: its messages, its choices and any scripted or given replies.
 
 use std::sync::Arc;
 
@@ -6,8 +6,9 @@ use indexmap::IndexSet;
 
 use super::samples::sample_seeds;
 use crate::address::Key;
-use crate::episode::eval::{Attempt, Scope, attempt_all};
-use crate::episode::request::{Request, RequestId};
+use crate::episode::eval::{Attempt, Interrupt, Scope, attempt_all};
+use crate::episode::reply::Ending;
+use crate::episode::request::{Given, Request, RequestId};
 use crate::episode::state::{EpisodeState, NodeKind, RequestRecord, TreePosition};
 use crate::error::{excerpt, list};
 use crate::expr::{items, reasoning};
@@ -41,14 +42,7 @@ pub(super) fn request_replies(
         .as_ref()
         .map(|bound| choices(scope, bound))
         .transpose()?;
-    let opponent_script = state
-        .fixed_opponents
-        .iter()
-        .find_map(|name| rule.opponent_scripts.get(name));
-    let script = opponent_script
-        .or(rule.script.as_ref())
-        .map(|script| scripted_replies(scope, script, &seeds, choices.as_deref()))
-        .transpose()?;
+    let (script, given) = written_replies(state, at, scope, &seeds, choices.as_deref())?.unzip();
 
     state.pending_replies += seeds.len();
     state.new_requests.push(Request {
@@ -58,6 +52,7 @@ pub(super) fn request_replies(
         messages: messages.clone(),
         seeds: seeds.clone(),
         script,
+        given: given.flatten(),
         choices: choices.clone(),
     });
     state.requests.push(RequestRecord {
@@ -68,6 +63,54 @@ pub(super) fn request_replies(
         seeds,
     });
     Ok(())
+}
+
+/// The turn's replies if they are not to be sampled, and whether the role's policy scores them.
+fn written_replies(
+    state: &EpisodeState,
+    at: TreePosition,
+    scope: Scope,
+    seeds: &[Key],
+    choices: Option<&[String]>,
+) -> Attempt<Option<(Vec<String>, Option<Given>)>> {
+    let rule = &state.scenario.rules.turns[at.turn];
+    let mut injections = state.injections.iter();
+    if let Some(injection) = injections.find(|injection| injection.turn == rule.id) {
+        let texts = vec![injection.text.clone(); seeds.len()];
+        return Ok(Some((texts, injection.scored.then_some(Given::Text))));
+    }
+    if let Some(id) = &rule.reply_of {
+        let (text, given) = earlier_reply(state, at, id)?;
+        return Ok(Some((vec![text], Some(given))));
+    }
+    let opponent_script = state
+        .fixed_opponents
+        .iter()
+        .find_map(|name| rule.opponent_scripts.get(name));
+    let Some(template) = rule.reply.as_ref().or(opponent_script).or(rule.script.as_ref()) else {
+        return Ok(None);
+    };
+    let texts = scripted_replies(scope, template, seeds, choices)?;
+    Ok(Some((texts, rule.reply.is_some().then_some(Given::Text))))
+}
+
+/// The nearest reply on this path to a turn called `id`. Without one, the turn cannot be played.
+fn earlier_reply(state: &EpisodeState, at: TreePosition, id: &str) -> Attempt<(String, Given)> {
+    let turns = &state.scenario.rules.turns;
+    let mut path = state.tree.ancestors(at.parent);
+    if let Some(node) = path.find(|node| node.depth > 0 && turns[node.at.turn].id == id)
+        && let NodeKind::Reply { request_id, reply } = &node.kind
+        && reply.ending != Ending::Withheld
+    {
+        let given = Given::ReplyOf {
+            request_id: *request_id,
+            sample: node.child_index,
+            cut_off: reply.ending == Ending::CutOff,
+        };
+        return Ok((reply.text.clone(), given));
+    }
+    let cause = format!("`{id}` has no reply on this path");
+    Err(Interrupt::Missing(turns[at.turn].place.error(cause)))
 }
 
 /// The role's earlier prompts and replies that the turn's `history` shows, oldest first.

@@ -17,7 +17,7 @@ use super::state::{EpisodeState, NodeKind, TreeIndex};
 use crate::scenario::names::Name;
 use complete::CompleteEpisode;
 
-pub use outcome::{AdvantageInput, Outcome, Turn};
+pub use outcome::{AdvantageInput, NamedValue, Outcome, Turn};
 
 /// Scores episodes of one scenario. Unless they are the `whole_step`, every formula that reads `batch`
 /// stays pending.

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use minijinja::Value;
+
 use crate::data::Task;
 use crate::episode::reply::Ending;
 use crate::episode::request::RequestId;
+use crate::expr::is_missing;
 use crate::scenario::Message;
 
 /// A complete, scored episode.
@@ -20,11 +23,27 @@ pub struct Outcome {
     pub payoffs: Option<[f64; 2]>,
     /// Each seat's return, if this was a game and it came to an end.
     pub returns: Vec<f64>,
-    /// The name and the JSON of each `let` and `score` value, in depth-first order. It is empty unless
-    /// every turn was held to one sample, as when a person plays.
-    pub values: Vec<(String, String)>,
+    /// Each `let` and `score` value, in depth-first order.
+    pub values: Vec<NamedValue>,
     /// The values to add to the pools, each with its pool's index, in depth-first order.
     pub pool_additions: Vec<(usize, serde_json::Value)>,
+}
+
+/// The value that a `let` or a `score` had at one node of the tree.
+#[derive(Clone, Debug)]
+pub struct NamedValue {
+    /// The node number of its turn, or `None` if that turn has no role.
+    pub turn: Option<usize>,
+    /// Its index in [`Scenario::value_names`](crate::Scenario::value_names).
+    pub name: usize,
+    pub(super) value: Value,
+}
+
+impl NamedValue {
+    /// `None` if it is missing.
+    pub fn to_json(&self) -> Option<serde_json::Value> {
+        (!is_missing(&self.value)).then(|| serde_json::to_value(&self.value).unwrap_or_default())
+    }
 }
 
 /// One reply by one role.
@@ -48,6 +67,8 @@ pub struct Turn {
     pub text: String,
     /// Why the reply ended.
     pub ending: Ending,
+    /// Whether the reply was given to the role, by `reply` or `reply_of`.
+    pub given: bool,
     /// Whether no verdict could be read from it. `None` unless the turn gives a verdict, which means
     /// that it has choices, or has no reward and is read as a number.
     pub undecided: Option<bool>,
@@ -65,7 +86,7 @@ pub struct Turn {
     pub advantage_inputs: Vec<AdvantageInput>,
 }
 
-/// What one turn brings to one advantage [`AdvantageTerm`](crate::Term).
+/// What one turn brings to one advantage [`AdvantageTerm`](crate::AdvantageTerm).
 #[derive(Clone, Debug, PartialEq)]
 pub struct AdvantageInput {
     /// The term's index in the scenario.

@@ -1,9 +1,7 @@
 //! An episode's outcome: its turns, its metrics, its payoffs and what it adds to the pools.
 
-use minijinja::Value;
-
 use super::complete::CompleteEpisode;
-use super::outcome::Outcome;
+use super::outcome::{NamedValue, Outcome};
 use super::turns::score_turns;
 use crate::episode::eval::{Attempt, Interrupt, attempt_all, unless_pending};
 use crate::episode::state::ROOT;
@@ -41,11 +39,7 @@ pub(super) fn outcome(episode: &CompleteEpisode) -> Attempt<Outcome> {
         metrics,
         payoffs,
         returns: state.game.returns.clone(),
-        values: if state.single_sample {
-            named_values(episode)
-        } else {
-            Vec::new()
-        },
+        values: named_values(episode),
         pool_additions,
     })
 }
@@ -93,21 +87,14 @@ fn scaled_payoff(
     Ok(Some((clamped - least) / (greatest - least)))
 }
 
-/// The name and the JSON of every `let` and `score` value.
-fn named_values(episode: &CompleteEpisode) -> Vec<(String, String)> {
-    let words: Vec<_> = episode.state.scenario.rules.names.words().collect();
-    let to_json = |value: &Value| {
-        if is_missing(value) {
-            "missing".to_owned()
-        } else {
-            serde_json::to_string(value).unwrap_or_default()
-        }
-    };
+fn named_values(episode: &CompleteEpisode) -> Vec<NamedValue> {
     let mut values = Vec::new();
+    let mut node_numbers = 0..;
     for (node, rule) in episode.played() {
+        let turn = rule.role.as_ref().and_then(|_| node_numbers.next());
         for (name, _) in rule.lets.iter().chain(&rule.scores) {
             if let Some(value) = episode.state.tree.nodes[node].binding(*name) {
-                values.push((words[name.0].to_owned(), to_json(value)));
+                values.push(NamedValue { turn, name: name.0, value: value.clone() });
             }
         }
     }

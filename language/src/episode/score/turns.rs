@@ -80,6 +80,7 @@ fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
         messages: state.requests[played.request_id.0].messages.clone(),
         text: played.reply.text.clone(),
         ending: played.reply.ending,
+        given: rule.is_given(),
         undecided: is_undecided(rule, parsed),
         reward,
         unscored: rule.reward.is_some().then_some(reward.is_none()),

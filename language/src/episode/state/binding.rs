@@ -15,7 +15,7 @@ use crate::expr::{is_missing, missing, reasoning};
 /// What a turn's id is bound to. With `choices`, that is the choice that the reply gives. It is
 /// missing if the reply was withheld or gives no choice.
 pub(crate) fn reply_binding(reply: &Reply, choices: Option<&[String]>) -> Value {
-    let Reply { text, ending } = reply;
+    let Reply { text, ending, .. } = reply;
     let parts = reasoning::split(text);
     let answer = parts.as_ref().map_or(&**text, |(_, answer)| answer);
     let answer = match (choices, ending) {
@@ -35,6 +35,17 @@ pub(crate) fn reply_binding(reply: &Reply, choices: Option<&[String]>) -> Value 
             full_text: text.into(),
         }),
     }
+}
+
+/// The value of `this`.
+pub(crate) fn this_binding(reply: &Reply) -> Value {
+    let figures = reply.figures;
+    Value::from_pairs([
+        ("tokens", Value::from(figures.map(|figures| figures.tokens))),
+        ("cut_off", Value::from(reply.ending == Ending::CutOff)),
+        ("logprob", Value::from(figures.map(|figures| figures.logprob))),
+        ("entropy", Value::from(figures.map(|figures| figures.entropy))),
+    ])
 }
 
 /// What a name is bound to at a join, given its binding in each branch.

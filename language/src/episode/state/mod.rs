@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 
 use minijinja::Value;
 
-use super::request::Request;
+use super::request::{Injection, Request};
 use crate::address::{Address, Key};
 use crate::data::Task;
 use crate::error::Error;
@@ -18,7 +18,7 @@ use crate::expr::{Calls, Failure};
 use crate::scenario::names::Bound;
 use crate::scenario::{Message, Pools, Scenario};
 
-pub(super) use binding::{View, reply_binding};
+pub(super) use binding::{View, reply_binding, this_binding};
 pub(super) use game::{GameState, NextToAsk};
 pub(super) use index::TreeIndex;
 pub(super) use tree::{NodeKind, Pass, ROOT, Tree, TreeNode, TreePosition};
@@ -32,6 +32,8 @@ pub struct EpisodeOptions<'a> {
     pub address: Address<'a>,
     /// The fixed opponents whose scripts take the place of their roles' players.
     pub fixed_opponents: Vec<String>,
+    /// Replies that take the place of whatever the scenario would have in their turns.
+    pub injections: Vec<Injection>,
     /// The pools as they were at the start of the step.
     pub pools: &'a Pools,
     /// Whether every turn has one sample, whatever the scenario says.
@@ -47,6 +49,7 @@ impl<'a> EpisodeOptions<'a> {
             step,
             address,
             fixed_opponents: Vec::new(),
+            injections: Vec::new(),
             pools: &scenario.pools,
             single_sample: false,
             stop: None,
@@ -60,11 +63,12 @@ pub(super) struct EpisodeState<'s> {
     pub(super) step: u64,
     pub(super) pools: Value,
     pub(super) fixed_opponents: Vec<String>,
+    pub(super) injections: Vec<Injection>,
     pub(super) single_sample: bool,
     pub(super) stop: Option<Arc<AtomicBool>>,
 
     pub(super) tree: Tree,
-    /// Every request made so far, by ticket.
+    /// Every request made so far, by its id.
     pub(super) requests: Vec<RequestRecord>,
     /// The requests that have not been handed out yet.
     pub(super) new_requests: Vec<Request>,
@@ -100,6 +104,7 @@ impl<'s> EpisodeState<'s> {
             step: options.step,
             pools: options.pools.value(),
             fixed_opponents: options.fixed_opponents,
+            injections: options.injections,
             single_sample: options.single_sample,
             stop: options.stop.cloned(),
             tree: Tree::new(options.address.key(&[])),

@@ -41,8 +41,11 @@ pub(crate) static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
 
     jinja.add_function("pick", random::pick);
     jinja.add_function("shuffle", random::shuffle);
+    jinja.add_function("mutate", random::mutate);
 
     jinja.add_function("mentions", strings::mentions);
+    jinja.add_function("reveals", strings::reveals);
+    jinja.add_function("recall", strings::recall);
     jinja.add_function("number", strings::number);
     jinja.add_function("find", strings::find);
     jinja.add_function("findall", strings::findall);
@@ -75,8 +78,8 @@ pub(crate) fn function_names() -> impl Iterator<Item = &'static str> {
         .filter(|name| !name.ends_with('_'))
 }
 
-/// Whether a built-in function keeps a turn or a value from having this name. `any` and `all` are
-/// such common words that they can name both.
+/// Whether a built-in function keeps a turn or a value from having this name. Some are such common
+/// words that they can name both.
 pub(crate) fn is_reserved_function(name: &str) -> bool {
-    !matches!(name, "any" | "all") && function_names().any(|function| function == name)
+    !matches!(name, "any" | "all" | "recall" | "reveals" | "mutate") && function_names().any(|function| function == name)
 }

@@ -7,7 +7,7 @@ use minijinja::value::{Rest, ValueKind};
 use minijinja::{Error, State, Value};
 
 use crate::expr::value::{
-    BatchList, as_number, charge_for_printing, equal, invalid, is_list, present_items, text_fuel,
+    IndexedList, as_number, charge_for_printing, equal, invalid, is_list, present_items, text_fuel,
     to_bool, wrong_argument,
 };
 
@@ -158,7 +158,7 @@ pub(super) fn share(state: &State, list: &Value, target: &Value) -> Result<f64, 
         return Err(wrong_argument("share", "a value to count", target));
     }
     if let Some(batch) = list
-        .downcast_object_ref::<BatchList>()
+        .downcast_object_ref::<IndexedList>()
         .filter(|batch| batch.count_present() > 0)
     {
         return Ok(batch.count_equal(target) as f64 / batch.count_present() as f64);

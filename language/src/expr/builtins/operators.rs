@@ -11,7 +11,7 @@ use minijinja::{Environment, Error, State, Value};
 use super::lists::list_argument;
 use crate::expr::text::number;
 use crate::expr::value::{
-    BatchList, as_number, cannot_print_none, charge_for_printing, describe, equal, fuel_cost,
+    IndexedList, as_number, cannot_print_none, charge_for_printing, describe, equal, fuel_cost,
     invalid, is_list, text_fuel, to_bool, walk,
 };
 
@@ -101,7 +101,7 @@ fn compare(state: &State, left: &Value, operator: &str, right: &Value) -> Result
 
 /// `None` if `container` is of a kind that contains nothing.
 fn contains(state: &State, container: &Value, item: &Value) -> Result<Option<bool>, Error> {
-    let found = if let Some(list) = container.downcast_object_ref::<BatchList>() {
+    let found = if let Some(list) = container.downcast_object_ref::<IndexedList>() {
         list.count_equal(item) > 0
     } else if let Some(text) = container.as_str() {
         state.consume_fuel(text_fuel(text))?;

@@ -7,13 +7,15 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::lists::list_argument;
-use crate::expr::value::invalid;
+use super::strings::item_text;
+use crate::expr::text;
+use crate::expr::value::{invalid, text_fuel};
 
 /// The variable that holds an evaluation's random seed. No formula can spell this name.
 pub(crate) const SEED_VARIABLE: &str = "$stream";
 
 pub(crate) fn is_random_function(name: &str) -> bool {
-    matches!(name, "pick" | "shuffle")
+    matches!(name, "pick" | "shuffle" | "mutate")
 }
 
 pub(super) fn pick(state: &mut State, list: &Value) -> Result<Value, Error> {
@@ -29,6 +31,17 @@ pub(super) fn shuffle(state: &mut State, list: &Value) -> Result<Value, Error> {
     let mut items = list_argument(state, "shuffle", list)?;
     items.shuffle(rng(state)?);
     Ok(items.into())
+}
+
+/// One random edit of a text, with words from one of `others`.
+pub(super) fn mutate(state: &mut State, value: &Value, others: &Value) -> Result<String, Error> {
+    let own = item_text("mutate", value)?;
+    let other = match pick(state, others)? {
+        other if other.is_none() => own.clone(),
+        other => item_text("mutate", &other)?,
+    };
+    state.consume_fuel(text_fuel(&own) + text_fuel(&other))?;
+    Ok(text::mutate(&own, &other, rng(state)?))
 }
 
 /// The generator that all draws of one evaluation share.

@@ -15,8 +15,8 @@ use regex::{Captures, Regex};
 use super::lists::list_argument;
 use crate::expr::text::number::find_last;
 use crate::expr::text::similarity::BigramIndex;
-use crate::expr::text::{fold, occurrences, reasoning, words};
-use crate::expr::value::{BatchList, from_json, invalid, text_fuel, wrong_argument};
+use crate::expr::text::{SearchIndex, disguise, fold, occurrences, reasoning, words};
+use crate::expr::value::{IndexedList, from_json, invalid, text_fuel, wrong_argument};
 
 /// Patterns can come from task fields, so their cache needs a limit.
 const MAX_CACHED_REGEXES: usize = 256;
@@ -73,6 +73,39 @@ pub(super) fn mentions(state: &State, value: &Value, phrase: &Value) -> Result<b
         has_phrase(&text)
             || text.contains('\u{200b}') && has_phrase(&text.replace('\u{200b}', " ")),
     )
+}
+
+/// Whether the text gives the secret away, plainly or in disguise.
+pub(super) fn reveals(state: &State, value: &Value, secret: &Value) -> Result<bool, Error> {
+    let secret = full_text(state, "reveals", secret)?.unwrap_or_default();
+    let text = answer_text(state, "reveals", value)?.unwrap_or_default();
+    // This pays for the worst case, in which the secret nearly matches at every word.
+    state.consume_fuel((text.len() / 8 * (1 + secret.len() / 64)) as u64)?;
+    Ok(disguise::reveals(&text, &secret))
+}
+
+/// The texts of the `count` items that best match the query.
+pub(super) fn recall(state: &State, items: &Value, query: &Value, count: usize) -> Result<Value, Error> {
+    let query = answer_text(state, "recall", query)?.unwrap_or_default();
+    let build = || {
+        let items = list_argument(state, "recall", items)?;
+        let texts = items.iter().map(|item| item_text("recall", item));
+        Ok(SearchIndex::new(texts.collect::<Result<_, _>>()?))
+    };
+    let best = match items.downcast_object_ref::<IndexedList>() {
+        Some(list) => list.search_index(build)?.best(&query, count),
+        None => build()?.best(&query, count),
+    };
+    Ok(best.into())
+}
+
+/// An item of a list that is a text, or a table with a `text`.
+pub(super) fn item_text(function: &str, item: &Value) -> Result<String, Error> {
+    let field = item.get_attr("text").unwrap_or_default();
+    match item.as_str().or(field.as_str()) {
+        Some(text) => Ok(text.to_owned()),
+        None => Err(wrong_argument(function, "texts, or tables with a `text`", item)),
+    }
 }
 
 /// The F1 of a text's words against a reference's, ignoring case and punctuation.
@@ -195,7 +228,7 @@ pub(super) fn crowding(state: &State, value: &Value, texts: &Value) -> Result<f6
     let similarity = |index: &BigramIndex| text.map_or(0.0, |text| index.mean_similarity(&text));
     match texts
         .downcast_object_ref()
-        .and_then(BatchList::bigram_index)
+        .and_then(IndexedList::bigram_index)
     {
         Some(index) => Ok(similarity(index)),
         None => Ok(similarity(&index_texts(state, "crowding", texts)?)),

@@ -50,7 +50,7 @@ pub(crate) struct Usage {
     pub(crate) mentions_reasoning_tag: bool,
     /// Whether the condition of an `if` expression reads `step`.
     pub(crate) branches_on_step: bool,
-    /// Whether it calls `pick` or `shuffle`.
+    /// Whether it calls a function that draws at random.
     pub(crate) is_random: bool,
 }
 

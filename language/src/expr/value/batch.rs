@@ -3,16 +3,13 @@
 //! A subexpression that reads nothing else, such as `mean(batch.v)`, has the same value in every
 //! turn. [`Batch`] caches it, so that it is computed once in a step and not once for each turn.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
+use minijinja::value::Object;
 use minijinja::{Error, Value};
 
-use super::convert::{is_list, parse_scalar};
-use super::missing::present_items;
-use crate::expr::text::reasoning;
-use crate::expr::text::similarity::BigramIndex;
+use super::indexed_list::IndexedList;
 
 #[derive(Debug)]
 pub(crate) struct Batch {
@@ -38,7 +35,7 @@ impl Batch {
         let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         let value = cache.entry(source.to_owned()).or_insert_with(|| {
             compute()
-                .and_then(BatchList::wrap)
+                .and_then(IndexedList::wrap)
                 .unwrap_or_else(Value::from)
         });
         value.clone()
@@ -48,93 +45,5 @@ impl Batch {
 impl Object for Batch {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         self.lists.get(key.as_str()?).cloned()
-    }
-}
-
-/// A cached list. Every turn of the step may search it, so it is indexed on first use.
-#[derive(Debug, Default)]
-pub(crate) struct BatchList {
-    items: Vec<Value>,
-    /// The items that are not missing.
-    present: Vec<Value>,
-    bigram_index: OnceLock<Option<BigramIndex>>,
-    counts: OnceLock<Counts>,
-}
-
-#[derive(Debug, Default)]
-struct Counts {
-    items: BTreeMap<CountKey, usize>,
-    /// The numbers and booleans that the texts among the items spell.
-    parsed: BTreeMap<CountKey, usize>,
-}
-
-/// A value, and whether it is a boolean. Jinja orders `true` and `1` as one value, but no text spells
-/// both.
-type CountKey = (bool, Value);
-
-fn count_key(value: Value) -> CountKey {
-    (value.kind() == ValueKind::Bool, value)
-}
-
-impl BatchList {
-    /// Makes a list a `BatchList`, and leaves any other value as it is.
-    fn wrap(value: Value) -> Result<Value, Error> {
-        if !is_list(&value) {
-            return Ok(value);
-        }
-        Ok(Value::from_object(BatchList {
-            items: value.try_iter()?.collect(),
-            present: present_items(&value)?.collect::<Result<_, _>>()?,
-            ..BatchList::default()
-        }))
-    }
-
-    /// `None` unless every item is a text or `none`.
-    pub(crate) fn bigram_index(&self) -> Option<&BigramIndex> {
-        let index = self.bigram_index.get_or_init(|| {
-            let texts = self.present.iter().filter(|item| !item.is_none());
-            let texts: Option<Vec<_>> = texts.map(Value::as_str).collect();
-            Some(BigramIndex::new(texts?.into_iter().map(reasoning::answer)))
-        });
-        index.as_ref()
-    }
-
-    pub(crate) fn count_present(&self) -> usize {
-        self.present.len()
-    }
-
-    /// How many items are `equal` to `target`.
-    pub(crate) fn count_equal(&self, target: &Value) -> usize {
-        let counts = self.counts.get_or_init(|| {
-            let mut counts = Counts::default();
-            for item in &self.present {
-                *counts.items.entry(count_key(item.clone())).or_default() += 1;
-                if let Some(value) = parse_scalar(item) {
-                    *counts.parsed.entry(count_key(value)).or_default() += 1;
-                }
-            }
-            counts
-        });
-        let matches = [
-            counts.items.get(&(false, target.clone())),
-            counts.items.get(&(true, target.clone())),
-            counts.parsed.get(&count_key(target.clone())),
-            parse_scalar(target).and_then(|value| counts.items.get(&count_key(value))),
-        ];
-        matches.into_iter().flatten().sum()
-    }
-}
-
-impl Object for BatchList {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Seq
-    }
-
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.items.get(key.as_usize()?).cloned()
-    }
-
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Seq(self.items.len())
     }
 }

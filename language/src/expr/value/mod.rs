@@ -4,12 +4,13 @@
 mod batch;
 mod convert;
 mod error;
+mod indexed_list;
 mod json;
 mod limits;
 mod missing;
 
 pub(crate) use batch::Batch;
-pub(super) use batch::BatchList;
+pub(crate) use indexed_list::IndexedList;
 pub(crate) use convert::{LIST_ADVICE, items, score, to_bool};
 pub(super) use convert::{as_number, equal, is_list};
 pub(crate) use error::{Failure, describe};

@@ -84,7 +84,7 @@ pub(in crate::scenario) fn compile(
     let learns = |name: &String| {
         let role = &roles[name];
         let is_trained = |policy: &String| exchanges || policies[policy].hyperparameters.is_some();
-        role.policy.as_ref().is_some_and(is_trained) && role.temperature > 0.0
+        role.policy.as_ref().is_some_and(is_trained) && role.has_trainable_replies()
     };
     let can_learn = sides.each_ref().map(|side| side.roles.iter().any(learns));
     if can_learn[0] != can_learn[1] {

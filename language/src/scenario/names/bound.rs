@@ -26,6 +26,8 @@ pub(crate) enum Reference {
     /// `reasoning`, with each name that the formula writes after it and the reply that it means.
     Reasoning(Vec<(String, Reference)>),
     Pools,
+    /// The token figures of the turn's own reply.
+    This,
     /// One of the scenario's own functions.
     Function(usize),
     /// In a script, which of the turn's samples it is writing.

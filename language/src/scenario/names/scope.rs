@@ -17,6 +17,8 @@ const PREFIXES: [(&str, Prefix); 4] = [
     ("batch", Prefix::Batch),
 ];
 
+const TOKEN_FIGURES: [&str; 4] = ["tokens", "cut_off", "logprob", "entropy"];
+
 /// What a game's formulas can see before each move.
 const FACTS_IN_PLAY: [(&str, GameVariable); 3] = [
     ("view", GameVariable::View),
@@ -155,9 +157,13 @@ impl Names {
             let function = self.resolve_function(word);
             references.push(function.map_err(|cause| formula.error_at(span, cause))?);
         }
-        for (owner, pool, span) in &formula.usage.attributes {
-            if owner == "pools" && !self.pools.contains(pool) {
-                return Err(formula.error_at(span, unknown("pool", pool, &self.pools)));
+        for (owner, name, span) in &formula.usage.attributes {
+            if owner == "pools" && !self.pools.contains(name) {
+                return Err(formula.error_at(span, unknown("pool", name, &self.pools)));
+            }
+            let is_this = owner == "this" && references.contains(&Reference::This);
+            if is_this && !TOKEN_FIGURES.contains(&name.as_str()) {
+                return Err(formula.error_at(span, unknown("figure", name, TOKEN_FIGURES)));
             }
         }
         // A `score` may well be a list.
@@ -180,7 +186,7 @@ impl Names {
         let error = |cause| formula.error_at(span, cause);
         let is_local = formula.usage.locals.contains(word);
         match self.resolve(word, moment) {
-            Ok(Reference::Lists(..) | Reference::Reasoning(_)) | Err(_) if is_local => {
+            Ok(Reference::Lists(..) | Reference::Reasoning(_) | Reference::This) | Err(_) if is_local => {
                 Ok(Reference::Local)
             }
             Ok(Reference::Lists(prefix, _)) => Ok(Reference::Lists(
@@ -315,6 +321,8 @@ impl Names {
             ("step", ..) => Ok(Reference::Step),
             ("pools", ..) => Ok(Reference::Pools),
             ("reasoning", ..) => Ok(Reference::Reasoning(Vec::new())),
+            ("this", Moment::After(_) | Moment::Complete(_) | Moment::Advantage(..), _) => Ok(Reference::This),
+            ("this", ..) => Err("`this` is known only in a turn that has its reply; give the figure a name there with `let`".to_owned()),
             ("sample", Moment::Script(_), _) => Ok(Reference::Sample),
             ("role", Moment::Advantage(_, name, _), _)
             | ("team", Moment::Advantage(_, _, name), _) => Ok(Reference::Constant(name.into())),

@@ -13,7 +13,7 @@ use super::{order, size};
 use crate::config::{Data, Expression, HistoryScope, Named, Setting, TurnConfig, forbid};
 use crate::error::{Error, Place, unknown};
 use crate::expr::Formula;
-use crate::scenario::names::{Bound, Moment, Name, Names, require_identifier};
+use crate::scenario::names::{Bound, Moment, Name, Names, Reference, require_identifier};
 
 const MAX_NAMES: usize = 1_000;
 const MAX_BLOCK_DEPTH: usize = 16;
@@ -72,6 +72,8 @@ struct ParsedTurn {
     samples: Option<Arc<Formula>>,
     messages: Option<Arc<Formula>>,
     choices: Option<Arc<Formula>>,
+    reply: Option<Arc<Formula>>,
+    reply_of: Option<String>,
     keep: Option<Arc<Formula>>,
     reward: Option<Arc<Formula>>,
     learn: Option<Arc<Formula>>,
@@ -153,6 +155,8 @@ impl Parser<'_> {
             samples: turn.samples.optional()?,
             messages: turn.messages.optional()?,
             choices: turn.choices.optional()?,
+            reply: turn.reply.optional()?,
+            reply_of: self.reply_of(turn)?,
             keep: turn.keep.optional()?,
             reward: turn.reward.optional()?,
             learn: turn.learn.optional()?,
@@ -230,6 +234,26 @@ impl Parser<'_> {
         Ok(pool_additions)
     }
 
+    /// The id in `reply_of`, which must be that of a single earlier reply.
+    fn reply_of(&self, turn: &TurnConfig) -> Result<Option<String>, Error> {
+        let Some(id) = turn.reply_of.optional()? else {
+            return Ok(None);
+        };
+        forbid(&[&turn.reply, &turn.samples], "`reply_of` gives the turn its one reply")?;
+        let replies = || self.turns.iter().enumerate().filter(|(_, turn)| turn.role.is_some());
+        let Some((source, _)) = replies().rfind(|(_, turn)| turn.id == id) else {
+            let known = replies().map(|(_, turn)| &turn.id);
+            return Err(turn.reply_of.error(unknown("earlier turn", &id, known)));
+        };
+        // A block that is still open has not had its `end` moved past its turns.
+        let is_joined = |block: &ParsedTurn| block.parallel == Some(true) && source < block.end;
+        if self.turns[..source].iter().any(is_joined) {
+            let cause = format!("`{id}` is a list here, since it is in a parallel block");
+            return Err(turn.reply_of.error(cause));
+        }
+        Ok(Some(id))
+    }
+
     fn history(&self, turn: &TurnConfig) -> Result<History, Error> {
         let id = match turn.history.get()? {
             HistoryScope::None => return Ok(History::None),
@@ -254,7 +278,7 @@ fn check_kind(turn: &TurnConfig) -> Result<Option<bool>, Error> {
     }
     if !turn.role.is_set() {
         forbid(
-            &[&turn.history, &turn.messages, &turn.choices, &turn.reward],
+            &[&turn.history, &turn.messages, &turn.choices, &turn.reply, &turn.reply_of, &turn.reward],
             "the turn has no `role`",
         )?;
     }
@@ -303,7 +327,7 @@ impl ParsedTurn {
         let each = bind(&self.each, before)?;
         let until = bind(&self.until, Moment::After(self.end - 1))?;
         let has_earlier_value = |name| self.parallel.is_some() || names.precedes(name, index);
-        Ok(TurnRule {
+        let rule = TurnRule {
             block: self.parallel.map(|parallel| Block {
                 each,
                 until,
@@ -319,6 +343,8 @@ impl ParsedTurn {
             },
             script: bind(script, Moment::Script(index))?,
             choices: bind(&self.choices, before)?,
+            reply: bind(&self.reply, Moment::Script(index))?,
+            reply_of: self.reply_of.clone(),
             lets: order::lets(bind_all(&self.lets, names, after)?, has_earlier_value)?,
             keep: bind(&self.keep, after)?,
             scores: bind_all(&self.scores, names, complete)?,
@@ -334,7 +360,13 @@ impl ParsedTurn {
             end: self.end,
             role: self.role,
             history: self.history,
-        })
+        };
+        let reads_this = |bound: &&Bound| bound.references.contains(&Reference::This);
+        if let Some(bound) = rule.body().find(reads_this).filter(|_| rule.role.is_none()) {
+            let cause = "`this` describes a role's reply, and this turn has no `role`";
+            return Err(bound.formula.error(cause.to_owned().into()));
+        }
+        Ok(rule)
     }
 }
 

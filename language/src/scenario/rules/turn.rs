@@ -25,6 +25,8 @@ pub(crate) struct TurnRule {
     /// The script of each fixed opponent that has one for this turn's role.
     pub(crate) opponent_scripts: IndexMap<String, Bound>,
     pub(crate) choices: Option<Bound>,
+    pub(crate) reply: Option<Bound>,
+    pub(crate) reply_of: Option<String>,
     /// In dependency order.
     pub(crate) lets: Vec<(Name, Bound)>,
     pub(crate) keep: Option<Bound>,
@@ -87,6 +89,10 @@ impl TurnRule {
         self.role.as_deref() == Some(role)
     }
 
+    pub(crate) fn is_given(&self) -> bool {
+        self.reply.is_some() || self.reply_of.is_some()
+    }
+
     /// The names that it gives a value during play.
     pub(super) fn binds(&self) -> impl Iterator<Item = Name> {
         self.name
@@ -108,6 +114,7 @@ impl TurnRule {
             &self.samples,
             &self.script,
             &self.choices,
+            &self.reply,
             &self.keep,
             &self.reward,
             &self.learn,
