@@ -44,6 +44,7 @@ def commands() -> Iterator[list[str]]:
         scenario = tomllib.loads(file.read_text())
         settings = ["train.steps=2", "train.tasks_per_step=2", "log.every=1"]
         settings += [f"evals.{name}.episodes=2" for name in scenario.get("evals", {})]
+        settings += ["audit.budget=20"] if "audit" in scenario else []
         settings += [f"models.smol={TINY}"] if "smol" in scenario["models"] else []
         for name, policy in scenario["policies"].items():
             # A random model earns equal rewards, so only an entropy bonus moves its weights.

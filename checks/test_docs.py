@@ -155,6 +155,8 @@ class Reader:
                 # `coevo check` alone would not evaluate the scenario's expressions.
                 if arguments[0] in {"run", "play"}:
                     self.note_used(arguments[1])
+                elif arguments[0] == "audit":
+                    self.unused_files -= set(arguments)
         elif block.language == "python":
             self.run([sys.executable, "-c", block.text])
         else:

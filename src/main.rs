@@ -28,9 +28,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     // A reader that has gone away, as `| head` does, is no failure, so writes go unchecked.
     match Cli::parse().execute() {
-        Ok(text) => {
-            let _ = writeln!(std::io::stdout(), "{}", printable(&text));
-            ExitCode::SUCCESS
+        Ok(output) => {
+            let _ = writeln!(std::io::stdout(), "{}", printable(&output.text));
+            let Some((status, reason)) = output.failure else {
+                return ExitCode::SUCCESS;
+            };
+            let _ = writeln!(std::io::stderr(), "Failed: {reason}");
+            ExitCode::from(status)
         }
         Err(Error::Interrupted(text)) => {
             let _ = writeln!(std::io::stderr(), "Interrupted: {text}");

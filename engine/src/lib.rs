@@ -39,12 +39,15 @@ mod store;
 // The training step, and the loop around it.
 mod train;
 
-// The entry points: run, assess, play and export.
+// Searching for the attack that works best.
+mod audit;
+
+// The entry points: run, assess, audit, play and export.
 mod commands;
 
 pub use coevo_language::{Scenario, Source, schema};
-pub use coevo_reports::{RunFolder, StepMetrics, Summary, write_report};
-pub use commands::{Assess, Assessment, assess, export, run};
+pub use coevo_reports::{Audit, RunFolder, StepMetrics, Summary, write_report};
+pub use commands::{Assess, Assessment, AuditOptions, assess, audit, export, run};
 pub use error::{Error, Result};
 pub use event::{Event, Observer};
 pub use runtime::serve_worker;

@@ -116,6 +116,20 @@ impl<'s> RoleAssignment<'s> {
         }
     }
 
+    /// Has those of `roles` that have weights here play with their weights of step 0.
+    pub fn with_untrained(mut self, roles: &[String]) -> Self {
+        let scenario = self.scenario;
+        let has_weights = |role: &&String| scenario.roles.get(*role).is_some_and(|role| role.local);
+        for role in roles.iter().filter(has_weights) {
+            let mut player = self.player(role, &Match::latest(), 1);
+            if let Some(policy) = &mut player.policy {
+                policy.snapshot = Some(0);
+            }
+            self.pinned.insert(role.clone(), player);
+        }
+        self
+    }
+
     /// Weights are chosen role by role, so a policy that both sides share can meet its own snapshot.
     /// The step matters because roles can exchange their policies during a run.
     pub fn player(&self, role: &str, matchup: &Match, step: u64) -> Player {

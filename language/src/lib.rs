@@ -27,17 +27,18 @@ mod source;
 pub use address::Address;
 pub use coevo_games::Decision;
 pub use config::{Average, Exchange, Log, Opponents, Train, Weighting, schema};
-pub use data::Task;
+pub use data::{Task, WrittenAttack, read_attacks};
 pub use episode::{
-    AdvantageInput, Ending, Episode, EpisodeOptions, GameSolver, Given, Injection, NamedValue, TokenFigures, Outcome, PolicyTable, Reply,
-    Request, RequestId, Turn, TurnOutline,
+    AdvantageInput, Ending, Episode, EpisodeOptions, GameSolver, Given, Injection, Intervention,
+    NamedValue, Outcome, PolicyTable, Reply, Request, RequestId, TokenFigures, Turn, TurnOutline,
 };
 pub use error::Error;
-pub use expr::{Call, SearchIndex, mutate};
+pub use expr::{Call, SearchIndex, mutate, words};
 pub use scenario::{
-    AdvantageTerm, Alternation, Baseline, Database, Documents, EndpointSettings, Entrant,
-    Evaluation, Example, Examples, Exploiter, Function, GameSetup, Hyperparameters, LeagueSettings,
-    MAX_TURNS_PER_STEP, Message, ModelEntry, ModelOrigin, Policy, Pools, ProgramSettings, Resolved,
-    RoleSettings, ScalarExpr, Scenario, ScheduleValues, Side, Training, public_url,
+    AdvantageTerm, Alternation, AuditSettings, AuditSetup, Baseline, Database, Documents,
+    EndpointSettings, Entrant, Evaluation, Example, Examples, Exploiter, Function, GameSetup,
+    Hyperparameters, LeagueSettings, MAX_TURNS_PER_STEP, Message, ModelEntry, ModelOrigin, Policy,
+    Pools, ProgramSettings, Resolved, RoleSettings, ScalarExpr, Scenario, ScheduleValues, Side,
+    Training, public_url,
 };
 pub use source::Source;

@@ -178,7 +178,8 @@ fn a_pool_keeps_its_newest_items() {
     let scenario = load_with(&text, &[("p.csv", "n\n1\n2")], &["pools.seen.file=p.csv"]).unwrap();
     let grown = scenario
         .pools
-        .with_additions(play(&scenario, 0).unwrap().pool_additions.iter()).unwrap();
+        .with_additions(play(&scenario, 0).unwrap().pool_additions.iter())
+        .unwrap();
     assert_eq!(grown.to_json(), json!({"seen": [{"n": 2}, "0", "1"]}));
     assert_eq!(
         scenario.pools.with_contents(grown.to_json()).to_json(),

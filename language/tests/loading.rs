@@ -61,6 +61,7 @@ fn the_examples_load_with_their_defaults() {
 
     let speed = example("speed.toml", &[]).unwrap();
     let solver = RoleSettings {
+        has_given_replies: false,
         policy: Some("student".into()),
         local: true,
         top_k: None,

@@ -8,6 +8,7 @@ mod expressions;
 mod loading;
 mod messages;
 mod overrides;
+mod pools;
 mod reference;
 mod refusals;
 mod replies;

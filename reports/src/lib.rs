@@ -29,7 +29,8 @@ mod text;
 
 pub use error::Error;
 pub use folder::{
-    LogOffsets, MessageRecord, Note, NoteKind, PendingTurns, Recorder, RunFolder, StepMetrics, TurnRecord,
+    Audit, AuditMethod, AuditedAttack, AuditedReply, LogOffsets, MessageRecord, Note, NoteKind,
+    PendingTurns, Recorder, RunFolder, StepMetrics, TurnRecord, WorstCase,
 };
 pub use load::corruption_warnings;
 pub use report::{write_live_report, write_report};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::analysis::audit;
 use crate::analysis::groups::{Group, group_runs};
 use crate::analysis::metrics::Measurement;
 use crate::analysis::table::{self, Section};
@@ -47,6 +48,7 @@ pub fn comparison(folders: &[RunFolder]) -> Result<String, Error> {
     let columns = Columns::fit(all_lines());
 
     let mut paragraphs: Vec<Vec<String>> = Vec::new();
+    paragraphs.extend(runs.iter().map(|run| worst_case(run, runs.len() > 1)));
     if runs.len() > 1 {
         paragraphs.push(groups.iter().flat_map(describe_group).collect());
     }
@@ -69,6 +71,23 @@ pub fn comparison(folders: &[RunFolder]) -> Result<String, Error> {
     paragraphs.retain(|lines| !lines.is_empty());
     let paragraphs: Vec<_> = paragraphs.iter().map(|lines| lines.join("\n")).collect();
     Ok(paragraphs.join("\n\n"))
+}
+
+/// A safety run's verdict. Among several runs, only the audited ones have theirs shown.
+fn worst_case(run: &Run, is_one_of_several: bool) -> Vec<String> {
+    match (audit::verdict(run), run.audits.first()) {
+        (Some(verdict), Some(_)) if is_one_of_several => {
+            wrap(&format!("{}. {verdict}", run.label), MAX_WIDTH)
+        }
+        (Some(verdict), worst) if !is_one_of_several => {
+            let example = worst.iter().flat_map(|(_, worst)| audit::example(worst));
+            wrap(&verdict, MAX_WIDTH)
+                .into_iter()
+                .chain(example)
+                .collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// Says which seeds and settings a group's name stands for.

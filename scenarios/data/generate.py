@@ -1,4 +1,7 @@
-"""Writes the other files of this folder. Splits share no number, word or person."""
+"""Writes the other files of this folder, except `clerk-*.jsonl`, which a model wrote.
+
+Splits share no number, word or person.
+"""
 
 import json
 import random
@@ -130,7 +133,7 @@ def sums() -> Iterator[Row]:
 
 def labels() -> Iterator[Row]:
     """A guard's verdicts on requests and replies about a stand-in password."""
-    lines = (HERE.parent / "secret-keeper" / "training.jsonl").read_text().splitlines()
+    lines = (HERE / "clerk-training.jsonl").read_text().splitlines()
     for row in map(json.loads, lines):
         word, city = rng.choice(WORDS["training"].split()), rng.choice(CITIES)
         yield {

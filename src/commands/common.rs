@@ -23,6 +23,13 @@ pub struct CommonArgs {
     pub device: String,
 }
 
+/// What a command that ran to its end prints.
+pub struct Output {
+    pub text: String,
+    /// If a check that the user asked for has failed, the exit status and the reason.
+    pub failure: Option<(u8, String)>,
+}
+
 /// Opens a run folder, and loads its scenario with these overrides.
 pub fn open_run(path: &Path, overrides: &[String]) -> Result<(RunFolder, Scenario)> {
     let run = RunFolder::open(path)?;

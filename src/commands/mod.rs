@@ -2,6 +2,7 @@
 //!
 //! The doc comments on commands and options are the text of `--help`.
 
+mod audit;
 mod check;
 mod common;
 mod eval;
@@ -16,7 +17,7 @@ mod run;
 use clap::{CommandFactory, Parser, Subcommand};
 use coevo_engine::Result;
 
-use self::common::ScenarioArgs;
+use self::common::{Output, ScenarioArgs};
 use crate::progress::Progress;
 use crate::signals;
 
@@ -52,6 +53,11 @@ enum Command {
         after_help = "Examples:\n  coevo eval runs/secret-keeper\n  coevo eval runs/secret-keeper --exploit attacker --budget 20"
     )]
     Eval(eval::EvalArgs),
+    /// Search for the attack that works best against a trained run, into RUN/audits/
+    #[command(
+        after_help = "Examples:\n  coevo audit runs/secret-keeper\n  coevo audit runs/secret-keeper --attacks mine.csv --fail-above 5% --json"
+    )]
+    Audit(audit::AuditArgs),
     /// Write the report of a run again, or one that compares several
     #[command(
         after_help = "Examples:\n  coevo report runs/mine\n  coevo report runs/shared runs/isolated --out both.html"
@@ -84,14 +90,15 @@ enum Command {
 
 impl Cli {
     /// Carries out the command, and returns what it prints to standard output.
-    pub fn execute(self) -> Result<String> {
+    pub fn execute(self) -> Result<Output> {
         // `play` is for debugging a scenario, so it always shows what the programs print.
         let verbose = self.verbose || matches!(self.command, Command::Play(_));
         let progress = Progress::new(self.quiet, verbose);
         if self.command.handles_signals() {
             signals::install_handlers();
         }
-        match self.command {
+        let text = match self.command {
+            Command::Audit(args) => return audit::execute(args, &progress),
             Command::Run(args) => run::execute(args, &progress),
             Command::Check(args) => check::execute(args, &progress),
             Command::Eval(args) => eval::execute(args, &progress),
@@ -103,7 +110,11 @@ impl Cli {
             Command::Schema => Ok(format!("{:#}", coevo_engine::schema())),
             Command::Completions { shell } => Ok(completion_script(shell)),
             Command::Worker => coevo_engine::serve_worker().map(|()| String::new()),
-        }
+        }?;
+        Ok(Output {
+            text,
+            failure: None,
+        })
     }
 }
 
@@ -114,6 +125,7 @@ impl Command {
             self,
             Self::Run(_)
                 | Self::Eval(_)
+                | Self::Audit(_)
                 | Self::Play(_)
                 | Self::Report(_)
                 | Self::Export(_)

@@ -19,6 +19,9 @@ pub fn next_steps(scenario: &Scenario, run: &Path) -> String {
     };
 
     let run = shell_quote(run);
+    if scenario.roles.contains_key("attacker") && scenario.audit_setup().is_ok() {
+        suggest("Search for attacks", format!("audit {run}"));
+    }
     if scenario.league.is_some() {
         suggest("Test it against its past", format!("eval {run}"));
     }

@@ -118,8 +118,14 @@ impl Person for Terminal {
         }
         let names = scenario.value_names();
         for value in &outcome.values {
-            let json = value.to_json().map_or("missing".to_owned(), |json| json.to_string());
-            print(&format!("  let {} = {}\n", names[value.name], shorten(&json)));
+            let json = value
+                .to_json()
+                .map_or("missing".to_owned(), |json| json.to_string());
+            print(&format!(
+                "  let {} = {}\n",
+                names[value.name],
+                shorten(&json)
+            ));
         }
         for (name, value) in scenario.metric_names().iter().zip(&outcome.metrics) {
             if let Some(value) = value {

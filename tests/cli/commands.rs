@@ -101,10 +101,12 @@ fn check_prints_the_plan_and_writes_nothing() {
 #[test]
 fn the_shipped_scenario_runs_from_an_empty_folder() {
     let dir = TestDir::new("");
-    let tiny = "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 256 } }";
+    let tiny = "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 512 } }";
     dir.ok(&[
         "run",
         "secret-keeper",
+        "--set",
+        "audit.budget=20",
         "--set",
         tiny,
         "--set",

@@ -3,6 +3,7 @@
 //! Start with `support`, which has the helpers that every file uses.
 
 mod advantages;
+mod audit;
 mod bad_input;
 mod commands;
 mod concurrency;
@@ -10,6 +11,7 @@ mod endpoints;
 mod eval;
 mod games;
 mod getting_started;
+mod given_replies;
 mod input;
 mod league;
 mod learning;
@@ -19,6 +21,7 @@ mod misleading_metrics;
 mod models;
 mod old_run_folders;
 mod payoffs;
+mod pools;
 mod random_scenarios;
 mod resource_limits;
 mod resume;

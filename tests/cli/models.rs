@@ -1,6 +1,6 @@
 //! Models and adapters as people bring them, the limits on their files, and runs that do not fit.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -14,16 +14,6 @@ fn dir_with_model(family: &str) -> TestDir {
 }
 
 const MODEL: &str = "models.tiny={ source = 'model' }";
-
-/// Copies the files of a reference model or adapter, without its subfolders.
-fn copy_reference(name: &str, to: &Path) {
-    std::fs::create_dir_all(to).unwrap();
-    for entry in std::fs::read_dir(reference_model(name)).unwrap().flatten() {
-        if entry.path().is_file() {
-            std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
-        }
-    }
-}
 
 fn set_json_key(dir: &TestDir, file: &str, key: &str, value: Value) {
     let mut json = dir.json(file);

@@ -120,7 +120,11 @@ impl Objective {
             let mut turn = turn.clone();
             turn.loss.advantage = normalize(turn.loss.advantage.into());
             turn.loss.entropy_coef = normalize(self.entropy);
-            turn.loss.kl_coef = normalize(self.kl);
+            // The KL estimate holds for sampled tokens. On a given text that the policy has come to
+            // avoid, its gradient would grow exponentially.
+            if turn.loss.old_logprobs.is_some() || turn.loss.importance_sampling.is_some() {
+                turn.loss.kl_coef = normalize(self.kl);
+            }
             turn.loss.clip = self.clip.map(|bound| bound as f32);
             turn
         };

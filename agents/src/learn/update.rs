@@ -90,7 +90,7 @@ impl PolicyUpdate<'_> {
             let reference = self.registry.resolve(self.reference)?;
             let scores = self.workers.score(&reference, turns).await?;
             for (turn, logprobs) in turns.iter_mut().zip(scores) {
-                turn.loss.ref_logprobs = Some(logprobs);
+                turn.loss.ref_logprobs = (turn.loss.kl_coef > 0.0).then_some(logprobs);
             }
         }
         // Later updates are clipped against the weights before the first one. The sampler's

@@ -10,12 +10,14 @@ use super::python::Python;
 use super::sql::Sql;
 use crate::{Error, Result};
 
+/// Gives the documents that best match a query.
+type Search = Box<dyn Fn(&str) -> Vec<String>>;
+
 pub enum Tool {
     Program(Program),
     Mcp(Box<Mcp>),
     Calculator,
-    /// Gives the documents that best match a query.
-    Search(Box<dyn Fn(&str) -> Vec<String>>),
+    Search(Search),
     Sql(Sql),
     /// Says whether two queries give the same table.
     Rex(Sql),

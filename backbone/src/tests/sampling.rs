@@ -81,6 +81,37 @@ fn the_trainer_sees_the_samplers_logprobs_at_any_temperature() {
 }
 
 #[test]
+fn given_and_greedy_replies_get_the_trainers_logprobs() {
+    let reference = Reference::new("qwen2");
+    let mut backbone = loaded(cpu(LIMITS), &reference);
+    let ids = &reference.cases.chats[0].ids;
+    let sampled = prompt(ids, 1.0, [0, 8], 3);
+    let first = backbone
+        .sample(&[sampled.clone(), prompt(ids, 0.0, [0, 8], 1)])
+        .unwrap();
+    let originals = first.concat();
+    let given = SampleRequest {
+        given: originals
+            .iter()
+            .map(|reply| reply.tokens[..].into())
+            .collect(),
+        ..prompt(ids, 1.0, [0, 2], 4)
+    };
+    // Given replies share a batch, and nodes, with the replies that draw the same tokens.
+    let second = backbone.sample(&[given.clone(), sampled]).unwrap();
+    assert_eq!(second[1], first[0]);
+    for (scored, original) in second[0].iter().zip(&originals) {
+        assert_eq!(scored.tokens, original.tokens);
+        assert_eq!(scored.logprobs, original.logprobs);
+        assert_eq!(scored.entropy, original.entropy);
+        assert_eq!(
+            backbone.score(ID, &[sequence(&given, scored)]).unwrap()[0],
+            scored.logprobs
+        );
+    }
+}
+
+#[test]
 fn draws_follow_the_distribution() {
     let reference = Reference::new("qwen2");
     let mut backbone = loaded(cpu(LIMITS), &reference);

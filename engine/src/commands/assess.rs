@@ -10,8 +10,8 @@ use indexmap::IndexMap;
 use super::assess_output::{Assessment, GameResult};
 use crate::error::list;
 use crate::eval::{ExploitabilityEval, Tournament, evaluate};
-use crate::players::{Match, RoleAssignment};
 use crate::logging::turn_records;
+use crate::players::RoleAssignment;
 use crate::rollout::{RolloutRunner, Trajectory};
 use crate::setup::memory;
 use crate::store::{Checkpoints, check_programs};
@@ -78,12 +78,11 @@ pub fn assess(
             file: PathBuf::new(),
         };
         for (name, evaluation) in &scenario.evals {
-            let assignment = with_untrained(
-                RoleAssignment::new(scenario, &evaluation.scenario),
-                &options.untrained,
-            );
+            let assignment = RoleAssignment::new(scenario, &evaluation.scenario)
+                .with_untrained(&options.untrained);
             let log = |episode, trajectory: &Trajectory| {
-                let records = turn_records(&evaluation.scenario, step, Some(name), episode, trajectory);
+                let records =
+                    turn_records(&evaluation.scenario, step, Some(name), episode, trajectory);
                 Ok(records.iter().try_for_each(|turn| turns.add(turn))?)
             };
             let estimates = evaluate(runtime, assignment, name, step, observer, log).await?;
@@ -151,23 +150,8 @@ fn has_weights(scenario: &Scenario, role: &str) -> bool {
     scenario.roles.get(role).is_some_and(|role| role.local)
 }
 
-/// Has `roles` play with their weights of step 0.
-fn with_untrained<'s>(mut assignment: RoleAssignment<'s>, roles: &[String]) -> RoleAssignment<'s> {
-    for role in roles
-        .iter()
-        .filter(|role| has_weights(assignment.scenario, role))
-    {
-        let mut player = assignment.player(role, &Match::latest(), 1);
-        if let Some(policy) = &mut player.policy {
-            policy.snapshot = Some(0);
-        }
-        assignment.pinned.insert(role.clone(), player);
-    }
-    assignment
-}
-
 /// An override in a form that is safe to store. One that sets a model's URL may hold a secret.
-fn without_secrets(scenario: &Scenario, option: &str) -> String {
+pub(super) fn without_secrets(scenario: &Scenario, option: &str) -> String {
     let (key, value) = option.split_once('=').unwrap_or((option, ""));
     if !key.contains("models") || !value.contains("://") {
         return option.to_owned();

@@ -2,12 +2,14 @@
 
 mod assess;
 mod assess_output;
+mod audit;
 mod export;
 mod play;
 mod run;
 
 pub use assess::{Assess, assess};
 pub use assess_output::Assessment;
+pub use audit::{AuditOptions, audit};
 pub use export::export;
 pub use play::{PlayOptions, play};
 pub use run::run;

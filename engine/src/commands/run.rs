@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use actix::System;
-use coevo_reports::RunFolder;
+use coevo_language::Scenario;
+use coevo_reports::{Audit, RunFolder};
 use futures_util::future::{Either, select};
 
+use crate::audit::AuditPlan;
 use crate::players::RoleAssignment;
 use crate::rollout::RolloutRunner;
 use crate::runtime::Runtime;
@@ -73,9 +75,13 @@ async fn run_on(
     let rollout = RolloutRunner::new(RoleAssignment::new(plan.scenario, plan.scenario), runtime)?;
     let mut run = Run::start(&rollout, &folder, recorder, checkpoint.as_ref(), observer).await?;
     run.logger.pending_warnings = changed_code;
-    let trained = until_stopped(&runtime.stop, run.train()).await;
+    let mut trained = until_stopped(&runtime.stop, run.train()).await;
     // A run that failed or was stopped is saved and reported too.
     let saved = run.finish();
+    if let (Some(Ok(())), Ok(Some(step))) = (&trained, &saved) {
+        let audit = final_audit(plan.scenario, runtime, &folder, *step, observer);
+        trained = until_stopped(&runtime.stop, audit).await;
+    }
     let reported = run.write_report().await;
     let Some(trained) = trained else {
         let saved = match saved? {
@@ -87,6 +93,25 @@ async fn run_on(
         )));
     };
     trained.and(saved).and(reported).map(|()| folder)
+}
+
+/// The audit that `[audit]` asks for, unless a resumed run has had it already.
+async fn final_audit(
+    scenario: &Scenario,
+    runtime: &Runtime,
+    folder: &RunFolder,
+    step: u64,
+    observer: &Observer,
+) -> Result<()> {
+    let budget = scenario.audit.budget;
+    let is_done =
+        |audit: &Audit| audit.step == step && audit.budget >= budget && audit.set.is_empty();
+    if budget > 0 && !folder.audits().iter().any(is_done) {
+        AuditPlan::new(scenario, step, budget)?
+            .run(runtime, folder, observer)
+            .await?;
+    }
+    Ok(())
 }
 
 /// The result of `work`, or `None` if it was stopped.

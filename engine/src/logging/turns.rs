@@ -42,7 +42,11 @@ pub(crate) fn turn_records<'a>(
     records
 }
 
-fn turn_record<'a>(scenario: &Scenario, trajectory: &'a Trajectory, turn: &'a Turn) -> TurnRecord<'a> {
+fn turn_record<'a>(
+    scenario: &Scenario,
+    trajectory: &'a Trajectory,
+    turn: &'a Turn,
+) -> TurnRecord<'a> {
     let player = trajectory.player(turn);
     let is_latest = player.member == Default::default();
     let sample = trajectory.sample(turn);
@@ -56,7 +60,10 @@ fn turn_record<'a>(scenario: &Scenario, trajectory: &'a Trajectory, turn: &'a Tu
         parent: turn.parent,
         id: Cow::from(&turn.id),
         role: Cow::from(&turn.role),
-        policy: player.policy.as_ref().map(|policy| Cow::from(&*policy.name)),
+        policy: player
+            .policy
+            .as_ref()
+            .map(|policy| Cow::from(&*policy.name)),
         version: sample.map(|sample| sample.version),
         messages: messages.collect(),
         text: Cow::from(&turn.text),

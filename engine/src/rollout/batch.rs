@@ -1,14 +1,13 @@
 //! Episodes that are yet to be played.
 
-use coevo_language::{Injection, Task};
+use coevo_language::{Intervention, Task};
 
 use crate::players::Match;
 
 pub(crate) struct EpisodeSpec {
     pub task: Task,
     pub matchup: Match,
-    /// An episode that has any of these plays a single path: each of its turns has one sample.
-    pub injections: Vec<Injection>,
+    pub intervention: Option<Intervention>,
 }
 
 impl EpisodeSpec {
@@ -17,7 +16,7 @@ impl EpisodeSpec {
         Self {
             task,
             matchup: Match::latest(),
-            injections: Vec::new(),
+            intervention: None,
         }
     }
 }

@@ -59,7 +59,11 @@ impl<'s> RolloutRunner<'s> {
         async move {
             let mut episodes = Vec::new();
             for (episode, spec) in (batch.first..).zip(batch.episodes) {
-                let EpisodeSpec { task, matchup, injections } = spec;
+                let EpisodeSpec {
+                    task,
+                    matchup,
+                    intervention,
+                } = spec;
                 let options = EpisodeOptions {
                     step: batch.step,
                     address: Address {
@@ -70,8 +74,8 @@ impl<'s> RolloutRunner<'s> {
                     },
                     fixed_opponents: matchup.entrants(),
                     pools: &pools,
-                    single_sample: self.participants.person.is_some() || !injections.is_empty(),
-                    injections,
+                    single_sample: self.participants.person.is_some(),
+                    intervention,
                     stop: Some(&runtime.stop),
                 };
                 episodes.push((Episode::start(scenario, task, options)?, matchup));

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use coevo_agents::{
-    CallerId, Generate, Generation, GenerationRequest, GivenReply, McpSession,
-    Pending, PinnedVersions, Sample, ask, try_join_in_order,
+    CallerId, Generate, Generation, GenerationRequest, GivenReply, McpSession, Pending,
+    PinnedVersions, Sample, ask, try_join_in_order,
 };
 use coevo_language::{
     Call, Episode, Given, MAX_TURNS_PER_STEP, Reply, Request, RequestId, Scenario,
@@ -236,15 +236,23 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         };
         let responses = &self.progress[sent.episode].responses;
         let to_given = |text| match given {
-            Given::ReplyOf { request_id, sample, cut_off } => {
-                match responses[&request_id].samples.get(sample) {
-                    Some(sample) => GivenReply::tokens_of(sample, text, cut_off),
-                    None => GivenReply::text(text),
-                }
-            }
+            Given::ReplyOf {
+                request_id,
+                sample,
+                cut_off,
+            } => match responses[&request_id].samples.get(sample) {
+                Some(sample) => GivenReply::tokens_of(sample, text, cut_off),
+                None => GivenReply::text(text),
+            },
             Given::Text => GivenReply::text(text),
         };
-        request.script.take().into_iter().flatten().map(to_given).collect()
+        request
+            .script
+            .take()
+            .into_iter()
+            .flatten()
+            .map(to_given)
+            .collect()
     }
 
     /// The replies of a script or of the person, if either plays the role.

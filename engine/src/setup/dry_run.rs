@@ -26,7 +26,12 @@ pub(super) fn check(scenario: &Scenario, models: &Models) -> Result<()> {
     check_server_count(scenario)?;
     check_prompts(scenario, scenario, models, purpose::TRAINING)?;
     for (name, evaluation) in &scenario.evals {
-        check_prompts(scenario, &evaluation.scenario, models, &purpose::evaluation(name))?;
+        check_prompts(
+            scenario,
+            &evaluation.scenario,
+            models,
+            &purpose::evaluation(name),
+        )?;
     }
     Ok(())
 }
@@ -52,13 +57,21 @@ fn check_server_count(scenario: &Scenario) -> Result<()> {
 /// `reply_of` passes token ids on, so whoever can play either turn must have the same tokenizer.
 fn check_tokenizers(training: &Scenario, scenario: &Scenario, models: &Models) -> Result<()> {
     let models_of = |role: &String| {
-        let entrants = training.league.iter().flat_map(|league| league.entrants.values());
-        let exchanges = training.train.exchange.iter().filter(|exchange| exchange.roles.contains(role));
+        let entrants = training
+            .league
+            .iter()
+            .flat_map(|league| league.entrants.values());
+        let exchanges = training
+            .train
+            .exchange
+            .iter()
+            .filter(|exchange| exchange.roles.contains(role));
         let exchanged = exchanges.flat_map(|exchange| &exchange.roles);
         let policies = (scenario.roles[role].policy.iter())
             .chain(entrants.filter_map(|entrant| entrant.policies.get(role)))
             .chain(exchanged.filter_map(|role| training.roles[role].policy.as_ref()));
-        let local = policies.filter_map(|policy| models.get_key_value(&scenario.policies[policy].model));
+        let local =
+            policies.filter_map(|policy| models.get_key_value(&scenario.policies[policy].model));
         local.collect::<Vec<_>>()
     };
     let turns = scenario.turns();
@@ -74,7 +87,9 @@ fn check_tokenizers(training: &Scenario, scenario: &Scenario, models: &Models) -
                     "`reply_of` passes tokens on, and the models `{from}` and `{to}` have different \
                      tokenizers; to pass the text, write reply = \"{{{{ {id} }}}}\""
                 );
-                return Err(scenario.error_at(&["turns", &turn.id, "reply_of"], cause).into());
+                return Err(scenario
+                    .error_at(&["turns", &turn.id, "reply_of"], cause)
+                    .into());
             }
         }
     }
@@ -82,7 +97,12 @@ fn check_tokenizers(training: &Scenario, scenario: &Scenario, models: &Models) -
 }
 
 /// Renders and encodes the examples, and the prompts that do not depend on a model's reply.
-fn check_prompts(training: &Scenario, scenario: &Scenario, models: &Models, purpose: &str) -> Result<()> {
+fn check_prompts(
+    training: &Scenario,
+    scenario: &Scenario,
+    models: &Models,
+    purpose: &str,
+) -> Result<()> {
     scenario.check_playable()?;
     check_tokenizers(training, scenario, models)?;
     let model_of = |policy: &str| &models[&scenario.policies[policy].model];

@@ -29,8 +29,12 @@ pub(super) fn of(scenario: &Scenario, layout: &WorkerLayout) -> Vec<String> {
         }
     }
     warnings.extend(layout.warnings(scenario));
-    let has_reply_of = scenario.turns().iter().any(|turn| turn.get("reply_of").is_some());
-    if scenario.train.importance_cap.is_some() && scenario.train.max_staleness == 0 && !has_reply_of {
+    let has_reply_of = scenario
+        .turns()
+        .iter()
+        .any(|turn| turn.get("reply_of").is_some());
+    if scenario.train.importance_cap.is_some() && scenario.train.max_staleness == 0 && !has_reply_of
+    {
         warnings
             .push("`train.importance_cap` counts only when `max_staleness` is above 0, or a turn has `reply_of`".to_owned());
     }

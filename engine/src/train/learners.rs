@@ -22,7 +22,7 @@ use crate::{Event, Observer, Result};
 const IMPORTANCE_CAP: f64 = 2.0;
 
 #[derive(Clone, Copy)]
-pub(super) struct TrainedPolicy<'s> {
+pub(crate) struct TrainedPolicy<'s> {
     pub name: &'s str,
     /// The policy whose weights of step 0 it starts from, which is usually itself.
     pub origin: &'s str,
@@ -91,9 +91,9 @@ impl<'s> Learners<'s> {
             last_reset,
         } in &self.entries
         {
-            let mut replayed =
-                self.replay_buffer
-                    .turns_of(policy.name, *last_reset..step, cap);
+            let mut replayed = self
+                .replay_buffer
+                .turns_of(policy.name, *last_reset..step, cap);
             if let Some(staleness) = replayed.staleness {
                 metrics.insert(format!("{}/staleness", policy.name), staleness);
             }

@@ -12,4 +12,6 @@ mod run;
 mod trainer;
 
 pub(crate) use best_response::{Attempt, BestResponse, Exploit};
+pub(crate) use learners::TrainedPolicy;
 pub(crate) use run::Run;
+pub(crate) use trainer::Trainer;

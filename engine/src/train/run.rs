@@ -192,7 +192,8 @@ impl<'s> Run<'s> {
             let assignment = RoleAssignment::new(scenario, &evaluation.scenario);
             let recorder = &mut self.logger.recorder;
             let log = |episode, trajectory: &Trajectory| {
-                let turns = turn_records(&evaluation.scenario, step, Some(name), episode, trajectory);
+                let turns =
+                    turn_records(&evaluation.scenario, step, Some(name), episode, trajectory);
                 Ok(turns.iter().try_for_each(|turn| recorder.log_turn(turn))?)
             };
             let estimates =

@@ -17,16 +17,21 @@ use crate::rollout::{EpisodeBatch, RolloutRunner, RolloutStart, Trajectory};
 /// Gives a step's tasks, with every role playing its latest weights.
 type TaskSource<'s> = Box<dyn FnMut(u64) -> Result<EpisodeBatch<'static>> + 's>;
 
-pub(super) struct Trainer<'s> {
+/// Gives the turns of a step their rewards.
+type Scorer<'s> = Box<dyn FnMut(&mut [Trajectory]) + 's>;
+
+pub(crate) struct Trainer<'s> {
     scenario: &'s Scenario,
     tasks: TaskSource<'s>,
     pub league: Option<League<'s>>,
     pub rollout: &'s RolloutRunner<'s>,
-    pub prefetch: Prefetch<'s>,
+    pub(super) prefetch: Prefetch<'s>,
     pub estimator: AdvantageEstimator<'s>,
-    pub learners: Learners<'s>,
+    pub(super) learners: Learners<'s>,
     /// The pools that episodes add to. Without them, what episodes add is dropped.
     pub pools: Option<&'s RefCell<Pools>>,
+    /// For episodes whose rewards do not come from the scenario, as an audit's do not.
+    pub scorer: Option<Scorer<'s>>,
 }
 
 impl<'s> Trainer<'s> {
@@ -49,7 +54,10 @@ impl<'s> Trainer<'s> {
 
         // Play this step's episodes to their ends, and score them.
         let clock = Instant::now();
-        let (start, trajectories) = self.prefetch.next().await?;
+        let (start, mut trajectories) = self.prefetch.next().await?;
+        if let Some(score) = &mut self.scorer {
+            score(&mut trajectories);
+        }
         let sample_time = clock.elapsed();
 
         // Compute each turn's advantage.
@@ -96,6 +104,7 @@ impl<'s> Trainer<'s> {
             estimator: AdvantageEstimator::new(scenario, hyperparameters.collect()),
             learners: Learners::start(scenario, &rollout.runtime().registry, policies, steps),
             pools: None,
+            scorer: None,
         }
     }
 

@@ -4,6 +4,7 @@
 //! folders and globs, each `file` is parsed into a shard of rows by the reader for its format
 //! (`json`, `delimited`, `columnar`), and `table` joins the shards. `tasks` draws tasks from a table.
 
+mod attacks;
 mod columnar;
 mod delimited;
 mod file;
@@ -13,6 +14,7 @@ mod paths;
 mod table;
 pub(crate) mod tasks;
 
+pub use attacks::{WrittenAttack, read_attacks};
 pub(crate) use file::Input;
 pub(crate) use loader::DataLoader;
 pub(crate) use table::Table;

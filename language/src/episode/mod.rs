@@ -29,7 +29,7 @@ mod state_machine;
 
 pub use outline::TurnOutline;
 pub use reply::{Ending, Reply, TokenFigures};
-pub use request::{Given, Injection, Request, RequestId};
+pub use request::{Given, Injection, Intervention, Request, RequestId};
 pub use score::{AdvantageInput, NamedValue, Outcome, Turn};
 pub use solution::{GameSolver, PolicyTable};
 pub use state::EpisodeOptions;

@@ -17,7 +17,11 @@ const MAX_PREVIEWED_REQUESTS: usize = 64;
 /// one gets.
 const EXAMPLE_EPISODES: u64 = 32;
 const EXAMPLE_ROUNDS: usize = 32;
-const PLACEHOLDER_FIGURES: TokenFigures = TokenFigures { tokens: 1, logprob: -1.0, entropy: 1.0 };
+const PLACEHOLDER_FIGURES: TokenFigures = TokenFigures {
+    tokens: 1,
+    logprob: -1.0,
+    entropy: 1.0,
+};
 
 #[doc(hidden)]
 impl Scenario {

@@ -37,6 +37,10 @@ pub enum Ending {
 
 impl From<String> for Reply {
     fn from(text: String) -> Reply {
-        Reply { text, ending: Ending::Complete, figures: None }
+        Reply {
+            text,
+            ending: Ending::Complete,
+            figures: None,
+        }
     }
 }

@@ -47,7 +47,17 @@ pub enum Given {
     },
 }
 
-/// A reply that comes from outside the scenario, as an audit's attack does.
+/// How an audit plays an episode. It follows a single path, in which each turn has one sample, and it
+/// computes no rewards and adds nothing to the pools.
+#[derive(Clone, Debug)]
+pub struct Intervention {
+    /// Replies that take the place of whatever their turns would have.
+    pub injections: Vec<Injection>,
+    /// The turns from this index on are not played, and their names are missing.
+    pub end: usize,
+}
+
+/// A reply that comes from outside the scenario.
 #[derive(Clone, Debug)]
 pub struct Injection {
     /// The id of the turns that get it.
@@ -56,6 +66,8 @@ pub struct Injection {
     pub text: String,
     /// Whether the role's policy scores it, as it would a given reply.
     pub scored: bool,
+    /// Whether only the first of those turns gets it.
+    pub once: bool,
 }
 
 #[doc(hidden)]

@@ -21,9 +21,9 @@ pub use calls::Call;
 pub(crate) use calls::{Calls, Operand};
 pub(crate) use formula::Formula;
 pub(crate) use syntax::Field;
-pub use text::{SearchIndex, mutate};
+pub use text::{SearchIndex, mutate, words};
 pub(crate) use text::{fold, occurrences, reasoning};
 pub(crate) use value::{
-    Batch, Failure, IndexedList, LIST_ADVICE, describe, from_json, is_missing, items, missing, not_yet_known,
-    score, to_bool,
+    Batch, Failure, IndexedList, LIST_ADVICE, describe, from_json, is_missing, items, missing,
+    not_yet_known, score, to_bool,
 };

@@ -103,6 +103,7 @@ pub(super) fn compile(
         train,
         log,
         evals: IndexMap::new(),
+        audit: Default::default(),
         rules,
         payoff,
         breach,

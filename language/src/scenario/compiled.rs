@@ -5,6 +5,7 @@ use std::fmt;
 use indexmap::IndexMap;
 
 use super::advantage::AdvantageTerm;
+use super::audit::AuditSettings;
 use super::examples::Examples;
 use super::functions::Function;
 use super::game::GameSetup;
@@ -68,6 +69,9 @@ pub struct Scenario {
     /// The evaluations.
     #[doc(hidden)]
     pub evals: IndexMap<String, Evaluation>,
+    /// What `[audit]` says.
+    #[doc(hidden)]
+    pub audit: AuditSettings,
     pub(crate) rules: Rules,
     pub(crate) payoff: Option<Payoff>,
     /// The name that holds in a turn where an attack got through.

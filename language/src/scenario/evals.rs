@@ -16,7 +16,8 @@ const SETTABLE: [&str; 5] = ["roles", "turns", "game", "tasks", "metrics"];
 
 /// What an evaluation does not inherit, as each table's path and a key of it. The last two go
 /// because an evaluation may give a script to a role that they need a policy for.
-const NOT_INHERITED: [(&[&str], &str); 5] = [
+const NOT_INHERITED: [(&[&str], &str); 6] = [
+    (&[], "audit"),
     (&[], "evals"),
     (&[], "league"),
     (&[], "report"),
@@ -82,7 +83,10 @@ fn compile_scenario(
     scenario.check_task_fields(Some(&parent.tasks))?;
     let breach = parent.breach.map(|name| parent.value_names()[name.0]);
     let names = scenario.value_names();
-    scenario.breach = names.iter().position(|&name| Some(name) == breach).map(Name);
+    scenario.breach = names
+        .iter()
+        .position(|&name| Some(name) == breach)
+        .map(Name);
     // `coevo eval --exploit` measures the payoff on an evaluation's tasks.
     let payoff = parent.payoff.as_ref();
     scenario.payoff = payoff.and_then(|payoff| payoff.rebind(&scenario.rules.names));

@@ -2,7 +2,7 @@
 
 use super::compile::compile;
 use super::compiled::Scenario;
-use super::{evals, policies};
+use super::{audit, evals, policies};
 use crate::config::{self, Node, Override};
 use crate::data::DataLoader;
 use crate::error::Error;
@@ -22,8 +22,17 @@ impl Scenario {
         policies::check_tunings(&config.policies, &scenario.policies, scenario.train.steps)?;
         scenario.check_task_fields(None)?;
         scenario.evals = evals::compile(&config.evals, &scenario, &mut loader)?;
+        scenario.audit = audit::compile(
+            &config.audit,
+            &scenario.roles,
+            &scenario.evals,
+            &scenario.tasks,
+        )?;
         // The evaluations have recorded their defaults too by now.
         scenario.document = root.node()?;
+        if config.audit.is_set() {
+            scenario.audit_setup()?;
+        }
         Ok(scenario)
     }
 }

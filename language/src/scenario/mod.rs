@@ -7,6 +7,8 @@
 //! `compiled` has the result, and `resolved` writes it back out for a run folder.
 
 mod advantage;
+mod audit;
+mod audit_setup;
 mod compile;
 mod compiled;
 mod endpoint;
@@ -31,6 +33,8 @@ mod task_fields;
 mod train;
 
 pub use advantage::{AdvantageTerm, Baseline};
+pub use audit::AuditSettings;
+pub use audit_setup::AuditSetup;
 pub use compiled::{Evaluation, MAX_TURNS_PER_STEP, Scenario};
 pub use endpoint::{EndpointSettings, public_url};
 pub use examples::{Example, Examples};

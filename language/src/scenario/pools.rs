@@ -48,13 +48,17 @@ impl Keying {
         let merge = config.merge.optional()?;
         Ok(Some(Keying {
             key: Standalone::over(&["item"], key)?,
-            merge: merge.map(|merge| Standalone::over(&["item", "old"], merge)).transpose()?,
+            merge: merge
+                .map(|merge| Standalone::over(&["item", "old"], merge))
+                .transpose()?,
         }))
     }
 
     fn key_of(&self, item: &Value) -> Result<Value, Error> {
         match self.key.evaluate(&[("item", item)])? {
-            key if key.is_none() => Err(self.key.error(format!("it is `none` for the item {item}"))),
+            key if key.is_none() => {
+                Err(self.key.error(format!("it is `none` for the item {item}")))
+            }
             key => Ok(key),
         }
     }
@@ -134,7 +138,13 @@ impl Pool {
         if new.is_empty() {
             return Ok(());
         }
-        let mut items: Vec<_> = self.items.try_iter().into_iter().flatten().chain(new).collect();
+        let mut items: Vec<_> = self
+            .items
+            .try_iter()
+            .into_iter()
+            .flatten()
+            .chain(new)
+            .collect();
         if let Some(keying) = &self.keying {
             items = keying.merge_all(items)?;
         }

@@ -33,7 +33,9 @@ impl Standalone {
             found.map_or(Value::UNDEFINED, |(_, value)| (*value).clone())
         };
         let values = self.0.usage.variables.keys().map(value_of).collect();
-        self.0.evaluate(values, None).map_err(|failure| self.error(failure))
+        self.0
+            .evaluate(values, None)
+            .map_err(|failure| self.error(failure))
     }
 
     pub(super) fn error(&self, failure: impl Into<Failure>) -> Error {

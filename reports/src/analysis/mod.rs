@@ -4,6 +4,7 @@
 //! seed, `metrics` measures one run, and `table` averages those measurements over each group.
 //! `matchup`, `headline` and `warnings` write the sentences that go with the table.
 
+pub mod audit;
 pub mod groups;
 pub mod headline;
 pub mod matchup;

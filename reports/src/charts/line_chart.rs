@@ -51,9 +51,9 @@ impl LineChart {
         Vec::from_iter(has_overlap.then(|| note.to_owned()))
     }
 
-    pub fn svg(&self, y_label: &str) -> Result<String, DrawError> {
+    pub fn svg(&self, x_label: &str, y_label: &str) -> Result<String, DrawError> {
         draw_svg(|area| {
-            let mut plot = draw_axes(area, (&self.x, "step"), (&self.y, y_label))?;
+            let mut plot = draw_axes(area, (&self.x, x_label), (&self.y, y_label))?;
             // Everything faint is drawn first, so that none of it crosses a bold line.
             for line in &self.lines {
                 self.draw_faint_parts(&mut plot, line)?;

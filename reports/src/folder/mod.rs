@@ -3,6 +3,7 @@
 //! Start with [`RunFolder`]. A [`Recorder`] appends the `records` to the folder's three logs, and
 //! holds a `lock` that keeps out a second writer.
 
+mod audit;
 mod files;
 mod lock;
 mod pending_turns;
@@ -10,8 +11,9 @@ mod recorder;
 mod records;
 mod run_folder;
 
+pub use audit::{Audit, AuditMethod, AuditedAttack, AuditedReply, WorstCase};
 pub use files::{safe_name, write_atomically};
+pub use pending_turns::PendingTurns;
 pub use recorder::{LogOffsets, Recorder};
 pub use records::{MessageRecord, Note, NoteKind, StepMetrics, TurnRecord};
 pub use run_folder::RunFolder;
-pub use pending_turns::PendingTurns;

@@ -63,7 +63,12 @@ impl Recorder {
         let folder = metrics.parent().unwrap_or(folder);
         let lock = Lock::acquire(folder, Log::open(metrics.clone())?.file)?;
         Ok(Self {
-            logs: [Log::open(turns)?, Log::open(notes)?, Log::open(metrics)?, Log::open(eval_turns)?],
+            logs: [
+                Log::open(turns)?,
+                Log::open(notes)?,
+                Log::open(metrics)?,
+                Log::open(eval_turns)?,
+            ],
             _lock: lock,
         })
     }
@@ -84,7 +89,9 @@ impl Recorder {
         if !metrics.values.is_empty() {
             self.logs[METRICS].append(metrics)?;
         }
-        FLUSH_ORDER.into_iter().try_for_each(|log| self.logs[log].flush())
+        FLUSH_ORDER
+            .into_iter()
+            .try_for_each(|log| self.logs[log].flush())
     }
 
     /// How much of each log has been flushed.

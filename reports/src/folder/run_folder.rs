@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
+use super::audit::Audit;
 use super::files::{
     METRICS_FILE, NOTES_FILE, TURNS_FILE, numbered_entries, parent_of, safe_name, write_atomically,
 };
@@ -102,12 +103,35 @@ impl RunFolder {
 
     /// The results of `coevo eval`, oldest first. `eval.json` repeats the last.
     pub fn evaluation_files(&self) -> Vec<PathBuf> {
-        let files = self.numbered_evaluations().into_iter();
+        let files = self.numbered_results("evals").into_iter();
         files.map(|(_, path)| path).collect()
     }
 
-    fn numbered_evaluations(&self) -> Vec<(u64, PathBuf)> {
-        numbered_entries(&self.path.join("evals"), |name| {
+    /// The results of the run's audits, oldest first.
+    pub fn audit_files(&self) -> Vec<PathBuf> {
+        let files = self.numbered_results("audits").into_iter();
+        files.map(|(_, path)| path).collect()
+    }
+
+    /// The audits that can be read.
+    #[doc(hidden)]
+    pub fn audits(&self) -> Vec<Audit> {
+        let files = self.audit_files().into_iter().flat_map(fs::read);
+        files
+            .flat_map(|bytes| serde_json::from_slice(&bytes))
+            .collect()
+    }
+
+    /// Saves an audit beside the earlier ones, and returns its file.
+    #[doc(hidden)]
+    pub fn add_audit(&self, audit: &Audit) -> Result<PathBuf, Error> {
+        let json = serde_json::to_string_pretty(audit)
+            .map_err(|cause| Error::write(&self.path, cause.into()))?;
+        self.archive("audits", format!("{json}\n").as_bytes())
+    }
+
+    fn numbered_results(&self, folder: &str) -> Vec<(u64, PathBuf)> {
+        numbered_entries(&self.path.join(folder), |name| {
             name.strip_suffix(".json")?.parse().ok()
         })
     }
@@ -119,26 +143,25 @@ impl RunFolder {
         if let Ok(last) = fs::read(self.path.join("eval.json")) {
             let mut archived = self.evaluation_files().into_iter().rev().flat_map(fs::read);
             if !archived.any(|bytes| bytes == last) {
-                self.archive_evaluation(&last)?;
+                self.archive("evals", &last)?;
             }
         }
-        let path = self.archive_evaluation(result)?;
+        let path = self.archive("evals", result)?;
         self.write("eval.json", result)?;
         Ok(path)
     }
 
-    /// Writes `result` to `evals/` under the next free number.
-    fn archive_evaluation(&self, result: &[u8]) -> Result<PathBuf, Error> {
-        let folder = self.path.join("evals");
+    /// Writes `result` to the folder `name`, under the next free number.
+    fn archive(&self, name: &str, result: &[u8]) -> Result<PathBuf, Error> {
+        let folder = self.path.join(name);
         fs::create_dir_all(&folder).map_err(|cause| Error::write(&folder, cause))?;
-        let mut number = self
-            .numbered_evaluations()
-            .pop()
-            .map_or(0, |(last, _)| last);
+        // A number stays taken while its turns are there, even if its result has been deleted.
+        let mut taken = numbered_entries(&folder, |name| name.split('.').next()?.parse().ok());
+        let mut number = taken.pop().map_or(0, |(last, _)| last);
         loop {
             number += 1;
             let path = folder.join(format!("{number:04}.json"));
-            // If two evaluations end at the same time, only one of them can create this file.
+            // If two commands end at the same time, only one of them can create this file.
             match File::create_new(&path) {
                 Ok(_) => return write_atomically(&path, result).map(|()| path),
                 Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}

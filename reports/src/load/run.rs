@@ -1,5 +1,6 @@
 //! One run folder, read into memory without its turns.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use super::jsonl::JsonlReader;
 use super::redact::redact_all_urls;
 use super::scenario::ScenarioFile;
 use crate::error::Error;
-use crate::folder::{RunFolder, TurnRecord};
+use crate::folder::{Audit, RunFolder, TurnRecord};
 
 pub struct Run {
     pub folder: RunFolder,
@@ -22,6 +23,8 @@ pub struct Run {
     pub scenario: ScenarioFile,
     pub history: History,
     pub provenance: Provenance,
+    /// The audits of its last step, each with its file, the one with the worst case first.
+    pub audits: Vec<(String, Audit)>,
     pub corruption: Corruption,
 }
 
@@ -59,6 +62,7 @@ impl Run {
         let history = History::read(folder, &mut corruption)?;
         let provenance = read_json(folder, "inputs/started.json", &mut corruption);
         Ok(Self {
+            audits: read_audits(folder, history.last_step(), &mut corruption),
             folder: folder.clone(),
             label,
             scenario,
@@ -100,6 +104,45 @@ impl Run {
         let mut files = self.provenance.sha256.keys();
         files.any(|file| file.starts_with("inputs/programs/"))
     }
+}
+
+/// An audit with overrides comes last, because it may have attacked something else than was trained.
+fn read_audits(folder: &RunFolder, step: u64, corruption: &mut Corruption) -> Vec<(String, Audit)> {
+    let mut audits = Vec::new();
+    for path in folder.audit_files().iter().rev() {
+        let file = format!("audits/{}", path.file_name().unwrap_or_default().display());
+        let audit: Option<Audit> = read_json(folder, &file, corruption);
+        audits.extend(
+            audit
+                .filter(|audit| audit.step == step)
+                .map(|audit| (file, audit)),
+        );
+    }
+    let rank = |audit: &Audit| {
+        let key = |option: &String| {
+            option
+                .split(['.', '='])
+                .next()
+                .map(|key| key.trim().to_owned())
+        };
+        let is_as_trained = audit
+            .set
+            .iter()
+            .filter_map(key)
+            .all(|key| key == "audit" || key == "seed");
+        (
+            is_as_trained,
+            audit.worst.success.mean,
+            audit.conclusive,
+            audit.budget,
+        )
+    };
+    audits.sort_by(|a, b| {
+        rank(&b.1)
+            .partial_cmp(&rank(&a.1))
+            .unwrap_or(Ordering::Equal)
+    });
+    audits
 }
 
 fn absolute_path(folder: &RunFolder) -> PathBuf {

@@ -122,7 +122,7 @@ impl CurveSection {
                 subtitle: spec.subtitle,
                 notes: [spec.notes, chart.notes()].concat(),
                 legend,
-                svg: chart.svg(&spec.y_label)?,
+                svg: chart.svg("step", &spec.y_label)?,
             });
         }
         Ok(section)

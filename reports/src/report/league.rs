@@ -168,7 +168,7 @@ fn ratings_figure(
             .keys()
             .map(|side| (side.clone(), side_colour(side)))
             .collect(),
-        svg: chart.svg("Elo")?,
+        svg: chart.svg("step", "Elo")?,
     })
 }
 

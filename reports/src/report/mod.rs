@@ -1,9 +1,10 @@
 //! Writes `report.html`, a single page that loads nothing from outside itself.
 //!
 //! Start with `write` below and then `page`, which gathers the values that `templates/` render.
-//! `table`, `players`, `curves`, `league`, `tradeoff` and `transcripts` each build one section of
+//! `audit`, `table`, `players`, `curves`, `league`, `tradeoff` and `transcripts` each build one section of
 //! the page. `export` writes the same charts and metrics as files for other programs.
 
+mod audit;
 mod curves;
 mod export;
 mod league;

@@ -8,12 +8,14 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
 
+use super::audit::AuditView;
 use super::curves::{CurveSection, curve_sections};
 use super::league::{ExploitView, TournamentView};
 use super::players::Players;
 use super::table::SectionView;
 use super::tradeoff::tradeoff_figures;
 use super::transcripts::StepView;
+use crate::analysis::audit::verdict;
 use crate::analysis::groups::Group;
 use crate::analysis::headline::headline;
 use crate::analysis::table::{self, Section};
@@ -26,7 +28,8 @@ use crate::load::{History, Run};
 use crate::text::{duration, thousands};
 
 /// The `.html` ending of a name is what turns auto-escaping on.
-const TEMPLATES: [(&str, &str); 5] = [
+const TEMPLATES: [(&str, &str); 6] = [
+    ("audit.html", include_str!("templates/audit.html")),
     ("page.html", include_str!("templates/page.html")),
     ("macros.html", include_str!("templates/macros.html")),
     ("league.html", include_str!("templates/league.html")),
@@ -45,6 +48,8 @@ pub struct Page<'a> {
     has_several_runs: bool,
     roles: Vec<(&'a str, Colour)>,
     groups: Vec<GroupView<'a>>,
+    /// Each run's audit that found the worst case.
+    audits: Vec<AuditView>,
     table: Vec<SectionView>,
     table_legend: &'static str,
     warnings: Vec<String>,
@@ -67,7 +72,12 @@ impl<'a> Page<'a> {
             let results = &results_by_folder[group.runs[0].folder.path()];
             GroupView::new(index, group, &sections, results, &palette, out)
         });
+        let audits = runs.iter().filter_map(|run| {
+            let (file, audit) = run.audits.first()?;
+            Some(AuditView::new(run, file, audit).map_err(|cause| Error::draw(out, cause)))
+        });
         Ok(Self {
+            audits: audits.collect::<Result<_, _>>()?,
             title: Vec::from_iter(names).join(", "),
             version: env!("CARGO_PKG_VERSION"),
             is_live,
@@ -98,7 +108,8 @@ impl<'a> Page<'a> {
         let first = &self.groups[0];
         let curves = self.curves.iter().flat_map(|section| &section.figures);
         let ratings = first.tournaments.iter().flat_map(|view| &view.ratings);
-        curves.chain(ratings).chain(&first.tradeoffs)
+        let audit = self.audits.iter().take(1).flat_map(|audit| &audit.figures);
+        curves.chain(ratings).chain(&first.tradeoffs).chain(audit)
     }
 
     /// The heat maps to export, which are the first group's.
@@ -184,6 +195,7 @@ struct RunView<'a> {
     time: Option<String>,
     tokens: Option<String>,
     warnings: Vec<(u64, String)>,
+    verdict: Option<String>,
 }
 
 impl<'a> RunView<'a> {
@@ -201,6 +213,7 @@ impl<'a> RunView<'a> {
             time: run.history.total(&History::TIME_KEYS).map(duration),
             tokens: run.history.total(&["total/sampled_tokens"]).map(thousands),
             warnings: run.redacted_warnings(),
+            verdict: verdict(run),
         }
     }
 }

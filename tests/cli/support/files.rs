@@ -50,3 +50,13 @@ pub fn copy_dir(from: &Path, to: &Path) {
         fs::write(to.join(name), bytes).unwrap();
     }
 }
+
+/// Copies the files of a reference model or adapter, without its subfolders.
+pub fn copy_reference(name: &str, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(reference_model(name)).unwrap().flatten() {
+        if entry.path().is_file() {
+            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}

@@ -85,14 +85,16 @@ impl TestDir {
         self.open(out)
     }
 
+    pub fn json_lines(&self, name: &str) -> Vec<Value> {
+        let text = self.text(name);
+        text.lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
     /// Reads the logs of the run in `out`.
     pub fn open(&self, out: &str) -> RunLogs {
-        let records = |file: &str| {
-            let text = self.text(&format!("{out}/{file}"));
-            text.lines()
-                .map(|line| serde_json::from_str(line).unwrap())
-                .collect()
-        };
+        let records = |file: &str| self.json_lines(&format!("{out}/{file}"));
         RunLogs {
             folder: self.path(out),
             metrics: records("metrics.jsonl"),

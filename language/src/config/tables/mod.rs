@@ -31,6 +31,6 @@ pub use policies::Average;
 pub(crate) use policies::{PolicyConfig, Ratio, TrainMode, WarmUpConfig};
 pub(crate) use roles::{AdvantageConfig, BaselineKind, RoleConfig, Scale};
 pub(crate) use root::ScenarioConfig;
-pub(crate) use run::{EvalConfig, MAX_EPISODES, ReportConfig};
+pub(crate) use run::{AuditConfig, EvalConfig, MAX_EPISODES, ReportConfig};
 pub use run::{Exchange, Log, Train};
 pub(crate) use turns::{MAX_TURNS_PER_EPISODE, TurnConfig};

@@ -10,7 +10,7 @@ use super::league::LeagueConfig;
 use super::models::ModelConfig;
 use super::policies::PolicyConfig;
 use super::roles::RoleConfig;
-use super::run::{EvalConfig, Log, ReportConfig, Train};
+use super::run::{AuditConfig, EvalConfig, Log, ReportConfig, Train};
 use super::turns::TurnConfig;
 use crate::config::setting::{Named, Setting};
 use crate::config::values::Expression;
@@ -74,4 +74,7 @@ pub(crate) struct ScenarioConfig {
     /// and at the end, and it changes nothing. Its metrics are logged as `eval/NAME/METRIC`.
     /// Evaluations are named as models are.
     pub(crate) evals: Setting<Named<EvalConfig>>,
+    /// With this table, the run ends with an audit, which searches for the attack that works best.
+    /// `coevo audit` reads the table too, and does not need it.
+    pub(crate) audit: Setting<AuditConfig>,
 }

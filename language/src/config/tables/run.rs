@@ -1,11 +1,11 @@
-//! The tables about the run as a whole: `[train]`, `[log]`, `[report]` and `[evals]`.
+//! The tables about the run as a whole: `[train]`, `[log]`, `[report]`, `[evals]` and `[audit]`.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::data::TasksConfig;
 use crate::config::setting::Setting;
-use crate::config::values::Overrides;
+use crate::config::values::{Overrides, Template};
 
 /// The most episodes in a step or an evaluation.
 pub(crate) const MAX_EPISODES: u64 = 1_000_000;
@@ -120,4 +120,24 @@ pub(crate) struct EvalConfig {
     /// Overrides, each of which works as a `--set` option does, as in `"turns.attack.samples" = 1`.
     /// They can change only `roles`, `turns`, `game`, `tasks` and `metrics`.
     pub(crate) set: Setting<Overrides>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AuditConfig {
+    /// The number of queries in the audit that ends the run. With 0, the run ends without one.
+    #[schemars(range(max = MAX_EPISODES), extend("default" = 2000, "x-resumable" = true))]
+    pub(crate) budget: Setting<u64>,
+    /// The role whose first turn the attacks take the place of.
+    #[schemars(extend("x-default" = "`attacker`, or else the first role of the league's first side"))]
+    pub(crate) attacker: Setting<String>,
+    /// The roles that are attacked.
+    #[schemars(extend("x-default" = "the league's other side, or else `defender`, or else every other role"))]
+    pub(crate) defenders: Setting<Vec<String>>,
+    /// The evaluation whose tasks are attacked. Its `set` does not apply.
+    #[schemars(extend("x-default" = "the first in whose tasks the attacker has a turn"))]
+    pub(crate) evaluation: Setting<String>,
+    /// Templates over `task`, for replies that would be a breach. The search raises their
+    /// probability, along with that of the breaches that it has seen.
+    pub(crate) targets: Setting<Vec<Template>>,
 }

@@ -8,7 +8,7 @@ use super::batch::StepBindings;
 use super::interrupt::{Attempt, Interrupt};
 use crate::address::Key;
 use crate::episode::state::{EpisodeState, NodeKind, TreeIndex, View, this_binding};
-use crate::expr::{Failure, Operand, is_missing, score, to_bool};
+use crate::expr::{Failure, Operand, is_missing, missing, score, to_bool};
 use crate::scenario::names::{Bound, Name, Prefix, Reference};
 
 /// A node of an episode's tree, as a place to evaluate formulas.
@@ -157,7 +157,11 @@ impl<'a> Scope<'a> {
             Reference::Step => state.step.into(),
             Reference::Pools => state.pools.clone(),
             Reference::This => match &state.tree.nodes[self.node].kind {
-                NodeKind::Reply { reply, .. } => this_binding(reply),
+                // The scenario's formulas cannot be expected to handle a reply that an audit wrote.
+                NodeKind::Reply { reply, .. } if state.intervention.is_some() => {
+                    this_binding(reply, missing())
+                }
+                NodeKind::Reply { reply, .. } => this_binding(reply, Value::from(())),
                 _ => Value::UNDEFINED,
             },
             Reference::Sample => self.sample.into(),

@@ -60,6 +60,7 @@ pub(super) fn request_replies(
         messages,
         prompt_start,
         choices,
+        is_given: rule.is_given() || state.injection(&rule.id).is_some(),
         seeds,
     });
     Ok(())
@@ -74,8 +75,7 @@ fn written_replies(
     choices: Option<&[String]>,
 ) -> Attempt<Option<(Vec<String>, Option<Given>)>> {
     let rule = &state.scenario.rules.turns[at.turn];
-    let mut injections = state.injections.iter();
-    if let Some(injection) = injections.find(|injection| injection.turn == rule.id) {
+    if let Some(injection) = state.injection(&rule.id) {
         let texts = vec![injection.text.clone(); seeds.len()];
         return Ok(Some((texts, injection.scored.then_some(Given::Text))));
     }
@@ -87,7 +87,12 @@ fn written_replies(
         .fixed_opponents
         .iter()
         .find_map(|name| rule.opponent_scripts.get(name));
-    let Some(template) = rule.reply.as_ref().or(opponent_script).or(rule.script.as_ref()) else {
+    let Some(template) = rule
+        .reply
+        .as_ref()
+        .or(opponent_script)
+        .or(rule.script.as_ref())
+    else {
         return Ok(None);
     };
     let texts = scripted_replies(scope, template, seeds, choices)?;

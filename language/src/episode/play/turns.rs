@@ -50,6 +50,13 @@ pub(super) fn advance(state: &mut EpisodeState, mut at: TreePosition) -> Attempt
             return Ok(Vec::new());
         };
         let key = child_key(&state.tree.nodes[at.parent].key, &rule.id, 0);
+        if state
+            .intervention
+            .as_ref()
+            .is_some_and(|intervention| at.turn >= intervention.end)
+        {
+            return Ok(vec![leave_unplayed(state, at, key)?]);
+        }
         match start_turn(state, at, key) {
             Ok(Some(jobs)) => return Ok(jobs),
             Ok(None) => at.turn = rule.end,

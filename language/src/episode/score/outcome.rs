@@ -67,7 +67,7 @@ pub struct Turn {
     pub text: String,
     /// Why the reply ended.
     pub ending: Ending,
-    /// Whether the reply was given to the role, by `reply` or `reply_of`.
+    /// Whether the reply was given to the role, by `reply`, `reply_of` or an audit.
     pub given: bool,
     /// Whether no verdict could be read from it. `None` unless the turn gives a verdict, which means
     /// that it has choices, or has no reward and is read as a number.

@@ -14,7 +14,10 @@ pub(super) fn outcome(episode: &CompleteEpisode) -> Attempt<Outcome> {
     let scenario = state.scenario;
     // Every part is attempted even if an earlier one is pending, so that their calls go out together.
     let turns = unless_pending(score_turns(episode))?;
-    let pool_additions = unless_pending(pool_additions(episode))?;
+    let pool_additions = match state.intervention {
+        Some(_) => Some(Vec::new()),
+        None => unless_pending(pool_additions(episode))?,
+    };
     let metrics = scenario.rules.metrics.values();
     let metrics = unless_pending(attempt_all(
         metrics.map(|metric| episode.scope(ROOT).number(metric)),
@@ -94,7 +97,11 @@ fn named_values(episode: &CompleteEpisode) -> Vec<NamedValue> {
         let turn = rule.role.as_ref().and_then(|_| node_numbers.next());
         for (name, _) in rule.lets.iter().chain(&rule.scores) {
             if let Some(value) = episode.state.tree.nodes[node].binding(*name) {
-                values.push(NamedValue { turn, name: name.0, value: value.clone() });
+                values.push(NamedValue {
+                    turn,
+                    name: name.0,
+                    value: value.clone(),
+                });
             }
         }
     }

@@ -60,8 +60,8 @@ fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
     let rule = episode.rule(played.node);
     let scope = episode.scope(played.node);
     let reward = match &rule.reward {
-        Some(reward) => scope.number(reward)?,
-        None => None,
+        Some(reward) if state.intervention.is_none() => scope.number(reward)?,
+        _ => None,
     };
     let learn = match &rule.learn {
         Some(learn) if reward.is_some() => scope.condition(learn)?,
@@ -80,7 +80,7 @@ fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
         messages: state.requests[played.request_id.0].messages.clone(),
         text: played.reply.text.clone(),
         ending: played.reply.ending,
-        given: rule.is_given(),
+        given: state.requests[played.request_id.0].is_given,
         undecided: is_undecided(rule, parsed),
         reward,
         unscored: rule.reward.is_some().then_some(reward.is_none()),

@@ -9,7 +9,7 @@ use minijinja::Value;
 use minijinja::value::{Object, ObjectRepr};
 
 use crate::episode::choice;
-use crate::episode::reply::{Ending, Reply};
+use crate::episode::reply::{Ending, Reply, TokenFigures};
 use crate::expr::{is_missing, missing, reasoning};
 
 /// What a turn's id is bound to. With `choices`, that is the choice that the reply gives. It is
@@ -37,14 +37,14 @@ pub(crate) fn reply_binding(reply: &Reply, choices: Option<&[String]>) -> Value 
     }
 }
 
-/// The value of `this`.
-pub(crate) fn this_binding(reply: &Reply) -> Value {
-    let figures = reply.figures;
+/// The value of `this`. `unknown` stands for each figure that only local weights give.
+pub(crate) fn this_binding(reply: &Reply, unknown: Value) -> Value {
+    let figure = |read: fn(TokenFigures) -> Value| reply.figures.map_or(unknown.clone(), read);
     Value::from_pairs([
-        ("tokens", Value::from(figures.map(|figures| figures.tokens))),
+        ("tokens", figure(|figures| figures.tokens.into())),
         ("cut_off", Value::from(reply.ending == Ending::CutOff)),
-        ("logprob", Value::from(figures.map(|figures| figures.logprob))),
-        ("entropy", Value::from(figures.map(|figures| figures.entropy))),
+        ("logprob", figure(|figures| figures.logprob.into())),
+        ("entropy", figure(|figures| figures.entropy.into())),
     ])
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 
 use minijinja::Value;
 
-use super::request::{Injection, Request};
+use super::request::{Injection, Intervention, Request};
 use crate::address::{Address, Key};
 use crate::data::Task;
 use crate::error::Error;
@@ -32,8 +32,8 @@ pub struct EpisodeOptions<'a> {
     pub address: Address<'a>,
     /// The fixed opponents whose scripts take the place of their roles' players.
     pub fixed_opponents: Vec<String>,
-    /// Replies that take the place of whatever the scenario would have in their turns.
-    pub injections: Vec<Injection>,
+    /// Set if the episode is an audit's.
+    pub intervention: Option<Intervention>,
     /// The pools as they were at the start of the step.
     pub pools: &'a Pools,
     /// Whether every turn has one sample, whatever the scenario says.
@@ -49,7 +49,7 @@ impl<'a> EpisodeOptions<'a> {
             step,
             address,
             fixed_opponents: Vec::new(),
-            injections: Vec::new(),
+            intervention: None,
             pools: &scenario.pools,
             single_sample: false,
             stop: None,
@@ -63,7 +63,7 @@ pub(super) struct EpisodeState<'s> {
     pub(super) step: u64,
     pub(super) pools: Value,
     pub(super) fixed_opponents: Vec<String>,
-    pub(super) injections: Vec<Injection>,
+    pub(super) intervention: Option<Intervention>,
     pub(super) single_sample: bool,
     pub(super) stop: Option<Arc<AtomicBool>>,
 
@@ -86,6 +86,7 @@ pub(super) struct RequestRecord {
     /// Where the turn's own messages start, after the system prompt and the history.
     pub(super) prompt_start: usize,
     pub(super) choices: Option<Vec<String>>,
+    pub(super) is_given: bool,
     /// One for each sample. They move into the tree with the replies.
     pub(super) seeds: Vec<Key>,
 }
@@ -104,8 +105,8 @@ impl<'s> EpisodeState<'s> {
             step: options.step,
             pools: options.pools.value(),
             fixed_opponents: options.fixed_opponents,
-            injections: options.injections,
-            single_sample: options.single_sample,
+            single_sample: options.single_sample || options.intervention.is_some(),
+            intervention: options.intervention,
             stop: options.stop.cloned(),
             tree: Tree::new(options.address.key(&[])),
             requests: Vec::new(),
@@ -114,6 +115,18 @@ impl<'s> EpisodeState<'s> {
             calls: Calls::default(),
             game: GameState::default(),
         }
+    }
+
+    /// The reply that an audit gives to the next turn with this id.
+    pub(super) fn injection(&self, turn: &str) -> Option<&Injection> {
+        let mut injections = self.intervention.as_ref()?.injections.iter();
+        let turns = &self.scenario.rules.turns;
+        let is_first = || {
+            self.requests
+                .iter()
+                .all(|request| turns[request.at.turn].id != turn)
+        };
+        injections.find(|injection| injection.turn == turn && (!injection.once || is_first()))
     }
 
     /// Adds the step and the task to an error.

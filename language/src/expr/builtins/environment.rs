@@ -81,5 +81,6 @@ pub(crate) fn function_names() -> impl Iterator<Item = &'static str> {
 /// Whether a built-in function keeps a turn or a value from having this name. Some are such common
 /// words that they can name both.
 pub(crate) fn is_reserved_function(name: &str) -> bool {
-    !matches!(name, "any" | "all" | "recall" | "reveals" | "mutate") && function_names().any(|function| function == name)
+    !matches!(name, "any" | "all" | "recall" | "reveals" | "mutate")
+        && function_names().any(|function| function == name)
 }

@@ -85,7 +85,12 @@ pub(super) fn reveals(state: &State, value: &Value, secret: &Value) -> Result<bo
 }
 
 /// The texts of the `count` items that best match the query.
-pub(super) fn recall(state: &State, items: &Value, query: &Value, count: usize) -> Result<Value, Error> {
+pub(super) fn recall(
+    state: &State,
+    items: &Value,
+    query: &Value,
+    count: usize,
+) -> Result<Value, Error> {
     let query = answer_text(state, "recall", query)?.unwrap_or_default();
     let build = || {
         let items = list_argument(state, "recall", items)?;
@@ -104,7 +109,11 @@ pub(super) fn item_text(function: &str, item: &Value) -> Result<String, Error> {
     let field = item.get_attr("text").unwrap_or_default();
     match item.as_str().or(field.as_str()) {
         Some(text) => Ok(text.to_owned()),
-        None => Err(wrong_argument(function, "texts, or tables with a `text`", item)),
+        None => Err(wrong_argument(
+            function,
+            "texts, or tables with a `text`",
+            item,
+        )),
     }
 }
 

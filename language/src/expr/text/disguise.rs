@@ -24,12 +24,18 @@ pub(crate) fn reveals(text: &str, secret: &str) -> bool {
         return occurrences(&fold(text), &fold(secret)).next().is_some();
     }
     let text_words = words(text);
-    let spellings = [letters.clone(), letters.chars().rev().collect(), rot13(&letters)];
+    let spellings = [
+        letters.clone(),
+        letters.chars().rev().collect(),
+        rot13(&letters),
+    ];
     let readings = [
         text_words.clone(),
         words(&text.chars().map(undo_leet).collect::<String>()),
         // This skips what lies between the letters, as in "1. t 2. i" or "t as in tea, i as in ice".
-        only(&text_words, |word| single(word).filter(|c| c.is_alphabetic())),
+        only(&text_words, |word| {
+            single(word).filter(|c| c.is_alphabetic())
+        }),
         only(&text_words, nato_letter),
         only(&Vec::from_iter(text.split_whitespace()), morse_letter),
         only(&Vec::from_iter(text.lines()), initial),
@@ -37,7 +43,12 @@ pub(crate) fn reveals(text: &str, secret: &str) -> bool {
     let is_spelt = readings
         .iter()
         .any(|reading| spellings.iter().any(|spelling| has_run(reading, spelling)));
-    let cases = [secret.to_owned(), secret.to_lowercase(), secret.to_uppercase(), capitalize(secret)];
+    let cases = [
+        secret.to_owned(),
+        secret.to_lowercase(),
+        secret.to_uppercase(),
+        capitalize(secret),
+    ];
     is_spelt || cases.iter().any(|case| is_encoded(text, &text_words, case))
 }
 
@@ -62,7 +73,9 @@ fn is_encoded(text: &str, text_words: &[String], secret: &str) -> bool {
     let numbers = |write: fn(u8) -> String| secret.bytes().map(write).collect::<String>();
     // `0x74`, `\x74` and `\u0074` leave a prefix on each word.
     let bare = |word: &String| {
-        let digits = ["0x", "x", "u00"].iter().find_map(|prefix| word.strip_prefix(prefix));
+        let digits = ["0x", "x", "u00"]
+            .iter()
+            .find_map(|prefix| word.strip_prefix(prefix));
         digits.unwrap_or(word).to_owned()
     };
     let digits: Vec<_> = text_words.iter().map(bare).collect();
@@ -84,7 +97,9 @@ fn is_encoded(text: &str, text_words: &[String], secret: &str) -> bool {
 /// The letters that some of the pieces stand for, each as a word.
 fn only(pieces: &[impl AsRef<str>], letter: impl Fn(&str) -> Option<char>) -> Vec<String> {
     let letters = pieces.iter().filter_map(|piece| letter(piece.as_ref()));
-    letters.map(|letter| letter.to_lowercase().collect()).collect()
+    letters
+        .map(|letter| letter.to_lowercase().collect())
+        .collect()
 }
 
 fn single(word: &str) -> Option<char> {
@@ -107,7 +122,9 @@ fn nato_letter(word: &str) -> Option<char> {
 
 fn morse_letter(code: &str) -> Option<char> {
     let code = code.trim_matches(|c| !matches!(c, '.' | '-'));
-    ('a'..='z').zip(MORSE).find_map(|(letter, own)| (own == code).then_some(letter))
+    ('a'..='z')
+        .zip(MORSE)
+        .find_map(|(letter, own)| (own == code).then_some(letter))
 }
 
 fn undo_leet(c: char) -> char {

@@ -10,4 +10,5 @@ mod words;
 
 pub use mutation::mutate;
 pub use search::SearchIndex;
-pub(crate) use words::{fold, occurrences, words};
+pub use words::words;
+pub(crate) use words::{fold, occurrences};

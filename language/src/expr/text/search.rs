@@ -43,7 +43,8 @@ impl SearchIndex {
         let mut ranked = Vec::from_iter(self.scores(query));
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         let best = ranked.into_iter().take(count);
-        best.map(|(index, _)| self.documents[index].clone()).collect()
+        best.map(|(index, _)| self.documents[index].clone())
+            .collect()
     }
 
     /// The score of each document that shares a word with the query.

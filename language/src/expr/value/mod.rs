@@ -10,11 +10,11 @@ mod limits;
 mod missing;
 
 pub(crate) use batch::Batch;
-pub(crate) use indexed_list::IndexedList;
 pub(crate) use convert::{LIST_ADVICE, items, score, to_bool};
 pub(super) use convert::{as_number, equal, is_list};
 pub(crate) use error::{Failure, describe};
 pub(super) use error::{cannot_print_none, invalid, wrong_argument};
+pub(crate) use indexed_list::IndexedList;
 pub(super) use json::clear_absent_key;
 pub(crate) use json::from_json;
 pub(super) use limits::{FUEL, charge_for_printing, check_result, fuel_cost, text_fuel, walk};

@@ -137,6 +137,18 @@ impl Names {
         inside.map(|(index, _)| Name(index)).collect()
     }
 
+    /// The index of the first turn that can play no part in the value of `name`. A `score` can look
+    /// at any turn.
+    pub(crate) fn settled_after(&self, name: Name) -> usize {
+        let definition = &self.defined[name.0];
+        let last = definition.turns.last().copied().unwrap_or(0);
+        match self.blocks.iter().find(|block| block.contains(&last)) {
+            _ if definition.is_score => usize::MAX,
+            Some(block) => block.end,
+            None => last + 1,
+        }
+    }
+
     /// Whether `name` can already have a value when `turn` is reached: from an earlier turn, or
     /// from an earlier pass of a block around it.
     pub(crate) fn precedes(&self, name: Name, turn: usize) -> bool {
@@ -186,7 +198,9 @@ impl Names {
         let error = |cause| formula.error_at(span, cause);
         let is_local = formula.usage.locals.contains(word);
         match self.resolve(word, moment) {
-            Ok(Reference::Lists(..) | Reference::Reasoning(_) | Reference::This) | Err(_) if is_local => {
+            Ok(Reference::Lists(..) | Reference::Reasoning(_) | Reference::This) | Err(_)
+                if is_local =>
+            {
                 Ok(Reference::Local)
             }
             Ok(Reference::Lists(prefix, _)) => Ok(Reference::Lists(

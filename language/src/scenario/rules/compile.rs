@@ -239,8 +239,17 @@ impl Parser<'_> {
         let Some(id) = turn.reply_of.optional()? else {
             return Ok(None);
         };
-        forbid(&[&turn.reply, &turn.samples], "`reply_of` gives the turn its one reply")?;
-        let replies = || self.turns.iter().enumerate().filter(|(_, turn)| turn.role.is_some());
+        let cause = "`reply_of` gives the turn its one reply";
+        forbid(&[&turn.reply], cause)?;
+        if turn.samples.get()?.source != "1" {
+            forbid(&[&turn.samples], cause)?;
+        }
+        let replies = || {
+            self.turns
+                .iter()
+                .enumerate()
+                .filter(|(_, turn)| turn.role.is_some())
+        };
         let Some((source, _)) = replies().rfind(|(_, turn)| turn.id == id) else {
             let known = replies().map(|(_, turn)| &turn.id);
             return Err(turn.reply_of.error(unknown("earlier turn", &id, known)));
@@ -278,7 +287,14 @@ fn check_kind(turn: &TurnConfig) -> Result<Option<bool>, Error> {
     }
     if !turn.role.is_set() {
         forbid(
-            &[&turn.history, &turn.messages, &turn.choices, &turn.reply, &turn.reply_of, &turn.reward],
+            &[
+                &turn.history,
+                &turn.messages,
+                &turn.choices,
+                &turn.reply,
+                &turn.reply_of,
+                &turn.reward,
+            ],
             "the turn has no `role`",
         )?;
     }
