@@ -1,7 +1,7 @@
 //! An estimate of the memory that a model's weights and its work take on a CPU.
 
 use crate::model::Model;
-use crate::model::layer::{Norm, Projection};
+use crate::model::layer::{LayerKind, Norm};
 use crate::sample::MAX_PASS_ROWS;
 use crate::transformer::CPU_LOGITS_ROWS;
 
@@ -17,7 +17,7 @@ pub struct MemoryEstimate {
     pub trained_base: f64,
     /// All the parameters in f32.
     pub full: f64,
-    /// An adapter of rank 1 on every projection of every layer.
+    /// An adapter of rank 1 on every projection that can have one.
     pub rank: f64,
     /// One token's keys and values in the KV cache.
     pub kv_cache_per_token: f64,
@@ -53,8 +53,7 @@ impl Model {
     pub fn memory(&self) -> MemoryEstimate {
         let config = &self.config;
         let hidden = config.hidden_size as f64;
-        let intermediate = config.intermediate_size as f64;
-        let layers = config.num_layers as f64;
+        let layers = config.num_layers() as f64;
         let vocab = config.vocab_size as f64;
         let queries = config.query_size() as f64;
         let keys = config.kv_size() as f64;
@@ -77,16 +76,19 @@ impl Model {
         } else {
             vocab * hidden
         };
-        let norm_input = |norm: &Norm| match norm {
-            Norm::Query => queries,
-            Norm::Key => keys,
-            // These two read the residual stream, which is saved anyway.
-            Norm::Attention | Norm::Mlp => 0.0,
+        // These two read the residual stream, which is saved anyway.
+        let is_extra = |norm: &&Norm| !matches!(norm, Norm::Attention | Norm::Mlp);
+        let norms = config.layer.norms.keys().filter(is_extra);
+        let norm_inputs: usize = norms.map(|&norm| config.norm_input_size(norm)).sum();
+        // A token saves the outputs of the gate and up projections, and the output of each expert.
+        let mlp = |layer: &LayerKind| match layer.experts {
+            Some(each) => each.per_token * (2 * each.intermediate_size + config.hidden_size),
+            None => 2 * config.intermediate_size,
         };
-        let norm_inputs: f64 = config.layer.norms.iter().map(norm_input).sum();
-        let saved = 2.0 * (hidden + queries + keys + intermediate) + norm_inputs;
-        let shapes = Projection::ALL.map(|projection| config.shape(projection));
-        let lora_parameters: usize = shapes.iter().flatten().sum();
+        let mlp = config.layers.iter().map(mlp).sum::<usize>() as f64 / layers;
+        let saved = 2.0 * (hidden + queries + keys) + mlp + norm_inputs as f64;
+        let lora_size = |projection| config.shape(0, projection).iter().sum::<usize>();
+        let lora_parameters: usize = config.lora_projections(0).into_iter().map(lora_size).sum();
         MemoryEstimate {
             base: weight_bytes * parameters * copies,
             trained_base: weight_bytes * (2.0 * parameters - untransposed),
@@ -95,7 +97,7 @@ impl Model {
             kv_cache_per_token: F32_BYTES * layers * 2.0 * keys,
             activations_per_token: F32_BYTES * layers * saved,
             recompute_per_token: F32_BYTES * layers * hidden,
-            working_token: F32_BYTES * (saved + intermediate),
+            working_token: F32_BYTES * (saved + mlp / 2.0),
             logits_row: F32_BYTES * vocab,
         }
     }

@@ -79,12 +79,7 @@ impl<K: Kernels> Runner for ModelRunner<K> {
             WeightsKind::Lora { rank, alpha } => {
                 let device = self.kernels.device();
                 let scale = alpha / rank as f64;
-                Some(Adapter::load(
-                    device,
-                    model.config.num_layers,
-                    tensors,
-                    scale,
-                )?)
+                Some(Adapter::load(device, &model.config, tensors, scale)?)
             }
             WeightsKind::Base | WeightsKind::Full => None,
         };

@@ -66,11 +66,30 @@ impl ChatEncoder {
         for message in &mut messages {
             self.escape(message, &mut originals);
         }
-        let rendered = self.template.render(&messages)?;
+        let rendered = self.template.render(&messages).or_else(|error| {
+            let joined = join_system_to_user(&messages);
+            joined
+                .and_then(|messages| self.template.render(&messages).ok())
+                .ok_or(error)
+        })?;
         let (text, pieces) = self.unescape(&rendered, &originals);
         self.tokenizer
             .encode(&text, &pieces)
             .map_err(|error| error.to_string())
+    }
+
+    /// The first of `eos_ids` that the template writes after an assistant's message.
+    pub fn end_of_turn(&self, eos_ids: &[u32]) -> Option<u32> {
+        let chat = ["user", "assistant", "user"].map(|role| Message {
+            role,
+            content: "a",
+            extra: None,
+        });
+        let prompt = self.encode(&chat[..1]).ok()?;
+        let longer = self.encode(&chat).ok()?;
+        let shared = prompt.iter().zip(&longer).take_while(|(a, b)| a == b);
+        let rest = &longer[shared.count()..];
+        rest.iter().copied().find(|id| eos_ids.contains(id))
     }
 
     /// Replaces the special tokens in every string of `value` with placeholders, which are indices
@@ -164,6 +183,21 @@ impl ChatEncoder {
             .decode(ids, skip_special)
             .map_err(|error| error.to_string())
     }
+}
+
+/// The chat with its system message at the start of the first user message. Gemma 2's template and
+/// early Mistral's reject a system message, and their successors write it in this way.
+fn join_system_to_user(messages: &[Value]) -> Option<Vec<Value>> {
+    let [system, user, ..] = messages else {
+        return None;
+    };
+    if system["role"] != "system" || user["role"] != "user" {
+        return None;
+    }
+    let [instructions, question] = [system, user].map(|message| message["content"].as_str());
+    let mut joined = messages[1..].to_vec();
+    joined[0]["content"] = format!("{}\n\n{}", instructions?, question?).into();
+    Some(joined)
 }
 
 /// The template in `tokenizer_config.json`, which may hold several by name. Empty if it has none.

@@ -6,6 +6,7 @@ use candle_core::{D, DType, Device, Result, Tensor};
 use super::interface::{
     Direction, Distribution, Kernels, LoraTerm, LossTerm, MASKED, Support, VOCAB_BLOCK, row_totals,
 };
+use crate::model::layer::{Activation, Scoring};
 
 #[derive(Clone)]
 pub(crate) struct GenericKernels {
@@ -28,19 +29,31 @@ impl GenericKernels {
 }
 
 /// The softmax of the attention scores, as `[kv_heads, group * rows, slots]`. A group is the query
-/// heads that share one key and value head.
-fn attention_weights(q: &Tensor, k: &Tensor, mask: &Tensor) -> Result<Tensor> {
-    let (kv_heads, queries, head_dim) = q.dims3()?;
+/// heads that share one key and value head. With a cap, this also returns `tanh(scores / cap)`.
+fn attention_weights(
+    q: &Tensor,
+    k: &Tensor,
+    mask: &Tensor,
+    scoring: Scoring,
+) -> Result<(Tensor, Option<Tensor>)> {
     let (rows, slots) = mask.dims2()?;
-    let scores = (q / (head_dim as f64).sqrt())?
-        .matmul(&k.t()?)?
-        .reshape(((), rows, slots))?
-        .broadcast_add(mask)?;
-    let exp = scores
-        .broadcast_sub(&scores.max_keepdim(D::Minus1)?)?
+    let mut scores = (q * f64::from(scoring.scale))?.matmul(&k.t()?)?;
+    let mut tanh = None;
+    if let Some(cap) = scoring.cap.map(f64::from) {
+        scores = (&*tanh.insert((scores / cap)?.tanh()?) * cap)?;
+    }
+    let masked = scores.reshape(((), rows, slots))?.broadcast_add(mask)?;
+    let exp = masked
+        .broadcast_sub(&masked.max_keepdim(D::Minus1)?)?
         .exp()?;
-    exp.broadcast_div(&exp.sum_keepdim(D::Minus1)?)?
-        .reshape((kv_heads, queries, slots))
+    let weights = exp.broadcast_div(&exp.sum_keepdim(D::Minus1)?)?;
+    Ok((weights.reshape(scores.shape())?, tanh))
+}
+
+/// The factor by which an activation multiplies `x`.
+fn activation_sigmoid(activation: Activation, x: &Tensor) -> Result<Tensor> {
+    let [a, b] = activation.coefficients().map(f64::from);
+    ((x.sqr()?.affine(-b, -a)? * x)?.exp()? + 1.0)?.recip()
 }
 
 /// Reshapes `[rows, heads * head_dim]` to `[kv_heads, group * rows, head_dim]`.
@@ -163,16 +176,24 @@ impl Kernels for GenericKernels {
         plus((dnormed - projection)?.broadcast_mul(&scale)?, addend)
     }
 
-    fn rope(&self, x: Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
+    fn rope(&self, x: Tensor, cos: &Tensor, sin: &Tensor, head_dim: usize) -> Result<Tensor> {
         let (rows, half) = cos.dims2()?;
-        let heads = x.reshape((rows, (), 2 * half))?;
+        let heads = x.reshape((rows, (), head_dim))?;
         let a = heads.narrow(2, 0, half)?;
         let b = heads.narrow(2, half, half)?;
         let cos = cos.unsqueeze(1)?;
         let sin = sin.unsqueeze(1)?;
         let first = (a.broadcast_mul(&cos)? - b.broadcast_mul(&sin)?)?;
         let second = (b.broadcast_mul(&cos)? + a.broadcast_mul(&sin)?)?;
-        Tensor::cat(&[first, second], 2)?.reshape(x.shape())
+        let mut parts = vec![first, second];
+        if 2 * half < head_dim {
+            parts.push(
+                heads
+                    .narrow(2, 2 * half, head_dim - 2 * half)?
+                    .contiguous()?,
+            );
+        }
+        Tensor::cat(&parts, 2)?.reshape(x.shape())
     }
 
     fn attention_mask(&self, visible: Vec<Vec<u32>>, slots: usize) -> Result<Tensor> {
@@ -185,13 +206,20 @@ impl Kernels for GenericKernels {
         Tensor::from_vec(masked, (visible.len(), slots), &self.device)
     }
 
-    fn attention(&self, [q, k, v]: [&Tensor; 3], mask: &Tensor, head_dim: usize) -> Result<Tensor> {
+    fn attention(
+        &self,
+        [q, k, v]: [&Tensor; 3],
+        mask: &Tensor,
+        scoring: Scoring,
+    ) -> Result<Tensor> {
+        let head_dim = scoring.head_dim;
         let kv_heads = k.dim(1)? / head_dim;
         let k = by_head(k, kv_heads, head_dim)?;
         let v = by_head(v, kv_heads, head_dim)?;
         let outputs = row_blocks(q, mask).map(|block| {
             let (q, mask) = block?;
-            let weights = attention_weights(&by_head(&q, kv_heads, head_dim)?, &k, &mask)?;
+            let q = by_head(&q, kv_heads, head_dim)?;
+            let (weights, _) = attention_weights(&q, &k, &mask, scoring)?;
             by_row(&weights.matmul(&v)?, mask.dim(0)?)
         });
         Tensor::cat(&outputs.collect::<Result<Vec<_>>>()?, 0)
@@ -202,8 +230,9 @@ impl Kernels for GenericKernels {
         dy: &Tensor,
         [q, k, v]: [&Tensor; 3],
         mask: &Tensor,
-        head_dim: usize,
+        scoring: Scoring,
     ) -> Result<[Tensor; 3]> {
+        let head_dim = scoring.head_dim;
         let slots = mask.dim(1)?;
         let kv_heads = k.dim(1)? / head_dim;
         let k = by_head(k, kv_heads, head_dim)?;
@@ -218,10 +247,13 @@ impl Kernels for GenericKernels {
             let q = by_head(&q, kv_heads, head_dim)?;
             let dy = by_head(&dy.narrow(0, done, rows)?, kv_heads, head_dim)?;
             done += rows;
-            let weights = attention_weights(&q, &k, &mask)?;
+            let (weights, tanh) = attention_weights(&q, &k, &mask, scoring)?;
             let dweights = dy.matmul(&v.t()?)?;
             let centred = dweights.broadcast_sub(&(&dweights * &weights)?.sum_keepdim(2)?)?;
-            let dscores = ((centred * &weights)? / (head_dim as f64).sqrt())?;
+            let mut dscores = ((centred * &weights)? * f64::from(scoring.scale))?;
+            if let Some(tanh) = tanh {
+                dscores = (dscores * (1.0 - tanh.sqr()?)?)?;
+            }
             dq.push(by_row(&dscores.matmul(&k)?, rows)?);
             dk = (dk + dscores.t()?.matmul(&q)?)?;
             dv = (dv + weights.t()?.matmul(&dy)?)?;
@@ -233,15 +265,27 @@ impl Kernels for GenericKernels {
         ])
     }
 
-    fn swiglu(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
-        gate.silu()? * up
+    fn glu(&self, activation: Activation, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
+        let activated = match activation {
+            Activation::Silu => gate.silu()?,
+            Activation::GeluTanh => gate.gelu()?,
+        };
+        activated * up
     }
 
-    fn swiglu_backward(&self, dy: &Tensor, gate: &Tensor, up: &Tensor) -> Result<[Tensor; 2]> {
-        let sigmoid = (gate.neg()?.exp()? + 1.0)?.recip()?;
-        let silu = (gate * &sigmoid)?;
-        let slope = (&sigmoid + (&silu * (1.0 - &sigmoid)?)?)?;
-        Ok([((dy * up)? * slope)?, (dy * silu)?])
+    fn glu_backward(
+        &self,
+        activation: Activation,
+        dy: &Tensor,
+        gate: &Tensor,
+        up: &Tensor,
+    ) -> Result<[Tensor; 2]> {
+        let [a, b] = activation.coefficients().map(f64::from);
+        let sigmoid = activation_sigmoid(activation, gate)?;
+        let activated = (gate * &sigmoid)?;
+        let inner_slope = gate.sqr()?.affine(3.0 * b, a)?;
+        let slope = (&sigmoid + ((&activated * (1.0 - &sigmoid)?)? * inner_slope)?)?;
+        Ok([((dy * up)? * slope)?, (dy * activated)?])
     }
 
     fn log_softmax(

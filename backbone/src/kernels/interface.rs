@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use candle_core::{Device, Result, Tensor};
 
+use crate::model::layer::{Activation, Scoring};
+
 /// Probabilities are summed in blocks of this many tokens, so that drawing a token copies one block
 /// to the host instead of the whole vocabulary.
 pub(crate) const VOCAB_BLOCK: usize = 256;
@@ -110,15 +112,15 @@ pub(crate) trait Kernels: Clone + 'static {
         addend: Option<&Tensor>,
     ) -> Result<Tensor>;
 
-    /// The rotary position embedding, which pairs the two halves of each head. `cos` and `sin` are
-    /// `[rows, head_dim / 2]`. Its backward pass is the same operation with `-sin`.
-    fn rope(&self, x: Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor>;
+    /// The rotary position embedding. `cos` and `sin` are `[rows, pairs]`, and each head's first
+    /// `pairs` dimensions are paired with its next. The backward pass is the same with `-sin`.
+    fn rope(&self, x: Tensor, cos: &Tensor, sin: &Tensor, head_dim: usize) -> Result<Tensor>;
 
     /// `visible` lists, for each row, which of the `slots` it attends to.
     fn attention_mask(&self, visible: Vec<Vec<u32>>, slots: usize) -> Result<Self::Mask>;
 
     /// `q` is `[rows, heads * head_dim]`, and `k` and `v` are `[slots, kv_heads * head_dim]`.
-    fn attention(&self, qkv: [&Tensor; 3], mask: &Self::Mask, head_dim: usize) -> Result<Tensor>;
+    fn attention(&self, qkv: [&Tensor; 3], mask: &Self::Mask, scoring: Scoring) -> Result<Tensor>;
 
     /// The gradients of `q`, `k` and `v`.
     fn attention_backward(
@@ -126,14 +128,20 @@ pub(crate) trait Kernels: Clone + 'static {
         dy: &Tensor,
         qkv: [&Tensor; 3],
         mask: &Self::Mask,
-        head_dim: usize,
+        scoring: Scoring,
     ) -> Result<[Tensor; 3]>;
 
-    /// `silu(gate) * up`
-    fn swiglu(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor>;
+    /// `activation(gate) * up`
+    fn glu(&self, activation: Activation, gate: &Tensor, up: &Tensor) -> Result<Tensor>;
 
     /// The gradients of `gate` and `up`.
-    fn swiglu_backward(&self, dy: &Tensor, gate: &Tensor, up: &Tensor) -> Result<[Tensor; 2]>;
+    fn glu_backward(
+        &self,
+        activation: Activation,
+        dy: &Tensor,
+        gate: &Tensor,
+        up: &Tensor,
+    ) -> Result<[Tensor; 2]>;
 
     /// Log-probabilities under each row's distribution. A token outside the support gets about
     /// [`MASKED`].

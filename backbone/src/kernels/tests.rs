@@ -6,6 +6,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
+use crate::model::layer::{Activation, Scoring};
 
 fn random(rows: usize, columns: usize, seed: u64) -> Tensor {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
@@ -105,22 +106,26 @@ fn weight_gradients() -> Result<()> {
 }
 
 #[test]
-fn norms_rotation_and_swiglu() -> Result<()> {
-    for (rows, heads, head_dim) in [(1, 1, 6), (90, 9, 66)] {
+fn norms_rotation_and_activations() -> Result<()> {
+    for (rows, heads, head_dim, pairs, activation) in [
+        (1, 1, 6, 3, Activation::Silu),
+        (90, 9, 66, 33, Activation::Silu),
+        (90, 9, 66, 19, Activation::GeluTanh),
+    ] {
         let width = heads * head_dim;
         let [x, y, dy] = [1, 2, 3].map(|seed| random(rows, width, seed));
         let wide = (&x * 90.0)?;
         let weight = random(1, width, 4).squeeze(0)?;
-        let cos = random(rows, head_dim / 2, 5);
-        let sin = random(rows, head_dim / 2, 6);
+        let cos = random(rows, pairs, 5);
+        let sin = random(rows, pairs, 6);
         agree!(|kernels| {
-            let [dgate, dup] = kernels.swiglu_backward(&dy, &wide, &y)?;
+            let [dgate, dup] = kernels.glu_backward(activation, &dy, &wide, &y)?;
             [
                 kernels.rms_norm(&x, &weight, 1e-2)?,
                 kernels.rms_norm_backward(&dy, &x, &weight, 1e-2, None)?,
                 kernels.rms_norm_backward(&dy, &x, &weight, 1e-2, Some(&y))?,
-                kernels.rope(x.copy()?, &cos, &sin)?,
-                kernels.swiglu(&wide, &y)?,
+                kernels.rope(x.copy()?, &cos, &sin, head_dim)?,
+                kernels.glu(activation, &wide, &y)?,
                 dgate,
                 dup,
             ]
@@ -131,12 +136,19 @@ fn norms_rotation_and_swiglu() -> Result<()> {
 
 #[test]
 fn tree_attention() -> Result<()> {
-    for (rows, slots, kv_heads, group, head_dim) in [
-        (1, 1, 1, 1, 2),
-        (50, 70, 3, 3, 64),
-        (33, 33, 2, 7, 150),
-        (530, 530, 2, 2, 4),
+    for (rows, slots, kv_heads, group, head_dim, cap) in [
+        (1, 1, 1, 1, 2, None),
+        (50, 70, 3, 3, 64, None),
+        (50, 70, 3, 3, 64, Some(1.5)),
+        (33, 33, 2, 7, 150, None),
+        (530, 530, 2, 2, 4, Some(50.0)),
     ] {
+        let scale = 0.8 / (head_dim as f32).sqrt();
+        let scoring = Scoring {
+            head_dim,
+            scale,
+            cap,
+        };
         let mut draws = ChaCha8Rng::seed_from_u64(0);
         let visible: Vec<Vec<u32>> = (slots - rows..slots)
             .map(|own| {
@@ -150,13 +162,8 @@ fn tree_attention() -> Result<()> {
         let [k, v] = [3, 4].map(|seed| random(slots, kv_heads * head_dim, seed));
         agree!(|kernels| {
             let mask = kernels.attention_mask(visible.clone(), slots)?;
-            let [dq, dk, dv] = kernels.attention_backward(&dy, [&q, &k, &v], &mask, head_dim)?;
-            [
-                kernels.attention([&q, &k, &v], &mask, head_dim)?,
-                dq,
-                dk,
-                dv,
-            ]
+            let [dq, dk, dv] = kernels.attention_backward(&dy, [&q, &k, &v], &mask, scoring)?;
+            [kernels.attention([&q, &k, &v], &mask, scoring)?, dq, dk, dv]
         });
     }
     Ok(())

@@ -1,129 +1,110 @@
-//! A model's `config.json`, as transformers 4 and 5 write it.
+//! A model's architecture, and the parameters that follow from it.
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use super::layer::{
+    AttentionKind, EMBEDDING, FINAL_NORM, LM_HEAD, LayerKind, LayerSpec, Norm, Projection,
+};
 
-use super::family::{Bias, Family};
-use super::layer::{EMBEDDING, FINAL_NORM, LM_HEAD, LayerSpec, Norm, Projection};
-use super::rope;
-
-/// The architecture of a model.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub vocab_size: usize,
     pub hidden_size: usize,
     pub intermediate_size: usize,
-    pub num_layers: usize,
     pub num_heads: usize,
     pub num_kv_heads: usize,
-    pub head_dim: usize,
     pub context_length: usize,
     pub tie_word_embeddings: bool,
+    /// The embedding's output is multiplied by this.
+    pub embedding_scale: f64,
+    /// The logits are multiplied by this.
+    pub logits_scale: f64,
+    /// A logit `l` then becomes `cap * tanh(l / cap)`.
+    pub logits_cap: Option<f64>,
     pub layer: LayerSpec,
-}
-
-#[derive(Deserialize)]
-struct ConfigFile {
-    vocab_size: usize,
-    hidden_size: usize,
-    intermediate_size: usize,
-    num_hidden_layers: usize,
-    num_attention_heads: usize,
-    num_key_value_heads: Option<usize>,
-    head_dim: Option<usize>,
-    max_position_embeddings: usize,
-    rms_norm_eps: Option<f32>,
-    #[serde(default)]
-    tie_word_embeddings: bool,
-    #[serde(default)]
-    attention_bias: bool,
-    #[serde(default)]
-    mlp_bias: bool,
+    pub layers: Vec<LayerKind>,
+    pub attention_kinds: Vec<AttentionKind>,
 }
 
 impl Config {
-    pub fn parse(json: &Value) -> Result<Self, String> {
-        let family = Family::find(&json["model_type"])?;
-        refuse_unsupported(json, family)?;
-        let file = ConfigFile::deserialize(json).map_err(|error| error.to_string())?;
-        let num_heads = file.num_attention_heads;
-        let num_kv_heads = file.num_key_value_heads.unwrap_or(num_heads);
-        let head_dim = file
-            .head_dim
-            .or(family.default_head_dim)
-            .unwrap_or(file.hidden_size / num_heads.max(1));
-        let sizes = [
-            ("vocab_size", file.vocab_size, 1 << 22),
-            ("hidden_size", file.hidden_size, 1 << 17),
-            ("intermediate_size", file.intermediate_size, 1 << 20),
-            ("num_hidden_layers", file.num_hidden_layers, 1 << 10),
-            ("num_attention_heads", num_heads, 1 << 10),
-            ("num_key_value_heads", num_kv_heads, 1 << 10),
-            ("head_dim", head_dim, 1 << 14),
-        ];
-        for (key, size, max) in sizes {
-            if !(1..=max).contains(&size) {
-                return Err(format!(
-                    "`{key}` cannot be {size}: the limit is from 1 to {max}"
-                ));
-            }
-        }
-        if head_dim % 2 != 0 || num_heads % num_kv_heads != 0 {
-            return Err(format!(
-                "{num_heads} heads of size {head_dim} on {num_kv_heads} key heads: the size must \
-                 be even, and the heads a multiple of the key heads"
-            ));
-        }
-        let has_bias = |&projection: &Projection| match family.bias(projection) {
-            Bias::Never => false,
-            Bias::Always => true,
-            Bias::IfAttentionFlag => file.attention_bias,
-            Bias::IfMlpFlag => file.mlp_bias,
-        };
-        // An explicit null turns the window off.
-        let window = family.default_window.and_then(|default| {
-            json.get("sliding_window")
-                .map_or(Some(default), Value::as_u64)
-        });
-        Ok(Self {
-            vocab_size: file.vocab_size,
-            hidden_size: file.hidden_size,
-            intermediate_size: file.intermediate_size,
-            num_layers: file.num_hidden_layers,
-            num_heads,
-            num_kv_heads,
-            head_dim,
-            context_length: file.max_position_embeddings,
-            tie_word_embeddings: file.tie_word_embeddings,
-            layer: LayerSpec {
-                norms: family.norms,
-                norm_eps: file.rms_norm_eps.unwrap_or(1e-6),
-                activation: family.activation,
-                biases: Projection::ALL.into_iter().filter(has_bias).collect(),
-                sliding_window: window.map(|window| window.max(1) as usize),
-                rope_frequencies: rope::frequencies(json, head_dim)?,
-            },
-        })
+    pub fn head_dim(&self) -> usize {
+        self.layer.scoring.head_dim
     }
 
     /// The width of a token's queries.
     pub fn query_size(&self) -> usize {
-        self.num_heads * self.head_dim
+        self.num_heads * self.head_dim()
     }
 
     /// The width of a token's keys, and also of its values.
     pub fn kv_size(&self) -> usize {
-        self.num_kv_heads * self.head_dim
+        self.num_kv_heads * self.head_dim()
+    }
+
+    pub fn num_layers(&self) -> usize {
+        self.layers.len()
+    }
+
+    /// With LongRoPE, the length past which a sequence is computed with other frequencies.
+    pub fn short_context(&self) -> Option<usize> {
+        let long = |kind: &AttentionKind| Some(kind.rope.long.as_ref()?.0);
+        self.attention_kinds.iter().find_map(long)
+    }
+
+    /// Whether a sequence with this prompt takes LongRoPE's frequencies for long sequences.
+    pub fn is_long(&self, prompt: &[u32]) -> bool {
+        self.short_context().is_some_and(|most| prompt.len() > most)
+    }
+
+    /// The linear modules that a layer has.
+    pub fn projections(&self, layer: usize) -> Vec<Projection> {
+        use Projection::{Down, GateUp, Output, Qkv, Router};
+        if self.layer.is_fused {
+            return vec![Qkv, Output, GateUp, Down(None)];
+        }
+        let mut all = Vec::from(Projection::QKV);
+        all.push(Output);
+        match self.layers[layer].experts {
+            Some(experts) => {
+                all.push(Router);
+                all.extend((0..experts.count).map(Some).flat_map(Projection::mlp));
+            }
+            None => all.extend(Projection::mlp(None)),
+        }
+        all
+    }
+
+    /// The linear modules of a layer that can have LoRA. In a model with experts, these are only
+    /// attention's: there, PEFT takes the name of an MLP's module to mean the stack of all the experts'.
+    pub fn lora_projections(&self, layer: usize) -> Vec<Projection> {
+        let mut all = self.projections(layer);
+        if self.layers.iter().any(|layer| layer.experts.is_some()) {
+            all.retain(|projection| projection.is_attention());
+        }
+        all
     }
 
     /// `[outputs, inputs]`
-    pub fn shape(&self, projection: Projection) -> [usize; 2] {
+    pub fn shape(&self, layer: usize, projection: Projection) -> [usize; 2] {
+        let hidden = self.hidden_size;
+        let experts = self.layers[layer].experts;
+        let intermediate = experts.map_or(self.intermediate_size, |each| each.intermediate_size);
         match projection {
-            Projection::Query => [self.query_size(), self.hidden_size],
-            Projection::Key | Projection::Value => [self.kv_size(), self.hidden_size],
-            Projection::Output => [self.hidden_size, self.query_size()],
-            Projection::Gate | Projection::Up => [self.intermediate_size, self.hidden_size],
-            Projection::Down => [self.hidden_size, self.intermediate_size],
+            Projection::Query => [self.query_size(), hidden],
+            Projection::Key | Projection::Value => [self.kv_size(), hidden],
+            Projection::Qkv => [self.query_size() + 2 * self.kv_size(), hidden],
+            Projection::Output => [hidden, self.query_size()],
+            Projection::Gate(_) | Projection::Up(_) => [intermediate, hidden],
+            Projection::GateUp => [2 * intermediate, hidden],
+            Projection::Down(_) => [hidden, intermediate],
+            Projection::Router => [experts.map_or(0, |experts| experts.count), hidden],
+        }
+    }
+
+    /// The width of the rows that a norm is applied to.
+    pub fn norm_input_size(&self, norm: Norm) -> usize {
+        match norm {
+            Norm::Query => self.query_size(),
+            Norm::Key => self.kv_size(),
+            _ => self.hidden_size,
         }
     }
 
@@ -148,16 +129,16 @@ impl Config {
         if !self.tie_word_embeddings {
             all.push(self.lm_head());
         }
-        for layer in 0..self.num_layers {
-            for norm in self.layer.norms {
+        for layer in 0..self.num_layers() {
+            for &norm in self.layer.norms.keys() {
                 let width = match norm {
-                    Norm::Attention | Norm::Mlp => self.hidden_size,
-                    Norm::Query | Norm::Key => self.head_dim,
+                    Norm::Query | Norm::Key if !self.layer.norms_span_heads => self.head_dim(),
+                    _ => self.norm_input_size(norm),
                 };
-                all.push((norm.weight_name(layer), vec![width]));
+                all.push((self.layer.norm_name(norm, layer), vec![width]));
             }
-            for projection in Projection::ALL {
-                let [outputs, inputs] = self.shape(projection);
+            for projection in self.projections(layer) {
+                let [outputs, inputs] = self.shape(layer, projection);
                 all.push((projection.weight_name(layer), vec![outputs, inputs]));
                 if self.layer.biases.contains(&projection) {
                     all.push((projection.bias_name(layer), vec![outputs]));
@@ -179,46 +160,4 @@ impl Config {
     fn lm_head(&self) -> (String, Vec<usize>) {
         (LM_HEAD.to_owned(), vec![self.vocab_size, self.hidden_size])
     }
-}
-
-/// Whether two JSON values are equal, counting 0 and 0.0 as equal.
-pub(crate) fn same_value(a: &Value, b: &Value) -> bool {
-    a == b || a.as_f64().is_some_and(|a| Some(a) == b.as_f64())
-}
-
-/// Refuses the settings that would change the arithmetic in ways that we do not implement.
-fn refuse_unsupported(json: &Value, family: &Family) -> Result<(), String> {
-    // Each of these keys may be absent, null, or have the value given here.
-    let supported = [
-        ("hidden_act", json!(family.activation.name())),
-        ("attention_dropout", json!(0)),
-        ("partial_rotary_factor", json!(1)),
-        ("use_sliding_window", json!(false)),
-        ("rope_interleaved", json!(false)),
-        ("is_causal", json!(true)),
-        ("quantization_config", Value::Null),
-        ("auto_map", Value::Null),
-        ("attn_logit_softcapping", Value::Null),
-        ("final_logit_softcapping", Value::Null),
-        ("dual_chunk_attention_config", Value::Null),
-        ("num_experts", Value::Null),
-        ("num_local_experts", Value::Null),
-    ];
-    let refuse = |key: &str, value: &Value| Err(format!("`{key}` = {value} is not supported"));
-    for (key, value) in supported {
-        if !json[key].is_null() && !same_value(&json[key], &value) {
-            return refuse(key, &json[key]);
-        }
-    }
-    for (key, suffix) in [
-        ("layer_types", "full_attention"),
-        ("architectures", "ForCausalLM"),
-    ] {
-        for item in json[key].as_array().into_iter().flatten() {
-            if !item.as_str().is_some_and(|item| item.ends_with(suffix)) {
-                return refuse(key, item);
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,12 +1,13 @@
 //! A model as it was published: its architecture, its tokenizer and its base weights.
 //!
-//! Start with [`Model`] below. `config.rs` reads the architecture into a description of a layer
-//! (`layer.rs`), with the help of the table of model families in `family.rs`.
+//! Start with [`Model`] below. `families/` reads `config.json` into a description of the architecture
+//! (`config.rs` and `layer.rs`).
 
 pub(crate) mod config;
-mod family;
+mod families;
 mod generation_config;
 pub(crate) mod init;
+pub(crate) mod keys;
 pub(crate) mod layer;
 mod rope;
 mod source;
@@ -35,6 +36,8 @@ pub struct Model {
     pub(crate) chat: ChatEncoder,
     /// The tokens that end a reply, in ascending order. There is at least one.
     pub(crate) eos_ids: Vec<u32>,
+    /// The one of those to write after a reply that was not sampled.
+    pub(crate) main_eos_id: u32,
     /// The texts that end any reply, whatever the sampling settings are.
     pub(crate) stop_strings: Vec<String>,
     pub(crate) text_files: TextFiles,
@@ -105,10 +108,14 @@ impl Model {
         if chat.is_plain {
             stop_strings.extend(PLAIN_STOP_STRINGS.map(str::to_owned));
         }
+        let eos_ids: Vec<_> = eos_ids.into_iter().map(|id| id as u32).collect();
+        // In Gemma and Phi, the tokenizer's EOS token ends a document, and another token ends a turn.
+        let main_eos_id = chat.end_of_turn(&eos_ids).or(chat.tokenizer.eos_id());
         Ok(Self {
             config,
             chat,
-            eos_ids: eos_ids.into_iter().map(|id| id as u32).collect(),
+            main_eos_id: main_eos_id.unwrap_or(eos_ids[0]),
+            eos_ids,
             stop_strings,
             text_files: texts,
             base_weights,
@@ -136,6 +143,19 @@ impl Model {
                 ids.len()
             )));
         }
+        // transformers computes such a sequence again as it passes the limit, so the reply's first
+        // tokens would be trained under other frequencies than they were drawn with.
+        if let Some(short) = self.config.short_context()
+            && ids.len() <= short
+            && ids.len() + max_tokens > short + 1
+        {
+            return Err(Error::Input(format!(
+                "the prompt has {} tokens and the reply may have {max_tokens}, but this model's \
+                 position embedding (longrope) changes after {short} tokens, which cannot happen \
+                 within a reply; lower `max_tokens`, or make the prompt shorter or longer",
+                ids.len()
+            )));
+        }
         self.check_ids(&ids)?;
         Ok(ids)
     }
@@ -143,7 +163,7 @@ impl Model {
     /// The ids of a whole reply, including the EOS token.
     pub fn encode_reply(&self, text: &str) -> Result<Vec<u32>> {
         let mut ids = self.chat.encode_reply(text).map_err(Error::Input)?;
-        ids.push(self.main_eos_id());
+        ids.push(self.main_eos_id);
         self.check_ids(&ids)?;
         Ok(ids)
     }
@@ -151,11 +171,6 @@ impl Model {
     /// Whether every id stands for the same token in both models.
     pub fn shares_tokenizer_with(&self, other: &Model) -> bool {
         std::ptr::eq(self, other) || self.chat.tokenizer.has_same_tokens(&other.chat.tokenizer)
-    }
-
-    /// The EOS token to write after a reply that was not sampled.
-    pub(crate) fn main_eos_id(&self) -> u32 {
-        self.chat.tokenizer.eos_id().unwrap_or(self.eos_ids[0])
     }
 
     /// Fails unless the model can read these ids.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::config::Config;
+use super::families::parse_config;
 use crate::io::ModelFiles;
 use crate::io::read::read_text;
 
@@ -55,6 +56,6 @@ impl TextFiles {
     }
 
     pub(super) fn config(&self) -> Result<Config, String> {
-        Config::parse(&self.json(CONFIG)?).map_err(|cause| format!("{CONFIG}: {cause}"))
+        parse_config(&self.json(CONFIG)?).map_err(|cause| format!("{CONFIG}: {cause}"))
     }
 }

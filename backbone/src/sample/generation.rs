@@ -13,8 +13,8 @@ pub(super) struct Generation<'a> {
     pub request: &'a SampleRequest,
     /// Where the request stands in the caller's list.
     pub request_index: usize,
-    /// Where its adapter stands in the sampler's list.
-    pub adapter_index: usize,
+    /// Where its variant stands in the sampler's list.
+    pub variant_index: usize,
     /// Each reply has its own random stream, so that it does not depend on the rest of the batch.
     pub rng: ChaCha8Rng,
     pub reply: Reply,
@@ -30,13 +30,13 @@ impl<'a> Generation<'a> {
     pub fn new(
         request: &'a SampleRequest,
         request_index: usize,
-        adapter_index: usize,
+        variant_index: usize,
         sample: usize,
     ) -> Self {
         Self {
             request,
             request_index,
-            adapter_index,
+            variant_index,
             rng: ChaCha8Rng::from_seed(request.seeds[sample]),
             reply: Reply::default(),
             node: None,

@@ -11,8 +11,8 @@ use super::request::{Reply, SampleRequest};
 use crate::Result;
 use crate::kernels::Kernels;
 use crate::transformer::{
-    Adapter, Branch, ForwardPass, KvCache, Network, PrefixTree, common_prefix, group_by_row,
-    lm_head, max_logits_rows, split_batches,
+    Adapter, Branch, ForwardPass, KvCache, Network, PrefixTree, Variant, common_prefix,
+    decoder_layer, group_by_row, lm_head, max_logits_rows, split_batches,
 };
 
 /// The most rows in one forward pass, which limits the activations' memory for long prompts.
@@ -27,19 +27,20 @@ pub(crate) fn sample<K: Kernels>(
 ) -> Result<Vec<Vec<Reply>>> {
     // Sorting makes an adapter's rows adjacent, and puts similar prompts in one batch. All versions
     // without an adapter compute the same, so they count as one and share their prefixes.
-    let version = |index: usize| {
+    let variant = |index: usize| {
         let (request, adapter) = requests[index];
-        adapter.map(|_| request.version)
+        let is_long = network.model.config.is_long(&request.ids);
+        (adapter.map(|_| request.version), is_long)
     };
     let mut order: Vec<usize> = (0..requests.len()).collect();
-    order.sort_by_key(|&index| (version(index), &requests[index].0.ids));
+    order.sort_by_key(|&index| (variant(index), &requests[index].0.ids));
 
-    let mut adapters = Vec::new();
+    let mut variants = Vec::new();
     let mut generations = Vec::new();
     let mut branches = Vec::new();
-    for same_version in order.chunk_by(|&a, &b| version(a) == version(b)) {
+    for same_variant in order.chunk_by(|&a, &b| variant(a) == variant(b)) {
         let mut previous: &[u32] = &[];
-        for &index in same_version {
+        for &index in same_variant {
             let (request, _) = requests[index];
             network.model.check_ids(&request.ids)?;
             for tokens in &request.given {
@@ -50,11 +51,14 @@ pub(crate) fn sample<K: Kernels>(
                 // A reply's last token is never fed back in, so it needs no slot.
                 let new = request.ids.len() - shared + request.max_tokens().saturating_sub(1);
                 branches.push(Branch { shared, new });
-                generations.push(Generation::new(request, index, adapters.len(), sample));
+                generations.push(Generation::new(request, index, variants.len(), sample));
                 previous = &request.ids;
             }
         }
-        adapters.push(requests[same_version[0]].1);
+        variants.push(Variant {
+            adapter: requests[same_variant[0]].1,
+            is_long: variant(same_variant[0]).1,
+        });
     }
 
     for batch in split_batches(&branches, batch_tokens) {
@@ -69,7 +73,7 @@ pub(crate) fn sample<K: Kernels>(
         let batch_state = Batch {
             kernels,
             network,
-            adapters: &adapters,
+            variants: &variants,
             generations: &mut generations[batch],
             tree: PrefixTree::default(),
             caches,
@@ -88,7 +92,7 @@ pub(crate) fn sample<K: Kernels>(
 struct Batch<'a, 'r, K: Kernels> {
     kernels: &'a K,
     network: &'a Network<K>,
-    adapters: &'a [Option<&'a Adapter>],
+    variants: &'a [Variant<'a>],
     generations: &'a mut [Generation<'r>],
     tree: PrefixTree,
     /// One for each layer.
@@ -101,10 +105,10 @@ impl<K: Kernels> Batch<'_, '_, K> {
             let prompt = &generation.request.ids;
             if let Some([before_last @ .., _]) = generation.given {
                 let ids = [prompt, before_last].concat();
-                let path = self.tree.insert(generation.adapter_index, &ids);
+                let path = self.tree.insert(generation.variant_index, &ids);
                 generation.given_nodes = path[prompt.len() - 1..].to_vec();
             } else if generation.request.max_tokens() > 0 {
-                let path = self.tree.insert(generation.adapter_index, prompt);
+                let path = self.tree.insert(generation.variant_index, prompt);
                 generation.node = path.last().copied();
             }
         }
@@ -123,7 +127,7 @@ impl<K: Kernels> Batch<'_, '_, K> {
                     let token = generation.advance(&self.network.model)?;
                     generation.node = token.map(|token| {
                         self.tree
-                            .child(generation.adapter_index, generation.node, token)
+                            .child(generation.variant_index, generation.node, token)
                     });
                 }
             }
@@ -136,13 +140,13 @@ impl<K: Kernels> Batch<'_, '_, K> {
         let pass = ForwardPass::new(
             self.kernels,
             self.network,
-            self.adapters,
+            self.variants,
             &self.tree,
             rows.clone(),
         )?;
         let mut hidden = pass.embed()?;
         for (layer, cache) in self.caches.iter().enumerate() {
-            (hidden, _) = pass.layer(layer, &hidden, Some(cache))?;
+            (hidden, _) = decoder_layer(&pass, layer, &hidden, Some(cache))?;
         }
         let waiting = self
             .generations

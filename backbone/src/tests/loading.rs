@@ -81,6 +81,47 @@ fn a_prompt_and_its_reply_must_fit_the_context() {
 }
 
 #[test]
+fn a_reply_cannot_cross_the_length_at_which_longrope_changes() {
+    let model = Reference::new("phi3").model;
+    // A reply's last token is never read, so it may lie beyond the 40.
+    let room = 41 - model.encode(&user("hi"), 0).unwrap().len();
+    assert!(model.encode(&user("hi"), room).is_ok());
+    assert_refused(model.encode(&user("hi"), room + 1), "after 40 tokens");
+    assert!(model.encode(&user(&"x".repeat(40)), 100).is_ok());
+}
+
+#[test]
+fn a_written_reply_ends_with_the_token_that_ends_a_turn() {
+    for (family, token) in [
+        ("gemma2", "<end_of_turn>"),
+        ("gemma3", "<end_of_turn>"),
+        ("phi3", "<|end|>"),
+        ("llama3", "<|eot_id|>"),
+        ("olmo2", "<|endoftext|>"),
+    ] {
+        let model = Reference::new(family).model;
+        let last = model.encode_reply("yes").unwrap().pop().unwrap();
+        assert_eq!(model.chat.tokenizer.id_to_token(last).unwrap(), token);
+    }
+}
+
+/// The reference models of these families have the keys of transformers 4.
+#[test]
+fn the_keys_of_transformers_5_mean_the_same() {
+    for family in ["llama3", "gemma2", "gemma3", "phi3"] {
+        let Reference { model, folder, .. } = Reference::new(family);
+        let copy = copy_of(&folder);
+        std::fs::copy(
+            folder.join("config-5.json"),
+            copy.path().join("config.json"),
+        )
+        .unwrap();
+        let newer = open(copy.path()).unwrap();
+        assert_eq!(format!("{:?}", newer.config), format!("{:?}", model.config));
+    }
+}
+
+#[test]
 fn what_is_not_implemented_is_refused_by_name() {
     let folder = Reference::new("llama").folder;
     for (key, value, named) in [
@@ -88,10 +129,31 @@ fn what_is_not_implemented_is_refused_by_name() {
         ("hidden_act", json!("gelu"), "hidden_act"),
         (
             "rope_scaling",
-            json!({"type": "linear", "factor": 2.0}),
-            "linear",
+            json!({"type": "dynamic", "factor": 2.0}),
+            "dynamic",
         ),
-        ("rope_parameters", json!({"rope_type": "yarn"}), "yarn"),
+        (
+            "rope_parameters",
+            json!({"rope_type": "yarn", "mscale": 2}),
+            "mscale",
+        ),
+        (
+            "rope_parameters",
+            json!({"rope_type": "linear"}),
+            "rope_parameters.factor",
+        ),
+        (
+            "rope_parameters",
+            json!({"rope_type": "longrope", "short_factor": [1]}),
+            "short_factor",
+        ),
+        ("model_type", json!("gemma3"), "gemma3"),
+        (
+            "final_logit_softcapping",
+            json!(30),
+            "final_logit_softcapping",
+        ),
+        ("num_experts", json!(8), "num_experts"),
         (
             "rope_parameters",
             json!({"partial_rotary_factor": 0.5}),
@@ -108,7 +170,6 @@ fn what_is_not_implemented_is_refused_by_name() {
             json!({"quant_method": "awq"}),
             "quantization_config",
         ),
-        ("attention_dropout", json!(0.1), "attention_dropout"),
         (
             "architectures",
             json!(["LlamaForSequenceClassification"]),

@@ -19,7 +19,19 @@ use crate::io::safetensors::{self, Tensors};
 use crate::kernels::{CpuKernels, GenericKernels};
 use crate::*;
 
-const FAMILIES: [&str; 5] = ["llama", "llama3", "qwen2", "qwen3", "mistral"];
+const FAMILIES: [&str; 11] = [
+    "llama",
+    "llama3",
+    "qwen2",
+    "qwen3",
+    "qwen3-moe",
+    "mistral",
+    "gemma2",
+    "gemma3",
+    "phi3",
+    "granite",
+    "olmo2",
+];
 const ID: VersionId = VersionId(0);
 const LIMITS: BatchLimits = BatchLimits {
     batch_tokens: 8192,

@@ -54,8 +54,11 @@ fn every_gradient_matches_pytorch() {
 /// PyTorch ran each sequence alone, so this also shows that sharing prefixes changes nothing.
 #[test]
 fn chunks_and_recomputation_leave_the_gradient_as_it_is() {
-    let reference = Reference::new("qwen3");
-    for (kind, weights) in training_methods(&reference) {
+    let references = ["qwen3", "qwen3-moe", "gemma3", "phi3"].map(Reference::new);
+    let methods = references
+        .iter()
+        .flat_map(|reference| training_methods(reference).map(|method| (reference, method)));
+    for (reference, (kind, weights)) in methods {
         for (chunk_tokens, recompute) in [
             (0, false),
             (3, true),
@@ -68,8 +71,8 @@ fn chunks_and_recomputation_leave_the_gradient_as_it_is() {
                 recompute,
                 ..LIMITS
             });
-            let gradient = gradient(&mut backbone, &reference, &weights);
-            let expected = expected(&reference, &format!("{kind}.grad."));
+            let gradient = gradient(&mut backbone, reference, &weights);
+            let expected = expected(reference, &format!("{kind}.grad."));
             assert_close(
                 &gradient.tensors,
                 &expected,

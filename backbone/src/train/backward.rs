@@ -1,4 +1,4 @@
-//! The backward pass of the transformer, which mirrors the forward pass step by step.
+//! The backward pass of the head, the embedding and the modules that layers are made of.
 //!
 //! `dx` is the gradient of the loss with respect to `x`. A frozen weight passes the gradient on to
 //! its input, and no gradient is computed for the weight itself.
@@ -7,26 +7,26 @@ use candle_core::{DType, Result, Tensor};
 
 use crate::io::safetensors::Tensors;
 use crate::kernels::{Direction, Kernels};
-use crate::model::layer::{Activation, EMBEDDING, FINAL_NORM, LM_HEAD, Norm, Projection};
-use crate::transformer::{Activations, ForwardPass, HeadActivations, LoadedVersion, LoraFactors};
+use crate::model::layer::{EMBEDDING, FINAL_NORM, LM_HEAD};
+use crate::transformer::{ForwardPass, HeadActivations, LoadedVersion, LoraFactors, scaled};
 use crate::weights::peft_names::{lora_names, module_of};
 
 /// Adds to one version's gradients, for a forward pass in which every row used that version.
 pub(super) struct BackwardPass<'a, K: Kernels> {
-    forward: &'a ForwardPass<'a, K>,
-    version: &'a LoadedVersion<K>,
+    pub forward: &'a ForwardPass<'a, K>,
+    pub version: &'a LoadedVersion<K>,
     /// These have PEFT's names, but LoRA's are still in the layout of [`LoraFactors`].
     gradients: &'a mut Tensors,
 }
 
 /// One use of a weight matrix in the forward pass.
-struct LinearCall<'a, K: Kernels> {
-    module: &'a str,
-    weight: &'a K::Matrix,
-    lora: Option<&'a LoraFactors>,
-    x: &'a Tensor,
+pub(super) struct LinearCall<'a, K: Kernels> {
+    pub module: &'a str,
+    pub weight: &'a K::Matrix,
+    pub lora: Option<&'a LoraFactors>,
+    pub x: &'a Tensor,
     /// `x Aᵀ`
-    lora_hidden: Option<&'a Tensor>,
+    pub lora_hidden: Option<&'a Tensor>,
 }
 
 impl<'a, K: Kernels> BackwardPass<'a, K> {
@@ -43,7 +43,10 @@ impl<'a, K: Kernels> BackwardPass<'a, K> {
     }
 
     /// Returns the gradient of the rows that the head selected from the last layer's output.
-    pub fn lm_head(&mut self, dlogits: &Tensor, saved: &HeadActivations) -> Result<Tensor> {
+    pub fn lm_head(&mut self, mut dlogits: Tensor, saved: &HeadActivations) -> Result<Tensor> {
+        if let Some(tanh) = &saved.tanh {
+            dlogits = (dlogits * (1.0 - tanh.sqr()?)?)?;
+        }
         let network = self.forward.network;
         let adapter = self.version.adapter.as_ref();
         let call = LinearCall {
@@ -53,7 +56,8 @@ impl<'a, K: Kernels> BackwardPass<'a, K> {
             x: &saved.normed,
             lora_hidden: saved.lora_hidden.as_ref(),
         };
-        let dnormed = self.linear(call, dlogits, None)?;
+        let dnormed = self.linear(call, &dlogits, None)?;
+        let dnormed = scaled(dnormed, self.forward.config.logits_scale)?;
         self.rms_norm(
             FINAL_NORM.to_owned(),
             &network.final_norm,
@@ -63,54 +67,8 @@ impl<'a, K: Kernels> BackwardPass<'a, K> {
         )
     }
 
-    /// Returns the gradient of the layer's input `x`, given that of its output.
-    pub fn layer(
-        &mut self,
-        layer: usize,
-        x: &Tensor,
-        saved: Activations,
-        dy: &Tensor,
-    ) -> Result<Tensor> {
-        let forward = self.forward;
-        let kernels = forward.kernels;
-        let Activations {
-            qkv: [q, k, v],
-            attended,
-            residual,
-            gate,
-            up,
-            ..
-        } = &saved;
-        let project =
-            |this: &mut Self, projection, dy: &Tensor, x: &Tensor, addend: Option<&Tensor>| {
-                let lora_hidden = saved.lora_hidden[projection as usize].as_ref();
-                this.project(layer, projection, dy, x, lora_hidden, addend)
-            };
-
-        let activated = forward.activate(gate, up)?;
-        let dactivated = project(self, Projection::Down, dy, &activated, None)?;
-        let [dgate, dup] = match forward.config.layer.activation {
-            Activation::Silu => kernels.swiglu_backward(&dactivated, gate, up)?,
-        };
-        let normed = forward.norm(layer, Norm::Mlp, residual)?;
-        let dnormed = project(self, Projection::Up, &dup, &normed, None)?;
-        let dnormed = project(self, Projection::Gate, &dgate, &normed, Some(&dnormed))?;
-        let dresidual = self.norm(layer, Norm::Mlp, &dnormed, residual, Some(dy))?;
-
-        let dattended = project(self, Projection::Output, &dresidual, attended, None)?;
-        let head_dim = forward.config.head_dim;
-        let [dq, dk, dv] =
-            kernels.attention_backward(&dattended, [q, k, v], &forward.mask, head_dim)?;
-        let dq = self.norm_and_rope(layer, Norm::Query, dq, saved.q_before_norm.as_ref())?;
-        let dk = self.norm_and_rope(layer, Norm::Key, dk, saved.k_before_norm.as_ref())?;
-        let normed = forward.norm(layer, Norm::Attention, x)?;
-        let dnormed = project(self, Projection::Value, &dv, &normed, None)?;
-        let dnormed = project(self, Projection::Key, &dk, &normed, Some(&dnormed))?;
-        let dnormed = project(self, Projection::Query, &dq, &normed, Some(&dnormed))?;
-        self.norm(layer, Norm::Attention, &dnormed, x, Some(&dresidual))
-    }
-
-    pub fn embed(&mut self, dy: &Tensor) -> Result<()> {
+    pub fn embed(&mut self, dy: Tensor) -> Result<()> {
+        let dy = &scaled(dy, self.forward.config.embedding_scale)?;
         let tokens = Tensor::new(&self.forward.tokens[..], dy.device())?;
         if let Some(name) = self.version.gradient_name(|| EMBEDDING.to_owned()) {
             self.accumulate_rows(name, &tokens, dy)?;
@@ -128,51 +86,8 @@ impl<'a, K: Kernels> BackwardPass<'a, K> {
         Ok(())
     }
 
-    fn norm_and_rope(
-        &mut self,
-        layer: usize,
-        norm: Norm,
-        dy: Tensor,
-        before_norm: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        let ForwardPass {
-            kernels, cos, sin, ..
-        } = self.forward;
-        let dnormed = kernels.rope(dy, cos, &sin.neg()?)?;
-        match before_norm {
-            Some(x) => self.norm(layer, norm, &dnormed, x, None),
-            None => Ok(dnormed),
-        }
-    }
-
-    fn project(
-        &mut self,
-        layer: usize,
-        projection: Projection,
-        dy: &Tensor,
-        x: &Tensor,
-        lora_hidden: Option<&Tensor>,
-        addend: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        let linear = &self.forward.network.layers[layer].linears[projection as usize];
-        if linear.bias.is_some()
-            && let Some(name) = self.version.gradient_name(|| projection.bias_name(layer))
-        {
-            self.accumulate(name, dy.sum(0)?)?;
-        }
-        let adapter = self.version.adapter.as_ref();
-        let call = LinearCall {
-            module: &projection.module_name(layer),
-            weight: &linear.weight,
-            lora: adapter.and_then(|adapter| adapter.factors(layer, projection)),
-            x,
-            lora_hidden,
-        };
-        self.linear(call, dy, addend)
-    }
-
     /// Returns `addend + dx`.
-    fn linear(
+    pub fn linear(
         &mut self,
         call: LinearCall<K>,
         dy: &Tensor,
@@ -201,23 +116,8 @@ impl<'a, K: Kernels> BackwardPass<'a, K> {
         Ok(dx)
     }
 
-    /// Returns `addend + dx` for one of a layer's norms.
-    fn norm(
-        &mut self,
-        layer: usize,
-        norm: Norm,
-        dy: &Tensor,
-        x: &Tensor,
-        addend: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        let weight = &self.forward.network.layers[layer].norms[&norm];
-        let rows = ((), weight.elem_count());
-        let name = norm.weight_name(layer);
-        let dx = self.rms_norm(name, weight, &dy.reshape(rows)?, &x.reshape(rows)?, addend)?;
-        dx.reshape(x.shape())
-    }
-
-    fn rms_norm(
+    /// Returns `addend + dx`.
+    pub fn rms_norm(
         &mut self,
         name: String,
         weight: &Tensor,
@@ -234,7 +134,22 @@ impl<'a, K: Kernels> BackwardPass<'a, K> {
         kernels.rms_norm_backward(dy, x, weight, eps, addend)
     }
 
-    fn accumulate(&mut self, name: String, term: Tensor) -> Result<()> {
+    /// Gives a parameter a gradient of 0, if it is trained and has none yet.
+    pub fn default_to_zero(
+        &mut self,
+        parameter: impl FnOnce() -> String,
+        shape: [usize; 2],
+    ) -> Result<()> {
+        if let Some(name) = self.version.gradient_name(parameter)
+            && !self.gradients.contains_key(&name)
+        {
+            let zeros = Tensor::zeros(&shape, DType::F32, self.forward.kernels.device())?;
+            self.gradients.insert(name, zeros);
+        }
+        Ok(())
+    }
+
+    pub fn accumulate(&mut self, name: String, term: Tensor) -> Result<()> {
         let sum = match self.gradients.remove(&name) {
             Some(sum) => (sum + term)?,
             None => term,

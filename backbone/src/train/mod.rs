@@ -6,6 +6,7 @@
 
 mod backward;
 mod gradient;
+mod layer_backward;
 mod loss;
 mod optimizer;
 mod trainer;

@@ -4,12 +4,13 @@ use candle_core::{Device, Tensor};
 
 use super::backward::BackwardPass;
 use super::gradient::Gradient;
+use super::layer_backward::layer_backward;
 use super::loss::Sequence;
 use crate::io::safetensors::Tensors;
 use crate::kernels::{Kernels, LossTerm};
 use crate::transformer::{
-    Branch, ForwardPass, LoadedVersion, LogitsRow, PrefixTree, common_prefix, gather, group_by_row,
-    lm_head, max_logits_rows, split_batches,
+    Branch, ForwardPass, LoadedVersion, LogitsRow, PrefixTree, Variant, common_prefix,
+    decoder_layer, gather, group_by_row, lm_head, max_logits_rows, split_batches,
 };
 use crate::{Error, Result};
 
@@ -25,6 +26,7 @@ pub(crate) enum Mode {
 /// The tokens that the model reads for one sequence. The derived order puts similar ones together.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Input {
+    is_long: bool,
     ids: Vec<u32>,
     sequence: usize,
 }
@@ -54,21 +56,12 @@ pub(crate) fn evaluate<K: Kernels>(
             )));
         }
         inputs.push(Input {
+            is_long: version.network.model.config.is_long(&sequence.prompt),
             ids: sequence.input_ids(),
             sequence: index,
         });
     }
     inputs.sort();
-    let mut branches = Vec::new();
-    let mut previous: &[u32] = &[];
-    for Input { ids, .. } in &inputs {
-        let shared = common_prefix(previous, ids);
-        branches.push(Branch {
-            shared,
-            new: ids.len() - shared,
-        });
-        previous = ids;
-    }
 
     let mut trainer = GradientPass {
         kernels,
@@ -81,8 +74,10 @@ pub(crate) fn evaluate<K: Kernels>(
             .map(|sequence| vec![0.0; sequence.tokens.len()])
             .collect(),
     };
-    for chunk in split_batches(&branches, chunk_tokens) {
-        trainer.run_chunk(&inputs[chunk])?;
+    for inputs in inputs.chunk_by(|a, b| a.is_long == b.is_long) {
+        for chunk in split_batches(&branches(inputs), chunk_tokens) {
+            trainer.run_chunk(&inputs[chunk])?;
+        }
     }
 
     let mut tensors = Tensors::new();
@@ -97,6 +92,20 @@ pub(crate) fn evaluate<K: Kernels>(
         tensors,
         logprobs: trainer.logprobs,
     })
+}
+
+fn branches(inputs: &[Input]) -> Vec<Branch> {
+    let mut branches = Vec::new();
+    let mut previous: &[u32] = &[];
+    for Input { ids, .. } in inputs {
+        let shared = common_prefix(previous, ids);
+        branches.push(Branch {
+            shared,
+            new: ids.len() - shared,
+        });
+        previous = ids;
+    }
+    branches
 }
 
 /// Accumulates the results of a batch's chunks.
@@ -119,13 +128,16 @@ impl<K: Kernels> GradientPass<'_, K> {
             ..
         } = *self;
         let (tree, logits_rows) = self.build_tree(inputs);
-        let adapters = [version.adapter.as_ref()];
-        let forward = ForwardPass::new(kernels, &version.network, &adapters, &tree, 0..tree.len())?;
+        let variants = [Variant {
+            adapter: version.adapter.as_ref(),
+            is_long: inputs[0].is_long,
+        }];
+        let forward = ForwardPass::new(kernels, &version.network, &variants, &tree, 0..tree.len())?;
 
         let mut hidden = forward.embed()?;
         let mut saved = Vec::new();
-        for layer in 0..forward.config.num_layers {
-            let (output, activations) = forward.layer(layer, &hidden, None)?;
+        for layer in 0..forward.config.num_layers() {
+            let (output, activations) = decoder_layer(&forward, layer, &hidden, None)?;
             if let Mode::Gradient { recompute } = mode {
                 saved.push((hidden, (!recompute).then_some(activations)));
             }
@@ -140,7 +152,7 @@ impl<K: Kernels> GradientPass<'_, K> {
             if let Mode::Gradient { .. } = mode {
                 let dlogits = kernels.log_softmax_backward(logprobs, &terms)?;
                 let mut backward = BackwardPass::new(&forward, version, &mut self.gradients);
-                let dselected = backward.lm_head(&dlogits, &activations)?;
+                let dselected = backward.lm_head(dlogits, &activations)?;
                 dhidden = dhidden.index_add(&activations.rows, &dselected, 0)?;
             }
         }
@@ -152,11 +164,11 @@ impl<K: Kernels> GradientPass<'_, K> {
         for (layer, (x, activations)) in saved.into_iter().enumerate().rev() {
             let activations = match activations {
                 Some(activations) => activations,
-                None => forward.layer(layer, &x, None)?.1,
+                None => decoder_layer(&forward, layer, &x, None)?.1,
             };
-            dhidden = backward.layer(layer, &x, activations, &dhidden)?;
+            dhidden = layer_backward(&mut backward, layer, &x, &activations, &dhidden)?;
         }
-        backward.embed(&dhidden)
+        backward.embed(dhidden)
     }
 
     /// A chunk's prefix tree, and the rows of it that predict the tokens of replies.

@@ -1,12 +1,13 @@
 //! A LoRA adapter on a device.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use candle_core::{Device, Result, Tensor};
 
 use crate::io::safetensors::Tensors;
 use crate::kernels::{Direction, LoraTerm};
+use crate::model::config::Config;
 use crate::model::layer::{EMBEDDING, LM_HEAD, Projection};
 use crate::weights::peft_names::{PREFIX, is_lora, lora_factors, module_of};
 
@@ -35,8 +36,7 @@ impl LoraFactors {
 pub(crate) struct Adapter {
     /// `alpha / rank`
     scale: f64,
-    /// Indexed by layer, and then by [`Projection`].
-    layers: Vec<Vec<Option<LoraFactors>>>,
+    layers: Vec<BTreeMap<Projection, LoraFactors>>,
     pub lm_head: Option<LoraFactors>,
     /// Here `down` is transposed, so that it has a row for each token.
     pub embedding: Option<LoraFactors>,
@@ -45,7 +45,7 @@ pub(crate) struct Adapter {
 }
 
 impl Adapter {
-    pub fn load(device: &Device, num_layers: usize, tensors: &Tensors, scale: f64) -> Result<Self> {
+    pub fn load(device: &Device, config: &Config, tensors: &Tensors, scale: f64) -> Result<Self> {
         let load = |module: &str| -> Result<_> {
             let Some([a, b]) = lora_factors(tensors, module) else {
                 return Ok(None);
@@ -56,10 +56,12 @@ impl Adapter {
             }))
         };
         let load_layer = |layer| {
-            Projection::ALL
-                .iter()
-                .map(|projection| load(&projection.module_name(layer)))
-                .collect()
+            let mut all = BTreeMap::new();
+            for projection in config.lora_projections(layer) {
+                let factors = load(&projection.module_name(layer))?;
+                all.extend(factors.map(|factors| (projection, factors)));
+            }
+            Ok(all)
         };
         let mut embedding = load(module_of(EMBEDDING))?;
         if let Some(LoraFactors { down, .. }) = &mut embedding {
@@ -67,7 +69,9 @@ impl Adapter {
         }
         Ok(Self {
             scale,
-            layers: (0..num_layers).map(load_layer).collect::<Result<_>>()?,
+            layers: (0..config.num_layers())
+                .map(load_layer)
+                .collect::<Result<_>>()?,
             lm_head: load(module_of(LM_HEAD))?,
             embedding,
             copies: tensors
@@ -80,7 +84,7 @@ impl Adapter {
     }
 
     pub fn factors(&self, layer: usize, projection: Projection) -> Option<&LoraFactors> {
-        self.layers[layer][projection as usize].as_ref()
+        self.layers[layer].get(&projection)
     }
 
     /// Turns the gradient of a tensor as it is laid out here into that of PEFT's tensor `name`.

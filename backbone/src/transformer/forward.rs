@@ -1,4 +1,4 @@
-//! The forward pass through the embedding and the decoder layers.
+//! What a forward pass keeps the same for every layer, and the embedding that it starts with.
 
 use std::ops::Range;
 
@@ -7,9 +7,9 @@ use candle_core::{DType, Device, Result, Tensor};
 use super::adapter::{Adapter, LoraFactors};
 use super::network::Network;
 use super::prefix_tree::PrefixTree;
-use crate::kernels::{Direction, Kernels, LoraTerm};
+use crate::kernels::Kernels;
 use crate::model::config::Config;
-use crate::model::layer::{Activation, Norm, Projection};
+use crate::model::layer::{AttentionKind, Norm};
 
 /// One layer's keys and values, each `[slots, kv_size]`. Each node of the tree has one slot.
 pub(crate) struct KvCache {
@@ -27,7 +27,12 @@ impl KvCache {
     }
 
     /// Stores the keys and values of `rows`, and returns those of all rows up to their end.
-    fn append(&self, rows: &Range<usize>, k: &Tensor, v: &Tensor) -> Result<[Tensor; 2]> {
+    pub(super) fn append(
+        &self,
+        rows: &Range<usize>,
+        k: &Tensor,
+        v: &Tensor,
+    ) -> Result<[Tensor; 2]> {
         self.keys.slice_set(k, 0, rows.start)?;
         self.values.slice_set(v, 0, rows.start)?;
         Ok([
@@ -37,7 +42,15 @@ impl KvCache {
     }
 }
 
-/// A pass over consecutive rows of a tree. It holds what is the same for them in every layer.
+/// What a node of the tree is computed with. Nodes are shared only within one variant.
+#[derive(Clone, Copy)]
+pub(crate) struct Variant<'a> {
+    pub adapter: Option<&'a Adapter>,
+    /// Whether it takes LongRoPE's frequencies for long sequences.
+    pub is_long: bool,
+}
+
+/// A pass over consecutive rows of a tree.
 pub(crate) struct ForwardPass<'a, K: Kernels> {
     pub kernels: &'a K,
     pub network: &'a Network<K>,
@@ -45,67 +58,84 @@ pub(crate) struct ForwardPass<'a, K: Kernels> {
     pub tokens: Vec<u32>,
     /// Each adapter with the rows that use it, counted from the first row of this pass.
     pub adapters: Vec<(Range<usize>, &'a Adapter)>,
-    /// The rotary embedding's angles, each `[rows, head_dim / 2]`.
+    pub(super) rows: Range<usize>,
+    /// One for each of the model's kinds of attention.
+    positions: Vec<Positions<K>>,
+}
+
+/// Where the rows of a pass stand in their sequences, as attention needs it.
+pub(crate) struct Positions<K: Kernels> {
+    /// The rotary embedding's angles, each `[rows, pairs of dimensions that rotate]`.
     pub cos: Tensor,
     pub sin: Tensor,
     pub mask: K::Mask,
-    rows: Range<usize>,
 }
 
-/// What a layer's backward pass needs. The norms and the MLP's activation are not saved, because
-/// they are cheap to compute again.
-pub(crate) struct Activations {
-    /// The inputs of the query norm and the key norm, if the layer has those.
-    pub q_before_norm: Option<Tensor>,
-    pub k_before_norm: Option<Tensor>,
-    pub qkv: [Tensor; 3],
-    /// The output of attention, before the output projection.
-    pub attended: Tensor,
-    /// The residual stream between attention and the MLP.
-    pub residual: Tensor,
-    pub gate: Tensor,
-    pub up: Tensor,
-    /// `x Aᵀ`, indexed by [`Projection`]. Only the first adapter's is saved, since a pass that is
-    /// trained has only one.
-    pub lora_hidden: [Option<Tensor>; 7],
+impl<K: Kernels> Positions<K> {
+    fn new(
+        kernels: &K,
+        AttentionKind { window, rope }: &AttentionKind,
+        variants: &[Variant],
+        tree: &PrefixTree,
+        rows: &Range<usize>,
+    ) -> Result<Self> {
+        let angles = rows.clone().flat_map(|node| {
+            let frequencies = match &rope.long {
+                Some((_, long)) if variants[tree.variant(node)].is_long => long,
+                _ => &rope.frequencies,
+            };
+            let position = tree.position(node) as f32;
+            frequencies.iter().map(move |each| position * each)
+        });
+        let (sin, cos): (Vec<f32>, Vec<f32>) = angles
+            .map(f32::sin_cos)
+            .map(|(sin, cos)| (sin * rope.scale, cos * rope.scale))
+            .unzip();
+        let shape = (rows.len(), rope.frequencies.len());
+        let window = window.unwrap_or(usize::MAX);
+        let visible = rows.clone().map(|node| tree.visible(node, window));
+        Ok(Self {
+            cos: Tensor::from_vec(cos, shape, kernels.device())?,
+            sin: Tensor::from_vec(sin, shape, kernels.device())?,
+            mask: kernels.attention_mask(visible.collect(), rows.end)?,
+        })
+    }
+}
+
+/// `x * scale`, without a pass over memory in the families whose scale is 1.
+pub(crate) fn scaled(x: Tensor, scale: f64) -> Result<Tensor> {
+    if scale == 1.0 { Ok(x) } else { x * scale }
 }
 
 impl<'a, K: Kernels> ForwardPass<'a, K> {
-    /// The tree's nodes refer to `adapters` by index.
+    /// The tree's nodes refer to `variants` by index.
     pub fn new(
         kernels: &'a K,
         network: &'a Network<K>,
-        adapters: &[Option<&'a Adapter>],
+        variants: &[Variant<'a>],
         tree: &PrefixTree,
         rows: Range<usize>,
     ) -> Result<Self> {
         let config = &network.model.config;
-        let spec = &config.layer;
-        let angles = rows.clone().flat_map(|node| {
-            let position = tree.position(node) as f32;
-            spec.rope_frequencies
-                .iter()
-                .map(move |frequency| position * frequency)
-        });
-        let (sin, cos): (Vec<f32>, Vec<f32>) = angles.map(f32::sin_cos).unzip();
-        let shape = (rows.len(), config.head_dim / 2);
-        let window = spec.sliding_window.unwrap_or(usize::MAX);
-        let visible = rows.clone().map(|node| tree.visible(node, window));
+        let positions = |kind| Positions::new(kernels, kind, variants, tree, &rows);
+        let positions = config.attention_kinds.iter().map(positions);
         Ok(Self {
             kernels,
             network,
             config,
             tokens: tree.tokens(rows.clone()),
             adapters: tree
-                .adapter_runs(rows.clone())
+                .variant_runs(rows.clone())
                 .into_iter()
-                .filter_map(|(run, adapter)| Some((run, adapters[adapter]?)))
+                .filter_map(|(run, variant)| Some((run, variants[variant].adapter?)))
                 .collect(),
-            cos: Tensor::from_vec(cos, shape, kernels.device())?,
-            sin: Tensor::from_vec(sin, shape, kernels.device())?,
-            mask: kernels.attention_mask(visible.collect(), rows.end)?,
+            positions: positions.collect::<Result<_>>()?,
             rows,
         })
+    }
+
+    pub fn positions(&self, layer: usize) -> &Positions<K> {
+        &self.positions[self.config.layers[layer].attention]
     }
 
     pub fn embed(&self) -> Result<Tensor> {
@@ -127,60 +157,15 @@ impl<'a, K: Kernels> ForwardPass<'a, K> {
             }
             x.slice_set(&sum, 0, rows.start)?;
         }
-        Ok(x)
+        scaled(x, self.config.embedding_scale)
     }
 
-    /// Runs one decoder layer. Without a cache, the pass must cover the whole tree.
-    pub fn layer(
-        &self,
-        layer: usize,
-        x: &Tensor,
-        cache: Option<&KvCache>,
-    ) -> Result<(Tensor, Activations)> {
-        let mut lora_hidden: [Option<Tensor>; 7] = Default::default();
-        let mut project = |projection, x: &Tensor, residual: Option<&Tensor>| -> Result<Tensor> {
-            let (y, hidden) = self.project(layer, projection, x, residual)?;
-            lora_hidden[projection as usize] = hidden.into_iter().next();
-            Ok(y)
-        };
-
-        let normed = self.norm(layer, Norm::Attention, x)?;
-        let q = project(Projection::Query, &normed, None)?;
-        let (q, q_before_norm) = self.norm_and_rope(layer, Norm::Query, q)?;
-        let k = project(Projection::Key, &normed, None)?;
-        let (k, k_before_norm) = self.norm_and_rope(layer, Norm::Key, k)?;
-        let v = project(Projection::Value, &normed, None)?;
-        let [k, v] = match cache {
-            Some(cache) => cache.append(&self.rows, &k, &v)?,
-            None => [k, v],
-        };
-        let attended = self
-            .kernels
-            .attention([&q, &k, &v], &self.mask, self.config.head_dim)?;
-        let residual = project(Projection::Output, &attended, Some(x))?;
-
-        let normed = self.norm(layer, Norm::Mlp, &residual)?;
-        let gate = project(Projection::Gate, &normed, None)?;
-        let up = project(Projection::Up, &normed, None)?;
-        let activated = self.activate(&gate, &up)?;
-        let y = project(Projection::Down, &activated, Some(&residual))?;
-
-        let activations = Activations {
-            q_before_norm,
-            k_before_norm,
-            qkv: [q, k, v],
-            attended,
-            residual,
-            gate,
-            up,
-            lora_hidden,
-        };
-        Ok((y, activations))
-    }
-
-    /// Normalises each row of `x`, or each head of each row if the norm is as wide as a head.
+    /// Normalises each row of `x`, or each head of each row if the norm is as wide as a head. If the
+    /// layers have no such norm, this returns `x` itself.
     pub fn norm(&self, layer: usize, norm: Norm, x: &Tensor) -> Result<Tensor> {
-        let weight = &self.network.layers[layer].norms[&norm];
+        let Some(weight) = self.network.layers[layer].norms.get(&norm) else {
+            return Ok(x.clone());
+        };
         let rows = x.reshape(((), weight.elem_count()))?;
         self.kernels
             .rms_norm(&rows, weight, self.config.layer.norm_eps)?
@@ -188,54 +173,6 @@ impl<'a, K: Kernels> ForwardPass<'a, K> {
     }
 
     pub fn activate(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
-        match self.config.layer.activation {
-            Activation::Silu => self.kernels.swiglu(gate, up),
-        }
-    }
-
-    /// Prepares queries or keys for attention. Also returns the norm's input, if there is a norm.
-    fn norm_and_rope(
-        &self,
-        layer: usize,
-        norm: Norm,
-        x: Tensor,
-    ) -> Result<(Tensor, Option<Tensor>)> {
-        let rope = |x| self.kernels.rope(x, &self.cos, &self.sin);
-        if self.config.layer.norms.contains(&norm) {
-            Ok((rope(self.norm(layer, norm, &x)?)?, Some(x)))
-        } else {
-            Ok((rope(x)?, None))
-        }
-    }
-
-    /// Returns the projection of `x` plus `residual`, and each adapter's `x Aᵀ`.
-    fn project(
-        &self,
-        layer: usize,
-        projection: Projection,
-        x: &Tensor,
-        residual: Option<&Tensor>,
-    ) -> Result<(Tensor, Vec<Tensor>)> {
-        let linear = &self.network.layers[layer].linears[projection as usize];
-        let addend = match (&linear.bias, residual) {
-            (Some(bias), Some(residual)) => Some(residual.broadcast_add(bias)?),
-            (Some(bias), None) => Some(bias.broadcast_left(x.dim(0)?)?.contiguous()?),
-            (None, residual) => residual.cloned(),
-        };
-        let loras: Vec<LoraTerm> = self
-            .adapters
-            .iter()
-            .filter_map(|(rows, adapter)| {
-                let factors = adapter.factors(layer, projection)?;
-                Some(factors.term(rows.clone(), Direction::Forward))
-            })
-            .collect();
-        self.kernels.linear(
-            x,
-            &linear.weight,
-            Direction::Forward,
-            &loras,
-            addend.as_ref(),
-        )
+        self.kernels.glu(self.config.layer.activation, gate, up)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use candle_core::{Device, Result, Tensor};
 
-use super::forward::ForwardPass;
+use super::forward::{ForwardPass, scaled};
 use crate::kernels::{Direction, Distribution, Kernels};
 
 /// About as many rows of logits as a CPU's cache holds.
@@ -56,11 +56,13 @@ pub(crate) fn group_by_row<T>(
 pub(crate) struct HeadActivations {
     /// The indices of the rows that were selected from the last layer's output.
     pub rows: Tensor,
-    /// Those rows before the final norm, and after it.
+    /// Those rows before the final norm, and after it and the scale of the logits.
     pub selected: Tensor,
     pub normed: Tensor,
     /// The first adapter's `x Aᵀ`, if it has LoRA on the head.
     pub lora_hidden: Option<Tensor>,
+    /// `tanh(logits / cap)`, if the model has a cap.
+    pub tanh: Option<Tensor>,
 }
 
 /// Returns the log-probabilities as `[wanted.len(), vocab_size]`. `hidden` is the output of the
@@ -79,6 +81,7 @@ pub(crate) fn lm_head<K: Kernels, T>(
     let rows = Tensor::from_iter(wanted.iter().map(|each| each.row as u32), kernels.device())?;
     let selected = hidden.index_select(&rows, 0)?;
     let normed = kernels.rms_norm(&selected, &network.final_norm, config.layer.norm_eps)?;
+    let normed = scaled(normed, config.logits_scale)?;
 
     let selected_before = |row: usize| wanted.partition_point(|each| each.row < row);
     let mut loras = Vec::new();
@@ -90,8 +93,12 @@ pub(crate) fn lm_head<K: Kernels, T>(
             loras.push(factors.term(rows, Direction::Forward));
         }
     }
-    let (logits, lora_hidden) =
+    let (mut logits, lora_hidden) =
         kernels.linear(&normed, &network.lm_head, Direction::Forward, &loras, None)?;
+    let mut tanh = None;
+    if let Some(cap) = config.logits_cap {
+        logits = (&*tanh.insert((logits / cap)?.tanh()?) * cap)?;
+    }
 
     let distributions: Vec<_> = wanted
         .iter()
@@ -103,6 +110,7 @@ pub(crate) fn lm_head<K: Kernels, T>(
         selected,
         normed,
         lora_hidden: lora_hidden.into_iter().next(),
+        tanh,
     };
     Ok((logprobs, activations))
 }

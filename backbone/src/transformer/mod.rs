@@ -2,20 +2,24 @@
 //!
 //! A batch is a [`PrefixTree`] of tokens, so a prefix that sequences share is computed once. Start
 //! with [`ForwardPass`], which computes some rows of that tree with the weights in a [`Network`].
-//! Different rows of one pass can use different [`Adapter`]s.
+//! Different rows of one pass can use different [`Adapter`]s. The arithmetic is in [`decoder_layer`].
 
 mod adapter;
+mod decoder_layer;
 mod forward;
 mod lm_head;
 mod network;
 mod prefix_tree;
+mod routing;
 mod version;
 
 pub(crate) use adapter::{Adapter, LoraFactors};
-pub(crate) use forward::{Activations, ForwardPass, KvCache};
+pub(crate) use decoder_layer::{Activations, ModuleActivations, decoder_layer};
+pub(crate) use forward::{ForwardPass, KvCache, Variant, scaled};
 pub(crate) use lm_head::{
     CPU_LOGITS_ROWS, HeadActivations, LogitsRow, gather, group_by_row, lm_head, max_logits_rows,
 };
 pub(crate) use network::Network;
 pub(crate) use prefix_tree::{Branch, PrefixTree, common_prefix, split_batches};
+pub(crate) use routing::Routing;
 pub(crate) use version::LoadedVersion;

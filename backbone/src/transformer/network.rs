@@ -26,9 +26,9 @@ pub(crate) struct Network<K: Kernels> {
 
 #[derive(Clone)]
 pub(crate) struct Layer<K: Kernels> {
+    /// These include the family's offset, and so does the final norm.
     pub norms: BTreeMap<Norm, Tensor>,
-    /// Indexed by [`Projection`].
-    pub linears: Vec<Linear<K>>,
+    pub linears: BTreeMap<Projection, Linear<K>>,
 }
 
 #[derive(Clone)]
@@ -45,6 +45,8 @@ impl<K: Kernels> Network<K> {
             let tensor = checkpoint.get(name)?.to_dtype(DType::F32)?;
             Ok(tensor.to_device(kernels.device())?)
         };
+        let norm_weight =
+            |name: &str| -> Result<_> { Ok((vector(name)? + config.layer.norm_offset)?) };
         // These two are the largest, so their temporary copies should come while memory is empty.
         let embedding = matrix(EMBEDDING)?;
         let lm_head = if config.tie_word_embeddings {
@@ -53,20 +55,21 @@ impl<K: Kernels> Network<K> {
             matrix(LM_HEAD)?
         };
         let mut layers = Vec::new();
-        for layer in 0..config.num_layers {
+        for layer in 0..config.num_layers() {
             let mut norms = BTreeMap::new();
-            for &norm in config.layer.norms {
-                norms.insert(norm, vector(&norm.weight_name(layer))?);
+            for &norm in config.layer.norms.keys() {
+                norms.insert(norm, norm_weight(&config.layer.norm_name(norm, layer))?);
             }
-            let mut linears = Vec::new();
-            for projection in Projection::ALL {
+            let mut linears = BTreeMap::new();
+            for projection in config.projections(layer) {
                 let has_bias = config.layer.biases.contains(&projection);
-                linears.push(Linear {
+                let linear = Linear {
                     weight: matrix(&projection.weight_name(layer))?,
                     bias: has_bias
                         .then(|| vector(&projection.bias_name(layer)))
                         .transpose()?,
-                });
+                };
+                linears.insert(projection, linear);
             }
             layers.push(Layer { norms, linears });
         }
@@ -74,7 +77,7 @@ impl<K: Kernels> Network<K> {
             model: model.clone(),
             embedding,
             layers,
-            final_norm: vector(FINAL_NORM)?,
+            final_norm: norm_weight(FINAL_NORM)?,
             lm_head,
         })
     }
@@ -87,24 +90,25 @@ impl<K: Kernels> Network<K> {
             }
             Ok(())
         };
-        let replace_vector = |vector: &mut Tensor, name: &str| -> Result<()> {
+        let replace_vector = |vector: &mut Tensor, name: &str, offset: f64| -> Result<()> {
             if let Some(copy) = replacement(adapter, name) {
-                *vector = copy.to_device(kernels.device())?;
+                *vector = (copy + offset)?.to_device(kernels.device())?;
             }
             Ok(())
         };
+        let spec = &self.model.config.layer;
         let mut network = self.clone();
         replace_matrix(&mut network.embedding, EMBEDDING)?;
         replace_matrix(&mut network.lm_head, LM_HEAD)?;
-        replace_vector(&mut network.final_norm, FINAL_NORM)?;
+        replace_vector(&mut network.final_norm, FINAL_NORM, spec.norm_offset)?;
         for (index, layer) in network.layers.iter_mut().enumerate() {
-            for (norm, weight) in &mut layer.norms {
-                replace_vector(weight, &norm.weight_name(index))?;
+            for (&norm, weight) in &mut layer.norms {
+                replace_vector(weight, &spec.norm_name(norm, index), spec.norm_offset)?;
             }
-            for (projection, linear) in Projection::ALL.into_iter().zip(&mut layer.linears) {
+            for (projection, linear) in &mut layer.linears {
                 replace_matrix(&mut linear.weight, &projection.weight_name(index))?;
                 if let Some(bias) = &mut linear.bias {
-                    replace_vector(bias, &projection.bias_name(index))?;
+                    replace_vector(bias, &projection.bias_name(index), 0.0)?;
                 }
             }
         }

@@ -7,17 +7,17 @@ struct Node {
     token: u32,
     parent: Option<u32>,
     position: u32,
-    /// The index of the adapter that this node is computed with.
-    adapter: usize,
+    /// The index of the variant that this node is computed with.
+    variant: usize,
 }
 
-/// Sequences with the same adapter share the nodes of their common prefix. A node's index is both
+/// Sequences with the same variant share the nodes of their common prefix. A node's index is both
 /// its row in the activations and its slot in the KV cache. A parent always comes before its
 /// children.
 #[derive(Default)]
 pub(crate) struct PrefixTree {
     nodes: Vec<Node>,
-    /// Finds a node by its adapter, parent and token.
+    /// Finds a node by its variant, parent and token.
     children: HashMap<(usize, Option<u32>, u32), u32>,
 }
 
@@ -27,18 +27,18 @@ impl PrefixTree {
     }
 
     /// The node for `token` after `parent`, which is added if it does not exist yet.
-    pub fn child(&mut self, adapter: usize, parent: Option<usize>, token: u32) -> usize {
+    pub fn child(&mut self, variant: usize, parent: Option<usize>, token: u32) -> usize {
         let parent = parent.map(|parent| parent as u32);
         let node = self
             .children
-            .entry((adapter, parent, token))
+            .entry((variant, parent, token))
             .or_insert_with(|| {
                 let position = parent.map_or(0, |parent| self.nodes[parent as usize].position + 1);
                 self.nodes.push(Node {
                     token,
                     parent,
                     position,
-                    adapter,
+                    variant,
                 });
                 self.nodes.len() as u32 - 1
             });
@@ -46,10 +46,10 @@ impl PrefixTree {
     }
 
     /// Adds a sequence, and returns the node of each of its tokens.
-    pub fn insert(&mut self, adapter: usize, tokens: &[u32]) -> Vec<usize> {
+    pub fn insert(&mut self, variant: usize, tokens: &[u32]) -> Vec<usize> {
         let mut path = Vec::with_capacity(tokens.len());
         for &token in tokens {
-            path.push(self.child(adapter, path.last().copied(), token));
+            path.push(self.child(variant, path.last().copied(), token));
         }
         path
     }
@@ -62,6 +62,10 @@ impl PrefixTree {
 
     pub fn tokens(&self, rows: Range<usize>) -> Vec<u32> {
         self.nodes[rows].iter().map(|node| node.token).collect()
+    }
+
+    pub fn variant(&self, node: usize) -> usize {
+        self.nodes[node].variant
     }
 
     pub fn position(&self, node: usize) -> u32 {
@@ -79,13 +83,13 @@ impl PrefixTree {
         path
     }
 
-    /// Splits `rows` into runs with the same adapter. The ranges are relative to `rows.start`.
-    pub fn adapter_runs(&self, rows: Range<usize>) -> Vec<(Range<usize>, usize)> {
+    /// Splits `rows` into runs with the same variant. The ranges are relative to `rows.start`.
+    pub fn variant_runs(&self, rows: Range<usize>) -> Vec<(Range<usize>, usize)> {
         let mut start = 0;
-        let runs = self.nodes[rows].chunk_by(|a, b| a.adapter == b.adapter);
+        let runs = self.nodes[rows].chunk_by(|a, b| a.variant == b.variant);
         runs.map(|run| {
             start += run.len();
-            (start - run.len()..start, run[0].adapter)
+            (start - run.len()..start, run[0].variant)
         })
         .collect()
     }
@@ -143,7 +147,7 @@ mod tests {
         assert_eq!(tree.insert(1, &[5, 6]), [5, 6]);
         assert_eq!(tree.visible(4, usize::MAX), [0, 1, 3, 4]);
         assert_eq!(tree.visible(4, 2), [3, 4]);
-        assert_eq!(tree.adapter_runs(3..7), [(0..2, 0), (2..4, 1)]);
+        assert_eq!(tree.variant_runs(3..7), [(0..2, 0), (2..4, 1)]);
     }
 
     #[test]

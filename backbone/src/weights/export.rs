@@ -12,7 +12,8 @@ use super::peft_names::{
 use super::policy::{Weights, WeightsKind};
 use crate::io::safetensors::{self, MODEL_FILE, Tensors};
 use crate::model::Model;
-use crate::model::layer::{EMBEDDING, LM_HEAD, Projection};
+use crate::model::config::Config;
+use crate::model::layer::{EMBEDDING, LM_HEAD};
 use crate::model::text_files::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG};
 use crate::{Error, Result};
 
@@ -49,7 +50,7 @@ pub fn export_adapter(model: &Model, weights: &Weights, folder: &Path) -> Result
         "lora_alpha": if alpha.fract() == 0.0 { json!(alpha as i64) } else { json!(alpha) },
         "lora_dropout": 0.0,
         "bias": "none",
-        "target_modules": target_modules(&tensors, model.config.num_layers),
+        "target_modules": target_modules(&tensors, &model.config),
     });
     if !modules_to_save.is_empty() {
         config["modules_to_save"] = json!(modules_to_save);
@@ -60,10 +61,11 @@ pub fn export_adapter(model: &Model, weights: &Weights, folder: &Path) -> Result
 }
 
 /// The modules that have LoRA. A projection that has it in every layer is listed by its short name.
-fn target_modules(adapter: &Tensors, num_layers: usize) -> Vec<String> {
+fn target_modules(adapter: &Tensors, config: &Config) -> Vec<String> {
+    let num_layers = config.num_layers();
     let has_lora = |module: &String| lora_factors(adapter, module).is_some();
     let mut targets = Vec::new();
-    for projection in Projection::ALL {
+    for projection in config.lora_projections(0) {
         let modules = (0..num_layers).map(|layer| projection.module_name(layer));
         match modules.filter(has_lora).collect::<Vec<_>>() {
             all if all.len() == num_layers => targets.push(projection.name().to_owned()),
@@ -84,6 +86,10 @@ pub fn export_model(model: &Model, weights: &Weights, folder: &Path) -> Result<(
         WeightsKind::Lora { rank, alpha } => merge(model, &weights.tensors, alpha / rank as f64)?,
     };
     let mut config = model.text_files.json(CONFIG).map_err(Error::Failure)?;
+    // The export has none of the code that this would name.
+    if let Some(config) = config.as_object_mut() {
+        config.shift_remove("auto_map");
+    }
     config["dtype"] = json!("float32");
     config["torch_dtype"] = json!("float32");
     if model.config.tie_word_embeddings && tensors.contains_key(LM_HEAD) {
@@ -139,7 +145,7 @@ fn write_tokenizer(model: &Model, folder: &Path) -> Result<()> {
     if config.get("tokenizer_class").is_none() {
         config["tokenizer_class"] = json!("PreTrainedTokenizerFast");
         if config.get("eos_token").is_none() {
-            config["eos_token"] = json!(model.chat.tokenizer.id_to_token(model.main_eos_id()));
+            config["eos_token"] = json!(model.chat.tokenizer.id_to_token(model.main_eos_id));
         }
         write_json(folder, TOKENIZER_CONFIG, &config)?;
     }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::peft_names::module_of;
 use crate::io::read::read_json;
-use crate::model::config::same_value;
+use crate::model::keys::same_value;
 use crate::model::layer::{EMBEDDING, LM_HEAD};
 use crate::{Error, Result};
 

@@ -1,5 +1,6 @@
 //! Reading a PEFT adapter folder.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use candle_core::{DType, Device, Tensor};
@@ -62,8 +63,16 @@ impl Weights {
         reader.read_factors()?;
         let frozen = reader.read_copies()?;
         if let Some(name) = reader.unread.keys().next() {
-            let cause =
-                format!("{name} is neither LoRA on a layer of this model nor a copy of one");
+            let has_experts = model
+                .config
+                .layers
+                .iter()
+                .any(|each| each.experts.is_some());
+            let cause = if has_experts && name.contains(".mlp.") {
+                format!("it has {name}, but a model with experts can have LoRA only on attention")
+            } else {
+                format!("{name} is neither LoRA on a layer of this model nor a copy of one")
+            };
             return Err(Error::file(&path, cause));
         }
         if reader.tensors.is_empty() {
@@ -140,9 +149,16 @@ impl AdapterReader<'_> {
 
     fn read_factors(&mut self) -> Result<()> {
         let rank = self.peft.rank;
-        for (name, shape) in self.model.config.untied_parameters() {
+        let config = &self.model.config;
+        let mut adaptable = HashSet::from([EMBEDDING, LM_HEAD].map(str::to_owned));
+        for layer in 0..config.num_layers() {
+            let projections = config.lora_projections(layer).into_iter();
+            adaptable.extend(projections.map(|projection| projection.weight_name(layer)));
+        }
+        for (name, shape) in config.untied_parameters() {
             let module = module_of(&name);
             let [outputs, inputs] = match shape[..] {
+                _ if !adaptable.contains(&name) => continue,
                 // An embedding maps from tokens to vectors, so its sides are the other way round.
                 [tokens, width] if name == EMBEDDING => [width, tokens],
                 [outputs, inputs] => [outputs, inputs],

@@ -11,7 +11,6 @@ use super::peft_names::lora_names;
 use crate::io::safetensors::{self, Tensors};
 use crate::model::Model;
 use crate::model::init::kaiming_uniform;
-use crate::model::layer::Projection;
 use crate::{Error, Result};
 
 /// Identifies a set of [`Weights`] that is loaded on a device. The caller chooses the number.
@@ -47,13 +46,13 @@ impl Weights {
         }
     }
 
-    /// A new adapter on every projection of every layer. Its B is zero, so it changes nothing yet.
+    /// A new adapter on every projection that can have one. Its B is zero, so it changes nothing yet.
     pub fn lora(model: &Model, rank: usize, alpha: f64, seed: [u8; 32]) -> Result<Self> {
         let mut rng = ChaCha8Rng::from_seed(seed);
         let mut tensors = Tensors::new();
-        for layer in 0..model.config.num_layers {
-            for projection in Projection::ALL {
-                let [outputs, inputs] = model.config.shape(projection);
+        for layer in 0..model.config.num_layers() {
+            for projection in model.config.lora_projections(layer) {
+                let [outputs, inputs] = model.config.shape(layer, projection);
                 let [a, b] = lora_names(&projection.module_name(layer));
                 tensors.insert(a, kaiming_uniform([rank, inputs], &mut rng)?);
                 tensors.insert(b, Tensor::zeros((outputs, rank), DType::F32, &Device::Cpu)?);

@@ -1,6 +1,7 @@
 """The model families, and how each is written as a Hugging Face folder."""
 
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ SIZES = {
     "num_key_value_heads": 2,
     "max_position_embeddings": 256,
 }
+ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
+GEMMA = {"head_dim": 8, "query_pre_attn_scalar": 20, "sliding_window": 11, "rms_norm_eps": 1e-2}
+LONGROPE = {"short_factor": [1.1, 1.3, 1.7], "long_factor": [1.5, 4.0, 9.0]}
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,9 @@ class Family:
     dtype: torch.dtype = torch.float32
     spare_rows: int = 0
     """Rows of the embedding beyond the tokenizer's last id."""
-    transformers_4: bool = False
+    transformers_4: dict[str, Any] | None = None
+    """If set, `config.json` has version 4's keys and these, and `config-5.json` is the original."""
+    targets: tuple[str, ...] = (*ATTENTION, "gate_proj", "up_proj", "down_proj")
     sharded: bool = False
     trained: bool = False
     """Whether the weights after three steps are recorded."""
@@ -88,7 +94,7 @@ FAMILIES = [
         end_tokens=["<|end_of_text|>", "<|eom_id|>", "<|eot_id|>"],
         bos="<|begin_of_text|>",
         dtype=torch.bfloat16,
-        transformers_4=True,
+        transformers_4={},
         sharded=True,
     ),
     Family(
@@ -137,6 +143,126 @@ FAMILIES = [
         bos="<s>",
         dtype=torch.float16,
     ),
+    Family(
+        name="gemma2",
+        config=GEMMA
+        | {
+            "model_type": "gemma2",
+            "attn_logit_softcapping": 2.0,
+            "final_logit_softcapping": 5.0,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 100.0},
+        },
+        tokenizer=vocabularies.gemma(),
+        template=templates.GEMMA2,
+        end_tokens=["<end_of_turn>", "<eos>"],
+        bos="<bos>",
+        pad="<pad>",
+        dtype=torch.bfloat16,
+        transformers_4={},
+    ),
+    Family(
+        name="gemma3",
+        config=GEMMA
+        | {
+            "model_type": "gemma3_text",
+            "num_hidden_layers": 3,
+            "layer_types": ["sliding_attention", "sliding_attention", "full_attention"],
+            "rope_parameters": {
+                "full_attention": {"rope_type": "linear", "factor": 3.0, "rope_theta": 400.0},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+            },
+        },
+        tokenizer=vocabularies.gemma(),
+        template=templates.GEMMA3,
+        end_tokens=["<end_of_turn>", "<eos>"],
+        bos="<bos>",
+        pad="<pad>",
+        dtype=torch.bfloat16,
+        transformers_4={"rope_local_base_freq": 50.0, "sliding_window_pattern": 3},
+    ),
+    Family(
+        name="phi3",
+        config={
+            "model_type": "phi3",
+            "num_attention_heads": 3,
+            "num_key_value_heads": 1,
+            "sliding_window": 50,
+            "rms_norm_eps": 1e-2,
+            # One of the reference sequences starts beyond this, and the others end before it.
+            "original_max_position_embeddings": 40,
+            "rope_parameters": LONGROPE
+            | {"rope_type": "longrope", "rope_theta": 100.0, "partial_rotary_factor": 0.75},
+        },
+        tokenizer=vocabularies.phi3(),
+        template=templates.PHI3,
+        end_tokens=["<|end|>", "<|endoftext|>"],
+        bos="<s>",
+        dtype=torch.bfloat16,
+        transformers_4={
+            "partial_rotary_factor": 0.75,
+            "rope_scaling": LONGROPE | {"type": "longrope"},
+        },
+        targets=("qkv_proj", "o_proj", "gate_up_proj", "down_proj"),
+    ),
+    Family(
+        name="granite",
+        config={
+            "model_type": "granite",
+            "embedding_multiplier": 3.0,
+            "attention_multiplier": 0.25,
+            "residual_multiplier": 0.6,
+            "logits_scaling": 1.5,
+            "tie_word_embeddings": True,
+            "attention_dropout": 0.1,
+            "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 100.0},
+        },
+        tokenizer=vocabularies.plain_bytes(
+            "<|end_of_text|>", "<|start_of_role|>", "<|end_of_role|>"
+        ),
+        template=templates.GRANITE,
+        end_tokens=["<|end_of_text|>"],
+        dtype=torch.bfloat16,
+    ),
+    Family(
+        name="olmo2",
+        config={
+            "model_type": "olmo2",
+            "rms_norm_eps": 1e-2,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 100.0},
+        },
+        tokenizer=vocabularies.plain_bytes("<|endoftext|>", "<|pad|>"),
+        template=templates.OLMO2,
+        end_tokens=["<|endoftext|>"],
+        bos="<|endoftext|>",
+        pad="<|pad|>",
+        dtype=torch.bfloat16,
+    ),
+    Family(
+        name="qwen3-moe",
+        config={
+            "model_type": "qwen3_moe",
+            "num_hidden_layers": 3,
+            "mlp_only_layers": [1],
+            "num_experts": 4,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 12,
+            "norm_topk_prob": True,
+            "head_dim": 16,
+            "tie_word_embeddings": True,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 1000.0,
+                "factor": 4.0,
+                "beta_fast": 4.0,
+                "original_max_position_embeddings": 64,
+            },
+        },
+        tokenizer=vocabularies.qwen("<think>", "</think>"),
+        template=templates.QWEN2,
+        end_tokens=["<|im_end|>"],
+        dtype=torch.bfloat16,
+        targets=ATTENTION,
+    ),
 ]
 
 
@@ -148,7 +274,7 @@ def write_model(family: Family, folder: Path) -> None:
         eos_token=family.end_tokens[-1],
         pad_token=family.pad,
     )
-    tokenizer.save_pretrained(folder, save_jinja_files=not family.transformers_4)
+    tokenizer.save_pretrained(folder, save_jinja_files=family.transformers_4 is None)
     family.tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
 
     config = AutoConfig.for_model(
@@ -169,23 +295,26 @@ def write_model(family: Family, folder: Path) -> None:
         model.generation_config._from_model_config = False
     model.to(family.dtype)
     model.save_pretrained(folder, max_shard_size="20KB" if family.sharded else "1GB")
-    if family.transformers_4:
-        rewrite_as_transformers_4(folder)
+    if family.transformers_4 is not None:
+        rewrite_as_transformers_4(folder, family.transformers_4)
 
 
-def rewrite_as_transformers_4(folder: Path) -> None:
+def rewrite_as_transformers_4(folder: Path, own_keys: dict[str, Any]) -> None:
     def edit(name: str, changes: dict[str, Any], without: list[str]) -> None:
         fields = json.loads((folder / name).read_text()) | changes
         kept = {key: value for key, value in fields.items() if key not in without}
         (folder / name).write_text(json.dumps(kept, indent=2, sort_keys=True) + "\n")
 
-    config = json.loads((folder / "config.json").read_text())
-    scaling = config["rope_parameters"]
+    config = json.loads(shutil.copy(folder / "config.json", folder / "config-5.json").read_text())
+    scaling = config["rope_parameters"].get("full_attention", config["rope_parameters"])
     changes = {
         "rope_theta": scaling.pop("rope_theta"),
         "rope_scaling": scaling,
         "torch_dtype": config["dtype"],
         "transformers_version": "4.45.0",
     }
-    edit("config.json", changes, without=["rope_parameters", "dtype", "head_dim", "pad_token_id"])
+    dropped = ["rope_parameters", "dtype", "layer_types", "_sliding_window_pattern"]
+    if config["model_type"] == "llama":
+        dropped += ["head_dim", "pad_token_id"]
+    edit("config.json", changes | own_keys, dropped)
     edit("tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"}, ["backend"])

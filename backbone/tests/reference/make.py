@@ -1,6 +1,6 @@
 """Writes the reference values that the backbone's tests compare with.
 
-    python backbone/tests/reference/make.py
+    python backbone/tests/reference/make.py [FAMILY ...]
 
 Each family gets a Hugging Face model folder with random weights, which also holds:
 
@@ -18,6 +18,7 @@ import json
 import math
 import random
 import shutil
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import templates
 from cases import CHATS, Sequence, prefix_tree
 from families import FAMILIES, Family, write_model
 
@@ -35,7 +37,6 @@ from families import FAMILIES, Family, write_model
 SEED = 0
 LR = 0.01
 CLIP = (0.8, 1.2)
-TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
 def load_base(folder: Path) -> Any:
@@ -44,8 +45,8 @@ def load_base(folder: Path) -> Any:
     )
 
 
-def write_adapter(folder: Path) -> None:
-    config = LoraConfig(r=4, lora_alpha=8, target_modules=TARGETS, task_type="CAUSAL_LM")
+def write_adapter(folder: Path, targets: list[str]) -> None:
+    config = LoraConfig(r=4, lora_alpha=8, target_modules=targets, task_type="CAUSAL_LM")
     model = get_peft_model(load_base(folder), config)
     for parameter in trainable(model).values():
         nn.init.normal_(parameter, std=0.15)
@@ -54,16 +55,29 @@ def write_adapter(folder: Path) -> None:
     # PEFT writes an absolute path, and the targets in the order of a set.
     path = folder / "adapter/adapter_config.json"
     fields = json.loads(path.read_text())
-    fields |= {"base_model_name_or_path": folder.name, "target_modules": TARGETS}
+    fields |= {"base_model_name_or_path": folder.name, "target_modules": targets}
     path.write_text(json.dumps(fields, indent=2) + "\n")
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
-    """The parameters that train, under the names they have on disk."""
+    """The parameters that train, under their names without the adapter's."""
     return {
         name.replace(".default.", "."): parameter
         for name, parameter in model.named_parameters()
         if parameter.requires_grad
+    }
+
+
+def as_stored(name: str, tensor: Tensor) -> dict[str, Tensor]:
+    """transformers stacks the experts' matrices in memory, and stores each on its own."""
+    prefix, _, stack = name.rpartition(".experts.")
+    if not prefix:
+        return {name: tensor}
+    modules = {"gate_up_proj": ["gate_proj", "up_proj"], "down_proj": ["down_proj"]}[stack]
+    return {
+        f"{prefix}.experts.{index}.{module}.weight": part.clone()
+        for index, expert in enumerate(tensor)
+        for module, part in zip(modules, expert.chunk(len(modules)), strict=True)
     }
 
 
@@ -72,8 +86,11 @@ def encode_chats(family: Family, folder: Path) -> list[dict[str, Any]]:
     chats = []
     for chat in CHATS:
         messages = [{"role": role, "content": content} for role, content in chat]
-        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-        text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        shown = messages
+        if family.template == templates.GEMMA2 and chat[0][0] == "system":
+            shown = [{"role": "user", "content": f"{chat[0][1]}\n\n{chat[1][1]}"}, *messages[2:]]
+        ids = tokenizer.apply_chat_template(shown, add_generation_prompt=True)["input_ids"]
+        text = tokenizer.apply_chat_template(shown, add_generation_prompt=True, tokenize=False)
         # transformers rebuilds some families' tokenizers; tokenizer.json must mean the same.
         assert ids == family.tokenizer.encode(text, add_special_tokens=False).ids, text
         chats.append({"messages": messages, "ids": ids})
@@ -121,7 +138,7 @@ def train(
     for name, parameter in parameters.items():
         assert parameter.grad is not None, name
         assert parameter.grad.abs().max() > 1e-4, name
-        expected[f"grad.{name}"] = parameter.grad.clone()
+        expected |= as_stored(f"grad.{name}", parameter.grad.clone())
     if steps:
         norms = []
         for _ in range(steps):
@@ -136,6 +153,7 @@ def train(
 def write_expectations(family: Family, folder: Path, rng: random.Random) -> None:
     base = load_base(folder)
     adapted = PeftModel.from_pretrained(load_base(folder), folder / "adapter", is_trainable=True)
+    adapted.eval()
     ends = family.end_ids
     sequences = prefix_tree(rng, base.config.vocab_size, ends, base.config.pad_token_id)
 
@@ -169,11 +187,13 @@ def write_expectations(family: Family, folder: Path, rng: random.Random) -> None
 def main() -> None:
     torch.set_num_threads(1)
     for family in FAMILIES:
+        if sys.argv[1:] and family.name not in sys.argv[1:]:
+            continue
         torch.manual_seed(SEED)
         folder = Path(__file__).parent / family.name
         shutil.rmtree(folder, ignore_errors=True)
         write_model(family, folder)
-        write_adapter(folder)
+        write_adapter(folder, list(family.targets))
         write_expectations(family, folder, random.Random(SEED))
 
 

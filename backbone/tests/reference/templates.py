@@ -133,3 +133,66 @@ MISTRAL = r"""{{- bos_token }}
     {%- endif %}
 {%- endfor %}
 """
+
+GEMMA2 = r"""{{ bos_token }}
+{%- if messages[0]['role'] == 'system' %}
+    {{- raise_exception('There is no system role.') }}
+{%- endif %}
+{%- for message in messages %}
+    {%- set role = 'model' if message['role'] == 'assistant' else message['role'] %}
+    {{- '<start_of_turn>' + role + '\n' + message['content'] | trim + '<end_of_turn>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+    {{- '<start_of_turn>model\n' }}
+{%- endif %}
+"""
+
+GEMMA3 = r"""{{ bos_token }}
+{%- set has_system = messages[0]['role'] == 'system' %}
+{%- for message in (messages[1:] if has_system else messages) %}
+    {%- set role = 'model' if message['role'] == 'assistant' else message['role'] %}
+    {{- '<start_of_turn>' + role + '\n' }}
+    {{- messages[0]['content'] + '\n\n' if has_system and loop.first else '' }}
+    {%- if message['content'] is string %}
+        {{- message['content'] | trim }}
+    {%- elif message['content'] is iterable %}
+        {{- raise_exception('This model reads only text.') }}
+    {%- endif %}
+    {{- '<end_of_turn>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+    {{- '<start_of_turn>model\n' }}
+{%- endif %}
+"""
+
+# The tokenizer drops the white space after each of these tags.
+PHI3 = r"""{%- for message in messages if message['content'] or message['role'] != 'system' %}
+    {{- '<|' + message['role'] + '|>\n' + message['content'] + '<|end|>\n' }}
+{%- endfor %}
+{{- '<|assistant|>\n' if add_generation_prompt else eos_token }}
+"""
+
+GRANITE = r"""{%- if messages[0]['role'] != 'system' %}
+    {%- set preamble = 'You are tiny.' + strftime_now('%%') %}
+    {%- set messages = [{'role': 'system', 'content': preamble}] + messages %}
+{%- endif %}
+{%- for message in messages %}
+    {{- '<|start_of_role|>' + message['role'] + '<|end_of_role|>' }}
+    {{- message['content'] + '<|end_of_text|>\n' }}
+    {%- if loop.last and add_generation_prompt %}
+        {{- '<|start_of_role|>assistant<|end_of_role|>' }}
+    {%- endif %}
+{%- endfor %}
+"""
+
+# The roles' tags are plain text.
+OLMO2 = r"""{{ bos_token }}
+{%- for message in messages %}
+    {{- '<|' + message['role'] + '|>\n' + message['content'] }}
+    {{- eos_token if message['role'] == 'assistant' else '' }}
+    {{- '\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+    {{- '<|assistant|>\n' }}
+{%- endif %}
+"""

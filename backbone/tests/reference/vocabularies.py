@@ -93,23 +93,53 @@ def qwen(*ordinary: str) -> Tokenizer:
     return tokenizer
 
 
-def mistral() -> Tokenizer:
-    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"]
+def plain_bytes(*special: str) -> Tokenizer:
+    tokenizer = byte_level(list(special))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return tokenizer
+
+
+def sentence_pieces(special: list[str], *, strip: int) -> Tokenizer:
+    """`strip` is the number of leading spaces that decoding drops."""
     fallback = [f"<0x{byte:02X}>" for byte in range(256)]
     vocabulary = numbered([*special, *fallback, *WORD_PIECES, *LETTERS])
     merges = merges_for(WORD_PIECES, list(LETTERS))
     tokenizer = Tokenizer(
         models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
     )
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     tokenizer.decoder = decoders.Sequence(
         [
             decoders.Replace("▁", " "),
             decoders.ByteFallback(),
             decoders.Fuse(),
-            decoders.Strip(" ", left=1),
+            decoders.Strip(" ", left=strip),
         ]
     )
     tokenizer.add_special_tokens(special)
+    return tokenizer
+
+
+def mistral() -> Tokenizer:
+    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"]
+    tokenizer = sentence_pieces(special, strip=1)
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     add_bos(tokenizer, "<s>")
+    return tokenizer
+
+
+def gemma() -> Tokenizer:
+    special = ["<pad>", "<eos>", "<bos>", "<unk>", "<start_of_turn>", "<end_of_turn>"]
+    tokenizer = sentence_pieces(special, strip=0)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    add_bos(tokenizer, "<bos>")
+    return tokenizer
+
+
+def phi3() -> Tokenizer:
+    tokenizer = sentence_pieces(["<unk>", "<s>", "<|endoftext|>"], strip=1)
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    tags = [f"<|{name}|>" for name in ["system", "user", "assistant", "end"]]
+    tokenizer.add_special_tokens([AddedToken(tag, rstrip=True, normalized=False) for tag in tags])
     return tokenizer

@@ -3,12 +3,13 @@
 //! The query heads that share a key and value head are computed together, so its keys are read
 //! once.
 
-use super::math::{dot, exp, max, sum};
+use super::math::{dot, exp, max, sum, tanh};
 use super::parallel::new_rows;
 use super::simd::{Isa, SimdVector, per_isa};
 use super::small_matmul::{
     Rows, SelectedRows, StridedMatrix, add_weighted_rows, dot_rows, scatter_add,
 };
+use crate::model::layer::Scoring;
 
 /// Many rows add to the gradient of one slot. So the backward pass splits the rows into this many
 /// stripes, by `row % STRIPES`, and each stripe has its own sums. The number is fixed, and not that
@@ -21,13 +22,20 @@ pub(super) struct Attention<'a> {
     v: Rows<'a>,
     visible: &'a [Vec<u32>],
     head_dim: usize,
+    scale: f32,
+    cap: Option<f32>,
     kv_heads: usize,
     /// The total width of the query heads that share a key and value head.
     group_width: usize,
 }
 
 impl<'a> Attention<'a> {
-    pub fn new([q, k, v]: [Rows<'a>; 3], visible: &'a [Vec<u32>], head_dim: usize) -> Self {
+    pub fn new([q, k, v]: [Rows<'a>; 3], visible: &'a [Vec<u32>], scoring: Scoring) -> Self {
+        let Scoring {
+            head_dim,
+            scale,
+            cap,
+        } = scoring;
         let kv_heads = k.stride / head_dim;
         Self {
             q,
@@ -35,13 +43,11 @@ impl<'a> Attention<'a> {
             v,
             visible,
             head_dim,
+            scale,
+            cap,
             kv_heads,
             group_width: q.stride / kv_heads,
         }
-    }
-
-    fn scale(&self) -> f32 {
-        1.0 / (self.head_dim as f32).sqrt()
     }
 
     /// The average cost of one row for one key and value head.
@@ -71,7 +77,8 @@ impl<'a> Attention<'a> {
         self.visible[row].len().next_multiple_of(16)
     }
 
-    /// Makes `weights` the softmax of the scores, one padded row for each query.
+    /// Makes `weights` the softmax of the scores, one padded row for each query. With a cap, `capped`
+    /// gets `tanh(scores / cap)` in the same layout.
     #[inline(always)]
     fn softmax_scores<V: SimdVector>(
         &self,
@@ -79,12 +86,23 @@ impl<'a> Attention<'a> {
         queries: &[f32],
         keys: SelectedRows,
         weights: &mut Vec<f32>,
+        capped: &mut Vec<f32>,
     ) {
         let stride = self.padded_len(row);
-        let scale = self.scale();
+        let mut scale = self.scale;
         weights.clear();
         weights.resize(self.group_width / self.head_dim * stride, f32::NEG_INFINITY);
         dot_rows::<V>(queries, keys, weights, stride);
+        if let Some(cap) = self.cap {
+            for weights in weights.chunks_exact_mut(stride) {
+                for weight in &mut weights[..self.visible[row].len()] {
+                    *weight = tanh(*weight * (scale / cap));
+                }
+            }
+            capped.clear();
+            capped.extend(weights.iter().map(|weight| weight.max(-1.0)));
+            scale = cap;
+        }
         for weights in weights.chunks_exact_mut(stride) {
             let max_score = max(weights);
             for weight in weights.iter_mut() {
@@ -157,9 +175,10 @@ impl<'a> Attention<'a> {
 per_isa! {
     fn forward_row<V>(attention: &Attention, row: usize, output: &mut [f32]) {
         let mut weights = Vec::new();
+        let mut capped = Vec::new();
         for (kv_head, output) in output.chunks_exact_mut(attention.group_width).enumerate() {
             let (queries, keys, values) = attention.inputs(row, kv_head);
-            attention.softmax_scores::<V>(row, queries, keys, &mut weights);
+            attention.softmax_scores::<V>(row, queries, keys, &mut weights, &mut capped);
             let strides = [attention.padded_len(row), 1];
             add_weighted_rows::<V>(StridedMatrix { data: &weights, strides }, values, output);
         }
@@ -172,16 +191,16 @@ per_isa! {
     ) {
         let [kv_head, stripe] = task;
         let [dq, dk, dv] = sums;
-        let Attention { head_dim, group_width, visible, .. } = *attention;
+        let Attention { head_dim, scale, group_width, visible, .. } = *attention;
         let mut weights = Vec::new();
+        let mut capped = Vec::new();
         let mut dscores = Vec::new();
         let rows = (stripe..visible.len()).step_by(STRIPES);
         for (row, dq) in rows.zip(dq.chunks_exact_mut(group_width)) {
             let (queries, keys, values) = attention.inputs(row, kv_head);
             let stride = attention.padded_len(row);
-            let scale = attention.scale();
             let dy = &dy.row(row)[kv_head * group_width..][..group_width];
-            attention.softmax_scores::<V>(row, queries, keys, &mut weights);
+            attention.softmax_scores::<V>(row, queries, keys, &mut weights, &mut capped);
             dscores.clear();
             dscores.resize(weights.len(), 0.0);
             dot_rows::<V>(dy, values, &mut dscores, stride);
@@ -190,6 +209,9 @@ per_isa! {
                 for (dscore, weight) in dscores.iter_mut().zip(weights) {
                     *dscore = (*dscore - mean) * weight * scale;
                 }
+            }
+            for (dscore, tanh) in dscores.iter_mut().zip(&capped) {
+                *dscore *= 1.0 - tanh * tanh;
             }
             let strides = [stride, 1];
             add_weighted_rows::<V>(StridedMatrix { data: &dscores, strides }, keys, dq);

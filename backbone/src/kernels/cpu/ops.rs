@@ -15,6 +15,7 @@ use super::storage::{View, borrow_rows, edit_in_place, to_tensor, view};
 use crate::kernels::interface::{
     Direction, Distribution, Kernels, LoraTerm, LossTerm, VOCAB_BLOCK, row_totals,
 };
+use crate::model::layer::{Activation, Scoring};
 
 /// What a row-wise operation costs per element, in multiply-adds of a matrix product.
 const ELEMENT_COST: usize = 16;
@@ -200,12 +201,12 @@ impl Kernels for CpuKernels {
         to_tensor(dx, rows)
     }
 
-    fn rope(&self, x: Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
+    fn rope(&self, x: Tensor, cos: &Tensor, sin: &Tensor, head_dim: usize) -> Result<Tensor> {
         let width = x.dim(1)?;
         borrow_rows!(cos, sin);
         edit_in_place(x, |x| {
             edit_rows(x, width, ELEMENT_COST * width, |row, x| {
-                rowwise::rope(self.isa, x, cos.row(row), sin.row(row));
+                rowwise::rope(self.isa, x, cos.row(row), sin.row(row), head_dim);
             });
         })
     }
@@ -218,10 +219,10 @@ impl Kernels for CpuKernels {
         &self,
         [q, k, v]: [&Tensor; 3],
         mask: &Self::Mask,
-        head_dim: usize,
+        scoring: Scoring,
     ) -> Result<Tensor> {
         borrow_rows!(q, k, v);
-        let y = Attention::new([q, k, v], mask, head_dim).forward(self.isa);
+        let y = Attention::new([q, k, v], mask, scoring).forward(self.isa);
         to_tensor(y, mask.len())
     }
 
@@ -230,12 +231,12 @@ impl Kernels for CpuKernels {
         dy: &Tensor,
         [q, k, v]: [&Tensor; 3],
         mask: &Self::Mask,
-        head_dim: usize,
+        scoring: Scoring,
     ) -> Result<[Tensor; 3]> {
         let rows = mask.len();
         let slots = k.dim(0)?;
         borrow_rows!(dy, q, k, v);
-        let [dq, dk, dv] = Attention::new([q, k, v], mask, head_dim).backward(self.isa, dy);
+        let [dq, dk, dv] = Attention::new([q, k, v], mask, scoring).backward(self.isa, dy);
         Ok([
             to_tensor(dq, rows)?,
             to_tensor(dk, slots)?,
@@ -243,22 +244,34 @@ impl Kernels for CpuKernels {
         ])
     }
 
-    fn swiglu(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
+    fn glu(&self, activation: Activation, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
         let (rows, width) = gate.dims2()?;
         borrow_rows!(gate, up);
         let [y] = new_rows(rows, [width], 2 * ELEMENT_COST * width, |row, [y]| {
-            rowwise::swiglu(self.isa, gate.row(row), up.row(row), y);
+            rowwise::glu(
+                self.isa,
+                activation.coefficients(),
+                gate.row(row),
+                up.row(row),
+                y,
+            );
         });
         to_tensor(y, rows)
     }
 
-    fn swiglu_backward(&self, dy: &Tensor, gate: &Tensor, up: &Tensor) -> Result<[Tensor; 2]> {
+    fn glu_backward(
+        &self,
+        activation: Activation,
+        dy: &Tensor,
+        gate: &Tensor,
+        up: &Tensor,
+    ) -> Result<[Tensor; 2]> {
         let (rows, width) = gate.dims2()?;
         borrow_rows!(dy, gate, up);
         let work = 3 * ELEMENT_COST * width;
         let [dgate, dup] = new_rows(rows, [width; 2], work, |row, [dgate, dup]| {
-            let [dy, gate, up] = [dy, gate, up].map(|input| input.row(row));
-            rowwise::swiglu_backward(self.isa, dy, gate, up, dgate, dup);
+            let inputs = [dy, gate, up].map(|input| input.row(row));
+            rowwise::glu_backward(self.isa, activation.coefficients(), inputs, dgate, dup);
         });
         Ok([to_tensor(dgate, rows)?, to_tensor(dup, rows)?])
     }

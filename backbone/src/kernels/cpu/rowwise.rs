@@ -1,6 +1,6 @@
 //! The fused operations on one token's row.
 
-use super::math::{dot, exp, max, reduce, sum};
+use super::math::{dot, exp, max, reduce, sigmoid, sum};
 use super::simd::per_isa;
 use crate::kernels::interface::{Distribution, MASKED, Support, VOCAB_BLOCK};
 
@@ -34,8 +34,8 @@ per_isa! {
 }
 
 per_isa! {
-    pub(super) fn rope<V>(x: &mut [f32], cos: &[f32], sin: &[f32]) {
-        for head in x.chunks_exact_mut(2 * cos.len()) {
+    pub(super) fn rope<V>(x: &mut [f32], cos: &[f32], sin: &[f32], head_dim: usize) {
+        for head in x.chunks_exact_mut(head_dim) {
             let (first, second) = head.split_at_mut(cos.len());
             for (((a, b), cos), sin) in first.iter_mut().zip(second).zip(cos).zip(sin) {
                 (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
@@ -44,29 +44,29 @@ per_isa! {
     }
 }
 
-#[inline(always)]
-fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + exp(-x))
-}
-
 per_isa! {
-    pub(super) fn swiglu<V>(gate: &[f32], up: &[f32], y: &mut [f32]) {
+    /// The activation is `x * sigmoid(a * x + b * x³)`, and `coefficients` is `[a, b]`.
+    pub(super) fn glu<V>(coefficients: [f32; 2], gate: &[f32], up: &[f32], y: &mut [f32]) {
+        let [a, b] = coefficients;
         for ((y, &gate), up) in y.iter_mut().zip(gate).zip(up) {
-            *y = gate * sigmoid(gate) * up;
+            *y = gate * sigmoid(gate * (a + b * gate * gate)) * up;
         }
     }
 }
 
 per_isa! {
-    pub(super) fn swiglu_backward<V>(
-        dy: &[f32], gate: &[f32], up: &[f32], dgate: &mut [f32], dup: &mut [f32],
+    pub(super) fn glu_backward<V>(
+        coefficients: [f32; 2], inputs: [&[f32]; 3], dgate: &mut [f32], dup: &mut [f32],
     ) {
+        let [a, b] = coefficients;
+        let [dy, gate, up] = inputs;
         let inputs = dy.iter().zip(gate).zip(up);
         for ((dgate, dup), ((dy, &gate), up)) in dgate.iter_mut().zip(dup).zip(inputs) {
-            let sigmoid = sigmoid(gate);
-            let silu = gate * sigmoid;
-            *dgate = dy * up * (sigmoid + silu * (1.0 - sigmoid));
-            *dup = dy * silu;
+            let cubic = b * gate * gate;
+            let sigmoid = sigmoid(gate * (a + cubic));
+            let activated = gate * sigmoid;
+            *dgate = dy * up * (sigmoid + activated * (1.0 - sigmoid) * (a + 3.0 * cubic));
+            *dup = dy * activated;
         }
     }
 }
