@@ -3,11 +3,10 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 from statistics import fmean
 
 from machine import cores
-from meter import measure
+from meter import Usage, measure
 from workload import Workload
 
 
@@ -17,13 +16,14 @@ def build(program: str) -> str:
     return version[1] if version else "of unknown version"
 
 
-def seconds_per_step(program: str, gguf: Path, work: Workload) -> float:
+def seconds_by_step(
+    program: str, settings: dict[str, object], work: Workload, timeout: float | None
+) -> tuple[list[float], Usage]:
     """Reads each prompt once and decodes all sequences together. Choosing tokens is not counted."""
     prompts = len(work.prompt_ids[0])
     sequences = prompts * work.samples
     length = round(fmean(len(ids) for step in work.prompt_ids for ids in step))
-    options = {
-        "--model": gguf,
+    options = settings | {
         "--threads": cores(),
         "--n-gpu-layers": 0,
         "--ctx-size": length + sequences * work.reply_tokens,
@@ -36,7 +36,7 @@ def seconds_per_step(program: str, gguf: Path, work: Workload) -> float:
     # The program shares one prompt among all sequences or none, so one is timed and multiplied.
     command = [program, "-pps", "--kv-unified"]
     command += [str(word) for option in options.items() for word in option]
-    lines = measure(command).output.splitlines()
-    steps = [json.loads(line) for line in lines if line.startswith("{")]
+    usage = measure(command, timeout=timeout)
+    steps = [json.loads(line) for line in usage.output.splitlines() if line.startswith("{")]
     assert [step["pl"] for step in steps] == [sequences] * len(work.prompt_ids)
-    return fmean(prompts * step["t_pp"] + step["t_tg"] for step in steps[1:])
+    return [prompts * step["t_pp"] + step["t_tg"] for step in steps], usage

@@ -2,19 +2,18 @@
 
 import json
 import shutil
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
 
 import binary
-import llama_cpp
 import model_folder
+import peers
 from arithmetic import step_flop
 from binary import Record, Run
-from meter import Usage, measure
+from meter import measure
+from peers import warm_mean
 from table import Row, faster, memory, seconds, slower
 from workload import Workload
 
@@ -28,7 +27,6 @@ class Bench:
     device: str
     scratch: Path
     llama_program: str
-    trl_batch: int | None
 
     @cached_property
     def model(self) -> Path:
@@ -45,22 +43,8 @@ class Bench:
     def coevo(self, name: str, scenario: str, overrides: Record | None = None) -> Run:
         return binary.run(HERE / scenario, self.scratch / name, self.device, overrides)
 
-    def script(self, name: str, *arguments: object) -> Usage:
-        return measure([sys.executable, str(HERE / name), *map(str, arguments)], self.device)
-
-    def repeat(self, peer: str, run: Run, model: Path, *options: object) -> tuple[float, Usage]:
-        """Has a peer do a run's work, and gives its seconds per step."""
-        work = Workload.of(run, model).save(self.scratch / "workload.json")
-        usage = self.script(peer, work, self.device, *options)
-        return warm_mean(json.loads(usage.output)), usage
-
-    def trl(self, run: Run, model: Path) -> tuple[float, Usage]:
-        return self.repeat("peer_trl.py", run, model, *([self.trl_batch] if self.trl_batch else []))
-
-
-def warm_mean(by_step: Iterable[float]) -> float:
-    """The first step also pays for allocations and caches, on either side."""
-    return fmean(list(by_step)[1:])
+    def trl(self, run: Run, model: Path) -> peers.Timing:
+        return peers.trl(Workload.of(run, model), self.device, self.scratch)
 
 
 def per_step(run: Run, metric: str = "step_seconds") -> float:
@@ -77,22 +61,23 @@ def require_unshared(run: Run, prompts: int, reply_tokens: int) -> None:
 
 def speed(bench: Bench) -> Iterator[Row]:
     ours = bench.speed
-    theirs, usage = bench.trl(ours, bench.model)
-    yield faster("`speed.toml`, a step", per_step(ours), "TRL", theirs, 5)
-    yield memory("`speed.toml`, peak memory", ours.usage.peak_bytes, "TRL", usage.peak_bytes, 1 / 3)
+    trl = bench.trl(ours, bench.model)
+    yield faster("`speed.toml`, a step", per_step(ours), trl.peer, trl.seconds, 8)
+    yield memory("`speed.toml`, peak memory", ours.usage.peak_bytes, "TRL", trl.peak_bytes, 1 / 4)
 
 
 def unshared(bench: Bench) -> Iterator[Row]:
     ours = bench.coevo("unshared", "unshared.toml", {"models.smol.source": bench.bare_model})
     require_unshared(ours, prompts=32, reply_tokens=128)
-    theirs, _ = bench.trl(ours, bench.bare_model)
-    yield faster("Little to share, a step", per_step(ours), "TRL", theirs, 2)
+    trl = bench.trl(ours, bench.bare_model)
+    yield faster("Little to share, a step", per_step(ours), trl.peer, trl.seconds, 2)
 
 
 def sampling(bench: Bench) -> Iterator[Row]:
     work, ours = "`speed.toml`, sampling alone", per_step(bench.speed, "sample_seconds")
-    theirs, _ = bench.repeat("peer_generate.py", bench.speed, bench.model)
-    yield faster(work, ours, "transformers' `generate`", theirs, 3)
+    workload = Workload.of(bench.speed, bench.model)
+    generate = peers.generate(workload, bench.device, bench.scratch)
+    yield faster(work, ours, generate.peer, generate.seconds, 3)
 
     program = shutil.which(bench.llama_program)
     if bench.device != "cpu":
@@ -100,11 +85,8 @@ def sampling(bench: Bench) -> Iterator[Row]:
     elif program is None:
         yield Row(work, seconds(ours), f"llama.cpp: `{bench.llama_program}` is not installed")
     else:
-        gguf = bench.scratch / "model.gguf"
-        bench.script("write_gguf.py", bench.model, gguf)
-        theirs = llama_cpp.seconds_per_step(program, gguf, Workload.of(bench.speed, bench.model))
-        peer = f"llama.cpp {llama_cpp.build(program)}, f16, no adapter, no token choice"
-        yield faster(work, ours, peer, theirs, None)
+        llama = peers.llama(program, workload, bench.scratch)
+        yield faster(work, ours, llama.peer, llama.seconds, 1)
 
 
 def adapters(bench: Bench) -> Iterator[Row]:
@@ -191,7 +173,7 @@ def limit(bench: Bench) -> Iterator[Row]:
     rank = Workload.of(run, bench.model).rank
     gflop = warm_mean(step_flop(config, rank, run.turns_at(row["step"])) for row in run.metrics)
     gflop /= 1e9
-    rates = {"PyTorch": float(bench.script("peer_matmul.py", bench.device).output)}
+    rates = {"PyTorch": float(peers.script("peer_matmul.py", bench.device, bench.device).output)}
     if bench.device == "cpu":
         command = ["cargo", "run", "--release", "-q", "--example", "matrix_rate"]
         command += ["--manifest-path", str(binary.ROOT / "Cargo.toml")]

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,13 +22,19 @@ class Usage:
     output: str
 
 
-def measure(command: list[str], device: str = "cpu") -> Usage:
+class CommandError(RuntimeError):
+    pass
+
+
+def measure(command: list[str], device: str = "cpu", timeout: float | None = None) -> Usage:
     # A child inherits its parent's peak resident size, so a small process must stand in between.
     result = subprocess.run(
-        [sys.executable, __file__, device, *command], capture_output=True, text=True
+        [sys.executable, __file__, device, json.dumps(timeout), *command],
+        capture_output=True,
+        text=True,
     )
     if result.returncode != 0:
-        raise RuntimeError(f"{' '.join(command)} failed:\n{result.stderr[-4000:]}")
+        raise CommandError(f"{' '.join(command)} failed:\n{result.stderr[-4000:]}")
     return Usage(**json.loads(result.stdout))
 
 
@@ -53,12 +60,20 @@ def watch_device(child: subprocess.Popen[bytes], device: str, idle: int) -> int:
     return (own or rise) * 2**20
 
 
+def give_up(child: subprocess.Popen[bytes], timeout: float) -> None:
+    child.kill()
+    sys.exit(f"\nstopped after {timeout:.0f} s")
+
+
 def main() -> None:
-    device, *command = sys.argv[1:]
+    device, limit, *command = sys.argv[1:]
     idle = 0 if device == "cpu" else device_mebibytes(device)
     with tempfile.NamedTemporaryFile() as output:
         start = time.perf_counter()
         child = subprocess.Popen(command, stdout=output)
+        if timeout := json.loads(limit):
+            signal.signal(signal.SIGALRM, lambda *_: give_up(child, timeout))
+            signal.setitimer(signal.ITIMER_REAL, timeout)
         if device == "cpu":
             child.wait()
             unit = 1 if sys.platform == "darwin" else 1024

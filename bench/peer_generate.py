@@ -1,6 +1,6 @@
 """Samples a workload with transformers' `generate`, and prints each step's seconds as JSON.
 
-    python bench/peer_generate.py WORKLOAD DEVICE
+    python bench/peer_generate.py WORKLOAD DEVICE '{"precision": "float32"}'
 
 The model has no adapter, as if it had been merged, which favours transformers.
 """
@@ -19,10 +19,10 @@ from workload import Workload
 
 @torch.inference_mode()
 def main() -> None:
-    path, device = sys.argv[1:]
+    path, device, settings = sys.argv[1:]
     work = Workload.load(Path(path))
     torch.set_num_threads(cores())
-    dtype = torch.float32 if device == "cpu" else torch.bfloat16
+    dtype = json.loads(settings)["precision"]
     model = AutoModelForCausalLM.from_pretrained(work.model, dtype=dtype).to(device)
     tokenizer = AutoTokenizer.from_pretrained(work.model, padding_side="left")
     seconds = []

@@ -1,6 +1,8 @@
 """Trains on a workload with TRL's GRPOTrainer, and prints each step's seconds as JSON.
 
-python bench/peer_trl.py WORKLOAD DEVICE [MICRO_BATCH]
+python bench/peer_trl.py WORKLOAD DEVICE SETTINGS
+
+SETTINGS is JSON, as in {"precision": "float32", "micro-batch": 8, "checkpointing": "off"}.
 """
 
 import contextlib
@@ -39,7 +41,8 @@ class Stopwatch(TrainerCallback):  # type: ignore[misc]
         self.seconds.append(time.perf_counter() - self.start)
 
 
-def train(work: Workload, gpu: bool, micro_batch: int, folder: str) -> list[float]:
+def train(work: Workload, gpu: bool, settings: dict[str, Any], folder: str) -> list[float]:
+    micro_batch = settings["micro-batch"]
     sequences = len(work.chats[0]) * work.samples
     assert sequences % micro_batch == 0, f"the micro-batch must divide {sequences}"
     played = []
@@ -52,8 +55,8 @@ def train(work: Workload, gpu: bool, micro_batch: int, folder: str) -> list[floa
     config = GRPOConfig(
         output_dir=folder,
         use_cpu=not gpu,
-        bf16=gpu,
-        model_init_kwargs={"dtype": torch.bfloat16 if gpu else torch.float32, "device_map": None},
+        bf16=settings["precision"] == "bfloat16",
+        model_init_kwargs={"dtype": settings["precision"], "device_map": None},
         max_steps=len(work.chats),
         shuffle_dataset=False,
         num_generations=work.samples,
@@ -65,7 +68,7 @@ def train(work: Workload, gpu: bool, micro_batch: int, folder: str) -> list[floa
         temperature=1.0,
         top_k=0,
         beta=0.0,
-        gradient_checkpointing=False,
+        gradient_checkpointing=settings["checkpointing"] == "on",
         learning_rate=work.lr,
         lr_scheduler_type="constant",
         save_strategy="no",
@@ -95,17 +98,15 @@ def train(work: Workload, gpu: bool, micro_batch: int, folder: str) -> list[floa
 
 
 def main() -> None:
-    path, device, *rest = sys.argv[1:]
+    path, device, settings = sys.argv[1:]
     work = Workload.load(Path(path))
     gpu = device != "cpu"
     if gpu:
         # The trainer would otherwise spread over every GPU.
         os.environ["CUDA_VISIBLE_DEVICES"] = device.removeprefix("cuda:")
     torch.set_num_threads(cores())
-    # Eight sequences already fill a CPU's matrix kernels, and more would only raise TRL's memory.
-    default = len(work.chats[0]) * work.samples if gpu else 8
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
-        seconds = train(work, gpu, int(rest[0]) if rest else default, folder)
+        seconds = train(work, gpu, json.loads(settings), folder)
     print(json.dumps(seconds))
 
 

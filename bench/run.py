@@ -35,12 +35,6 @@ def parse_options() -> argparse.Namespace:
         default="llama-batched-bench",
         help="llama.cpp's llama-batched-bench, if it is not on PATH",
     )
-    parser.add_argument(
-        "--trl-batch",
-        metavar="N",
-        type=int,
-        help="sequences in one of TRL's backward passes (default: 8 on the CPU, all on a GPU)",
-    )
     options = parser.parse_args()
     if unknown := [name for name in options.only if name not in MEASUREMENTS]:
         parser.error(f"no measurement is named {unknown[0]!r}; there are {', '.join(MEASUREMENTS)}")
@@ -55,7 +49,7 @@ def main() -> None:
     options = parse_options()
     print(f"{machine.describe(options.device)}\n\n{HEADER}", flush=True)
     with tempfile.TemporaryDirectory(prefix="coevo-bench-") as scratch:
-        bench = Bench(options.device, Path(scratch), options.llama, options.trl_batch)
+        bench = Bench(options.device, Path(scratch), options.llama)
         for name in options.only:
             for row in MEASUREMENTS[name](bench):
                 print(row.markdown(judged=options.device == "cpu"), flush=True)

@@ -1,7 +1,7 @@
 """The work that a coevo run did, in the form that a peer needs to repeat it."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from binary import Run
@@ -43,6 +43,9 @@ class Workload:
     @staticmethod
     def load(path: Path) -> "Workload":
         return Workload(**json.loads(path.read_text()))
+
+    def first(self, steps: int) -> "Workload":
+        return replace(self, chats=self.chats[:steps], prompt_ids=self.prompt_ids[:steps])
 
     def save(self, path: Path) -> Path:
         path.write_text(json.dumps(asdict(self)))

@@ -1,6 +1,6 @@
-"""Converts a SmolLM2 folder to an f16 GGUF file; conda-forge's llama.cpp ships no converter.
+"""Converts a SmolLM2 folder to a GGUF file; conda-forge's llama.cpp ships no converter.
 
-python bench/write_gguf.py MODEL OUT
+python bench/write_gguf.py MODEL OUT [F16|BF16|Q8_0]
 """
 
 import json
@@ -14,7 +14,6 @@ from torch import Tensor
 
 
 def write_config(writer: Any, config: dict[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])
@@ -47,9 +46,11 @@ def interleave_halves(weight: Tensor, head_size: int) -> Tensor:
 
 
 def main() -> None:
-    model, out = map(Path, sys.argv[1:])
+    model, out = map(Path, sys.argv[1:3])
+    kind = sys.argv[3] if sys.argv[3:] else "F16"
     config = json.loads((model / "config.json").read_text())
     writer = gguf.GGUFWriter(out, "llama")
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind}"])
     write_config(writer, config)
     write_tokenizer(writer, json.loads((model / "tokenizer.json").read_text("utf-8")))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
@@ -57,8 +58,9 @@ def main() -> None:
     for name, weight in load_file(model / "model.safetensors").items():
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             weight = interleave_halves(weight, head_size)
-        stored = weight.half() if weight.ndim == 2 else weight.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), stored.numpy())
+        dtype = gguf.GGMLQuantizationType[kind if weight.ndim == 2 else "F32"]
+        stored = gguf.quantize(weight.float().numpy(), dtype)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), stored, raw_dtype=dtype)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
