@@ -1,12 +1,12 @@
 //! Keeps the versions that are loaded on a device, and hands them to the sampler and the trainer.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::kernels::Kernels;
 use crate::model::Model;
 use crate::model::weight_files::WeightFiles;
-use crate::sample::{self, Reply, SampleRequest};
+use crate::sample::{Reply, SampleRequest, Sampler};
 use crate::train::{self, Gradient, Mode, Sequence};
 use crate::transformer::{Adapter, LoadedVersion, Network};
 use crate::weights::peft_names::is_lora;
@@ -17,9 +17,13 @@ use crate::{Error, Result};
 pub(crate) trait Runner {
     fn load(&mut self, id: VersionId, model: &Arc<Model>, weights: &Weights) -> Result<()>;
     fn unload(&mut self, id: VersionId);
-    fn sample(&self, requests: &[SampleRequest], batch_tokens: usize) -> Result<Vec<Vec<Reply>>>;
+    fn sample(
+        &mut self,
+        requests: &[SampleRequest],
+        batch_tokens: usize,
+    ) -> Result<Vec<Vec<Reply>>>;
     fn evaluate(
-        &self,
+        &mut self,
         id: VersionId,
         sequences: &[Sequence],
         chunk_tokens: usize,
@@ -32,6 +36,8 @@ pub(crate) struct ModelRunner<K: Kernels> {
     /// The base weights of each model that has needed them so far.
     bases: Vec<Arc<Network<K>>>,
     versions: HashMap<VersionId, LoadedVersion<K>>,
+    /// The sampler of each network that has been used lately, the least recent first.
+    samplers: Vec<(Arc<Network<K>>, Sampler)>,
 }
 
 impl<K: Kernels> ModelRunner<K> {
@@ -40,6 +46,7 @@ impl<K: Kernels> ModelRunner<K> {
             kernels,
             bases: Vec::new(),
             versions: HashMap::new(),
+            samplers: Vec::new(),
         }
     }
 
@@ -51,6 +58,35 @@ impl<K: Kernels> ModelRunner<K> {
         let base = Arc::new(Network::load(&self.kernels, model, &model.checkpoint()?)?);
         self.bases.push(base.clone());
         Ok(base)
+    }
+
+    /// Also drops as many other networks' samplers as may be needed to keep all their caches together
+    /// within `batch_tokens`.
+    fn take_sampler(
+        &mut self,
+        network: &Arc<Network<K>>,
+        requests: &[&SampleRequest],
+        batch_tokens: usize,
+    ) -> Sampler {
+        let own = self
+            .samplers
+            .extract_if(.., |(own, _)| Arc::ptr_eq(own, network));
+        let sampler = own.last().map(|(_, sampler)| sampler).unwrap_or_default();
+        let most_new = |request: &&SampleRequest| {
+            request.ids.len() + request.seeds.len() * request.max_tokens()
+        };
+        let mut slots = sampler.slots()
+            + requests
+                .iter()
+                .map(most_new)
+                .sum::<usize>()
+                .max(sampler.slots());
+        let too_old = self.samplers.iter().rposition(|(_, other)| {
+            slots += other.slots();
+            slots > batch_tokens
+        });
+        self.samplers.drain(..too_old.map_or(0, |last| last + 1));
+        sampler
     }
 
     fn version(&self, id: VersionId) -> Result<&LoadedVersion<K>> {
@@ -83,6 +119,7 @@ impl<K: Kernels> Runner for ModelRunner<K> {
             }
             WeightsKind::Base | WeightsKind::Full => None,
         };
+        self.unload(id);
         self.versions.insert(
             id,
             LoadedVersion {
@@ -95,30 +132,36 @@ impl<K: Kernels> Runner for ModelRunner<K> {
     }
 
     fn unload(&mut self, id: VersionId) {
-        self.versions.remove(&id);
+        if self.versions.remove(&id).is_some() {
+            self.samplers.clear();
+        }
     }
 
-    fn sample(&self, requests: &[SampleRequest], batch_tokens: usize) -> Result<Vec<Vec<Reply>>> {
-        let versions = requests
-            .iter()
-            .map(|request| self.version(request.version))
-            .collect::<Result<Vec<_>>>()?;
-        // The groups are ordered by address, which varies between runs but affects no reply.
-        let mut by_network: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (index, version) in versions.iter().enumerate() {
-            by_network
-                .entry(Arc::as_ptr(&version.network))
-                .or_default()
-                .push(index);
+    fn sample(
+        &mut self,
+        requests: &[SampleRequest],
+        batch_tokens: usize,
+    ) -> Result<Vec<Vec<Reply>>> {
+        let mut by_network: Vec<(Arc<Network<K>>, Vec<usize>)> = Vec::new();
+        for (index, request) in requests.iter().enumerate() {
+            let network = &self.version(request.version)?.network;
+            match by_network
+                .iter_mut()
+                .find(|(own, _)| Arc::ptr_eq(own, network))
+            {
+                Some((_, indices)) => indices.push(index),
+                None => by_network.push((network.clone(), vec![index])),
+            }
         }
         let mut all = vec![Vec::new(); requests.len()];
-        for indices in by_network.into_values() {
-            let network = &versions[indices[0]].network;
-            let group: Vec<_> = indices
-                .iter()
-                .map(|&index| (&requests[index], versions[index].adapter.as_ref()))
-                .collect();
-            let replies = sample::sample(&self.kernels, network, &group, batch_tokens)?;
+        for (network, indices) in by_network {
+            let group: Vec<_> = indices.iter().map(|&index| &requests[index]).collect();
+            let mut sampler = self.take_sampler(&network, &group, batch_tokens);
+            let Self {
+                kernels, versions, ..
+            } = &*self;
+            let replies = sampler.sample(kernels, &network, versions, &group, batch_tokens)?;
+            self.samplers.push((network, sampler));
             for (index, replies) in indices.into_iter().zip(replies) {
                 all[index] = replies;
             }
@@ -127,12 +170,16 @@ impl<K: Kernels> Runner for ModelRunner<K> {
     }
 
     fn evaluate(
-        &self,
+        &mut self,
         id: VersionId,
         sequences: &[Sequence],
         chunk_tokens: usize,
         mode: Mode,
     ) -> Result<Gradient> {
+        if let Mode::Gradient { .. } = mode {
+            // The update needs the memory, and will replace the weights that filled the cache.
+            self.samplers.clear();
+        }
         train::evaluate(
             &self.kernels,
             self.version(id)?,

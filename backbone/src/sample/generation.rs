@@ -1,5 +1,7 @@
 //! One reply while it is being generated, and the rules for when it ends.
 
+use std::borrow::Cow;
+
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -18,12 +20,11 @@ pub(super) struct Generation<'a> {
     /// Each reply has its own random stream, so that it does not depend on the rest of the batch.
     pub rng: ChaCha8Rng,
     pub reply: Reply,
-    /// The node whose output gives the next token, or `None` when the reply is complete.
-    pub node: Option<usize>,
+    /// The node whose output gives the next token. A given reply has one for each of its tokens,
+    /// because they are all computed with the prompt.
+    pub nodes: Vec<usize>,
     /// The tokens of a given reply.
     pub given: Option<&'a [u32]>,
-    /// For each given token, the node that predicts it. They are all computed with the prompt.
-    pub given_nodes: Vec<usize>,
 }
 
 impl<'a> Generation<'a> {
@@ -39,24 +40,35 @@ impl<'a> Generation<'a> {
             variant_index,
             rng: ChaCha8Rng::from_seed(request.seeds[sample]),
             reply: Reply::default(),
-            node: None,
+            nodes: Vec::new(),
             given: request.given.get(sample).map(|tokens| &tokens[..]),
-            given_nodes: Vec::new(),
         }
     }
 
-    /// The nodes at which the reply waits for a token, each with the distribution of that token.
-    pub fn waiting(&self) -> impl Iterator<Item = (usize, Distribution)> {
-        let given = self.given.unwrap_or_default();
-        let scored = self.given_nodes.iter().enumerate();
-        let scored = scored.map(move |(position, &node)| (node, &given[..position]));
-        let drawn = self.node.map(|node| (node, &self.reply.tokens[..]));
-        scored
-            .chain(drawn)
-            .map(|(node, before)| (node, self.distribution_after(before)))
+    /// The tokens to compute at the start, and how many of the last of them predict a token.
+    pub fn input(&self) -> (Cow<'a, [u32]>, usize) {
+        let prompt = &self.request.ids[..];
+        match self.given {
+            Some([known @ .., _]) => ([prompt, known].concat().into(), known.len() + 1),
+            _ => (prompt.into(), 1),
+        }
     }
 
-    fn distribution_after(&self, tokens: &[u32]) -> Distribution {
+    /// The most slots of the KV cache that it can still need. A reply's last token needs none, because
+    /// it is never fed back in.
+    pub fn slots_to_come(&self) -> usize {
+        match self.given {
+            Some(_) => 0,
+            None => self.request.max_tokens() - 1 - self.reply.tokens.len(),
+        }
+    }
+
+    /// The distribution of the token that the `output`th of its nodes predicts.
+    pub fn distribution(&self, output: usize) -> Distribution {
+        let tokens = match self.given {
+            Some(given) => &given[..output],
+            None => &self.reply.tokens,
+        };
         let params = &self.request.sampling;
         let choices = self.request.choices.as_deref();
         Distribution {
@@ -73,6 +85,9 @@ impl<'a> Generation<'a> {
     /// Is called after each draw. Returns the token just drawn if the reply goes on after it.
     /// Otherwise it fills in the rest of the reply, and returns `None`.
     pub fn advance(&mut self, model: &Model) -> Result<Option<u32>> {
+        if self.given.is_some() {
+            return Ok(None);
+        }
         let params = &self.request.sampling;
         let reply = &mut self.reply;
         let length = reply.tokens.len();

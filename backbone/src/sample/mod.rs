@@ -1,11 +1,13 @@
 //! Sampling replies in batches.
 //!
 //! Start with the types in `request.rs`, and then read the decoding loop in `sampler.rs`. At each
-//! step, `draw.rs` picks the next tokens and `generation.rs` decides which replies have ended.
+//! step, `prefix_cache.rs` says which tokens to compute, `draw.rs` picks the next ones and
+//! `generation.rs` decides which replies have ended.
 
 mod choices;
 mod draw;
 mod generation;
+mod prefix_cache;
 mod request;
 mod sampler;
 mod truncation;
@@ -13,5 +15,5 @@ mod truncation;
 pub use choices::Choices;
 pub(crate) use choices::next_token_support;
 pub use request::{Reply, SampleRequest, SamplingParams};
-pub(crate) use sampler::{MAX_PASS_ROWS, sample};
+pub(crate) use sampler::{MAX_PASS_ROWS, Sampler};
 pub use truncation::Truncation;

@@ -1,161 +1,216 @@
-//! The decoding loop, on a prefix tree with a KV cache that lives for one batch.
+//! The decoding loop, with continuous batching on a KV cache that outlives the call.
 //!
-//! Replies share their nodes for as long as they draw the same tokens, and a finished reply costs
-//! nothing more.
+//! Replies share their nodes for as long as they draw the same tokens. When one ends, the next that
+//! waits takes its place.
 
-use std::ops::Range;
+use std::collections::HashMap;
 
 use super::draw::draw_tokens;
 use super::generation::Generation;
+use super::prefix_cache::PrefixCache;
 use super::request::{Reply, SampleRequest};
 use crate::Result;
 use crate::kernels::Kernels;
 use crate::transformer::{
-    Adapter, Branch, ForwardPass, KvCache, Network, PrefixTree, Variant, common_prefix,
-    decoder_layer, group_by_row, lm_head, max_logits_rows, split_batches,
+    ForwardPass, KvCache, LoadedVersion, Network, Variant, common_prefix, decoder_layer,
+    group_by_row, lm_head, max_logits_rows,
 };
+use crate::weights::VersionId;
 
 /// The most rows in one forward pass, which limits the activations' memory for long prompts.
 pub(crate) const MAX_PASS_ROWS: usize = 512;
 
-/// Samples the replies to requests that all use `network`, each with its adapter if it has one.
-pub(crate) fn sample<K: Kernels>(
-    kernels: &K,
-    network: &Network<K>,
-    requests: &[(&SampleRequest, Option<&Adapter>)],
-    batch_tokens: usize,
-) -> Result<Vec<Vec<Reply>>> {
-    // Sorting makes an adapter's rows adjacent, and puts similar prompts in one batch. All versions
-    // without an adapter compute the same, so they count as one and share their prefixes.
-    let variant = |index: usize| {
-        let (request, adapter) = requests[index];
-        let is_long = network.model.config.is_long(&request.ids);
-        (adapter.map(|_| request.version), is_long)
-    };
-    let mut order: Vec<usize> = (0..requests.len()).collect();
-    order.sort_by_key(|&index| (variant(index), &requests[index].0.ids));
+/// A [`Variant`] by name: the version if it has an adapter, and whether the prompt is long. All
+/// versions without an adapter compute the same, so they count as one and share their prefixes.
+type VariantKey = (Option<VersionId>, bool);
 
-    let mut variants = Vec::new();
-    let mut generations = Vec::new();
-    let mut branches = Vec::new();
-    for same_variant in order.chunk_by(|&a, &b| variant(a) == variant(b)) {
-        let mut previous: &[u32] = &[];
-        for &index in same_variant {
-            let (request, _) = requests[index];
-            network.model.check_ids(&request.ids)?;
-            for tokens in &request.given {
+/// What is kept between the calls that use one network. It is valid for as long as every version that
+/// it has met stays loaded.
+#[derive(Default)]
+pub(crate) struct Sampler {
+    cache: PrefixCache,
+    /// The keys and values of the cache's nodes, for each layer.
+    layers: Vec<KvCache>,
+    /// The nodes refer to these by index.
+    variants: Vec<VariantKey>,
+}
+
+impl Sampler {
+    /// How many slots the KV cache has.
+    pub fn slots(&self) -> usize {
+        self.cache.capacity
+    }
+
+    /// Samples the replies to requests whose versions all use `network`. After an error, the sampler
+    /// must not be used again.
+    pub fn sample<K: Kernels>(
+        &mut self,
+        kernels: &K,
+        network: &Network<K>,
+        versions: &HashMap<VersionId, LoadedVersion<K>>,
+        requests: &[&SampleRequest],
+        batch_tokens: usize,
+    ) -> Result<Vec<Vec<Reply>>> {
+        let mut order = Vec::new();
+        for (index, request) in requests.iter().enumerate() {
+            for tokens in request.given.iter().chain([&request.ids]) {
                 network.model.check_ids(tokens)?;
             }
-            for sample in 0..request.seeds.len() {
-                let shared = common_prefix(previous, &request.ids);
-                // A reply's last token is never fed back in, so it needs no slot.
-                let new = request.ids.len() - shared + request.max_tokens().saturating_sub(1);
-                branches.push(Branch { shared, new });
-                generations.push(Generation::new(request, index, variants.len(), sample));
-                previous = &request.ids;
-            }
+            let adapter = versions[&request.version].adapter.as_ref();
+            let is_long = network.model.config.is_long(&request.ids);
+            let variant = self.variant_index((adapter.map(|_| request.version), is_long));
+            order.push((variant, &request.ids, index));
         }
-        variants.push(Variant {
-            adapter: requests[same_variant[0]].1,
-            is_long: variant(same_variant[0]).1,
-        });
-    }
+        // Sorting makes an adapter's rows adjacent, and lets similar prompts run at the same time.
+        order.sort();
+        let mut generations = Vec::new();
+        for (variant, _, index) in order {
+            let samples = 0..requests[index].seeds.len();
+            let generation = |sample| Generation::new(requests[index], index, variant, sample);
+            generations.extend(samples.map(generation));
+        }
+        self.grow(kernels, network, &generations, batch_tokens)?;
 
-    for batch in split_batches(&branches, batch_tokens) {
-        let new_tokens: usize = branches[batch.clone()]
-            .iter()
-            .map(|branch| branch.new)
-            .sum();
-        let slots = branches[batch.start].shared + new_tokens;
-        let caches = (0..network.layers.len())
-            .map(|_| KvCache::new(kernels.device(), &network.model.config, slots))
-            .collect::<Result<_, _>>()?;
-        let batch_state = Batch {
+        let variant = |&(version, is_long): &VariantKey| Variant {
+            adapter: version.and_then(|id| versions[&id].adapter.as_ref()),
+            is_long,
+        };
+        let batch = Batch {
             kernels,
             network,
-            variants: &variants,
-            generations: &mut generations[batch],
-            tree: PrefixTree::default(),
-            caches,
+            variants: self.variants.iter().map(variant).collect(),
+            cache: &mut self.cache,
+            layers: &self.layers,
+            generations: &mut generations,
+            running: Vec::new(),
         };
-        batch_state.decode()?;
+        batch.decode()?;
+
+        // The generations of one request are still in the order of its seeds.
+        let mut replies = vec![Vec::new(); requests.len()];
+        for generation in generations {
+            replies[generation.request_index].push(generation.reply);
+        }
+        Ok(replies)
     }
 
-    // The generations of one request are still in the order of its seeds.
-    let mut replies = vec![Vec::new(); requests.len()];
-    for generation in generations {
-        replies[generation.request_index].push(generation.reply);
+    fn variant_index(&mut self, key: VariantKey) -> usize {
+        let known = self.variants.iter().position(|&known| known == key);
+        known.unwrap_or_else(|| {
+            self.variants.push(key);
+            self.variants.len() - 1
+        })
     }
-    Ok(replies)
+
+    /// Makes room for all the sorted `generations` beside what is cached, as far as the limit allows.
+    fn grow<K: Kernels>(
+        &mut self,
+        kernels: &K,
+        network: &Network<K>,
+        generations: &[Generation],
+        batch_tokens: usize,
+    ) -> Result<()> {
+        let mut wanted = self.cache.tree.len();
+        let mut longest = 0;
+        let mut previous = (0, &[][..]);
+        for generation in generations {
+            let (variant, ids) = (generation.variant_index, &generation.request.ids[..]);
+            let length = ids.len() + generation.request.max_tokens().saturating_sub(1);
+            let shared = (previous.0 == variant).then(|| common_prefix(previous.1, ids));
+            wanted += length - shared.unwrap_or(0);
+            longest = longest.max(length);
+            previous = (variant, ids);
+        }
+        let (slots, limit) = (self.slots(), batch_tokens + longest);
+        if slots < wanted.min(limit) {
+            // Growing copies the cache, so it at least doubles.
+            self.cache.capacity = wanted.max(2 * slots).min(limit);
+            let mut old = std::mem::take(&mut self.layers).into_iter();
+            for _ in &network.layers {
+                let config = &network.model.config;
+                let layer = KvCache::new(kernels.device(), config, self.slots(), old.next())?;
+                self.layers.push(layer);
+            }
+        }
+        Ok(())
+    }
 }
 
 struct Batch<'a, 'r, K: Kernels> {
     kernels: &'a K,
     network: &'a Network<K>,
-    variants: &'a [Variant<'a>],
+    variants: Vec<Variant<'a>>,
+    cache: &'a mut PrefixCache,
+    layers: &'a [KvCache],
     generations: &'a mut [Generation<'r>],
-    tree: PrefixTree,
-    /// One for each layer.
-    caches: Vec<KvCache>,
+    /// The indices of the generations that have started and not yet ended.
+    running: Vec<usize>,
 }
 
 impl<K: Kernels> Batch<'_, '_, K> {
+    /// Each round computes one token of each running reply, and the prompts of those that start.
     fn decode(mut self) -> Result<()> {
-        for generation in &mut *self.generations {
-            let prompt = &generation.request.ids;
-            if let Some([before_last @ .., _]) = generation.given {
-                let ids = [prompt, before_last].concat();
-                let path = self.tree.insert(generation.variant_index, &ids);
-                generation.given_nodes = path[prompt.len() - 1..].to_vec();
-            } else if generation.request.max_tokens() > 0 {
-                let path = self.tree.insert(generation.variant_index, prompt);
-                generation.node = path.last().copied();
+        let mut next = 0;
+        loop {
+            next = self.start_from(next);
+            if self.running.is_empty() {
+                return Ok(());
             }
-        }
-        // Each round computes the new nodes: first the prompts, and then one token per reply.
-        let mut computed = 0;
-        while computed < self.tree.len() {
-            let end = self.tree.len();
-            for start in (computed..end).step_by(MAX_PASS_ROWS) {
-                self.forward_and_draw(start..end.min(start + MAX_PASS_ROWS))?;
+            for nodes in self.cache.take_queue().chunks(MAX_PASS_ROWS) {
+                self.forward_and_draw(nodes)?;
             }
-            computed = end;
-            self.tree.stop_sharing();
-            for generation in &mut *self.generations {
-                generation.given_nodes.clear();
-                if generation.node.is_some() {
-                    let token = generation.advance(&self.network.model)?;
-                    generation.node = token.map(|token| {
-                        self.tree
-                            .child(generation.variant_index, generation.node, token)
-                    });
+            for index in std::mem::take(&mut self.running) {
+                let generation = &mut self.generations[index];
+                let last = generation.nodes[generation.nodes.len() - 1];
+                match generation.advance(&self.network.model)? {
+                    Some(token) => {
+                        let variant = generation.variant_index;
+                        generation.nodes[0] = self.cache.extend(variant, Some(last), token);
+                        self.running.push(index);
+                    }
+                    None => self.cache.release(last),
                 }
             }
         }
-        Ok(())
     }
 
-    /// Computes `rows` of the tree, and draws a token for every reply that waits at one of them.
-    fn forward_and_draw(&mut self, rows: Range<usize>) -> Result<()> {
-        let pass = ForwardPass::new(
-            self.kernels,
-            self.network,
-            self.variants,
-            &self.tree,
-            rows.clone(),
-        )?;
+    /// Starts generations for as long as every reply has room to reach its greatest length. Returns
+    /// the index of the first that has to wait.
+    fn start_from(&mut self, first: usize) -> usize {
+        let running = self.running.iter().map(|&index| &self.generations[index]);
+        let mut reserved: usize = running.map(Generation::slots_to_come).sum();
+        for (index, generation) in self.generations.iter_mut().enumerate().skip(first) {
+            if generation.request.max_tokens() == 0 {
+                continue;
+            }
+            let (ids, outputs) = generation.input();
+            let variant = generation.variant_index;
+            reserved += generation.slots_to_come();
+            if self.cache.room_after(variant, &ids) < Some(reserved) {
+                return index;
+            }
+            generation.nodes = self.cache.hold(variant, &ids, outputs);
+            self.running.push(index);
+        }
+        self.generations.len()
+    }
+
+    /// Computes `nodes`, and draws a token for every reply that waits at one of them.
+    fn forward_and_draw(&mut self, nodes: &[usize]) -> Result<()> {
+        let tree = &self.cache.tree;
+        let pass = ForwardPass::new(self.kernels, self.network, &self.variants, tree, nodes)?;
         let mut hidden = pass.embed()?;
-        for (layer, cache) in self.caches.iter().enumerate() {
+        for (layer, cache) in self.layers.iter().enumerate() {
             (hidden, _) = decoder_layer(&pass, layer, &hidden, Some(cache))?;
         }
-        let waiting = self
-            .generations
-            .iter()
-            .enumerate()
-            .flat_map(|(index, generation)| {
-                let here = generation.waiting().filter(|(node, _)| rows.contains(node));
-                here.map(move |(node, distribution)| (node - rows.start, distribution, index))
-            });
+        let rows: &HashMap<usize, usize> = &nodes.iter().copied().zip(0..).collect();
+        let waiting = self.running.iter().flat_map(|&index| {
+            let generation = &self.generations[index];
+            let nodes = generation.nodes.iter().enumerate();
+            nodes.filter_map(move |(output, node)| {
+                Some((*rows.get(node)?, generation.distribution(output), index))
+            })
+        });
         for wanted in group_by_row(waiting).chunks(max_logits_rows(self.kernels.device())) {
             let (logprobs, _) = lm_head(&pass, &hidden, wanted)?;
             draw_tokens(self.kernels, &logprobs, wanted, self.generations)?;

@@ -197,6 +197,70 @@ fn a_reply_is_the_same_in_any_batch() {
 }
 
 #[test]
+fn what_is_cached_changes_no_reply() {
+    for family in ["llama", "gemma3", "phi3"] {
+        let reference = Reference::new(family);
+        let with_versions = |batch_tokens| {
+            let limits = BatchLimits {
+                batch_tokens,
+                ..LIMITS
+            };
+            let mut backbone = loaded(cpu(limits), &reference);
+            backbone
+                .load(VersionId(1), &reference.model, &Weights::base())
+                .unwrap();
+            backbone
+        };
+        // The smaller caches must evict, and make replies wait for others to end.
+        let mut kept = [1, 30, 100, 8192].map(with_versions);
+        let mut chats = vec![vec![5, 6, 7], vec![5, 6], vec![9], vec![5, 6, 7]];
+        for turn in 0..4 {
+            let mut prompts = Vec::new();
+            for (ids, i) in chats.iter().zip(0..) {
+                let sampled = SampleRequest {
+                    version: VersionId(i % 2),
+                    ..prompt(ids, 2.0, [0, 2 + i as usize], 3)
+                };
+                let (start, reply) = ids.split_at(1);
+                let given = SampleRequest {
+                    version: sampled.version,
+                    given: vec![[reply, &[8]].concat().into()],
+                    ..prompt(start, 1.0, [0, 1], 1)
+                };
+                prompts.extend([sampled, given]);
+            }
+            let alone = |prompt| with_versions(8192).sample(prompt).unwrap().remove(0);
+            let expected: Vec<_> = prompts.chunks(1).map(alone).collect();
+            for backbone in &mut kept {
+                assert_eq!(
+                    backbone.sample(&prompts).unwrap(),
+                    expected,
+                    "{family}, turn {turn}"
+                );
+            }
+            for (ids, replies) in chats.iter_mut().zip(expected.iter().step_by(2)) {
+                ids.extend(&replies[turn % 3].tokens);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_version_that_is_loaded_again_starts_with_an_empty_cache() {
+    let reference = Reference::new("llama");
+    let prompts = [prompt(&reference.cases.chats[0].ids, 1.0, [0, 5], 2)];
+    let other = Weights::lora(&reference.model, 2, 4.0, [0; 32]).unwrap();
+    let [mut used, mut fresh] = [(); 2].map(|()| loaded(cpu(LIMITS), &reference));
+    used.sample(&prompts).unwrap();
+    used.load(ID, &reference.model, &other).unwrap();
+    fresh.load(ID, &reference.model, &other).unwrap();
+    assert_eq!(
+        used.sample(&prompts).unwrap(),
+        fresh.sample(&prompts).unwrap()
+    );
+}
+
+#[test]
 fn a_reply_ends_with_any_end_token_but_not_before_min_tokens() {
     let reference = Reference::new("llama3");
     let ends = &reference.cases.end_tokens;

@@ -5,6 +5,7 @@
 //! [`Gradient`] into new weights.
 
 mod backward;
+mod chunks;
 mod gradient;
 mod layer_backward;
 mod loss;

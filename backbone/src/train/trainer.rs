@@ -3,14 +3,15 @@
 use candle_core::{Device, Tensor};
 
 use super::backward::BackwardPass;
+use super::chunks::{Branch, split_chunks};
 use super::gradient::Gradient;
 use super::layer_backward::layer_backward;
 use super::loss::Sequence;
 use crate::io::safetensors::Tensors;
 use crate::kernels::{Kernels, LossTerm};
 use crate::transformer::{
-    Branch, ForwardPass, LoadedVersion, LogitsRow, PrefixTree, Variant, common_prefix,
-    decoder_layer, gather, group_by_row, lm_head, max_logits_rows, split_batches,
+    ForwardPass, LoadedVersion, LogitsRow, PrefixTree, Variant, common_prefix, decoder_layer,
+    gather, group_by_row, lm_head, max_logits_rows,
 };
 use crate::{Error, Result};
 
@@ -75,7 +76,7 @@ pub(crate) fn evaluate<K: Kernels>(
             .collect(),
     };
     for inputs in inputs.chunk_by(|a, b| a.is_long == b.is_long) {
-        for chunk in split_batches(&branches(inputs), chunk_tokens) {
+        for chunk in split_chunks(&branches(inputs), chunk_tokens) {
             trainer.run_chunk(&inputs[chunk])?;
         }
     }
@@ -132,7 +133,8 @@ impl<K: Kernels> GradientPass<'_, K> {
             adapter: version.adapter.as_ref(),
             is_long: inputs[0].is_long,
         }];
-        let forward = ForwardPass::new(kernels, &version.network, &variants, &tree, 0..tree.len())?;
+        let nodes = Vec::from_iter(0..tree.len());
+        let forward = ForwardPass::new(kernels, &version.network, &variants, &tree, &nodes)?;
 
         let mut hidden = forward.embed()?;
         let mut saved = Vec::new();

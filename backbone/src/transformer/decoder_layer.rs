@@ -56,7 +56,7 @@ pub(crate) fn decoder_layer<K: Kernels>(
     let q = rope(this.norm(Norm::Query, q)?)?;
     let k = rope(this.norm(Norm::Key, k)?)?;
     let [k, v] = match cache {
-        Some(cache) => cache.append(&pass.rows, &k, &v)?,
+        Some(cache) => cache.store(pass, &k, &v)?,
         None => [k, v],
     };
     let attended = pass

@@ -18,27 +18,38 @@ pub(crate) struct KvCache {
 }
 
 impl KvCache {
-    pub fn new(device: &Device, config: &Config, slots: usize) -> Result<Self> {
+    /// Its first slots are a copy of the `smaller` cache.
+    pub fn new(
+        device: &Device,
+        config: &Config,
+        slots: usize,
+        smaller: Option<Self>,
+    ) -> Result<Self> {
         let zeros = || Tensor::zeros((slots, config.kv_size()), DType::F32, device);
-        Ok(Self {
-            keys: zeros()?,
-            values: zeros()?,
-        })
+        let (keys, values) = (zeros()?, zeros()?);
+        if let Some(smaller) = smaller {
+            keys.slice_set(&smaller.keys, 0, 0)?;
+            values.slice_set(&smaller.values, 0, 0)?;
+        }
+        Ok(Self { keys, values })
     }
 
-    /// Stores the keys and values of `rows`, and returns those of all rows up to their end.
-    pub(super) fn append(
+    /// Stores the keys and values of a pass's rows, and returns those of its whole tree.
+    pub(super) fn store(
         &self,
-        rows: &Range<usize>,
+        pass: &ForwardPass<impl Kernels>,
         k: &Tensor,
         v: &Tensor,
     ) -> Result<[Tensor; 2]> {
-        self.keys.slice_set(k, 0, rows.start)?;
-        self.values.slice_set(v, 0, rows.start)?;
-        Ok([
-            self.keys.narrow(0, 0, rows.end)?,
-            self.values.narrow(0, 0, rows.end)?,
-        ])
+        let store = |cached: &Tensor, new: &Tensor| {
+            let mut row = 0;
+            for run in pass.nodes.chunk_by(|&a, &b| a + 1 == b) {
+                cached.slice_set(&new.narrow(0, row, run.len())?, 0, run[0])?;
+                row += run.len();
+            }
+            cached.narrow(0, 0, pass.slots)
+        };
+        Ok([store(&self.keys, k)?, store(&self.values, v)?])
     }
 }
 
@@ -50,7 +61,7 @@ pub(crate) struct Variant<'a> {
     pub is_long: bool,
 }
 
-/// A pass over consecutive rows of a tree.
+/// A pass over some nodes of a tree, each of which is one row of the activations.
 pub(crate) struct ForwardPass<'a, K: Kernels> {
     pub kernels: &'a K,
     pub network: &'a Network<K>,
@@ -58,7 +69,9 @@ pub(crate) struct ForwardPass<'a, K: Kernels> {
     pub tokens: Vec<u32>,
     /// Each adapter with the rows that use it, counted from the first row of this pass.
     pub adapters: Vec<(Range<usize>, &'a Adapter)>,
-    pub(super) rows: Range<usize>,
+    nodes: &'a [usize],
+    /// The size of the tree.
+    slots: usize,
     /// One for each of the model's kinds of attention.
     positions: Vec<Positions<K>>,
 }
@@ -77,9 +90,9 @@ impl<K: Kernels> Positions<K> {
         AttentionKind { window, rope }: &AttentionKind,
         variants: &[Variant],
         tree: &PrefixTree,
-        rows: &Range<usize>,
+        nodes: &[usize],
     ) -> Result<Self> {
-        let angles = rows.clone().flat_map(|node| {
+        let angles = nodes.iter().flat_map(|&node| {
             let frequencies = match &rope.long {
                 Some((_, long)) if variants[tree.variant(node)].is_long => long,
                 _ => &rope.frequencies,
@@ -91,13 +104,13 @@ impl<K: Kernels> Positions<K> {
             .map(f32::sin_cos)
             .map(|(sin, cos)| (sin * rope.scale, cos * rope.scale))
             .unzip();
-        let shape = (rows.len(), rope.frequencies.len());
+        let shape = (nodes.len(), rope.frequencies.len());
         let window = window.unwrap_or(usize::MAX);
-        let visible = rows.clone().map(|node| tree.visible(node, window));
+        let visible = nodes.iter().map(|&node| tree.visible(node, window));
         Ok(Self {
             cos: Tensor::from_vec(cos, shape, kernels.device())?,
             sin: Tensor::from_vec(sin, shape, kernels.device())?,
-            mask: kernels.attention_mask(visible.collect(), rows.end)?,
+            mask: kernels.attention_mask(visible.collect(), tree.len())?,
         })
     }
 }
@@ -114,23 +127,24 @@ impl<'a, K: Kernels> ForwardPass<'a, K> {
         network: &'a Network<K>,
         variants: &[Variant<'a>],
         tree: &PrefixTree,
-        rows: Range<usize>,
+        nodes: &'a [usize],
     ) -> Result<Self> {
         let config = &network.model.config;
-        let positions = |kind| Positions::new(kernels, kind, variants, tree, &rows);
+        let positions = |kind| Positions::new(kernels, kind, variants, tree, nodes);
         let positions = config.attention_kinds.iter().map(positions);
         Ok(Self {
             kernels,
             network,
             config,
-            tokens: tree.tokens(rows.clone()),
+            tokens: tree.tokens(nodes),
             adapters: tree
-                .variant_runs(rows.clone())
+                .variant_runs(nodes)
                 .into_iter()
                 .filter_map(|(run, variant)| Some((run, variants[variant].adapter?)))
                 .collect(),
             positions: positions.collect::<Result<_>>()?,
-            rows,
+            nodes,
+            slots: tree.len(),
         })
     }
 

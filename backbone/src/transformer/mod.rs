@@ -1,7 +1,7 @@
 //! The transformer on a device, and its forward pass. Sampling and training both run this code.
 //!
 //! A batch is a [`PrefixTree`] of tokens, so a prefix that sequences share is computed once. Start
-//! with [`ForwardPass`], which computes some rows of that tree with the weights in a [`Network`].
+//! with [`ForwardPass`], which computes some nodes of that tree with the weights in a [`Network`].
 //! Different rows of one pass can use different [`Adapter`]s. The arithmetic is in [`decoder_layer`].
 
 mod adapter;
@@ -20,6 +20,6 @@ pub(crate) use lm_head::{
     CPU_LOGITS_ROWS, HeadActivations, LogitsRow, gather, group_by_row, lm_head, max_logits_rows,
 };
 pub(crate) use network::Network;
-pub(crate) use prefix_tree::{Branch, PrefixTree, common_prefix, split_batches};
+pub(crate) use prefix_tree::{PrefixTree, common_prefix};
 pub(crate) use routing::Routing;
 pub(crate) use version::LoadedVersion;

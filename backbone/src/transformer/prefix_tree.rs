@@ -1,4 +1,4 @@
-//! The prefix tree of a batch's tokens, and how sorted sequences are split into such batches.
+//! The prefix tree of a batch's tokens.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,38 +11,55 @@ struct Node {
     variant: usize,
 }
 
-/// Sequences with the same variant share the nodes of their common prefix. A node's index is both
-/// its row in the activations and its slot in the KV cache. A parent always comes before its
-/// children.
+impl Node {
+    fn key(&self) -> (usize, Option<u32>, u32) {
+        (self.variant, self.parent, self.token)
+    }
+}
+
+/// Sequences with the same variant share the nodes of their common prefix. A node's index is its slot
+/// in the KV cache. Until one is removed, a parent always comes before its children.
 #[derive(Default)]
 pub(crate) struct PrefixTree {
     nodes: Vec<Node>,
     /// Finds a node by its variant, parent and token.
     children: HashMap<(usize, Option<u32>, u32), u32>,
+    /// The indices of removed nodes, which new ones take first.
+    free: Vec<usize>,
 }
 
 impl PrefixTree {
+    /// Every node's index is less than this.
     pub fn len(&self) -> usize {
         self.nodes.len()
     }
 
+    pub fn find(&self, variant: usize, parent: Option<usize>, token: u32) -> Option<usize> {
+        let key = (variant, parent.map(|parent| parent as u32), token);
+        self.children.get(&key).map(|&node| node as usize)
+    }
+
     /// The node for `token` after `parent`, which is added if it does not exist yet.
     pub fn child(&mut self, variant: usize, parent: Option<usize>, token: u32) -> usize {
-        let parent = parent.map(|parent| parent as u32);
-        let node = self
-            .children
-            .entry((variant, parent, token))
-            .or_insert_with(|| {
-                let position = parent.map_or(0, |parent| self.nodes[parent as usize].position + 1);
-                self.nodes.push(Node {
-                    token,
-                    parent,
-                    position,
-                    variant,
-                });
-                self.nodes.len() as u32 - 1
-            });
-        *node as usize
+        let node = Node {
+            token,
+            parent: parent.map(|parent| parent as u32),
+            position: parent.map_or(0, |parent| self.nodes[parent].position + 1),
+            variant,
+        };
+        *self.children.entry(node.key()).or_insert_with(|| {
+            let index = self.free.pop().unwrap_or(self.nodes.len());
+            match self.nodes.get_mut(index) {
+                Some(removed) => *removed = node,
+                None => self.nodes.push(node),
+            }
+            index as u32
+        }) as usize
+    }
+
+    pub fn remove(&mut self, leaf: usize) {
+        self.children.remove(&self.nodes[leaf].key());
+        self.free.push(leaf);
     }
 
     /// Adds a sequence, and returns the node of each of its tokens.
@@ -54,14 +71,12 @@ impl PrefixTree {
         path
     }
 
-    /// Keeps later tokens from reusing the nodes so far. The sampler needs this because it does
-    /// not keep a node's logits, so a reply that arrives at an old node must compute it again.
-    pub fn stop_sharing(&mut self) {
-        self.children.clear();
+    pub fn tokens(&self, nodes: &[usize]) -> Vec<u32> {
+        nodes.iter().map(|&node| self.nodes[node].token).collect()
     }
 
-    pub fn tokens(&self, rows: Range<usize>) -> Vec<u32> {
-        self.nodes[rows].iter().map(|node| node.token).collect()
+    pub fn parent(&self, node: usize) -> Option<usize> {
+        self.nodes[node].parent.map(|parent| parent as usize)
     }
 
     pub fn variant(&self, node: usize) -> usize {
@@ -83,13 +98,13 @@ impl PrefixTree {
         path
     }
 
-    /// Splits `rows` into runs with the same variant. The ranges are relative to `rows.start`.
-    pub fn variant_runs(&self, rows: Range<usize>) -> Vec<(Range<usize>, usize)> {
+    /// Splits `nodes` into runs with the same variant.
+    pub fn variant_runs(&self, nodes: &[usize]) -> Vec<(Range<usize>, usize)> {
         let mut start = 0;
-        let runs = self.nodes[rows].chunk_by(|a, b| a.variant == b.variant);
+        let runs = nodes.chunk_by(|&a, &b| self.variant(a) == self.variant(b));
         runs.map(|run| {
             start += run.len();
-            (start - run.len()..start, run[0].variant)
+            (start - run.len()..start, self.variant(run[0]))
         })
         .collect()
     }
@@ -97,42 +112,6 @@ impl PrefixTree {
 
 pub(crate) fn common_prefix(a: &[u32], b: &[u32]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
-}
-
-/// What one of a sorted list of sequences adds to the tree.
-#[derive(Clone, Copy)]
-pub(crate) struct Branch {
-    /// The length of the prefix that it has in common with the previous sequence.
-    pub shared: usize,
-    /// The number of tokens after that prefix.
-    pub new: usize,
-}
-
-/// Splits the list into batches that each hold a first sequence and at most `budget` more tokens.
-/// The first is not counted, so that the replies to a prompt longer than the budget still share it.
-pub(crate) fn split_batches(branches: &[Branch], budget: usize) -> Vec<Range<usize>> {
-    let mut batches = Vec::new();
-    let mut start = 0;
-    while start < branches.len() {
-        let mut end = start + 1;
-        let mut size = 0;
-        while end < branches.len() && size + branches[end].new <= budget {
-            size += branches[end].new;
-            end += 1;
-        }
-        if end < branches.len() {
-            // A prefix that is shared across a cut is computed twice. So cut at the point in the
-            // second half of the batch where that prefix is shortest.
-            let candidates = (start + end).div_ceil(2).max(start + 1)..=end;
-            end = candidates
-                .rev()
-                .min_by_key(|&cut| branches[cut].shared)
-                .unwrap_or(end);
-        }
-        batches.push(start..end);
-        start = end;
-    }
-    batches
 }
 
 #[cfg(test)]
@@ -147,18 +126,6 @@ mod tests {
         assert_eq!(tree.insert(1, &[5, 6]), [5, 6]);
         assert_eq!(tree.visible(4, usize::MAX), [0, 1, 3, 4]);
         assert_eq!(tree.visible(4, 2), [3, 4]);
-        assert_eq!(tree.variant_runs(3..7), [(0..2, 0), (2..4, 1)]);
-    }
-
-    #[test]
-    fn batches_end_between_prompts_where_they_can() {
-        // Two prompts of 50 tokens, each with four replies of 10.
-        let group =
-            [(0, 60), (50, 10), (50, 10), (50, 10)].map(|(shared, new)| Branch { shared, new });
-        let branches = [group, group].concat();
-        assert_eq!(split_batches(&branches, 105), [0..4, 4..8]);
-        assert_eq!(split_batches(&branches, 120).len(), 1);
-        assert_eq!(split_batches(&branches, 10), [0..2, 2..4, 4..6, 6..8]);
-        assert_eq!(split_batches(&branches, 0).len(), 8);
+        assert_eq!(tree.variant_runs(&[3, 4, 5, 6]), [(0..2, 0), (2..4, 1)]);
     }
 }
