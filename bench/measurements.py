@@ -14,7 +14,7 @@ from arithmetic import step_flop
 from binary import Record, Run
 from meter import measure
 from peers import warm_mean
-from table import Row, faster, memory, seconds, slower
+from table import Row, faster, gigabytes, memory, seconds, slower
 from workload import Workload
 
 HERE = Path(__file__).resolve().parent
@@ -63,7 +63,8 @@ def speed(bench: Bench) -> Iterator[Row]:
     ours = bench.speed
     trl = bench.trl(ours, bench.model)
     yield faster("`speed.toml`, a step", per_step(ours), trl.peer, trl.seconds, 8)
-    yield memory("`speed.toml`, peak memory", ours.usage.peak_bytes, "TRL", trl.peak_bytes, 1 / 4)
+    work = "`speed.toml`, peak memory"
+    yield memory(work, ours.usage.peak_bytes, trl.peer, trl.peak_bytes, 1 / 4)
 
 
 def unshared(bench: Bench) -> Iterator[Row]:
@@ -113,6 +114,37 @@ def scaling(bench: Bench) -> Iterator[Row]:
     work, peer = "10 x the tasks", "`speed.toml`"
     yield slower(f"{work}, a step", large.metrics[0]["step_seconds"], peer, per_step(small), 11)
     yield memory(f"{work}, peak memory", large.usage.peak_bytes, peer, small.usage.peak_bytes, 1.5)
+
+
+def quantized(bench: Bench) -> Iterator[Row]:
+    if bench.device != "cpu":
+        yield Row("Quantized weights", "measured on the CPU only")
+        return
+    exact = bench.speed
+    for name in ["q8_0", "q4_0"]:
+        run = bench.coevo(name, "speed.toml", {"models.smol.quantize": name})
+        work, peer = f"`speed.toml` in {name}", "bf16"
+        yield slower(f"{work}, a step", per_step(run), peer, per_step(exact), 1.25)
+        yield memory(f"{work}, peak memory", run.usage.peak_bytes, peer, exact.usage.peak_bytes, 1)
+        error = bench.coevo(f"{name}-error", "rounding.toml", {"models.rounded.quantize": name})
+        (step,) = binary.read_lines(error.folder / "metrics.jsonl")
+        yield Row(f"{name}, KL divergence from bf16", f"{step['eval/error/kl']:.4f} nats a token")
+
+
+def large(bench: Bench) -> Iterator[Row]:
+    if bench.device != "cpu":
+        yield Row("1.7B in q8_0", "measured on the CPU only")
+        return
+    settings = {
+        "models.smol.source": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        "models.smol.quantize": "q8_0",
+        "train.recompute": True,
+        "train.steps": 2,
+    }
+    run = bench.coevo("large", "speed.toml", settings)
+    peak = run.usage.peak_bytes
+    figures = f"{seconds(per_step(run))}, {gigabytes(peak)}"
+    yield Row("`speed.toml` on 1.7B in q8_0, a step", figures, target="under 3 GB", met=peak < 3e9)
 
 
 def engine(bench: Bench) -> Iterator[Row]:
@@ -194,6 +226,8 @@ MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "sampling": sampling,
     "adapters": adapters,
     "scaling": scaling,
+    "quantized": quantized,
+    "large": large,
     "engine": engine,
     "soak": soak,
     "report": report,

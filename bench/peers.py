@@ -85,10 +85,10 @@ def llama(program: str, work: Workload, scratch: Path) -> Timing:
         return warm_mean(by_step), usage
 
     choices: dict[str, Sequence[object]] = {
-        "weights": formats,
-        "flash attention": ["on", "off"],
         # llama.cpp hands a product to BLAS from 32 rows on, which can be slower than its own code.
         "micro-batch": [512, 64, 16, 8],
+        "weights": formats,
+        "flash attention": ["on", "off"],
     }
     best = fastest(choices, lambda settings, timeout: run(settings, timeout)[0])
     seconds, usage = run(best, None)

@@ -16,26 +16,33 @@ PATIENCE = 2
 def fastest(
     choices: Mapping[str, Sequence[object]], trial: Callable[[Settings, float | None], float]
 ) -> Settings:
-    """Starts from each setting's first choice, and tunes one setting at a time, in order.
+    """Starts from each setting's first choice, and changes one at a time until no change helps.
 
     `trial` gives the seconds of a step. Its second argument is when to give up, in seconds.
     """
     best = {name: values[0] for name, values in choices.items()}
     start = time.perf_counter()
-    least = trial(best, None)
+    tried = {describe(best): trial(best, None)}
     timeout = PATIENCE * (time.perf_counter() - start)
-    print(f"{describe(best)}: {least:.2f} s", file=sys.stderr)
-    for name, values in choices.items():
-        for settings in [best | {name: value} for value in values[1:]]:
+    print(f"{describe(best)}: {tried[describe(best)]:.2f} s", file=sys.stderr)
+
+    def seconds(settings: Settings) -> float:
+        name = describe(settings)
+        if name not in tried:
             try:
-                seconds = trial(settings, timeout)
-                result = f"{seconds:.2f} s"
+                tried[name] = trial(settings, timeout)
+                result = f"{tried[name]:.2f} s"
             except CommandError as error:
-                seconds, result = math.inf, str(error).strip().splitlines()[-1]
-            print(f"{describe(settings)}: {result}", file=sys.stderr)
-            if seconds < least:
-                best, least = settings, seconds
-    return best
+                tried[name], result = math.inf, str(error).strip().splitlines()[-1]
+            print(f"{name}: {result}", file=sys.stderr)
+        return tried[name]
+
+    while True:
+        before = best
+        for name, values in choices.items():
+            best = min([best, *(best | {name: value} for value in values)], key=seconds)
+        if best == before:
+            return best
 
 
 def describe(settings: Settings) -> str:

@@ -19,8 +19,9 @@ mod workers;
 
 pub use actor::{ask, catch_panic, try_join_in_order};
 pub use coevo_backbone::{
-    BatchLimits, Device, Error, InitShape, Model, ModelSource, Optimizer, Provenance, Result,
-    SamplingParams, Truncation, Weights, adapter_files, export_adapter, export_model, serve,
+    BatchLimits, Device, Error, InitShape, Model, ModelSource, Optimizer, Provenance, Quantization,
+    Result, SamplingParams, Truncation, Weights, adapter_files, export_adapter, export_model,
+    serve,
 };
 pub use learn::{
     Example, GetOptimizer, Learner, Normalization, Objective, Reset, RoleBatch, SetOptimizer,

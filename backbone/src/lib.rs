@@ -48,7 +48,7 @@ pub use io::Progress;
 #[doc(hidden)]
 pub use kernels::matmul_gflops;
 pub use memory::MemoryEstimate;
-pub use model::{InitShape, Model, ModelSource, Provenance};
+pub use model::{InitShape, Model, ModelSource, Provenance, Quantization};
 pub use sample::{Choices, Reply, SampleRequest, SamplingParams, Truncation};
 pub use train::{Gradient, ImportanceSampling, Loss, Optimizer, Sequence};
 pub use weights::{VersionId, Weights, adapter_files, export_adapter, export_model};

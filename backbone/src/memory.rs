@@ -1,7 +1,7 @@
 //! An estimate of the memory that a model's weights and its work take on a CPU.
 
-use crate::model::Model;
 use crate::model::layer::{LayerKind, Norm};
+use crate::model::{Model, Quantization};
 use crate::sample::MAX_PASS_ROWS;
 use crate::transformer::CPU_LOGITS_ROWS;
 
@@ -13,7 +13,7 @@ const BF16_BYTES: f64 = 2.0;
 pub struct MemoryEstimate {
     /// The base weights, at their peak while they are loaded for sampling.
     pub base: f64,
-    /// The base weights with the transposed copy that the backward pass uses.
+    /// The base weights with the transposed copy that the backward pass uses, unless they are quantized.
     pub trained_base: f64,
     /// All the parameters in f32.
     pub full: f64,
@@ -65,10 +65,10 @@ impl Model {
             F32_BYTES
         };
         // Random weights are all generated before the first is packed, so they briefly exist twice.
-        let copies = if self.name_or_path().is_none() {
-            2.0
+        let generated = if self.name_or_path().is_none() {
+            F32_BYTES * parameters
         } else {
-            1.0
+            0.0
         };
         // An embedding that is not also the head is never transposed.
         let untransposed = if config.tie_word_embeddings {
@@ -89,9 +89,21 @@ impl Model {
         let saved = 2.0 * (hidden + queries + keys) + mlp + norm_inputs as f64;
         let lora_size = |projection| config.shape(0, projection).iter().sum::<usize>();
         let lora_parameters: usize = config.lora_projections(0).into_iter().map(lora_size).sum();
+        let (base, trained_base) = match self.quantization {
+            Some(format) => {
+                let embeddings = vocab * hidden + untransposed;
+                let bytes = Quantization::Q8_0.bytes_per_weight() * embeddings
+                    + format.bytes_per_weight() * (parameters - embeddings);
+                (bytes, bytes)
+            }
+            None => (
+                weight_bytes * parameters,
+                weight_bytes * (2.0 * parameters - untransposed),
+            ),
+        };
         MemoryEstimate {
-            base: weight_bytes * parameters * copies,
-            trained_base: weight_bytes * (2.0 * parameters - untransposed),
+            base: base + generated,
+            trained_base,
             full: F32_BYTES * parameters,
             rank: F32_BYTES * layers * lora_parameters as f64,
             kv_cache_per_token: F32_BYTES * layers * 2.0 * keys,

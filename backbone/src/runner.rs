@@ -60,35 +60,6 @@ impl<K: Kernels> ModelRunner<K> {
         Ok(base)
     }
 
-    /// Also drops as many other networks' samplers as may be needed to keep all their caches together
-    /// within `batch_tokens`.
-    fn take_sampler(
-        &mut self,
-        network: &Arc<Network<K>>,
-        requests: &[&SampleRequest],
-        batch_tokens: usize,
-    ) -> Sampler {
-        let own = self
-            .samplers
-            .extract_if(.., |(own, _)| Arc::ptr_eq(own, network));
-        let sampler = own.last().map(|(_, sampler)| sampler).unwrap_or_default();
-        let most_new = |request: &&SampleRequest| {
-            request.ids.len() + request.seeds.len() * request.max_tokens()
-        };
-        let mut slots = sampler.slots()
-            + requests
-                .iter()
-                .map(most_new)
-                .sum::<usize>()
-                .max(sampler.slots());
-        let too_old = self.samplers.iter().rposition(|(_, other)| {
-            slots += other.slots();
-            slots > batch_tokens
-        });
-        self.samplers.drain(..too_old.map_or(0, |last| last + 1));
-        sampler
-    }
-
     fn version(&self, id: VersionId) -> Result<&LoadedVersion<K>> {
         self.versions
             .get(&id)
@@ -156,14 +127,27 @@ impl<K: Kernels> Runner for ModelRunner<K> {
         let mut all = vec![Vec::new(); requests.len()];
         for (network, indices) in by_network {
             let group: Vec<_> = indices.iter().map(|&index| &requests[index]).collect();
-            let mut sampler = self.take_sampler(&network, &group, batch_tokens);
-            let Self {
-                kernels, versions, ..
-            } = &*self;
-            let replies = sampler.sample(kernels, &network, versions, &group, batch_tokens)?;
-            self.samplers.push((network, sampler));
-            for (index, replies) in indices.into_iter().zip(replies) {
-                all[index] = replies;
+            let is_own = |(own, _): &mut (_, _)| Arc::ptr_eq(own, &network);
+            let own = self.samplers.extract_if(.., is_own).next();
+            let mut sampler = own.map(|(_, sampler)| sampler).unwrap_or_default();
+            let generations = sampler.prepare(&network, &self.versions, &group)?;
+            // All the networks' caches together keep within the limit, so the oldest make room.
+            let slots = sampler.slots_for(&generations, batch_tokens);
+            let mut total = slots;
+            let too_old = self.samplers.iter().rposition(|(_, other)| {
+                total += other.slots();
+                total > batch_tokens
+            });
+            self.samplers.drain(..too_old.map_or(0, |last| last + 1));
+            sampler.grow(&self.kernels, &network, slots)?;
+            let replies = sampler.sample(&self.kernels, &network, &self.versions, generations)?;
+            // On a GPU attention costs as much for every cached token as for those that it reads, and
+            // rounding would depend on what is cached.
+            if self.kernels.device().is_cpu() {
+                self.samplers.push((network, sampler));
+            }
+            for (index, reply) in replies {
+                all[indices[index]].push(reply);
             }
         }
         Ok(all)

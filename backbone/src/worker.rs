@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::backbone::{Backbone, Job, JobOutput};
 use crate::device::{BatchLimits, Device};
-use crate::model::{Model, ModelSource};
+use crate::model::{Model, ModelSource, Quantization};
 use crate::weights::{VersionId, Weights};
 use crate::{Error, Result};
 
 /// Raise the protocol number with any change to the types that cross the pipe, or to their meaning.
-pub const HANDSHAKE: &str = concat!("coevo ", env!("CARGO_PKG_VERSION"), " (protocol 2)");
+pub const HANDSHAKE: &str = concat!("coevo ", env!("CARGO_PKG_VERSION"), " (protocol 3)");
 
 #[derive(Serialize, Deserialize)]
 pub enum WorkerRequest {
@@ -27,6 +27,7 @@ pub enum WorkerRequest {
     Open {
         model: u64,
         origin: ModelSource,
+        quantization: Option<Quantization>,
         sha256: BTreeMap<String, String>,
     },
     /// Loads a version when the next job arrives. Any error is reported in that job's response.
@@ -62,6 +63,7 @@ impl WorkerRequest {
         Ok(Self::Open {
             model: number,
             origin: model.pinned_source(),
+            quantization: model.quantization,
             sha256: model.provenance()?.sha256,
         })
     }
@@ -87,8 +89,13 @@ struct Worker {
 }
 
 /// Opens a model, and checks that its files are the same as the driver's.
-fn open_model(origin: &ModelSource, sha256: &BTreeMap<String, String>) -> Result<Arc<Model>> {
-    let model = Model::open(origin, Arc::new(|_, _, _| ()))?;
+fn open_model(
+    origin: &ModelSource,
+    quantization: Option<Quantization>,
+    sha256: &BTreeMap<String, String>,
+) -> Result<Arc<Model>> {
+    let mut model = Model::open(origin, Arc::new(|_, _, _| ()))?;
+    model.quantization = quantization;
     let local = model.provenance()?.sha256;
     let mut names = local.keys().chain(sha256.keys());
     match names.find(|name| local.get(*name) != sha256.get(*name)) {
@@ -106,8 +113,12 @@ impl Worker {
             WorkerRequest::Open {
                 model,
                 origin,
+                quantization,
                 sha256,
-            } => drop(self.models.insert(model, open_model(&origin, &sha256))),
+            } => drop(
+                self.models
+                    .insert(model, open_model(&origin, quantization, &sha256)),
+            ),
             WorkerRequest::Load { id, model, weights } => self.pending.push((id, model, weights)),
             WorkerRequest::Run {
                 device,
@@ -203,6 +214,7 @@ mod tests {
         worker.handle(WorkerRequest::Open {
             model: 0,
             origin: ModelSource::Folder("absent".into()),
+            quantization: None,
             sha256: BTreeMap::new(),
         });
         worker.handle(WorkerRequest::Load {

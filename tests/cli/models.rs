@@ -280,6 +280,33 @@ fn a_run_that_will_not_fit_is_refused_with_the_key_to_lower() {
 }
 
 #[test]
+fn a_quantized_model_trains_and_resumes_only_as_it_began() {
+    let dir = dir_with_model("llama");
+    let quantized = [MODEL, "models.tiny.quantize=q4_0"];
+    let exact = dir.run("exact", &[MODEL]);
+    let run = dir.run("run", &quantized);
+    assert!(run.weights_changed("first"));
+    assert_ne!(run.series("writer/entropy"), exact.series("writer/entropy"));
+
+    let other = resume_args(
+        "run",
+        &[MODEL, "models.tiny.quantize=q8_0", "train.steps=4"],
+    );
+    assert_contains(&dir.fails(2, &other), &["models.tiny.quantize"]);
+    for (setting, cause) in [
+        (
+            "policies.first.train=full",
+            "quantized weights cannot be trained",
+        ),
+        ("models.tiny.device=cuda:0", "runs only on the CPU"),
+        ("models.tiny.quantize=int8", "q8_0"),
+    ] {
+        let arguments = run_args("cpu", "refused", &[MODEL, quantized[1], setting]);
+        assert_contains(&dir.fails(2, &arguments), &[cause]);
+    }
+}
+
+#[test]
 fn budgets_that_the_scenario_cannot_fill_do_not_count() {
     let settings = [
         "train.batch_tokens=1000000000",

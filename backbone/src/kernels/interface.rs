@@ -6,6 +6,7 @@ use std::sync::Arc;
 use candle_core::{Device, Result, Tensor};
 
 use crate::model::layer::{Activation, Scoring};
+use crate::model::quantization::QuantizedWeights;
 
 /// Probabilities are summed in blocks of this many tokens, so that drawing a token copies one block
 /// to the host instead of the whole vocabulary.
@@ -82,6 +83,11 @@ pub(crate) trait Kernels: Clone + 'static {
 
     /// Prepares `weight: [outputs, inputs]`, which is on the host and may have any float type.
     fn load_matrix(&self, weight: &Tensor) -> Result<Self::Matrix>;
+
+    /// By default this saves no memory.
+    fn load_quantized(&self, weights: &QuantizedWeights) -> Result<Self::Matrix> {
+        self.load_matrix(&weights.to_tensor()?)
+    }
 
     /// Rows `ids` of the matrix.
     fn embed(&self, matrix: &Self::Matrix, ids: &[u32]) -> Result<Tensor>;

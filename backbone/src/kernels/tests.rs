@@ -7,6 +7,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::*;
 use crate::model::layer::{Activation, Scoring};
+use crate::model::quantization::{Quantization, QuantizedWeights};
 
 fn random(rows: usize, columns: usize, seed: u64) -> Tensor {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
@@ -73,6 +74,34 @@ fn linear_layers() -> Result<()> {
                     all.extend([y, bare, kernels.embed(&matrix, &[4, 0, 4])?]);
                     all
                 });
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_quantized_matrix_acts_exactly_as_its_rounded_weights_do() -> Result<()> {
+    for (rows, inputs, outputs) in [(1, 7, 5), (13, 70, 97), (150, 2100, 45), (37, 64, 2200)] {
+        for format in [Quantization::Q8_0, Quantization::Q4_0] {
+            let weights = QuantizedWeights::new(&random(outputs, inputs, 1), format)?;
+            for kernels in CpuKernels::available() {
+                let results = |matrix| -> Result<_> {
+                    let product = |width, direction| {
+                        kernels.linear(&random(rows, width, 2), &matrix, direction, &[], None)
+                    };
+                    Ok([
+                        values(&product(inputs, Direction::Forward)?.0),
+                        values(&product(outputs, Direction::Backward)?.0),
+                        values(&kernels.embed(&matrix, &[4, 0, outputs as u32 - 1])?),
+                    ])
+                };
+                let quantized = results(kernels.load_quantized(&weights)?)?;
+                let rounded = results(kernels.load_matrix(&weights.to_tensor()?)?)?;
+                assert!(
+                    quantized == rounded,
+                    "{kernels:?}, {format:?}, {inputs} inputs"
+                );
             }
         }
     }

@@ -9,6 +9,7 @@ mod generation_config;
 pub(crate) mod init;
 pub(crate) mod keys;
 pub(crate) mod layer;
+pub(crate) mod quantization;
 mod rope;
 mod source;
 pub(crate) mod text_files;
@@ -17,6 +18,7 @@ pub(crate) mod weight_files;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
+use candle_core::Tensor;
 use serde_json::{Map, Value};
 
 use crate::chat::builtin::PLAIN_STOP_STRINGS;
@@ -26,6 +28,8 @@ use crate::{Error, Result};
 use config::Config;
 use generation_config::GenerationConfig;
 pub use init::InitShape;
+pub use quantization::Quantization;
+use quantization::QuantizedWeights;
 pub use source::{ModelSource, Provenance};
 use text_files::TextFiles;
 use weight_files::WeightFiles;
@@ -42,6 +46,8 @@ pub struct Model {
     pub(crate) stop_strings: Vec<String>,
     pub(crate) text_files: TextFiles,
     base_weights: BaseWeights,
+    /// How the base weights are rounded when they are loaded.
+    pub quantization: Option<Quantization>,
     /// This is cached, because hashing the weights takes long.
     provenance: OnceLock<Result<Provenance>>,
 }
@@ -119,6 +125,7 @@ impl Model {
             stop_strings,
             text_files: texts,
             base_weights,
+            quantization: None,
             provenance: OnceLock::new(),
         })
     }
@@ -202,6 +209,15 @@ impl Model {
                 init::random_weights(&self.config, *seed).map(WeightFiles::InMemory)
             }
         }
+    }
+
+    /// One of the base weights in its quantized form, if it has one.
+    pub(crate) fn quantize(&self, name: &str, weight: &Tensor) -> Result<Option<QuantizedWeights>> {
+        let format = self.quantization.and_then(|format| format.of_matrix(name));
+        let format = format.filter(|_| weight.rank() == 2);
+        Ok(format
+            .map(|format| QuantizedWeights::new(weight, format))
+            .transpose()?)
     }
 
     /// Whether the base weights are stored as bf16. That is assumed if there is no way to tell.

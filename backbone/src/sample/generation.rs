@@ -11,7 +11,7 @@ use crate::kernels::Distribution;
 use crate::model::Model;
 use crate::{Error, Result};
 
-pub(super) struct Generation<'a> {
+pub(crate) struct Generation<'a> {
     pub request: &'a SampleRequest,
     /// Where the request stands in the caller's list.
     pub request_index: usize,

@@ -74,8 +74,8 @@ impl PrefixCache {
         }
     }
 
-    /// The nodes that must be computed before anything is released. Those of one variant are adjacent,
-    /// and each comes after its ancestors.
+    /// The nodes that must now be computed. Those of one variant are adjacent, and each comes after its
+    /// ancestors.
     pub fn take_queue(&mut self) -> Vec<usize> {
         let tree = &self.tree;
         self.queue

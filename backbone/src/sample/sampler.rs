@@ -41,16 +41,13 @@ impl Sampler {
         self.cache.capacity
     }
 
-    /// Samples the replies to requests whose versions all use `network`. After an error, the sampler
-    /// must not be used again.
-    pub fn sample<K: Kernels>(
+    /// The replies to generate for requests whose versions all use `network`, in the order to start them.
+    pub fn prepare<'r, K: Kernels>(
         &mut self,
-        kernels: &K,
         network: &Network<K>,
         versions: &HashMap<VersionId, LoadedVersion<K>>,
-        requests: &[&SampleRequest],
-        batch_tokens: usize,
-    ) -> Result<Vec<Vec<Reply>>> {
+        requests: &[&'r SampleRequest],
+    ) -> Result<Vec<Generation<'r>>> {
         let mut order = Vec::new();
         for (index, request) in requests.iter().enumerate() {
             for tokens in request.given.iter().chain([&request.ids]) {
@@ -69,8 +66,18 @@ impl Sampler {
             let generation = |sample| Generation::new(requests[index], index, variant, sample);
             generations.extend(samples.map(generation));
         }
-        self.grow(kernels, network, &generations, batch_tokens)?;
+        Ok(generations)
+    }
 
+    /// Each reply with the index of its request. Those of one request are in the order of its seeds.
+    /// The cache must have grown to fit. After an error, the sampler must not be used again.
+    pub fn sample<K: Kernels>(
+        &mut self,
+        kernels: &K,
+        network: &Network<K>,
+        versions: &HashMap<VersionId, LoadedVersion<K>>,
+        mut generations: Vec<Generation>,
+    ) -> Result<Vec<(usize, Reply)>> {
         let variant = |&(version, is_long): &VariantKey| Variant {
             adapter: version.and_then(|id| versions[&id].adapter.as_ref()),
             is_long,
@@ -85,13 +92,10 @@ impl Sampler {
             running: Vec::new(),
         };
         batch.decode()?;
-
-        // The generations of one request are still in the order of its seeds.
-        let mut replies = vec![Vec::new(); requests.len()];
-        for generation in generations {
-            replies[generation.request_index].push(generation.reply);
-        }
-        Ok(replies)
+        let finished = generations.into_iter();
+        Ok(finished
+            .map(|each| (each.request_index, each.reply))
+            .collect())
     }
 
     fn variant_index(&mut self, key: VariantKey) -> usize {
@@ -102,14 +106,8 @@ impl Sampler {
         })
     }
 
-    /// Makes room for all the sorted `generations` beside what is cached, as far as the limit allows.
-    fn grow<K: Kernels>(
-        &mut self,
-        kernels: &K,
-        network: &Network<K>,
-        generations: &[Generation],
-        batch_tokens: usize,
-    ) -> Result<()> {
+    /// The size at which the cache has room for `generations` beside what it holds, if the limit allows.
+    pub fn slots_for(&self, generations: &[Generation], batch_tokens: usize) -> usize {
         let mut wanted = self.cache.tree.len();
         let mut longest = 0;
         let mut previous = (0, &[][..]);
@@ -122,9 +120,21 @@ impl Sampler {
             previous = (variant, ids);
         }
         let (slots, limit) = (self.slots(), batch_tokens + longest);
-        if slots < wanted.min(limit) {
-            // Growing copies the cache, so it at least doubles.
-            self.cache.capacity = wanted.max(2 * slots).min(limit);
+        if slots >= wanted.min(limit) {
+            return slots;
+        }
+        // Growing copies the cache, so it at least doubles.
+        wanted.max(2 * slots).min(limit)
+    }
+
+    pub fn grow<K: Kernels>(
+        &mut self,
+        kernels: &K,
+        network: &Network<K>,
+        slots: usize,
+    ) -> Result<()> {
+        if slots > self.slots() {
+            self.cache.capacity = slots;
             let mut old = std::mem::take(&mut self.layers).into_iter();
             for _ in &network.layers {
                 let config = &network.model.config;

@@ -101,6 +101,30 @@ fn a_trained_adapter_is_the_same_saved_sent_exported_and_merged() {
 }
 
 #[test]
+fn an_adapter_on_quantized_weights_trains_as_on_their_export() {
+    for family in FAMILIES {
+        let reference = Reference::new(family);
+        let adapter = reference.adapter();
+        let exact = gradient(cpu(LIMITS), &reference, &reference.model, &adapter);
+        let errors = [Quantization::Q8_0, Quantization::Q4_0].map(|format| {
+            let mut model = Arc::into_inner(open(&reference.folder).unwrap()).unwrap();
+            model.quantization = Some(format);
+            let folder = tempfile::tempdir().unwrap();
+            export_model(&model, &Weights::base(), folder.path()).unwrap();
+            let [quantized, exported] = [Arc::new(model), open(folder.path()).unwrap()]
+                .map(|model| gradient(cpu(LIMITS), &reference, &model, &adapter));
+            assert_eq!(quantized.logprobs, exported.logprobs, "{family}");
+            assert_close(&quantized.tensors, &exported.tensors, 0.0, family);
+            max_difference(&quantized.logprobs.concat(), &exact.logprobs.concat())
+        });
+        assert!(
+            0.0 < errors[0] && errors[0] < errors[1],
+            "{family}: {errors:?}"
+        );
+    }
+}
+
+#[test]
 fn adapters_in_one_batch_each_sample_what_they_score() {
     let mut backbone = cpu(LIMITS);
     let (reference, head) = import("llama-head");

@@ -213,7 +213,7 @@ fn what_is_cached_changes_no_reply() {
         };
         // The smaller caches must evict, and make replies wait for others to end.
         let mut kept = [1, 30, 100, 8192].map(with_versions);
-        let mut chats = vec![vec![5, 6, 7], vec![5, 6], vec![9], vec![5, 6, 7]];
+        let mut chats = [vec![5, 6, 7], vec![5, 6], vec![9], vec![5, 6, 7]];
         for turn in 0..4 {
             let mut prompts = Vec::new();
             for (ids, i) in chats.iter().zip(0..) {

@@ -40,7 +40,13 @@ pub(crate) struct Linear<K: Kernels> {
 impl<K: Kernels> Network<K> {
     pub fn load(kernels: &K, model: &Arc<Model>, checkpoint: &WeightFiles) -> Result<Self> {
         let config = &model.config;
-        let matrix = |name: &str| -> Result<_> { Ok(kernels.load_matrix(&checkpoint.get(name)?)?) };
+        let matrix = |name: &str| -> Result<_> {
+            let weight = checkpoint.get(name)?;
+            Ok(match model.quantize(name, &weight)? {
+                Some(quantized) => kernels.load_quantized(&quantized)?,
+                None => kernels.load_matrix(&weight)?,
+            })
+        };
         let vector = |name: &str| -> Result<_> {
             let tensor = checkpoint.get(name)?.to_dtype(DType::F32)?;
             Ok(tensor.to_device(kernels.device())?)

@@ -64,12 +64,16 @@ impl Weights {
         })
     }
 
-    /// A copy of all the model's parameters.
+    /// A copy of all the model's parameters, with the values that it computes with.
     pub fn full(model: &Model) -> Result<Self> {
         let checkpoint = model.checkpoint()?;
         let mut tensors = Tensors::new();
         for (name, _) in model.config.parameters() {
-            let tensor = checkpoint.get(&name)?.to_dtype(DType::F32)?;
+            let stored = checkpoint.get(&name)?;
+            let tensor = match model.quantize(&name, &stored)? {
+                Some(quantized) => quantized.to_tensor()?,
+                None => stored.to_dtype(DType::F32)?,
+            };
             tensors.insert(name, tensor);
         }
         Ok(Self {

@@ -112,8 +112,12 @@ impl Plan<'_> {
             let gigabytes = memory::model_bytes(self, name) / 1e9;
             let source = model.name_or_path().unwrap_or("random weights".to_owned());
             let millions = model.num_parameters() as f64 / 1e6;
+            let rounded = model
+                .quantization
+                .map(|format| format!(" in {format:?}").to_lowercase());
+            let rounded = rounded.unwrap_or_default();
             format!(
-                "{name}: {source}, {millions:.2}M parameters, on {}, in about {:.1} GB",
+                "{name}: {source}, {millions:.2}M parameters{rounded}, on {}, in about {:.1} GB",
                 self.layout.describe(name, None),
                 gigabytes.max(0.1)
             )

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use coevo_agents::{InitShape, Model, ModelSource};
-use coevo_language::{Address, ModelOrigin, Scenario};
+use coevo_agents::{InitShape, Model, ModelSource, Quantization};
+use coevo_language::{Address, ModelOrigin, Quantize, Scenario};
 use indexmap::IndexMap;
 
 use super::provenance::UsedModels;
@@ -68,5 +68,9 @@ pub(crate) fn open_model(
     model
         .set_template_variables(&entry.template)
         .map_err(at("template"))?;
+    model.quantization = entry.quantize.map(|format| match format {
+        Quantize::Q8_0 => Quantization::Q8_0,
+        Quantize::Q4_0 => Quantization::Q4_0,
+    });
     Ok(model)
 }

@@ -59,7 +59,20 @@ fn device_settings<T: Clone>(
             .values()
             .any(|policy| policy.local && policy.model == *name)
         {
-            let own = model.device.as_deref().map(parse).transpose();
+            let mut own = model.device.clone();
+            if model.quantize.is_some() {
+                let asked = own.as_deref().unwrap_or(device).to_lowercase();
+                if asked.contains("cuda") {
+                    let cause = format!(
+                        "a quantized model runs only on the CPU: set `models.{name}.device` to \"cpu\""
+                    );
+                    return Err(scenario
+                        .error_at(&["models", name, "quantize"], cause)
+                        .into());
+                }
+                own = Some(asked.replace("auto", "cpu"));
+            }
+            let own = own.as_deref().map(parse).transpose();
             let own =
                 own.map_err(|error| Error::at(scenario, &["models", name, "device"], error))?;
             settings.insert(name.clone(), own.unwrap_or_else(|| common.clone()));
@@ -132,7 +145,7 @@ impl WorkerLayout {
             } else if groups[index].gpu != gpu {
                 let cause = format!(
                     "`{name}` would share Ray workers with a model on another kind of device; \
-                 give one of them `workers`"
+                 give one of them `workers`, or run both with --device cpu"
                 );
                 return Err(scenario.error_at(&["models", &name], cause).into());
             }

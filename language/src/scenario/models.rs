@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::endpoint::{self, EndpointSettings};
 use super::names::require_label;
-use crate::config::{Folder, Init, ModelConfig, Setting, forbid, require_one};
+use crate::config::{Folder, Init, ModelConfig, Quantize, Setting, forbid, require_one};
 use crate::error::Error;
 use crate::source::Source;
 
@@ -13,6 +13,8 @@ use crate::source::Source;
 pub struct ModelEntry {
     /// Where its weights come from.
     pub origin: ModelOrigin,
+    /// How they are rounded when they are loaded.
+    pub quantize: Option<Quantize>,
     /// `auto`, `cpu` or `cuda:N`, or several with commas between them, if the scenario says.
     pub device: Option<String>,
     /// How many of a Ray run's workers serve this model alone.
@@ -59,7 +61,13 @@ pub(super) fn compile(
     let model = table.get()?;
     let origin = if model.endpoint.is_set() {
         forbid(
-            &[&model.init, &model.device, &model.workers, &model.template],
+            &[
+                &model.init,
+                &model.quantize,
+                &model.device,
+                &model.workers,
+                &model.template,
+            ],
             "the model is behind an `endpoint`",
         )?;
         // Any of these lines may hold a secret that was pasted in the wrong place.
@@ -69,6 +77,7 @@ pub(super) fn compile(
             &[
                 &model.source,
                 &model.init,
+                &model.quantize,
                 &model.device,
                 &model.workers,
                 &model.template,
@@ -87,6 +96,7 @@ pub(super) fn compile(
         .try_map(|name, value| value.labeled(name).get())?;
     Ok(ModelEntry {
         origin,
+        quantize: model.quantize.optional()?,
         device,
         workers: model.workers.optional()?,
         template: template.into_iter().collect(),

@@ -105,6 +105,13 @@ pub(super) fn compile(
     let local = models[&model].is_local();
     let (train, hyperparameters) = match train_mode(&policy, local)? {
         TrainMode::Lora => (lora(&policy)?, Some(hyperparameters(&policy, "lora")?)),
+        TrainMode::Full if models[&model].quantize.is_some() => {
+            let cause = format!(
+                "quantized weights cannot be trained: write train = \"lora\", or remove \
+                 `models.{model}.quantize`"
+            );
+            return Err(policy.train.error(cause));
+        }
         TrainMode::Full => {
             forbid(
                 &[&policy.rank, &policy.alpha, &policy.adapter],

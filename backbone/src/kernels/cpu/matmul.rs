@@ -11,7 +11,7 @@ use super::simd::{Isa, SimdVector, per_isa, prefetch};
 use super::thread_pool::run_tasks;
 
 /// The most terms that are summed in one pass, so that this part of a panel stays in the L2 cache.
-const MAX_DEPTH: usize = 2048;
+pub(super) const MAX_DEPTH: usize = 2048;
 /// How many elements of the left-hand side one task works on, so that they too stay in that cache.
 const BLOCK_ELEMENTS: usize = 64 * 1024;
 /// The number of u32 words in a cache line.
@@ -19,7 +19,7 @@ const CACHE_LINE: usize = 16;
 
 /// A `[depth, columns]` matrix, stored as panels of columns. Each panel is two SIMD vectors wide,
 /// contiguous, and padded with zeros.
-pub(super) struct PackedMatrix {
+pub(crate) struct PackedMatrix {
     isa: Isa,
     words: Vec<u32>,
     /// Where the cache-line-aligned data starts in `words`.
@@ -33,14 +33,14 @@ pub(super) struct PackedMatrix {
 }
 
 per_isa! {
-    fn tile_shape<V>() -> (usize, usize) {
+    pub(super) fn tile_shape<V>() -> (usize, usize) {
         (V::ROWS, V::WIDTH)
     }
 }
 
 impl PackedMatrix {
     /// `bits(k, column)` gives an element as f32 bits. With `bf16`, the low 16 bits must be zero.
-    pub fn pack(
+    pub(super) fn pack(
         isa: Isa,
         [depth, columns]: [usize; 2],
         bf16: bool,
@@ -113,30 +113,62 @@ impl PackedMatrix {
         let tasks = parallel::task_count(rows.max(tile_rows) * self.depth * self.columns);
         let groups = tasks.div_ceil(blocks);
         let groups = groups.next_multiple_of(tasks.min(2)).min(panels);
-        let output = &SharedOutput::new(output);
+        let product = Product {
+            left,
+            strides,
+            output: &SharedOutput::new(output),
+            columns: self.columns,
+        };
         run_tasks(blocks * groups, &|task| {
             let tiles = parallel::part(tiles, blocks, task % blocks);
-            let block = Block {
-                left,
-                strides,
-                right: self,
-                output,
-                rows: tiles.start * tile_rows..rows.min(tiles.end * tile_rows),
-                panels: parallel::part(panels, groups, task / blocks),
-            };
-            multiply_block(self.isa, &block);
+            let rows = tiles.start * tile_rows..rows.min(tiles.end * tile_rows);
+            for k in (0..self.depth).step_by(MAX_DEPTH) {
+                for index in parallel::part(panels, groups, task / blocks) {
+                    let start = self.start + (index * self.depth + k) * self.stride();
+                    let words = self.words[start..].as_ptr();
+                    let panel = Panel {
+                        index,
+                        depth: k..self.depth.min(k + MAX_DEPTH),
+                        words,
+                        bf16: self.bf16,
+                        next: words.wrapping_add(self.depth * self.stride()).cast(),
+                        next_stride: 4 * self.stride(),
+                    };
+                    // SAFETY: the bounds of `left` were checked above, panels are padded to full
+                    // width, and this rectangle of the output is this task's alone.
+                    unsafe { product.add_panel(self.isa, rows.clone(), &panel) };
+                }
+            }
         });
     }
 }
 
-/// One task's rectangle of the output.
-struct Block<'a> {
-    left: &'a [f32],
-    strides: [usize; 2],
-    right: &'a PackedMatrix,
-    output: &'a SharedOutput<f32>,
-    rows: Range<usize>,
-    panels: Range<usize>,
+/// The left-hand side of a product, and its output.
+pub(super) struct Product<'a> {
+    pub left: &'a [f32],
+    pub strides: [usize; 2],
+    pub output: &'a SharedOutput<f32>,
+    pub columns: usize,
+}
+
+/// Some rows of one panel of the right-hand side.
+pub(super) struct Panel {
+    pub index: usize,
+    pub depth: Range<usize>,
+    pub words: *const u32,
+    pub bf16: bool,
+    /// What to prefetch meanwhile, and how many bytes of it for each row.
+    pub next: *const u8,
+    pub next_stride: usize,
+}
+
+impl Product<'_> {
+    /// # Safety
+    /// `left` and the output must have `rows`, and the panel's words all of its rows at full width.
+    /// No other thread may use these rows of the panel's columns of the output.
+    pub unsafe fn add_panel(&self, isa: Isa, rows: Range<usize>, panel: &Panel) {
+        multiply_panel(isa, self, rows, panel);
+    }
 }
 
 /// The part of the output that is summed in registers: a few rows of one panel.
@@ -154,42 +186,34 @@ struct Tile {
 }
 
 per_isa! {
-    fn multiply_block<V>(block: &Block) {
-        let Block { left, strides, right, .. } = *block;
-        let tiles = block.rows.len().div_ceil(V::ROWS);
-        let panel_words = right.depth * right.stride();
-        let prefetch_step = (right.stride() * 4).div_ceil(tiles);
-        for k in (0..right.depth).step_by(MAX_DEPTH) {
-            let depth = MAX_DEPTH.min(right.depth - k);
-            for panel in block.panels.clone() {
-                let first = panel * 2 * V::WIDTH;
-                let words = &right.words[right.start + panel * panel_words + k * right.stride()..];
-                let next = words.as_ptr().wrapping_add(panel_words).cast::<u8>();
-                for index in 0..tiles {
-                    // The tiles are of nearly equal height, because a last tile of one or two rows
-                    // would leave the multipliers idle.
-                    let rows = parallel::part(block.rows.len(), tiles, index);
-                    let row = block.rows.start + rows.start;
-                    let tile = Tile {
-                        left: left[row * strides[0] + k * strides[1]..].as_ptr(),
-                        strides,
-                        right: words.as_ptr(),
-                        depth,
-                        output: block.output.at(row * right.columns + first),
-                        output_stride: right.columns,
-                        columns: (right.columns - first).min(2 * V::WIDTH),
-                        prefetch_from: next.wrapping_add(index * depth * prefetch_step),
-                        prefetch_step,
-                    };
-                    // SAFETY: `multiply` checked the bounds of `left`, panels are padded to full
-                    // width, and this rectangle of the output is this task's alone.
-                    unsafe {
-                        if right.bf16 {
-                            multiply_rows::<V, true>(&tile, rows.len());
-                        } else {
-                            multiply_rows::<V, false>(&tile, rows.len());
-                        }
-                    }
+    fn multiply_panel<V>(product: &Product, rows: Range<usize>, panel: &Panel) {
+        let Product { left, strides, output, columns } = *product;
+        let tiles = rows.len().div_ceil(V::ROWS);
+        let prefetch_step = panel.next_stride.div_ceil(tiles);
+        let first = panel.index * 2 * V::WIDTH;
+        let depth = panel.depth.len();
+        for index in 0..tiles {
+            // The tiles are of nearly equal height, because a last tile of one or two rows would
+            // leave the multipliers idle.
+            let part = parallel::part(rows.len(), tiles, index);
+            let row = rows.start + part.start;
+            let tile = Tile {
+                left: left[row * strides[0] + panel.depth.start * strides[1]..].as_ptr(),
+                strides,
+                right: panel.words,
+                depth,
+                output: output.at(row * columns + first),
+                output_stride: columns,
+                columns: (columns - first).min(2 * V::WIDTH),
+                prefetch_from: panel.next.wrapping_add(index * depth * prefetch_step),
+                prefetch_step,
+            };
+            // SAFETY: the caller of `add_panel` promises that the tile is valid.
+            unsafe {
+                if panel.bf16 {
+                    multiply_rows::<V, true>(&tile, part.len());
+                } else {
+                    multiply_rows::<V, false>(&tile, part.len());
                 }
             }
         }

@@ -2,8 +2,8 @@
 //! tensor's memory.
 //!
 //! Start with `ops.rs`, which implements the kernels by splitting each one between threads
-//! (`parallel.rs`, `thread_pool.rs`). The arithmetic is in `matmul.rs`, `attention.rs`, `lora.rs`
-//! and `rowwise.rs`, and `simd.rs` compiles it once for each instruction set.
+//! (`parallel.rs`, `thread_pool.rs`). The arithmetic is in `matmul.rs`, `quantized.rs`,
+//! `attention.rs`, `lora.rs` and `rowwise.rs`, and `simd.rs` compiles it once for each instruction set.
 //!
 //! No result depends on the number of threads, or on which other rows are in the batch.
 
@@ -12,8 +12,10 @@ mod benchmark;
 mod lora;
 mod math;
 mod matmul;
+mod matrix;
 mod ops;
 mod parallel;
+mod quantized;
 mod rowwise;
 mod simd;
 mod small_matmul;

@@ -8,7 +8,9 @@ use half::bf16;
 use super::attention::Attention;
 use super::lora::{self, MAX_THIN_WIDTH, ROW_GROUP};
 use super::matmul::PackedMatrix;
+use super::matrix::CpuMatrix;
 use super::parallel::{edit_rows, new_blocks, new_rows};
+use super::quantized::QuantizedMatrix;
 use super::rowwise;
 use super::simd::Isa;
 use super::storage::{View, borrow_rows, edit_in_place, to_tensor, view};
@@ -16,6 +18,7 @@ use crate::kernels::interface::{
     Direction, Distribution, Kernels, LoraTerm, LossTerm, VOCAB_BLOCK, row_totals,
 };
 use crate::model::layer::{Activation, Scoring};
+use crate::model::quantization::QuantizedWeights;
 
 /// What a row-wise operation costs per element, in multiply-adds of a matrix product.
 const ELEMENT_COST: usize = 16;
@@ -37,12 +40,6 @@ impl CpuKernels {
     pub fn fastest() -> Self {
         Self::available()[0]
     }
-}
-
-pub(crate) struct CpuMatrix {
-    forward: PackedMatrix,
-    /// The transpose. It is packed when a gradient first needs it, so inference never pays for it.
-    backward: OnceLock<PackedMatrix>,
 }
 
 impl Kernels for CpuKernels {
@@ -69,18 +66,21 @@ impl Kernels for CpuKernels {
                 weight.data[column * inputs + k].to_bits()
             })
         };
-        Ok(Arc::new(CpuMatrix {
+        Ok(Arc::new(CpuMatrix::Float {
             forward,
             backward: OnceLock::new(),
         }))
     }
 
+    fn load_quantized(&self, weights: &QuantizedWeights) -> Result<Self::Matrix> {
+        let matrix = QuantizedMatrix::pack(self.isa, weights);
+        Ok(Arc::new(CpuMatrix::Quantized(matrix)))
+    }
+
     fn embed(&self, matrix: &Self::Matrix, ids: &[u32]) -> Result<Tensor> {
-        let width = matrix.forward.depth;
+        let width = matrix.width(Direction::Backward);
         let [x] = new_rows(ids.len(), [width], 16 * ELEMENT_COST * width, |row, [x]| {
-            for (k, x) in x.iter_mut().enumerate() {
-                *x = f32::from_bits(matrix.forward.bits(k, ids[row] as usize));
-            }
+            matrix.read_row(ids[row] as usize, x);
         });
         to_tensor(x, ids.len())
     }
@@ -93,14 +93,6 @@ impl Kernels for CpuKernels {
         loras: &[LoraTerm],
         addend: Option<&Tensor>,
     ) -> Result<(Tensor, Vec<Tensor>)> {
-        let CpuMatrix { forward, backward } = &**matrix;
-        let packed = match direction {
-            Direction::Forward => forward,
-            Direction::Backward => backward.get_or_init(|| {
-                let shape = [forward.columns, forward.depth];
-                PackedMatrix::pack(self.isa, shape, forward.bf16, |k, i| forward.bits(i, k))
-            }),
-        };
         let rows = x.dim(0)?;
         borrow_rows!(x);
         let addend = addend.map(view).transpose()?;
@@ -117,7 +109,7 @@ impl Kernels for CpuKernels {
         let max_rank = (0..loras.len()).map(rank).max().unwrap_or(0);
 
         // The output starts as the addend plus the LoRA terms, and the product is added to that.
-        let width = packed.columns;
+        let width = matrix.width(direction);
         let work = ELEMENT_COST * width + 2 * max_rank * (x.stride + width);
         let widths = [width, max_rank];
         let [mut y, hidden] = new_blocks(rows, ROW_GROUP, widths, work, |block, [y, hidden]| {
@@ -136,7 +128,7 @@ impl Kernels for CpuKernels {
                 }
             }
         });
-        packed.multiply(x.data, [x.stride, 1], &mut y);
+        matrix.add_product(self.isa, x, direction, &mut y);
 
         let hidden = to_tensor(hidden, rows)?;
         let lora_hidden = loras.iter().enumerate().map(|(i, LoraTerm { rows, .. })| {

@@ -86,8 +86,12 @@ pub(super) trait SimdVector: Copy {
     unsafe fn load(from: *const f32) -> Self;
     /// Loads u32 words that each hold two bf16. Returns the low halves and the high halves as f32.
     unsafe fn load_pairs(from: *const u32) -> [Self; 2];
+    unsafe fn load_bytes(from: *const i8) -> Self;
+    /// Loads bytes that each hold two signed integers of 4 bits. Returns the low and the high ones.
+    unsafe fn load_nibbles(from: *const i8) -> [Self; 2];
     unsafe fn store(self, to: *mut f32);
     unsafe fn add(self, other: Self) -> Self;
+    unsafe fn mul(self, other: Self) -> Self;
     /// `self * factor + term`
     unsafe fn mul_add(self, factor: Self, term: Self) -> Self;
     /// The horizontal sum of each vector.
@@ -100,7 +104,7 @@ const HIGH_HALF: u32 = 0xffff_0000;
 /// because each intrinsic requires exactly what the method's own safety contract promises.
 #[cfg(target_arch = "x86_64")]
 macro_rules! intrinsics {
-    ($splat:ident, $load:ident, $store:ident, $add:ident, $mul_add:ident) => {
+    ($splat:ident, $load:ident, $store:ident, $add:ident, $mul:ident, $mul_add:ident) => {
         #[inline(always)]
         unsafe fn splat(x: f32) -> Self {
             Self($splat(x))
@@ -116,6 +120,10 @@ macro_rules! intrinsics {
         #[inline(always)]
         unsafe fn add(self, other: Self) -> Self {
             Self($add(self.0, other.0))
+        }
+        #[inline(always)]
+        unsafe fn mul(self, other: Self) -> Self {
+            Self($mul(self.0, other.0))
         }
         #[inline(always)]
         unsafe fn mul_add(self, factor: Self, term: Self) -> Self {
@@ -138,8 +146,26 @@ impl SimdVector for Avx512 {
         _mm512_loadu_ps,
         _mm512_storeu_ps,
         _mm512_add_ps,
+        _mm512_mul_ps,
         _mm512_fmadd_ps
     );
+
+    #[inline(always)]
+    unsafe fn load_bytes(from: *const i8) -> Self {
+        Self(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(
+            from.cast(),
+        ))))
+    }
+
+    #[inline(always)]
+    unsafe fn load_nibbles(from: *const i8) -> [Self; 2] {
+        let bytes = _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()));
+        let low = _mm512_srai_epi32(_mm512_slli_epi32(bytes, 28), 28);
+        [
+            Self(_mm512_cvtepi32_ps(low)),
+            Self(_mm512_cvtepi32_ps(_mm512_srai_epi32(bytes, 4))),
+        ]
+    }
 
     #[inline(always)]
     unsafe fn load_pairs(from: *const u32) -> [Self; 2] {
@@ -178,8 +204,26 @@ impl SimdVector for Avx2 {
         _mm256_loadu_ps,
         _mm256_storeu_ps,
         _mm256_add_ps,
+        _mm256_mul_ps,
         _mm256_fmadd_ps
     );
+
+    #[inline(always)]
+    unsafe fn load_bytes(from: *const i8) -> Self {
+        Self(_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(
+            from.cast(),
+        ))))
+    }
+
+    #[inline(always)]
+    unsafe fn load_nibbles(from: *const i8) -> [Self; 2] {
+        let bytes = _mm256_cvtepi8_epi32(_mm_loadu_si64(from.cast()));
+        let low = _mm256_srai_epi32(_mm256_slli_epi32(bytes, 28), 28);
+        [
+            Self(_mm256_cvtepi32_ps(low)),
+            Self(_mm256_cvtepi32_ps(_mm256_srai_epi32(bytes, 4))),
+        ]
+    }
 
     #[inline(always)]
     unsafe fn load_pairs(from: *const u32) -> [Self; 2] {
@@ -242,6 +286,25 @@ impl SimdVector for Portable {
             Self(pairs.map(|pair| f32::from_bits(pair << 16))),
             Self(pairs.map(|pair| f32::from_bits(pair & HIGH_HALF))),
         ]
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(from: *const i8) -> Self {
+        Self(from.cast::<[i8; 4]>().read().map(f32::from))
+    }
+
+    #[inline(always)]
+    unsafe fn load_nibbles(from: *const i8) -> [Self; 2] {
+        let bytes = from.cast::<[i8; 4]>().read();
+        [
+            Self(bytes.map(|byte| f32::from(byte << 4 >> 4))),
+            Self(bytes.map(|byte| f32::from(byte >> 4))),
+        ]
+    }
+
+    #[inline(always)]
+    unsafe fn mul(self, other: Self) -> Self {
+        Self(std::array::from_fn(|i| self.0[i] * other.0[i]))
     }
 
     #[inline(always)]

@@ -188,7 +188,13 @@ impl<'a> Estimator<'a> {
         Allocation {
             bytes: bytes * workers,
             contents: format!("model `{model}`"),
-            advice: self.smaller_model_advice(model),
+            advice: match self.plan.models[model].quantization {
+                Some(_) => self.smaller_model_advice(model),
+                None => format!(
+                    "set `models.{model}.quantize`, or {}",
+                    self.smaller_model_advice(model)
+                ),
+            },
         }
     }
 
@@ -205,18 +211,20 @@ impl<'a> Estimator<'a> {
         let budget = self.plan.limits(Device::Cpu).batch_tokens;
         let mut allocations = Vec::new();
         let all_turns = self.inference_turns.iter().chain([&self.training_turns]);
-        for (role, turn) in all_turns.flatten() {
-            if self.policy_on_model(role, model).is_none() {
-                continue;
-            }
-            let tokens = turn.total_tokens().min(workers * turn.batch_tokens(budget));
+        let on_model = |(role, _): &(&String, _)| self.policy_on_model(role, model).is_some();
+        let turns = all_turns.flatten().filter(on_model);
+        // The cache keeps every role's tokens until it is full or a policy is updated.
+        let cached: f64 = turns.clone().map(|(_, turn)| turn.total_tokens()).sum();
+        for (role, turn) in turns {
+            let limit = workers * turn.batch_tokens(budget);
+            let tokens = turn.total_tokens().min(limit);
             let advice = if tokens < 2.0 * turn.max_sequence_tokens() {
                 format!("lower `roles.{role}.max_tokens`, or shorten its prompt")
             } else {
                 format!("lower `train.batch_tokens` or `roles.{role}.max_tokens`")
             };
             allocations.push(Allocation {
-                bytes: tokens * memory.kv_cache_per_token + memory.sampling(tokens),
+                bytes: cached.min(limit) * memory.kv_cache_per_token + memory.sampling(tokens),
                 contents: format!("sampling `{role}`"),
                 advice,
             });

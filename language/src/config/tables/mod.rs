@@ -26,6 +26,7 @@ pub(crate) use league::{
     Against, AlternateConfig, ExploiterConfig, FixedPlayerConfig, LeagueConfig,
 };
 pub use league::{Opponents, Weighting};
+pub use models::Quantize;
 pub(crate) use models::{Init, ModelConfig};
 pub use policies::Average;
 pub(crate) use policies::{PolicyConfig, Ratio, TrainMode, WarmUpConfig};

@@ -20,6 +20,10 @@ pub(crate) struct ModelConfig {
     /// In place of `source`, this makes a model with seeded random weights, a byte tokenizer and a
     /// minimal chat template.
     pub(crate) init: Setting<Init>,
+    /// Rounds the base weights to 8 or 4 bits as they are loaded, to save memory. Such a model runs on
+    /// the CPU, and its policies cannot have `train = "full"`.
+    #[schemars(extend("x-default" = "not rounded"))]
+    pub(crate) quantize: Setting<Quantize>,
     /// Where the model runs: `"auto"`, `"cpu"` or `"cuda:N"`, or several devices with commas between
     /// them, as in `"cuda:0,cuda:1"`.
     #[schemars(extend("x-default" = "that of `--device`", "x-resumable" = true))]
@@ -32,8 +36,8 @@ pub(crate) struct ModelConfig {
     /// `date_string`.
     pub(crate) template: Setting<Named<TemplateVariable>>,
     /// The URL of an OpenAI-compatible server, up to `/chat/completions`. Such a model is always
-    /// frozen, and takes none of `init`, `device`, `workers` and `template`. The keys below need an
-    /// `endpoint`.
+    /// frozen, and takes none of `init`, `quantize`, `device`, `workers` and `template`. The keys below
+    /// need an `endpoint`.
     #[schemars(extend("x-resumable" = true))]
     pub(crate) endpoint: Setting<String>,
     /// The name of the environment variable that holds the bearer key. Its value is never printed or
@@ -63,6 +67,16 @@ pub(crate) struct ModelConfig {
     /// value, as in `header_env.api-key = "AZURE_KEY"`.
     #[schemars(extend("x-resumable" = true))]
     pub(crate) header_env: Setting<Named<EnvVar>>,
+}
+
+/// A format of quantized weights, by llama.cpp's name for it.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename = "format", rename_all = "lowercase")]
+pub enum Quantize {
+    /// 8 bits.
+    Q8_0,
+    /// 4 bits, but 8 for the embedding and the output head.
+    Q4_0,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -34,7 +34,7 @@ pub struct Train {
     #[schemars(range(min = 1, max = 1 << 30))]
     #[schemars(extend("x-default" = "512 on a CPU, 4,096 on a GPU", "x-resumable" = true))]
     pub chunk_tokens: Option<usize>,
-    /// The most KV-cache tokens in a sampling batch, beyond its first sequence. It bounds the memory
+    /// The most tokens in the KV cache, beyond those of the longest sequence. It bounds the memory
     /// for sampling, and on a CPU it changes no reply.
     #[schemars(range(min = 1, max = 1 << 30))]
     #[schemars(extend("x-default" = "8,192 on a CPU, 16,384 on a GPU", "x-resumable" = true))]
