@@ -305,7 +305,8 @@ def rewrite_as_transformers_4(folder: Path, own_keys: dict[str, Any]) -> None:
         kept = {key: value for key, value in fields.items() if key not in without}
         (folder / name).write_text(json.dumps(kept, indent=2, sort_keys=True) + "\n")
 
-    config = json.loads(shutil.copy(folder / "config.json", folder / "config-5.json").read_text())
+    shutil.copy(folder / "config.json", folder / "config-5.json")
+    config = json.loads((folder / "config.json").read_text())
     scaling = config["rope_parameters"].get("full_attention", config["rope_parameters"])
     changes = {
         "rope_theta": scaling.pop("rope_theta"),

@@ -134,7 +134,7 @@ def train(
     for beyond in (ratio < CLIP[0], ratio > CLIP[1]):
         assert (advantages[beyond] > 0).any()
         assert (advantages[beyond] < 0).any()
-    expected = {}
+    expected: dict[str, Tensor] = {}
     for name, parameter in parameters.items():
         assert parameter.grad is not None, name
         assert parameter.grad.abs().max() > 1e-4, name
