@@ -48,7 +48,7 @@ impl Backbone {
 
     pub(crate) fn with_kernels(kernels: impl Kernels, limits: BatchLimits) -> Self {
         Self {
-            runner: Box::new(ModelRunner::new(kernels)),
+            runner: Box::new(ModelRunner::new(kernels, limits.activation_bytes)),
             limits,
         }
     }

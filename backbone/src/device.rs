@@ -64,8 +64,8 @@ impl fmt::Display for Device {
     }
 }
 
-/// Limits on working memory. They are fixed numbers and never depend on the free memory, because
-/// the chunks decide the order in which a gradient is summed.
+/// Limits on working memory. Only `activation_bytes` may depend on the free memory, because the
+/// chunks decide the order in which a gradient is summed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct BatchLimits {
     /// The most KV cache slots in one sampling batch, not counting its first sequence.
@@ -74,6 +74,8 @@ pub struct BatchLimits {
     pub chunk_tokens: usize,
     /// Whether to keep only each layer's input, and run the layer again in the backward pass.
     pub recompute: bool,
+    /// The most memory for activations that sampling keeps for the update. It must be 0 on a GPU.
+    pub activation_bytes: usize,
 }
 
 impl BatchLimits {
@@ -86,6 +88,7 @@ impl BatchLimits {
             batch_tokens,
             chunk_tokens,
             recompute: false,
+            activation_bytes: 0,
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::model::Model;
 use crate::model::weight_files::WeightFiles;
 use crate::sample::{Reply, SampleRequest, Sampler};
 use crate::train::{self, Gradient, Mode, Sequence};
-use crate::transformer::{Adapter, LoadedVersion, Network};
+use crate::transformer::{ActivationCache, Adapter, LoadedVersion, Network};
 use crate::weights::peft_names::is_lora;
 use crate::weights::{VersionId, Weights, WeightsKind};
 use crate::{Error, Result};
@@ -38,11 +38,16 @@ pub(crate) struct ModelRunner<K: Kernels> {
     versions: HashMap<VersionId, LoadedVersion<K>>,
     /// The sampler of each network that has been used lately, the least recent first.
     samplers: Vec<(Arc<Network<K>>, Sampler)>,
+    pub activations: ActivationCache,
+    /// Whether a gradient has been taken since the last sampling, so that a step has ended.
+    has_trained: bool,
 }
 
 impl<K: Kernels> ModelRunner<K> {
-    pub fn new(kernels: K) -> Self {
+    pub fn new(kernels: K, activation_bytes: usize) -> Self {
         Self {
+            activations: ActivationCache::new(activation_bytes),
+            has_trained: false,
             kernels,
             bases: Vec::new(),
             versions: HashMap::new(),
@@ -105,6 +110,7 @@ impl<K: Kernels> Runner for ModelRunner<K> {
     fn unload(&mut self, id: VersionId) {
         if self.versions.remove(&id).is_some() {
             self.samplers.clear();
+            self.activations.remove(id);
         }
     }
 
@@ -113,6 +119,9 @@ impl<K: Kernels> Runner for ModelRunner<K> {
         requests: &[SampleRequest],
         batch_tokens: usize,
     ) -> Result<Vec<Vec<Reply>>> {
+        if std::mem::take(&mut self.has_trained) {
+            self.activations.clear();
+        }
         let mut by_network: Vec<(Arc<Network<K>>, Vec<usize>)> = Vec::new();
         for (index, request) in requests.iter().enumerate() {
             let network = &self.version(request.version)?.network;
@@ -140,7 +149,13 @@ impl<K: Kernels> Runner for ModelRunner<K> {
             });
             self.samplers.drain(..too_old.map_or(0, |last| last + 1));
             sampler.grow(&self.kernels, &network, slots)?;
-            let replies = sampler.sample(&self.kernels, &network, &self.versions, generations)?;
+            let replies = sampler.sample(
+                &self.kernels,
+                &network,
+                &self.versions,
+                &mut self.activations,
+                generations,
+            )?;
             // On a GPU attention costs as much for every cached token as for those that it reads, and
             // rounding would depend on what is cached.
             if self.kernels.device().is_cpu() {
@@ -163,10 +178,12 @@ impl<K: Kernels> Runner for ModelRunner<K> {
         if let Mode::Gradient { .. } = mode {
             // The update needs the memory, and will replace the weights that filled the cache.
             self.samplers.clear();
+            self.has_trained = true;
         }
         train::evaluate(
             &self.kernels,
             self.version(id)?,
+            (&self.activations, id),
             sequences,
             chunk_tokens,
             mode,

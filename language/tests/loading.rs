@@ -42,6 +42,7 @@ fn the_examples_load_with_their_defaults() {
         chunk_tokens: None,
         batch_tokens: None,
         recompute: false,
+        activation_cache_mb: None,
         max_staleness: 0,
         replay: 0,
         importance_cap: None,

@@ -158,18 +158,28 @@ fn a_call_overlaps_with_another_episodes_request() {
 }
 
 #[test]
-fn a_straggler_holds_up_other_episodes_sampling_only_at_a_staleness_of_0() {
+fn a_straggler_does_not_hold_up_other_episodes_sampling() {
     for straggler in ["1-0-1", "1-0-2"] {
         let waits = [(straggler, "1-1-3")];
         Gates::new(&waits).assert_completes(&["train.max_staleness=1"]);
-        Gates::new(&waits).assert_stuck(&[]);
+        Gates::new(&waits).assert_completes(&[]);
     }
 }
 
 #[test]
 fn a_straggler_does_not_hold_up_the_calls_for_other_episodes_rewards() {
-    let settings = ["train.max_staleness=1", "functions.gate.timeout=20"];
-    Gates::new(&[("1-0-1", "1-1-4")]).assert_completes(&settings);
+    for staleness in ["train.max_staleness=0", "train.max_staleness=1"] {
+        let settings = [staleness, "functions.gate.timeout=20"];
+        Gates::new(&[("1-0-1", "1-1-4")]).assert_completes(&settings);
+    }
+}
+
+#[test]
+fn a_straggler_changes_no_result() {
+    let straggling = Gates::new(&[("2-0-1", "2-1-4"), ("3-1-2", "3-0-4")]);
+    let prompt = Gates::new(&[]);
+    let [late, early] = [&straggling, &prompt].map(|gates| gates.assert_completes(&[]));
+    assert_eq!(late.turns, early.turns);
 }
 
 #[test]

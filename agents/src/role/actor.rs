@@ -46,6 +46,8 @@ pub struct GenerationRequest {
     pub seeds: Vec<[u8; 32]>,
     /// Empty, or a reply for each seed, which local weights are to score.
     pub given: Vec<GivenReply>,
+    /// Whether the weights that reply will be trained on the replies.
+    pub is_trained: bool,
 }
 
 /// The replies to one request.
@@ -113,6 +115,7 @@ impl Role {
             policy,
             seeds,
             given,
+            is_trained,
         } = request;
         let version = versions.resolve(&policy, &self.registry)?;
         let sampler = self.registry.sampler(&policy.name)?;
@@ -132,6 +135,7 @@ impl Role {
             choices: encoded.choices.clone(),
             seeds,
             given: given_tokens,
+            is_trained,
         };
         let published = version.step;
         let (reply_to, replies) = oneshot::channel();

@@ -9,7 +9,7 @@ use futures_util::stream::FuturesOrdered;
 
 use super::version::Version;
 use super::worker::Worker;
-use crate::Result;
+use crate::{Device, Result};
 
 /// One or more workers. Models that are given clones of one group are sampled in the same batch.
 #[derive(Clone)]
@@ -36,6 +36,10 @@ struct Cost<K> {
 }
 
 impl WorkerGroup {
+    pub fn uses_gpu(&self) -> bool {
+        self.0.iter().any(|worker| worker.device != Device::Cpu)
+    }
+
     /// Samples the replies to each prompt from the version that comes with it.
     pub(super) async fn sample(
         &self,

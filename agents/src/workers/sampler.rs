@@ -148,6 +148,7 @@ mod tests {
                     choices: None,
                     seeds: vec![[7; 32]],
                     given: Vec::new(),
+                    is_trained: false,
                 };
                 let (reply_to, replies) = oneshot::channel();
                 sampler.do_send(Enqueue {

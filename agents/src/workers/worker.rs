@@ -14,7 +14,7 @@ use crate::{BatchLimits, Device, Error, Result, ask};
 #[derive(Clone)]
 pub struct Worker {
     location: Location,
-    device: Device,
+    pub(super) device: Device,
     limits: BatchLimits,
 }
 

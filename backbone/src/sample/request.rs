@@ -33,6 +33,8 @@ pub struct SampleRequest {
     /// If this is not empty, it has each reply's tokens. Nothing is then drawn: the tokens are only
     /// scored, and the replies have no text.
     pub given: Vec<Arc<[u32]>>,
+    /// Whether this version will be trained on the replies, so that their activations are worth keeping.
+    pub is_trained: bool,
 }
 
 impl SampleRequest {

@@ -12,8 +12,8 @@ use super::request::{Reply, SampleRequest};
 use crate::Result;
 use crate::kernels::Kernels;
 use crate::transformer::{
-    ForwardPass, KvCache, LoadedVersion, Network, Variant, common_prefix, decoder_layer,
-    group_by_row, lm_head, max_logits_rows,
+    ActivationCache, Caches, ForwardPass, KvCache, LoadedVersion, Network, Variant, common_prefix,
+    decoder_layer, group_by_row, lm_head, max_logits_rows,
 };
 use crate::weights::VersionId;
 
@@ -76,13 +76,21 @@ impl Sampler {
         kernels: &K,
         network: &Network<K>,
         versions: &HashMap<VersionId, LoadedVersion<K>>,
+        activations: &mut ActivationCache,
         mut generations: Vec<Generation>,
     ) -> Result<Vec<(usize, Reply)>> {
         let variant = |&(version, is_long): &VariantKey| Variant {
             adapter: version.and_then(|id| versions[&id].adapter.as_ref()),
             is_long,
         };
+        let mut trained = vec![None; self.variants.len()];
+        for generation in generations.iter().filter(|each| each.request.is_trained) {
+            let index = generation.variant_index;
+            trained[index] = Some((generation.request.version, self.variants[index].1));
+        }
         let batch = Batch {
+            trained,
+            activations,
             kernels,
             network,
             variants: self.variants.iter().map(variant).collect(),
@@ -150,6 +158,9 @@ struct Batch<'a, 'r, K: Kernels> {
     kernels: &'a K,
     network: &'a Network<K>,
     variants: Vec<Variant<'a>>,
+    /// For each variant that will be trained, its version and whether its prompts are long.
+    trained: Vec<Option<(VersionId, bool)>>,
+    activations: &'a mut ActivationCache,
     cache: &'a mut PrefixCache,
     layers: &'a [KvCache],
     generations: &'a mut [Generation<'r>],
@@ -210,9 +221,14 @@ impl<K: Kernels> Batch<'_, '_, K> {
         let tree = &self.cache.tree;
         let pass = ForwardPass::new(self.kernels, self.network, &self.variants, tree, nodes)?;
         let mut hidden = pass.embed()?;
+        let mut recording = self
+            .activations
+            .record(pass.config, tree, nodes, &self.trained);
         for (layer, cache) in self.layers.iter().enumerate() {
-            (hidden, _) = decoder_layer(&pass, layer, &hidden, Some(cache))?;
+            let caches = Caches::Sampling(cache, &mut recording);
+            (hidden, _) = decoder_layer(&pass, layer, &hidden, caches)?;
         }
+        self.activations.keep(recording);
         let rows: &HashMap<usize, usize> = &nodes.iter().copied().zip(0..).collect();
         let waiting = self.running.iter().flat_map(|&index| {
             let generation = &self.generations[index];

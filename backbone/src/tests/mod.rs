@@ -1,6 +1,7 @@
 //! Tests of the whole backbone on a tiny model of each family. `tests/reference/make.py` made the
 //! models and the expected values with transformers and PEFT. This file holds the shared fixtures.
 
+mod activations;
 mod adapters;
 mod chats;
 mod loading;
@@ -37,6 +38,7 @@ const LIMITS: BatchLimits = BatchLimits {
     batch_tokens: 8192,
     chunk_tokens: 512,
     recompute: false,
+    activation_bytes: 0,
 };
 
 #[derive(Deserialize)]

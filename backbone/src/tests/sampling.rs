@@ -18,6 +18,7 @@ pub(super) fn prompt(
         ids: ids.into(),
         choices: None,
         given: Vec::new(),
+        is_trained: true,
         sampling: Arc::new(SamplingParams {
             truncation: None,
             temperature,

@@ -10,9 +10,10 @@ use super::loss::Sequence;
 use crate::io::safetensors::Tensors;
 use crate::kernels::{Kernels, LossTerm};
 use crate::transformer::{
-    ForwardPass, LoadedVersion, LogitsRow, PrefixTree, Variant, common_prefix, decoder_layer,
-    gather, group_by_row, lm_head, max_logits_rows,
+    ActivationCache, Caches, ForwardPass, LoadedVersion, LogitsRow, PrefixTree, Variant,
+    common_prefix, decoder_layer, gather, group_by_row, lm_head, max_logits_rows,
 };
+use crate::weights::VersionId;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -43,6 +44,7 @@ struct Target {
 pub(crate) fn evaluate<K: Kernels>(
     kernels: &K,
     version: &LoadedVersion<K>,
+    sampled: (&ActivationCache, VersionId),
     sequences: &[Sequence],
     chunk_tokens: usize,
     mode: Mode,
@@ -67,6 +69,7 @@ pub(crate) fn evaluate<K: Kernels>(
     let mut trainer = GradientPass {
         kernels,
         version,
+        sampled,
         sequences,
         mode,
         gradients: Tensors::new(),
@@ -113,6 +116,8 @@ fn branches(inputs: &[Input]) -> Vec<Branch> {
 struct GradientPass<'a, K: Kernels> {
     kernels: &'a K,
     version: &'a LoadedVersion<K>,
+    /// What sampling kept, and the name of `version` in it.
+    sampled: (&'a ActivationCache, VersionId),
     sequences: &'a [Sequence],
     mode: Mode,
     /// These stay on the device until the last chunk is done.
@@ -125,6 +130,7 @@ impl<K: Kernels> GradientPass<'_, K> {
         let Self {
             kernels,
             version,
+            sampled: (cache, id),
             mode,
             ..
         } = *self;
@@ -135,11 +141,13 @@ impl<K: Kernels> GradientPass<'_, K> {
         }];
         let nodes = Vec::from_iter(0..tree.len());
         let forward = ForwardPass::new(kernels, &version.network, &variants, &tree, &nodes)?;
+        let replay = cache.replay(id, inputs[0].is_long, &tree);
+        let run_layer = |layer, x: &_| decoder_layer(&forward, layer, x, Caches::Training(&replay));
 
         let mut hidden = forward.embed()?;
         let mut saved = Vec::new();
         for layer in 0..forward.config.num_layers() {
-            let (output, activations) = decoder_layer(&forward, layer, &hidden, None)?;
+            let (output, activations) = run_layer(layer, &hidden)?;
             if let Mode::Gradient { recompute } = mode {
                 saved.push((hidden, (!recompute).then_some(activations)));
             }
@@ -166,7 +174,7 @@ impl<K: Kernels> GradientPass<'_, K> {
         for (layer, (x, activations)) in saved.into_iter().enumerate().rev() {
             let activations = match activations {
                 Some(activations) => activations,
-                None => decoder_layer(&forward, layer, &x, None)?.1,
+                None => run_layer(layer, &x)?.1,
             };
             dhidden = layer_backward(&mut backward, layer, &x, &activations, &dhidden)?;
         }

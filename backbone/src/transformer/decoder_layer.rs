@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use candle_core::{Result, Tensor};
 
+use super::activation_cache::{Recording, Replay};
 use super::forward::{ForwardPass, KvCache, scaled};
 use super::routing::Routing;
 use crate::kernels::{Direction, Kernels, LoraTerm};
@@ -32,16 +33,23 @@ pub(crate) struct ModuleActivations {
     pub routed: Option<(Routing, Tensor)>,
 }
 
-/// Runs one decoder layer. Without a cache, the pass must cover the whole tree.
+/// What a layer shares with other passes.
+pub(crate) enum Caches<'a> {
+    Sampling(&'a KvCache, &'a mut Recording),
+    /// The pass covers the whole tree.
+    Training(&'a Replay<'a>),
+}
+
 pub(crate) fn decoder_layer<K: Kernels>(
     pass: &ForwardPass<K>,
     layer: usize,
     x: &Tensor,
-    cache: Option<&KvCache>,
+    caches: Caches,
 ) -> Result<(Tensor, Activations)> {
     let mut this = LayerPass {
         pass,
         layer,
+        caches,
         saved: ModuleActivations::default(),
     };
     let positions = pass.positions(layer);
@@ -55,9 +63,9 @@ pub(crate) fn decoder_layer<K: Kernels>(
     let [q, k, v] = this.project_each(Projection::QKV, Projection::Qkv, &normed)?;
     let q = rope(this.norm(Norm::Query, q)?)?;
     let k = rope(this.norm(Norm::Key, k)?)?;
-    let [k, v] = match cache {
-        Some(cache) => cache.store(pass, &k, &v)?,
-        None => [k, v],
+    let [k, v] = match this.caches {
+        Caches::Sampling(cache, _) => cache.store(pass, &k, &v)?,
+        Caches::Training(_) => [k, v],
     };
     let attended = pass
         .kernels
@@ -83,13 +91,14 @@ pub(crate) fn decoder_layer<K: Kernels>(
     Ok((y, activations))
 }
 
-struct LayerPass<'a, K: Kernels> {
+struct LayerPass<'a, 'c, K: Kernels> {
     pass: &'a ForwardPass<'a, K>,
     layer: usize,
+    caches: Caches<'c>,
     saved: ModuleActivations,
 }
 
-impl<K: Kernels> LayerPass<'_, K> {
+impl<K: Kernels> LayerPass<'_, '_, K> {
     /// Adds the output of attention or the MLP to the residual stream. `branch` computes that output
     /// plus an addend, which saves a pass over memory if nothing comes between the two.
     fn add_to_stream(
@@ -177,7 +186,7 @@ impl<K: Kernels> LayerPass<'_, K> {
             (Some(bias), None) => Some(bias.broadcast_left(x.dim(0)?)?.contiguous()?),
             (None, addend) => addend.cloned(),
         };
-        let loras: Vec<LoraTerm> = pass
+        let mut loras: Vec<LoraTerm> = pass
             .adapters
             .iter()
             .filter_map(|(rows, adapter)| {
@@ -185,13 +194,27 @@ impl<K: Kernels> LayerPass<'_, K> {
                 Some(factors.term(rows.clone(), Direction::Forward))
             })
             .collect();
-        let (y, hidden) = pass.kernels.linear(
-            x,
-            &linear.weight,
-            Direction::Forward,
-            &loras,
-            addend.as_ref(),
-        )?;
+        let lora_rows: Vec<_> = loras.iter().map(|term| term.rows.clone()).collect();
+        let mut compute = |rows: Option<&Tensor>| {
+            let select = |x: &Tensor| rows.map_or(Ok(x.clone()), |rows| x.index_select(rows, 0));
+            if let (Some(rows), [term]) = (rows, &mut loras[..]) {
+                term.rows = 0..rows.elem_count();
+            }
+            let (x, addend) = (select(x)?, addend.as_ref().map(select).transpose()?);
+            let (weight, addend) = (&linear.weight, addend.as_ref());
+            pass.kernels
+                .linear(&x, weight, Direction::Forward, &loras, addend)
+        };
+        let module = (self.layer, projection);
+        let (y, hidden) = match &mut self.caches {
+            _ if projection.expert().is_some() => compute(None)?,
+            Caches::Training(replay) => replay.output(module, compute)?,
+            Caches::Sampling(_, recording) => {
+                let output = compute(None)?;
+                recording.add(module, &output, &lora_rows)?;
+                output
+            }
+        };
         if let Some(hidden) = hidden.into_iter().next() {
             self.saved.lora_hidden.insert(projection, hidden);
         }

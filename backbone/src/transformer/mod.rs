@@ -4,6 +4,7 @@
 //! with [`ForwardPass`], which computes some nodes of that tree with the weights in a [`Network`].
 //! Different rows of one pass can use different [`Adapter`]s. The arithmetic is in [`decoder_layer`].
 
+mod activation_cache;
 mod adapter;
 mod decoder_layer;
 mod forward;
@@ -13,8 +14,9 @@ mod prefix_tree;
 mod routing;
 mod version;
 
+pub(crate) use activation_cache::ActivationCache;
 pub(crate) use adapter::{Adapter, LoraFactors};
-pub(crate) use decoder_layer::{Activations, ModuleActivations, decoder_layer};
+pub(crate) use decoder_layer::{Activations, Caches, ModuleActivations, decoder_layer};
 pub(crate) use forward::{ForwardPass, KvCache, Variant, scaled};
 pub(crate) use lm_head::{
     CPU_LOGITS_ROWS, HeadActivations, LogitsRow, gather, group_by_row, lm_head, max_logits_rows,

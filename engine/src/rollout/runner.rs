@@ -11,7 +11,7 @@ use super::trajectory::Trajectory;
 use crate::Result;
 use crate::players::{Match, RoleAssignment};
 use crate::runtime::Runtime;
-use crate::setup::EVAL_BATCH_EPISODES;
+use crate::setup::{EVAL_BATCH_EPISODES, purpose};
 
 /// The most episodes that are evaluated at once if each starts an MCP server.
 const EVAL_BATCH_EPISODES_WITH_SERVERS: usize = 32;
@@ -80,9 +80,16 @@ impl<'s> RolloutRunner<'s> {
                 };
                 episodes.push((Episode::start(scenario, task, options)?, matchup));
             }
-            RolloutScheduler::new(&self.participants, versions, batch.step, episodes)
-                .run()
-                .await
+            let is_training = batch.purpose == purpose::TRAINING;
+            RolloutScheduler::new(
+                &self.participants,
+                versions,
+                batch.step,
+                is_training,
+                episodes,
+            )
+            .run()
+            .await
         }
     }
 

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use coevo_agents::{
     CallerId, Generate, Generation, GenerationRequest, GivenReply, McpSession, Pending,
@@ -18,6 +19,7 @@ use futures_util::future::{BoxFuture, LocalBoxFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 
 use super::participants::Participants;
 use super::trajectory::{Response, Trajectory};
@@ -27,6 +29,10 @@ use crate::{Error, Result};
 
 /// The limit on a step's prompts and replies, in bytes. The step holds them all until it ends.
 const MAX_STEP_TEXT: usize = 4 << 30;
+
+/// How long prompts wait for calls that may bring more. A small batch takes nearly as long as a large
+/// one, so quick calls are worth waiting for.
+const BATCH_WINDOW: Duration = Duration::from_millis(50);
 
 /// A request that has been sent off.
 struct Sent {
@@ -80,13 +86,17 @@ pub(super) struct RolloutScheduler<'a, 's> {
     progress: Vec<Progress>,
     /// The episodes that have received something, and so may want something new.
     ready: Vec<usize>,
-    /// In a synchronous run, sampling waits for every call and scoring waits for every episode. A batch
-    /// is then as large as it can be and does not depend on timing, but one slow call holds it up.
-    synchronous: bool,
+    /// Whether the weights that play will be updated on these episodes.
+    is_trained: bool,
+    /// Whether sampling waits for every call, and scoring for every episode. On a GPU a reply's rounding
+    /// depends on its batch, so this is what keeps a synchronous run there independent of timing.
+    waits_for_calls: bool,
     /// By role, the requests that wait for the next flush.
     queued: Vec<Vec<Queued>>,
     /// Whether a batch is being sampled.
     sampling: bool,
+    /// When the queued prompts stop waiting for the calls of other episodes.
+    batch_due: Option<Instant>,
     in_flight: FuturesUnordered<LocalBoxFuture<'a, Result<Arrival>>>,
     turns: usize,
     text_bytes: usize,
@@ -97,6 +107,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         participants: &'a Participants<'s>,
         versions: PinnedVersions,
         step: u64,
+        is_training: bool,
         episodes: Vec<(Episode<'s>, Match)>,
     ) -> Self {
         let (episodes, matchups): (Vec<_>, Vec<_>) = episodes.into_iter().unzip();
@@ -106,6 +117,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             outstanding: 0,
             sessions: HashMap::new(),
         });
+        let synchronous = participants.assignment.training.train.max_staleness == 0;
         Self {
             participants,
             scenario: participants.assignment.scenario,
@@ -115,9 +127,11 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             progress: progress.collect(),
             ready: (0..episodes.len()).collect(),
             episodes,
-            synchronous: participants.assignment.training.train.max_staleness == 0,
+            is_trained: is_training && synchronous,
+            waits_for_calls: synchronous && participants.runtime.uses_gpu,
             queued: participants.roles.iter().map(|_| Vec::new()).collect(),
             sampling: false,
+            batch_due: None,
             in_flight: FuturesUnordered::new(),
             turns: 0,
             text_bytes: 0,
@@ -129,10 +143,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             while !self.ready.is_empty() {
                 self.send_requests().await?;
             }
-            if self.in_flight.is_empty() || !(self.synchronous || self.sampling) {
-                self.flush();
-            }
-            let mut next = self.in_flight.next().await;
+            let mut next = self.next_arrival().await;
             if next.is_none() {
                 // Every turn is played. Scoring can call functions too, and is then tried again.
                 match Episode::score(&mut self.episodes)? {
@@ -163,6 +174,21 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             .collect())
     }
 
+    /// Waits for something to arrive, and meanwhile starts the next batch when it is due.
+    async fn next_arrival(&mut self) -> Option<Result<Arrival>> {
+        let has_prompts = self.queued.iter().any(|queue| !queue.is_empty());
+        if self.in_flight.is_empty() {
+            self.flush();
+        } else if has_prompts && !self.sampling && !self.waits_for_calls {
+            let due = *self.batch_due.get_or_insert(Instant::now() + BATCH_WINDOW);
+            match timeout_at(due, self.in_flight.next()).await {
+                Ok(arrival) => return arrival,
+                Err(_) => self.flush(),
+            }
+        }
+        self.in_flight.next().await
+    }
+
     /// Sends off all that the ready episodes want, with one message to each role.
     async fn send_requests(&mut self) -> Result<()> {
         let mut ready = std::mem::take(&mut self.ready);
@@ -176,7 +202,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             let requests = self.episodes[episode].take_requests();
             self.progress[episode].outstanding += requests.len();
             let finished = self.progress[episode].outstanding == 0;
-            if finished && !self.synchronous && !self.scenario.functions.is_empty() {
+            if finished && !self.waits_for_calls && !self.scenario.functions.is_empty() {
                 // The calls in its rewards need not wait for the slowest episode.
                 self.episodes[episode].prefetch_score_calls();
                 self.call_functions(episode);
@@ -220,6 +246,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             policy: policy.clone(),
             seeds: std::mem::take(&mut request.seeds),
             given,
+            is_trained: self.is_trained && sent.player.learns,
         });
         by_role[role].origins.push((sent, request));
         Ok(())
@@ -317,6 +344,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             .registry
             .flush_samplers(self.caller);
         self.sampling = true;
+        self.batch_due = None;
         self.in_flight.push(Box::pin(async move {
             // They all complete together, so waiting for each in turn costs nothing. Polling them as a
             // set would take quadratic time, because tokio lets only 128 channels finish in one poll.

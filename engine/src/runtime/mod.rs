@@ -10,7 +10,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use coevo_agents::{Cluster, Endpoint, EndpointSettings, Endpoints, Program, Registry, Weights};
+use coevo_agents::{
+    Cluster, Endpoint, EndpointSettings, Endpoints, Program, Registry, Weights, WorkerGroup,
+};
 use coevo_language::{ModelOrigin, Pools, Scenario, public_url};
 
 use crate::setup::NativeGame;
@@ -23,6 +25,7 @@ pub use workers::serve_worker;
 pub(crate) struct Runtime {
     pub registry: Rc<Registry>,
     pub cluster: Option<Arc<Cluster>>,
+    pub uses_gpu: bool,
     /// Policies on the same model share an endpoint, and so its limit on concurrent requests.
     pub endpoints: Endpoints,
     pub functions: Functions,
@@ -61,6 +64,7 @@ impl Runtime {
         Ok(Self {
             registry,
             cluster,
+            uses_gpu: workers.values().any(WorkerGroup::uses_gpu),
             endpoints,
             functions,
             native_game: plan.natives.game.clone(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use coevo_agents::{Cluster, Device, Placement, Worker, WorkerGroup};
 use indexmap::IndexMap;
 
-use crate::setup::WorkerLayout;
+use crate::setup::{WorkerLayout, worker_limits};
 use crate::{Plan, Result};
 
 /// Each model's workers, by the model's name.
@@ -46,7 +46,7 @@ fn start_local(plan: &Plan, models: &IndexMap<String, Vec<Device>>) -> Groups {
                 .iter()
                 .filter(|other| **other == device)
                 .count();
-            let start = || Worker::local(device, plan.limits(device));
+            let start = || Worker::local(device, worker_limits(plan, device));
             workers
                 .entry((device, repeat))
                 .or_insert_with(start)
@@ -68,7 +68,8 @@ fn ray_groups(plan: &Plan, placement: &Placement, cluster: &Arc<Cluster>) -> Vec
         } else {
             Device::Cpu
         };
-        let worker = |index| Worker::on_ray(cluster.clone(), index, device, plan.limits(device));
+        let worker =
+            |index| Worker::on_ray(cluster.clone(), index, device, worker_limits(plan, device));
         groups.push(indices.by_ref().take(group.workers).map(worker).collect());
     }
     groups

@@ -14,7 +14,7 @@ pub(crate) mod purpose;
 mod warnings;
 
 pub(crate) use convert::{encode_example, to_chat, to_reply};
-pub(crate) use memory::EVAL_BATCH_EPISODES;
+pub(crate) use memory::{EVAL_BATCH_EPISODES, worker_limits};
 pub(crate) use models::open_model;
 pub use native::Position;
 pub(crate) use native::{NativeFunction, NativeGame};

@@ -179,6 +179,7 @@ impl<'s> Plan<'s> {
             batch_tokens: train.batch_tokens.unwrap_or(defaults.batch_tokens),
             chunk_tokens: train.chunk_tokens.unwrap_or(defaults.chunk_tokens),
             recompute: train.recompute,
+            ..defaults
         }
     }
 

@@ -105,6 +105,7 @@ fn a_finished_run_is_extended_under_safe_settings() {
         "train.keep_checkpoints=2",
         "train.batch_tokens=40",
         "train.recompute=true",
+        "train.activation_cache_mb=0",
         "models.tiny.device=cpu",
     ];
     dir.ok(&resume_args("run", &safe));

@@ -6,7 +6,7 @@ mod available;
 mod estimate;
 mod turn_size;
 
-use coevo_agents::Device;
+use coevo_agents::{BatchLimits, Device};
 
 use super::placement::WorkerLayout;
 use super::plan::Plan;
@@ -15,14 +15,14 @@ use available::available_memory;
 use estimate::{Allocation, Estimator};
 pub(crate) use estimate::{EVAL_BATCH_EPISODES, Workload};
 
+const DEFAULT_ACTIVATION_CACHE_MB: usize = 1000;
+
 /// Fails, with advice on what to change, if `work` needs more memory than this process can get.
 pub(crate) fn require_fit(plan: &Plan, work: Workload) -> Result<()> {
     let Some(available) = available_memory() else {
         return Ok(());
     };
-    let models = plan.models.keys();
-    let models = models.map(|name| (name.as_str(), local_cpu_workers(plan, name)));
-    let mut allocations = Estimator::new(plan, work).allocations(models);
+    let mut allocations = local_allocations(plan, work);
     let needed = total_bytes(&allocations);
     if needed <= available.bytes as f64 {
         return Ok(());
@@ -45,6 +45,38 @@ pub(crate) fn require_fit(plan: &Plan, work: Workload) -> Result<()> {
         );
     }
     Err(Error::Input(message))
+}
+
+/// A worker's limits. Its activation cache takes only memory that is spare, so it never counts against
+/// a run.
+pub(crate) fn worker_limits(plan: &Plan, device: Device) -> BatchLimits {
+    let asked = plan.scenario.train.activation_cache_mb;
+    let activation_bytes = match plan.layout {
+        _ if device != Device::Cpu => 0.0,
+        // The nodes' free memory is not known.
+        WorkerLayout::Ray { .. } => asked.unwrap_or(0) as f64 * 1e6,
+        WorkerLayout::Local(_) => {
+            let available = available_memory().map_or(0, |available| available.bytes);
+            // The estimate leans low, so twice as much is set aside.
+            let needed = 2.0 * total_bytes(&local_allocations(plan, Workload::Train));
+            let workers = plan.models.keys().map(|name| local_cpu_workers(plan, name));
+            let share = (available as f64 - needed) / 2.0 / workers.max().unwrap_or(1) as f64;
+            share.clamp(
+                0.0,
+                asked.unwrap_or(DEFAULT_ACTIVATION_CACHE_MB) as f64 * 1e6,
+            )
+        }
+    };
+    BatchLimits {
+        activation_bytes: activation_bytes as usize,
+        ..plan.limits(device)
+    }
+}
+
+fn local_allocations(plan: &Plan, work: Workload) -> Vec<Allocation> {
+    let models = plan.models.keys();
+    let models = models.map(|name| (name.as_str(), local_cpu_workers(plan, name)));
+    Estimator::new(plan, work).allocations(models)
 }
 
 /// The bytes that training needs for one model, with one worker on a CPU.

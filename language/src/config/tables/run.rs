@@ -43,6 +43,12 @@ pub struct Train {
     /// each block in place of seven, and costs one more forward pass.
     #[schemars(extend("default" = false, "x-resumable" = true))]
     pub recompute: bool,
+    /// The most megabytes of activations that each CPU worker keeps from sampling, so that the update
+    /// need not compute them again. It changes no result. On this machine, less is kept if memory is
+    /// short.
+    #[schemars(range(max = 1 << 30))]
+    #[schemars(extend("x-default" = "1,000, or 0 on Ray", "x-resumable" = true))]
+    pub activation_cache_mb: Option<usize>,
     /// The most steps that may end between the start of a turn's episode and an update on that turn.
     /// Above 0, sampling runs ahead of the update. Each step of staleness keeps one more version of
     /// every policy in memory, and one more step's episodes.

@@ -1,0 +1,200 @@
+//! Keeps the outputs of the linear modules from sampling, so that the update need not compute them.
+//!
+//! On the CPU a row does not depend on the rows that it is computed with. So a gradient has the same
+//! bits whatever this cache holds. The head and the experts are left out, because their rows are not
+//! those of the pass.
+
+use std::collections::{BTreeMap, HashMap};
+
+use candle_core::{Device, Result, Tensor};
+
+use super::prefix_tree::PrefixTree;
+use crate::model::config::Config;
+use crate::model::layer::Projection;
+use crate::weights::VersionId;
+
+/// A layer, and a linear module in it.
+type Module = (usize, Projection);
+/// A module's output, and each LoRA term's `x Aᵀ`.
+type LinearOutput = (Tensor, Vec<Tensor>);
+/// One token's row of both, for each module. The second is empty without LoRA.
+type TokenOutputs = BTreeMap<Module, [Vec<f32>; 2]>;
+
+/// What a token takes for each module besides the output: its map entry and its LoRA row.
+const MODULE_OVERHEAD: usize = 256;
+
+#[derive(Default)]
+struct VersionOutputs {
+    /// A node's variant is 1 if its prompt is long, and 0 if not.
+    tree: PrefixTree,
+    by_node: HashMap<usize, TokenOutputs>,
+}
+
+pub(crate) struct ActivationCache {
+    versions: HashMap<VersionId, VersionOutputs>,
+    bytes: usize,
+    max_bytes: usize,
+}
+
+impl ActivationCache {
+    pub fn new(max_bytes: usize) -> Self {
+        Self {
+            versions: HashMap::new(),
+            bytes: 0,
+            max_bytes,
+        }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::new(self.max_bytes);
+    }
+
+    /// Its share of the limit is not given back until the cache is cleared.
+    pub fn remove(&mut self, version: VersionId) {
+        self.versions.remove(&version);
+    }
+
+    /// Makes room for the rows of a pass over `nodes`. `wanted` gives, for each of the tree's variants,
+    /// the version to keep its rows for and whether its prompts are long.
+    pub fn record(
+        &mut self,
+        config: &Config,
+        tree: &PrefixTree,
+        nodes: &[usize],
+        wanted: &[Option<(VersionId, bool)>],
+    ) -> Recording {
+        let mut rows = Vec::new();
+        let mut token_bytes = None;
+        for (row, &node) in nodes.iter().enumerate() {
+            let Some((version, is_long)) = wanted[tree.variant(node)] else {
+                continue;
+            };
+            let token_bytes = *token_bytes.get_or_insert_with(|| bytes_per_token(config));
+            if self.bytes + token_bytes > self.max_bytes {
+                break;
+            }
+            let path = tree.visible(node, usize::MAX);
+            let path: Vec<_> = path.into_iter().map(|node| node as usize).collect();
+            let own = self.versions.entry(version).or_default();
+            let node = own.tree.insert(is_long.into(), &tree.tokens(&path))[path.len() - 1];
+            if !own.by_node.contains_key(&node) {
+                self.bytes += token_bytes;
+                rows.push(RecordedRow {
+                    row,
+                    version,
+                    node,
+                    outputs: TokenOutputs::new(),
+                });
+            }
+        }
+        Recording(rows)
+    }
+
+    /// Takes the rows of a pass that has gone through every layer.
+    pub fn keep(&mut self, recording: Recording) {
+        for row in recording.0 {
+            let own = self.versions.entry(row.version).or_default();
+            own.by_node.insert(row.node, row.outputs);
+        }
+    }
+
+    /// What is kept for a pass over the whole of `tree`, in which parents come before their children.
+    pub fn replay(&self, version: VersionId, is_long: bool, tree: &PrefixTree) -> Replay<'_> {
+        let Some(own) = self.versions.get(&version) else {
+            return Replay(Vec::new());
+        };
+        let mut found: Vec<Option<usize>> = Vec::new();
+        let tokens = tree.tokens(&Vec::from_iter(0..tree.len()));
+        for (node, token) in tokens.into_iter().enumerate() {
+            let find = |parent| own.tree.find(is_long.into(), parent, token);
+            found.push(match tree.parent(node) {
+                Some(parent) => found[parent].and_then(|parent| find(Some(parent))),
+                None => find(None),
+            });
+        }
+        let rows = found.into_iter().map(|node| own.by_node.get(&node?));
+        Replay(rows.collect())
+    }
+}
+
+fn bytes_per_token(config: &Config) -> usize {
+    let mut bytes = 0;
+    for layer in 0..config.num_layers() {
+        for projection in config.projections(layer) {
+            if projection.expert().is_none() {
+                bytes += size_of::<f32>() * config.shape(layer, projection)[0] + MODULE_OVERHEAD;
+            }
+        }
+    }
+    bytes
+}
+
+struct RecordedRow {
+    row: usize,
+    version: VersionId,
+    node: usize,
+    outputs: TokenOutputs,
+}
+
+/// The rows of a sampling pass that are to be kept.
+pub(crate) struct Recording(Vec<RecordedRow>);
+
+impl Recording {
+    /// `lora_rows` are the rows of each of the output's LoRA terms.
+    pub(super) fn add(
+        &mut self,
+        module: Module,
+        (y, hidden): &LinearOutput,
+        lora_rows: &[std::ops::Range<usize>],
+    ) -> Result<()> {
+        for RecordedRow { row, outputs, .. } in &mut self.0 {
+            let lora = match lora_rows.iter().position(|rows| rows.contains(row)) {
+                Some(term) => hidden[term].get(*row - lora_rows[term].start)?.to_vec1()?,
+                None => Vec::new(),
+            };
+            outputs.insert(module, [y.get(*row)?.to_vec1()?, lora]);
+        }
+        Ok(())
+    }
+}
+
+/// What is kept of each row of a pass with one version.
+pub(crate) struct Replay<'a>(Vec<Option<&'a TokenOutputs>>);
+
+impl Replay<'_> {
+    /// How many rows need no products.
+    pub fn kept_rows(&self) -> usize {
+        self.0.iter().flatten().count()
+    }
+
+    /// A module's output. `compute` gives it for the rows that it is passed, or for all if none are.
+    pub(super) fn output(
+        &self,
+        module: Module,
+        compute: impl FnOnce(Option<&Tensor>) -> Result<LinearOutput>,
+    ) -> Result<LinearOutput> {
+        if self.kept_rows() == 0 {
+            return compute(None);
+        }
+        let missing = (0..).zip(&self.0).filter(|(_, kept)| kept.is_none());
+        let missing: Vec<u32> = missing.map(|(row, _)| row).collect();
+        let mut computed = [Vec::new(), Vec::new()];
+        if !missing.is_empty() {
+            let (y, hidden) = compute(Some(&Tensor::new(missing, &Device::Cpu)?))?;
+            computed[0] = y.to_vec2()?;
+            computed[1] = hidden.first().map_or(Ok(Vec::new()), Tensor::to_vec2)?;
+        }
+        let assemble = |part: usize| {
+            let mut computed = computed[part].iter();
+            let rows = self.0.iter().filter_map(|kept| match kept {
+                Some(kept) => Some(&kept[&module][part][..]),
+                None => computed.next().map(Vec::as_slice),
+            });
+            let data = rows.collect::<Vec<_>>().concat();
+            let shape = (self.0.len(), data.len() / self.0.len());
+            (!data.is_empty()).then(|| Tensor::from_vec(data, shape, &Device::Cpu))
+        };
+        let y = assemble(0).expect("a module has outputs")?;
+        Ok((y, Vec::from_iter(assemble(1).transpose()?)))
+    }
+}
