@@ -65,6 +65,10 @@ def speed(bench: Bench) -> Iterator[Row]:
     yield faster("`speed.toml`, a step", per_step(ours), trl.peer, trl.seconds, 8)
     work = "`speed.toml`, peak memory"
     yield memory(work, ours.usage.peak_bytes, trl.peer, trl.peak_bytes, 1 / 4)
+    lean = bench.coevo("lean", "speed.toml", {"train.activation_cache_mb": 0})
+    work = "`speed.toml` with no activation cache"
+    yield faster(f"{work}, a step", per_step(lean), trl.peer, trl.seconds, 8)
+    yield memory(f"{work}, peak memory", lean.usage.peak_bytes, trl.peer, trl.peak_bytes, 1 / 4)
 
 
 def unshared(bench: Bench) -> Iterator[Row]:
@@ -139,6 +143,7 @@ def large(bench: Bench) -> Iterator[Row]:
         "models.smol.source": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         "models.smol.quantize": "q8_0",
         "train.recompute": True,
+        "train.activation_cache_mb": 0,
         "train.steps": 2,
     }
     run = bench.coevo("large", "speed.toml", settings)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
@@ -57,8 +57,33 @@ impl ModelFiles {
             .ok_or_else(|| Error::Input(format!("{} has no {name}", self.name())))
     }
 
+    /// The GGUF file of a folder that has no safetensors.
+    pub fn gguf(&self) -> Result<Option<PathBuf>> {
+        let Self::Folder(folder) = self else {
+            return Ok(None);
+        };
+        if self.get(MODEL_FILE)?.or(self.get(INDEX_FILE)?).is_some() {
+            return Ok(None);
+        }
+        let entries = std::fs::read_dir(folder).map_err(|error| Error::file(folder, error))?;
+        let paths = entries.flatten().map(|entry| entry.path());
+        let is_gguf = |path: &PathBuf| file_name(path).to_lowercase().ends_with(".gguf");
+        let mut paths = BTreeSet::from_iter(paths.filter(is_gguf)).into_iter();
+        match (paths.next(), paths.next()) {
+            (Some(one), Some(other)) => Err(self.error(format!(
+                "it holds both {} and {}, and a model's folder may have only one GGUF file",
+                file_name(&one),
+                file_name(&other)
+            ))),
+            (only, _) => Ok(only),
+        }
+    }
+
     /// The weight files by name. This downloads them if necessary.
     pub fn shards(&self) -> Result<BTreeMap<String, PathBuf>> {
+        if let Some(path) = self.gguf()? {
+            return Ok([(file_name(&path), path)].into());
+        }
         let mut names = BTreeSet::from([MODEL_FILE.to_owned()]);
         if self.optional(MODEL_FILE)?.is_none()
             && let Some(index) = self.optional(INDEX_FILE)?
@@ -73,4 +98,8 @@ impl ModelFiles {
             .map(|name| self.require(&name).map(|path| (name, path)))
             .collect()
     }
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().display().to_string()
 }

@@ -46,7 +46,7 @@ pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T
 }
 
 /// Opens only a regular file, because opening a pipe would wait for ever.
-pub(super) fn open(path: &Path) -> Result<std::fs::File> {
+pub(crate) fn open(path: &Path) -> Result<std::fs::File> {
     let failed = |error| Error::file(path, error);
     if !path.metadata().map_err(failed)?.is_file() {
         return Err(Error::file(path, "it is not a regular file"));

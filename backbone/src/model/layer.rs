@@ -105,6 +105,12 @@ pub(crate) enum Norm {
 }
 
 impl LayerSpec {
+    /// Whether the output of attention or the MLP goes into the residual stream as it is. `norm` is
+    /// the one that would come between.
+    pub fn adds_directly(&self, norm: Norm) -> bool {
+        !self.norms.contains_key(&norm) && self.residual_scale == 1.0
+    }
+
     pub fn norm_name(&self, norm: Norm, layer: usize) -> String {
         format!("model.layers.{layer}.{}.weight", self.norms[&norm])
     }

@@ -6,6 +6,7 @@
 pub(crate) mod config;
 mod families;
 mod generation_config;
+pub(crate) mod gguf;
 pub(crate) mod init;
 pub(crate) mod keys;
 pub(crate) mod layer;
@@ -18,7 +19,6 @@ pub(crate) mod weight_files;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use candle_core::Tensor;
 use serde_json::{Map, Value};
 
 use crate::chat::builtin::PLAIN_STOP_STRINGS;
@@ -211,13 +211,16 @@ impl Model {
         }
     }
 
-    /// One of the base weights in its quantized form, if it has one.
-    pub(crate) fn quantize(&self, name: &str, weight: &Tensor) -> Result<Option<QuantizedWeights>> {
+    /// One of the base matrices in its quantized form, if it has one.
+    pub(crate) fn quantize(
+        &self,
+        files: &WeightFiles,
+        name: &str,
+    ) -> Result<Option<QuantizedWeights>> {
         let format = self.quantization.and_then(|format| format.of_matrix(name));
-        let format = format.filter(|_| weight.rank() == 2);
-        Ok(format
-            .map(|format| QuantizedWeights::new(weight, format))
-            .transpose()?)
+        format
+            .map(|format| files.quantized(name, format))
+            .transpose()
     }
 
     /// Whether the base weights are stored as bf16. That is assumed if there is no way to tell.

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use candle_core::{DType, Device, Tensor};
 
 use super::config::Config;
+use super::gguf::GgufFile;
 use super::layer::{EMBEDDING, LM_HEAD};
+use super::quantization::{Quantization, QuantizedWeights};
 use crate::io::ModelFiles;
 use crate::io::safetensors::{Tensors, mmap};
 use crate::{Error, Result};
@@ -14,12 +16,16 @@ use crate::{Error, Result};
 pub(crate) enum WeightFiles {
     /// The file that holds each tensor.
     OnDisk(BTreeMap<String, PathBuf>),
+    Gguf(GgufFile),
     InMemory(Tensors),
 }
 
 impl WeightFiles {
     /// Checks every tensor's name, shape and type, which takes only the files' headers.
     pub fn open(files: &ModelFiles, config: &Config) -> Result<Self> {
+        if let Some(path) = files.gguf()? {
+            return GgufFile::open(&path, config).map(Self::Gguf);
+        }
         let mut expected: BTreeMap<_, _> = config.parameters().into_iter().collect();
         let mut paths = BTreeMap::new();
         for path in files.shards()?.into_values() {
@@ -63,8 +69,19 @@ impl WeightFiles {
             Self::OnDisk(paths) => {
                 Ok(mmap(paths.get(name).ok_or_else(missing)?)?.load(name, &Device::Cpu)?)
             }
+            Self::Gguf(file) => file.get(name),
             Self::InMemory(tensors) => tensors.get(name).cloned().ok_or_else(missing),
         }
+    }
+
+    /// A matrix in `format`. One that is stored in it, or in fewer bits, is not rounded again.
+    pub fn quantized(&self, name: &str, format: Quantization) -> Result<QuantizedWeights> {
+        if let Self::Gguf(file) = self
+            && let Some(stored) = file.quantized(name, format.bits())?
+        {
+            return Ok(stored);
+        }
+        Ok(QuantizedWeights::new(&self.get(name)?, format)?)
     }
 
     /// Whether the files hold a head that is not a copy of the embedding.
@@ -83,8 +100,11 @@ impl WeightFiles {
     }
 }
 
-/// Whether the embedding is stored as bf16. Returns `None` if the files cannot be read.
+/// Whether the embedding is read as bf16. Returns `None` if the files cannot be read.
 pub(super) fn is_bf16(files: &ModelFiles) -> Option<bool> {
+    if files.gguf().ok()?.is_some() {
+        return Some(false);
+    }
     files.shards().ok()?.values().find_map(|path| {
         let dtype = mmap(path).ok()?.get(EMBEDDING).ok()?.dtype();
         Some(DType::try_from(dtype).ok()? == DType::BF16)

@@ -4,6 +4,7 @@
 mod activations;
 mod adapters;
 mod chats;
+mod gguf;
 mod loading;
 mod parity;
 mod sampling;

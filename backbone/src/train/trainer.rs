@@ -146,10 +146,18 @@ impl<K: Kernels> GradientPass<'_, K> {
 
         let mut hidden = forward.embed()?;
         let mut saved = Vec::new();
+        // What sampling kept is quick to go through again, so it is not held twice.
+        let is_mostly_kept = 10 * replay.kept_rows() >= 9 * tree.len();
         for layer in 0..forward.config.num_layers() {
-            let (output, activations) = run_layer(layer, &hidden)?;
+            let (output, activations) = match replay.layer_output(forward.config, layer)? {
+                Some(output) => (output, None),
+                None => run_layer(layer, &hidden).map(|(y, saved)| (y, Some(saved)))?,
+            };
             if let Mode::Gradient { recompute } = mode {
-                saved.push((hidden, (!recompute).then_some(activations)));
+                saved.push((
+                    hidden,
+                    activations.filter(|_| !recompute && !is_mostly_kept),
+                ));
             }
             hidden = output;
         }

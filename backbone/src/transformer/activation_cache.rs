@@ -10,7 +10,7 @@ use candle_core::{Device, Result, Tensor};
 
 use super::prefix_tree::PrefixTree;
 use crate::model::config::Config;
-use crate::model::layer::Projection;
+use crate::model::layer::{Norm, Projection};
 use crate::weights::VersionId;
 
 /// A layer, and a linear module in it.
@@ -165,6 +165,18 @@ impl Replay<'_> {
     /// How many rows need no products.
     pub fn kept_rows(&self) -> usize {
         self.0.iter().flatten().count()
+    }
+
+    /// A layer's output, if every row is kept and the layer's last module wrote it.
+    pub fn layer_output(&self, config: &Config, layer: usize) -> Result<Option<Tensor>> {
+        let ends_with_module =
+            config.layer.adds_directly(Norm::MlpOutput) && config.layers[layer].experts.is_none();
+        if !ends_with_module || self.0.is_empty() || self.kept_rows() < self.0.len() {
+            return Ok(None);
+        }
+        let last = (layer, Projection::Down(None));
+        let (y, _) = self.output(last, |_| unreachable!("no row is missing"))?;
+        Ok(Some(y))
     }
 
     /// A module's output. `compute` gives it for the rows that it is passed, or for all if none are.

@@ -108,7 +108,7 @@ impl<K: Kernels> LayerPass<'_, '_, K> {
         branch: impl FnOnce(&mut Self, Option<&Tensor>) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let spec = &self.pass.config.layer;
-        if !spec.norms.contains_key(&norm) && spec.residual_scale == 1.0 {
+        if spec.adds_directly(norm) {
             return branch(self, Some(stream));
         }
         let output = branch(self, None)?;

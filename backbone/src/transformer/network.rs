@@ -41,10 +41,9 @@ impl<K: Kernels> Network<K> {
     pub fn load(kernels: &K, model: &Arc<Model>, checkpoint: &WeightFiles) -> Result<Self> {
         let config = &model.config;
         let matrix = |name: &str| -> Result<_> {
-            let weight = checkpoint.get(name)?;
-            Ok(match model.quantize(name, &weight)? {
+            Ok(match model.quantize(checkpoint, name)? {
                 Some(quantized) => kernels.load_quantized(&quantized)?,
-                None => kernels.load_matrix(&weight)?,
+                None => kernels.load_matrix(&checkpoint.get(name)?)?,
             })
         };
         let vector = |name: &str| -> Result<_> {

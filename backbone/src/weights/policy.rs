@@ -68,11 +68,11 @@ impl Weights {
     pub fn full(model: &Model) -> Result<Self> {
         let checkpoint = model.checkpoint()?;
         let mut tensors = Tensors::new();
-        for (name, _) in model.config.parameters() {
-            let stored = checkpoint.get(&name)?;
-            let tensor = match model.quantize(&name, &stored)? {
+        for (name, shape) in model.config.parameters() {
+            let quantized = (shape.len() == 2).then(|| model.quantize(&checkpoint, &name));
+            let tensor = match quantized.transpose()?.flatten() {
                 Some(quantized) => quantized.to_tensor()?,
-                None => stored.to_dtype(DType::F32)?,
+                None => checkpoint.get(&name)?.to_dtype(DType::F32)?,
             };
             tensors.insert(name, tensor);
         }
