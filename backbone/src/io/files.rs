@@ -62,13 +62,13 @@ impl ModelFiles {
         let Self::Folder(folder) = self else {
             return Ok(None);
         };
-        if self.get(MODEL_FILE)?.or(self.get(INDEX_FILE)?).is_some() {
+        let entries = std::fs::read_dir(folder).map_err(|error| Error::file(folder, error))?;
+        let paths = BTreeSet::from_iter(entries.flatten().map(|entry| entry.path()));
+        let ends_with = |path: &Path, end| file_name(path).to_lowercase().ends_with(end);
+        if paths.iter().any(|path| ends_with(path, ".safetensors")) {
             return Ok(None);
         }
-        let entries = std::fs::read_dir(folder).map_err(|error| Error::file(folder, error))?;
-        let paths = entries.flatten().map(|entry| entry.path());
-        let is_gguf = |path: &PathBuf| file_name(path).to_lowercase().ends_with(".gguf");
-        let mut paths = BTreeSet::from_iter(paths.filter(is_gguf)).into_iter();
+        let mut paths = paths.into_iter().filter(|path| ends_with(path, ".gguf"));
         match (paths.next(), paths.next()) {
             (Some(one), Some(other)) => Err(self.error(format!(
                 "it holds both {} and {}, and a model's folder may have only one GGUF file",

@@ -51,11 +51,15 @@ impl GgufFile {
     /// Checks every tensor's name and shape, which takes only the file's header.
     pub fn open(path: &Path, config: &Config) -> Result<Self> {
         let refuse = |cause: String| Error::file(path, cause);
-        let content = Content::read(&mut BufReader::new(read::open(path)?)).map_err(|error| {
-            refuse(format!(
-                "it is damaged, or holds a kind of weights that is not supported: {error}"
-            ))
-        })?;
+        let mut file = BufReader::new(read::open(path)?);
+        // candle divides by the alignment that the file states.
+        let content = std::panic::catch_unwind(move || Content::read(&mut file))
+            .map_err(|_| refuse("its header is damaged".to_owned()))?
+            .map_err(|error| {
+                refuse(format!(
+                    "it is damaged, or holds a kind of weights that is not supported: {error}"
+                ))
+            })?;
         let architecture = match content.metadata.get("general.architecture") {
             Some(Value::String(name)) => name.as_str(),
             _ => "unnamed",
@@ -99,6 +103,9 @@ impl GgufFile {
     /// A parameter in f32.
     pub fn get(&self, parameter: &str) -> Result<Tensor> {
         let stored = self.read(parameter)?.dequantize(&Device::Cpu)?;
+        if self.interleaved_head(parameter).is_none() {
+            return Ok(stored);
+        }
         let rows = self.row_order(parameter, stored.dim(0)?);
         let rows = Tensor::from_iter(rows.map(|row| row as u32), &Device::Cpu)?;
         Ok(stored.index_select(&rows, 0)?)
@@ -149,11 +156,15 @@ impl GgufFile {
             .map_err(|error| Error::file(&self.path, format!("it is damaged or cut off: {error}")))
     }
 
+    fn interleaved_head(&self, parameter: &str) -> Option<usize> {
+        let is_rotated = parameter.contains(".q_proj.") || parameter.contains(".k_proj.");
+        self.interleaved_head.filter(|_| is_rotated)
+    }
+
     /// The stored row of each of ours. transformers rotates a head's two halves against each other,
     /// and llama.cpp's Llama rotates neighbours.
     fn row_order(&self, parameter: &str, rows: usize) -> impl Iterator<Item = usize> {
-        let is_rotated = parameter.contains(".q_proj.") || parameter.contains(".k_proj.");
-        let head = self.interleaved_head.filter(|_| is_rotated);
+        let head = self.interleaved_head(parameter);
         (0..rows).map(move |row| match head {
             Some(head) => row / head * head + row % (head / 2) * 2 + row % head / (head / 2),
             None => row,

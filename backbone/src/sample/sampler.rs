@@ -12,8 +12,8 @@ use super::request::{Reply, SampleRequest};
 use crate::Result;
 use crate::kernels::Kernels;
 use crate::transformer::{
-    ActivationCache, Caches, ForwardPass, KvCache, LoadedVersion, Network, Variant, common_prefix,
-    decoder_layer, group_by_row, lm_head, max_logits_rows,
+    ActivationCache, Caches, ForwardPass, KvCache, LoadedVersion, Network, Variant, Wanted,
+    common_prefix, decoder_layer, group_by_row, lm_head, max_logits_rows,
 };
 use crate::weights::VersionId;
 
@@ -86,7 +86,10 @@ impl Sampler {
         let mut trained = vec![None; self.variants.len()];
         for generation in generations.iter().filter(|each| each.request.is_trained) {
             let index = generation.variant_index;
-            trained[index] = Some((generation.request.version, self.variants[index].1));
+            let (config, version) = (&network.model.config, generation.request.version);
+            trained[index].get_or_insert_with(|| {
+                Wanted::new(config, version, variant(&self.variants[index]))
+            });
         }
         let batch = Batch {
             trained,
@@ -158,8 +161,8 @@ struct Batch<'a, 'r, K: Kernels> {
     kernels: &'a K,
     network: &'a Network<K>,
     variants: Vec<Variant<'a>>,
-    /// For each variant that will be trained, its version and whether its prompts are long.
-    trained: Vec<Option<(VersionId, bool)>>,
+    /// By variant. It is `None` for one that will not be trained.
+    trained: Vec<Option<Wanted>>,
     activations: &'a mut ActivationCache,
     cache: &'a mut PrefixCache,
     layers: &'a [KvCache],
@@ -221,9 +224,7 @@ impl<K: Kernels> Batch<'_, '_, K> {
         let tree = &self.cache.tree;
         let pass = ForwardPass::new(self.kernels, self.network, &self.variants, tree, nodes)?;
         let mut hidden = pass.embed()?;
-        let mut recording = self
-            .activations
-            .record(pass.config, tree, nodes, &self.trained);
+        let mut recording = self.activations.record(tree, nodes, &self.trained);
         for (layer, cache) in self.layers.iter().enumerate() {
             let caches = Caches::Sampling(cache, &mut recording);
             (hidden, _) = decoder_layer(&pass, layer, &hidden, caches)?;

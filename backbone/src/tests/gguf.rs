@@ -55,6 +55,7 @@ fn write(path: &Path, architecture: &str, tensors: &Tensors, dtype: GgmlDType) {
 fn weights_keep_the_values_that_the_file_gives_them() {
     let (folder, tensors) = wide_model();
     let path = folder.path().join("Model.GGUF");
+    std::fs::write(folder.path().join("model.safetensors.index.json"), "{}").unwrap();
     for (architecture, dtype, quantization) in [
         ("llama", GgmlDType::F32, None),
         ("llama", GgmlDType::Q5_0, None),

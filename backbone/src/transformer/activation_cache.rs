@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use candle_core::{Device, Result, Tensor};
 
+use super::forward::Variant;
 use super::prefix_tree::PrefixTree;
 use crate::model::config::Config;
 use crate::model::layer::{Norm, Projection};
@@ -20,8 +21,38 @@ type LinearOutput = (Tensor, Vec<Tensor>);
 /// One token's row of both, for each module. The second is empty without LoRA.
 type TokenOutputs = BTreeMap<Module, [Vec<f32>; 2]>;
 
-/// What a token takes for each module besides the output: its map entry and its LoRA row.
+/// What a token takes for each module besides its numbers: a map entry, and the allocator's rounding.
 const MODULE_OVERHEAD: usize = 256;
+
+/// Says under which name the rows of one variant are to be kept.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    version: VersionId,
+    is_long: bool,
+    token_bytes: usize,
+}
+
+impl Wanted {
+    pub fn new(config: &Config, version: VersionId, variant: Variant) -> Self {
+        let mut token_bytes = 0;
+        for layer in 0..config.num_layers() {
+            let projections = config.projections(layer).into_iter();
+            for projection in projections.filter(|each| each.expert().is_none()) {
+                let lora = variant
+                    .adapter
+                    .and_then(|each| each.factors(layer, projection));
+                let rank = lora.map_or(0, |factors| factors.down.dims()[0]);
+                let numbers = config.shape(layer, projection)[0] + rank;
+                token_bytes += size_of::<f32>() * numbers + MODULE_OVERHEAD;
+            }
+        }
+        Self {
+            version,
+            is_long: variant.is_long,
+            token_bytes,
+        }
+    }
+}
 
 #[derive(Default)]
 struct VersionOutputs {
@@ -54,22 +85,23 @@ impl ActivationCache {
         self.versions.remove(&version);
     }
 
-    /// Makes room for the rows of a pass over `nodes`. `wanted` gives, for each of the tree's variants,
-    /// the version to keep its rows for and whether its prompts are long.
+    /// Makes room for the rows of a pass over `nodes`. `wanted` has an entry for each of the tree's variants.
     pub fn record(
         &mut self,
-        config: &Config,
         tree: &PrefixTree,
         nodes: &[usize],
-        wanted: &[Option<(VersionId, bool)>],
+        wanted: &[Option<Wanted>],
     ) -> Recording {
         let mut rows = Vec::new();
-        let mut token_bytes = None;
         for (row, &node) in nodes.iter().enumerate() {
-            let Some((version, is_long)) = wanted[tree.variant(node)] else {
+            let Some(Wanted {
+                version,
+                is_long,
+                token_bytes,
+            }) = wanted[tree.variant(node)]
+            else {
                 continue;
             };
-            let token_bytes = *token_bytes.get_or_insert_with(|| bytes_per_token(config));
             if self.bytes + token_bytes > self.max_bytes {
                 break;
             }
@@ -115,18 +147,6 @@ impl ActivationCache {
         let rows = found.into_iter().map(|node| own.by_node.get(&node?));
         Replay(rows.collect())
     }
-}
-
-fn bytes_per_token(config: &Config) -> usize {
-    let mut bytes = 0;
-    for layer in 0..config.num_layers() {
-        for projection in config.projections(layer) {
-            if projection.expert().is_none() {
-                bytes += size_of::<f32>() * config.shape(layer, projection)[0] + MODULE_OVERHEAD;
-            }
-        }
-    }
-    bytes
 }
 
 struct RecordedRow {

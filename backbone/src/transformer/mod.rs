@@ -14,7 +14,7 @@ mod prefix_tree;
 mod routing;
 mod version;
 
-pub(crate) use activation_cache::ActivationCache;
+pub(crate) use activation_cache::{ActivationCache, Wanted};
 pub(crate) use adapter::{Adapter, LoraFactors};
 pub(crate) use decoder_layer::{Activations, Caches, ModuleActivations, decoder_layer};
 pub(crate) use forward::{ForwardPass, KvCache, Variant, scaled};
