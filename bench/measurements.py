@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import binary
@@ -43,8 +44,8 @@ class Bench:
     def coevo(self, name: str, scenario: str, overrides: Record | None = None) -> Run:
         return binary.run(HERE / scenario, self.scratch / name, self.device, overrides)
 
-    def trl(self, run: Run, model: Path) -> peers.Timing:
-        return peers.trl(Workload.of(run, model), self.device, self.scratch)
+    def trl(self, run: Run, model: Path, trial_prompts: int | None = None) -> peers.Timing:
+        return peers.trl(Workload.of(run, model), self.device, self.scratch, trial_prompts)
 
 
 def per_step(run: Run, metric: str = "step_seconds") -> float:
@@ -74,8 +75,21 @@ def speed(bench: Bench) -> Iterator[Row]:
 def unshared(bench: Bench) -> Iterator[Row]:
     ours = bench.coevo("unshared", "unshared.toml", {"models.smol.source": bench.bare_model})
     require_unshared(ours, prompts=32, reply_tokens=128)
-    trl = bench.trl(ours, bench.bare_model)
+    trl = bench.trl(ours, bench.bare_model, trial_prompts=16)
     yield faster("Little to share, a step", per_step(ours), trl.peer, trl.seconds, 2)
+
+
+def varied(bench: Bench) -> Iterator[Row]:
+    ours = bench.coevo("varied", "varied.toml")
+    assert len({tuple(turn["prompt_ids"]) for turn in ours.turns}) == 64
+    trl = bench.trl(ours, bench.model, trial_prompts=8)
+    yield faster("Replies of 8 to 256 tokens, a step", per_step(ours), trl.peer, trl.seconds, 6)
+
+
+def conversation(bench: Bench) -> Iterator[Row]:
+    ours = bench.coevo("conversation", "conversation.toml")
+    trl = bench.trl(ours, bench.model, trial_prompts=2)
+    yield faster("Four turns with a tool, a step", per_step(ours), trl.peer, trl.seconds, 6)
 
 
 def sampling(bench: Bench) -> Iterator[Row]:
@@ -84,14 +98,28 @@ def sampling(bench: Bench) -> Iterator[Row]:
     generate = peers.generate(workload, bench.device, bench.scratch)
     yield faster(work, ours, generate.peer, generate.seconds, 3)
 
+
+def generation(bench: Bench) -> Iterator[Row]:
     program = shutil.which(bench.llama_program)
-    if bench.device != "cpu":
-        yield Row(work, seconds(ours), "llama.cpp: measured on the CPU only")
-    elif program is None:
-        yield Row(work, seconds(ours), f"llama.cpp: `{bench.llama_program}` is not installed")
-    else:
-        llama = peers.llama(program, workload, bench.scratch)
-        yield faster(work, ours, llama.peer, llama.seconds, 1)
+    if bench.device != "cpu" or program is None:
+        yield Row("Generation alone", f"needs the CPU and `{bench.llama_program}`")
+        return
+    precisions: dict[str, tuple[Record, list[str]]] = {
+        "16 bits": ({}, ["F16", "BF16"]),
+        "8 bits": ({"models.smol.quantize": "q8_0"}, ["Q8_0"]),
+    }
+    for (tasks, samples), bits in product([(1, 1), (8, 8)], precisions):
+        rounding, formats = precisions[bits]
+        settings = {
+            "policies.student": {"model": "smol", "train": "frozen"},
+            "train": {"steps": 3, "tasks_per_step": tasks},
+            "turns.solver.samples": samples,
+            "log.tokens": True,
+        }
+        run = bench.coevo(f"generation-{tasks}-{formats[0]}", "speed.toml", settings | rounding)
+        llama = peers.llama(program, Workload.of(run, bench.model), formats, bench.scratch)
+        work = f"Generation alone, {tasks * samples} at once, {bits}"
+        yield faster(work, per_step(run, "sample_seconds"), llama.peer, llama.seconds, 1)
 
 
 def adapters(bench: Bench) -> Iterator[Row]:
@@ -106,18 +134,6 @@ def adapters(bench: Bench) -> Iterator[Row]:
         assert len({turn["policy"] for turn in run.turns}) == policies
     ours, theirs = (per_step(run, "sample_seconds") for run in (seven, one))
     yield slower("7 adapters sampling 28 prompts", ours, "1 adapter", theirs, 1.25)
-
-
-def scaling(bench: Bench) -> Iterator[Row]:
-    small = bench.speed
-    tasks = 10 * small.scenario["train"]["tasks_per_step"]
-    # A second step would run out of prompts, and repeated ones are cheaper.
-    overrides = {"log.tokens": True, "train.tasks_per_step": tasks, "train.steps": 1}
-    large = bench.coevo("scaling", "speed.toml", overrides)
-    assert len({tuple(turn["prompt_ids"]) for turn in large.turns}) == tasks
-    work, peer = "10 x the tasks", "`speed.toml`"
-    yield slower(f"{work}, a step", large.metrics[0]["step_seconds"], peer, per_step(small), 11)
-    yield memory(f"{work}, peak memory", large.usage.peak_bytes, peer, small.usage.peak_bytes, 1.5)
 
 
 def quantized(bench: Bench) -> Iterator[Row]:
@@ -228,9 +244,11 @@ def limit(bench: Bench) -> Iterator[Row]:
 MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "speed": speed,
     "unshared": unshared,
+    "varied": varied,
+    "conversation": conversation,
     "sampling": sampling,
+    "generation": generation,
     "adapters": adapters,
-    "scaling": scaling,
     "quantized": quantized,
     "large": large,
     "engine": engine,

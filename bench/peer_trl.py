@@ -21,6 +21,7 @@ from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from machine import cores
+from peer_rollout import play
 from workload import Workload
 
 
@@ -45,10 +46,12 @@ def train(work: Workload, gpu: bool, settings: dict[str, Any], folder: str) -> l
     micro_batch = settings["micro-batch"]
     sequences = len(work.chats[0]) * work.samples
     assert sequences % micro_batch == 0, f"the micro-batch must divide {sequences}"
-    played = []
+    played: list[list[Any]] = []
 
     def length(prompts: list[Any], completions: list[Any], **columns: Any) -> list[float]:
-        assert {len(ids) for ids in columns["completion_ids"]} == {work.reply_tokens}
+        turns, between = 1 + len(work.observations), sum(map(len, work.observations))
+        expected = [turns * length + between for length in work.lengths[len(played)]]
+        assert [len(ids) for ids in columns["completion_ids"][:: work.samples]] == expected
         played.append(prompts)
         return [float(len(reply[0]["content"])) for reply in completions]
 
@@ -88,6 +91,7 @@ def train(work: Workload, gpu: bool, settings: dict[str, Any], folder: str) -> l
             task_type="CAUSAL_LM",
         ),
         callbacks=[stopwatch],
+        rollout_func=None if work.is_uniform else lambda _, trainer: play(work, trainer),
     )
     for chats, ids in zip(work.chats, work.prompt_ids, strict=True):
         encoded = trainer.processing_class.apply_chat_template(chats, add_generation_prompt=True)

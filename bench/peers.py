@@ -26,8 +26,9 @@ class Timing:
 
 
 def warm_mean(by_step: Iterable[float]) -> float:
-    """The first step also pays for allocations and caches, on either side."""
-    return fmean(list(by_step)[1:])
+    """The first step also pays for allocations, so it counts only if it is the only one."""
+    steps = list(by_step)
+    return fmean(steps[1:] or steps)
 
 
 def script(name: str, device: str, *arguments: object, timeout: float | None = None) -> Usage:
@@ -38,11 +39,12 @@ def tuned(
     peer: str,
     name: str,
     choices: Mapping[str, Sequence[object]],
-    work: Workload,
+    works: tuple[Workload, Workload],
     device: str,
     scratch: Path,
 ) -> Timing:
-    """Tunes a peer on two steps. The winner may have been lucky, so it is timed again."""
+    """Tunes a peer on the first of `works`, and times it on the second."""
+    trial, work = works
 
     def run(part: Workload, settings: Settings, timeout: float | None) -> Timing:
         path = part.save(scratch / "workload.json")
@@ -50,38 +52,46 @@ def tuned(
         seconds = warm_mean(json.loads(usage.output))
         return Timing(f"{peer} ({describe(settings)})", seconds, usage.peak_bytes)
 
-    best = fastest(choices, lambda settings, timeout: run(work.first(2), settings, timeout).seconds)
+    best = fastest(choices, lambda settings, timeout: run(trial, settings, timeout).seconds)
     return run(work, best, None)
 
 
-def trl(work: Workload, device: str, scratch: Path) -> Timing:
-    sequences = len(work.chats[0]) * work.samples
+def trl(work: Workload, device: str, scratch: Path, trial_prompts: int | None = None) -> Timing:
+    """Tunes on one step. Where that takes minutes, `trial_prompts` says how much of it to use."""
+    trial = work.first(1, trial_prompts)
+    sequences = len(trial.chats[0]) * work.samples
     choices: dict[str, Sequence[object]] = {
         "precision": PRECISIONS,
         "micro-batch": [size for size in (8, 2, 4, 16, 32, 64) if sequences % size == 0],
         "checkpointing": ["off", "on"],
     }
-    return tuned("TRL", "peer_trl.py", choices, work, device, scratch)
+    return tuned("TRL", "peer_trl.py", choices, (trial, work), device, scratch)
 
 
 def generate(work: Workload, device: str, scratch: Path) -> Timing:
     choices = {"precision": PRECISIONS}
-    return tuned("transformers' `generate`", "peer_generate.py", choices, work, device, scratch)
+    return tuned(
+        "transformers' `generate`",
+        "peer_generate.py",
+        choices,
+        (work.first(1), work),
+        device,
+        scratch,
+    )
 
 
-def llama(program: str, work: Workload, scratch: Path) -> Timing:
+def llama(program: str, work: Workload, formats: list[str], scratch: Path) -> Timing:
     """Has no adapter, and does not choose tokens."""
-    formats = ["F16", "BF16", "Q8_0"]
     for weights in formats:
         script("write_gguf.py", "cpu", work.model, scratch / f"{weights}.gguf", weights)
 
-    def run(settings: Settings, timeout: float | None) -> tuple[float, Usage]:
+    def run(part: Workload, settings: Settings, timeout: float | None) -> tuple[float, Usage]:
         options = {
             "--model": scratch / f"{settings['weights']}.gguf",
             "--flash-attn": settings["flash attention"],
             "--ubatch-size": settings["micro-batch"],
         }
-        by_step, usage = llama_cpp.seconds_by_step(program, options, work, timeout)
+        by_step, usage = llama_cpp.seconds_by_step(program, options, part, timeout)
         return warm_mean(by_step), usage
 
     choices: dict[str, Sequence[object]] = {
@@ -90,7 +100,7 @@ def llama(program: str, work: Workload, scratch: Path) -> Timing:
         "weights": formats,
         "flash attention": ["on", "off"],
     }
-    best = fastest(choices, lambda settings, timeout: run(settings, timeout)[0])
-    seconds, usage = run(best, None)
+    best = fastest(choices, lambda settings, timeout: run(work.first(1), settings, timeout)[0])
+    seconds, usage = run(work, best, None)
     peer = f"llama.cpp {llama_cpp.build(program)} ({describe(best)})"
     return Timing(peer, seconds, usage.peak_bytes)

@@ -9,6 +9,7 @@ import re
 import tempfile
 from pathlib import Path
 
+import growth
 import machine
 import measurements
 import scale
@@ -16,7 +17,7 @@ from binary import BINARY, MISSING
 from measurements import Bench
 from table import HEADER
 
-MEASUREMENTS = measurements.MEASUREMENTS | scale.MEASUREMENTS
+MEASUREMENTS = measurements.MEASUREMENTS | growth.MEASUREMENTS | scale.MEASUREMENTS
 
 
 def parse_options() -> argparse.Namespace:
