@@ -21,6 +21,7 @@ fn sample_and_train(
     runner.load(own, model, weights).unwrap();
     let request = |version, ids: &[u32]| SampleRequest {
         version,
+        is_trained: version == own,
         ..prompt(ids, 2.0, [6, 6], 3)
     };
     let requests = [
@@ -54,7 +55,7 @@ fn what_is_kept_changes_no_bit_of_a_gradient() {
         ] {
             let (none, expected) = sample_and_train(&reference, &weights, 0, false);
             let mut shares = vec![none];
-            for (bytes, recompute) in [(150_000, false), (150_000, true), (1 << 30, false)] {
+            for (bytes, recompute) in [(80_000, false), (80_000, true), (1 << 30, false)] {
                 let (share, gradient) = sample_and_train(&reference, &weights, bytes, recompute);
                 assert_eq!(gradient.logprobs, expected.logprobs, "{family}");
                 for (name, tensor) in &expected.tensors {
