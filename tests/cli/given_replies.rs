@@ -60,6 +60,29 @@ fn a_given_reply_with_reward_one_trains_as_an_example_does() {
 }
 
 #[test]
+fn a_reply_without_an_end_token_is_scored_as_a_beginning() {
+    let dir = TestDir::new(GIVEN);
+    let no_end = "turns.pupil.end_token=false";
+    let whole = dir.run("whole", &[]).turns.remove(0);
+    let beginning = dir.run("beginning", &[no_end]).turns.remove(0);
+    let logprobs = numbers(&whole["logprobs"]);
+    assert_eq!(numbers(&beginning["logprobs"]), logprobs[..5]);
+    let sum = number(&beginning["values"]["figures"]["logprob"]);
+    assert!((sum - logprobs[..5].iter().sum::<f64>()).abs() < 1e-4);
+
+    for (setting, cause) in [
+        (
+            "turns.pupil.reply={{ '' }}",
+            "is empty, and has no end token",
+        ),
+        ("turns.pupil.choices=\"['hello']\"", "has its end token"),
+    ] {
+        let arguments = run_args("cpu", cause, &[no_end, setting]);
+        assert_contains(&dir.fails(2, &arguments), &[cause]);
+    }
+}
+
+#[test]
 fn equal_logits_give_the_logarithm_of_the_vocabulary() {
     let dir = TestDir::new(GIVEN);
     // At this temperature, each of the 26 first letters is as likely as the others.

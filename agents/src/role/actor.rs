@@ -171,7 +171,17 @@ impl Role {
         for reply in given {
             replies.push(match &reply.tokens {
                 Some(tokens) => tokens.clone(),
-                None => model.encode_reply(&reply.text)?.into(),
+                None => {
+                    let tokens = model.encode_reply(&reply.text)?;
+                    match &tokens[..tokens.len() - usize::from(reply.cut_off)] {
+                        [] => {
+                            return Err(Error::Input(
+                                "the given reply is empty, and has no end token".to_owned(),
+                            ));
+                        }
+                        tokens => tokens.into(),
+                    }
+                }
             });
         }
         let Some(longest) = replies.iter().map(|tokens| tokens.len()).max() else {

@@ -44,11 +44,11 @@ pub struct GivenReply {
 }
 
 impl GivenReply {
-    /// A text, which gets an end token.
-    pub fn text(text: String) -> Self {
+    /// A text. Without an end token it counts as cut off.
+    pub fn text(text: String, end_token: bool) -> Self {
         Self {
             text,
-            cut_off: false,
+            cut_off: !end_token,
             tokens: None,
             origin: Origin::Text,
         }

@@ -269,9 +269,9 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 cut_off,
             } => match responses[&request_id].samples.get(sample) {
                 Some(sample) => GivenReply::tokens_of(sample, text, cut_off),
-                None => GivenReply::text(text),
+                None => GivenReply::text(text, true),
             },
-            Given::Text => GivenReply::text(text),
+            Given::Text { end_token } => GivenReply::text(text, end_token),
         };
         request
             .script

@@ -35,7 +35,10 @@ pub struct Request {
 #[derive(Clone, Copy, Debug)]
 pub enum Given {
     /// They are texts.
-    Text,
+    Text {
+        /// Whether each is followed by the end token.
+        end_token: bool,
+    },
     /// The one reply is that of an earlier request.
     ReplyOf {
         /// That request.

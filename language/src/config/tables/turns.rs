@@ -44,6 +44,9 @@ pub(crate) struct TurnConfig {
     /// and an end token at temperature 1, and trains on them if the turn has a reward. With several
     /// `samples`, the template sees `sample`, which counts from 0.
     pub(crate) reply: Setting<Template>,
+    /// With `false`, a `reply` gets no end token, and so stands for every reply that begins with it.
+    #[schemars(extend("default" = true, "x-record" = false))]
+    pub(crate) end_token: Setting<bool>,
     /// The id of an earlier turn whose reply the role is given, token for token. In training, each
     /// token is weighted by its probability here over its probability there, up to
     /// `train.importance_cap`.

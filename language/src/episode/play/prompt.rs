@@ -77,7 +77,10 @@ fn written_replies(
     let rule = &state.scenario.rules.turns[at.turn];
     if let Some(injection) = state.injection(&rule.id) {
         let texts = vec![injection.text.clone(); seeds.len()];
-        return Ok(Some((texts, injection.scored.then_some(Given::Text))));
+        return Ok(Some((
+            texts,
+            injection.scored.then_some(Given::Text { end_token: true }),
+        )));
     }
     if let Some(id) = &rule.reply_of {
         let (text, given) = earlier_reply(state, at, id)?;
@@ -96,7 +99,11 @@ fn written_replies(
         return Ok(None);
     };
     let texts = scripted_replies(scope, template, seeds, choices)?;
-    Ok(Some((texts, rule.reply.is_some().then_some(Given::Text))))
+    let end_token = rule.end_token;
+    Ok(Some((
+        texts,
+        rule.reply.is_some().then_some(Given::Text { end_token }),
+    )))
 }
 
 /// The nearest reply on this path to a turn called `id`. Without one, the turn cannot be played.

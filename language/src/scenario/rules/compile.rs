@@ -73,6 +73,7 @@ struct ParsedTurn {
     messages: Option<Arc<Formula>>,
     choices: Option<Arc<Formula>>,
     reply: Option<Arc<Formula>>,
+    end_token: bool,
     reply_of: Option<String>,
     keep: Option<Arc<Formula>>,
     reward: Option<Arc<Formula>>,
@@ -156,6 +157,7 @@ impl Parser<'_> {
             messages: turn.messages.optional()?,
             choices: turn.choices.optional()?,
             reply: turn.reply.optional()?,
+            end_token: turn.end_token.get()?,
             reply_of: self.reply_of(turn)?,
             keep: turn.keep.optional()?,
             reward: turn.reward.optional()?,
@@ -285,6 +287,15 @@ fn check_kind(turn: &TurnConfig) -> Result<Option<bool>, Error> {
     if !turn.reward.is_set() {
         forbid(&[&turn.learn], "the turn has no reward")?;
     }
+    if !turn.reply.is_set() {
+        forbid(&[&turn.end_token], "the turn has no `reply`")?;
+    }
+    if turn.choices.is_set() {
+        forbid(
+            &[&turn.end_token],
+            "each of the `choices` has its end token",
+        )?;
+    }
     if !turn.role.is_set() {
         forbid(
             &[
@@ -360,6 +371,7 @@ impl ParsedTurn {
             script: bind(script, Moment::Script(index))?,
             choices: bind(&self.choices, before)?,
             reply: bind(&self.reply, Moment::Script(index))?,
+            end_token: self.end_token,
             reply_of: self.reply_of.clone(),
             lets: order::lets(bind_all(&self.lets, names, after)?, has_earlier_value)?,
             keep: bind(&self.keep, after)?,

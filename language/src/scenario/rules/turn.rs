@@ -26,6 +26,7 @@ pub(crate) struct TurnRule {
     pub(crate) opponent_scripts: IndexMap<String, Bound>,
     pub(crate) choices: Option<Bound>,
     pub(crate) reply: Option<Bound>,
+    pub(crate) end_token: bool,
     pub(crate) reply_of: Option<String>,
     /// In dependency order.
     pub(crate) lets: Vec<(Name, Bound)>,
