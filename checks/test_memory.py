@@ -8,9 +8,11 @@ from setting import DEVICE, SMALL
 
 
 def test_seven_policies_hold_one_copy_of_the_base(coevo):
-    seven = coevo("seven")
+    # Seven policies share no tokens, so they would also keep more activations than one.
+    uncached = {"train.activation_cache_mb": 0}
+    seven = coevo("seven", uncached)
     shared = {f"roles.{role}.policy": "p1" for role in seven.scenario["roles"]}
-    one = coevo("seven", shared | {"policies": {"p1": {"model": "smol", "rank": 2}}})
+    one = coevo("seven", uncached | shared | {"policies": {"p1": {"model": "smol", "rank": 2}}})
     for policy in seven.scenario["policies"]:
         assert seven.metrics[0][f"{policy}/grad_norm"] > 0
 
