@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import binary
 from binary import Record, Run
-from measurements import HERE, Bench
-from table import Row, gigabytes, seconds
+from measurements import HERE, Bench, per_step
+from table import Row, gigabytes, memory, seconds, slower
 
 # A second step of 40 tasks would run out of prompts, and repeated ones are cheaper.
 ONE_STEP: Record = {"log.tokens": True, "train.steps": 1}
@@ -17,17 +17,18 @@ def compare(work: str, small: Run, large: Run) -> Row:
         return f"{seconds(run.metrics[0]['step_seconds'])}, {gigabytes(run.usage.peak_bytes)}"
 
     time = large.metrics[0]["step_seconds"] / small.metrics[0]["step_seconds"]
-    memory = large.usage.peak_bytes / small.usage.peak_bytes
-    return Row(work, cost(large), cost(small), f"{time:.1f} x the time, {memory:.1f} x the memory")
+    peak = large.usage.peak_bytes / small.usage.peak_bytes
+    return Row(work, cost(large), cost(small), f"{time:.1f} x the time, {peak:.1f} x the memory")
 
 
 def tasks(bench: Bench) -> Iterator[Row]:
-    small, large = (
-        bench.coevo(f"tasks-{count}", "speed.toml", ONE_STEP | {"train.tasks_per_step": count})
-        for count in (4, 40)
-    )
+    small = bench.speed
+    large = bench.coevo("scaling", "speed.toml", ONE_STEP | {"train.tasks_per_step": 40})
     assert len({tuple(turn["prompt_ids"]) for turn in large.turns}) == 40
-    yield compare("40 tasks against 4", small, large)
+    work, peer = "10 x the tasks", "`speed.toml`"
+    ours, theirs = large.metrics[0]["step_seconds"], per_step(small)
+    yield slower(f"{work}, a step", ours, peer, theirs, 11)
+    yield memory(f"{work}, peak memory", large.usage.peak_bytes, peer, small.usage.peak_bytes, 1.5)
 
 
 def prompt_length(bench: Bench) -> Iterator[Row]:
