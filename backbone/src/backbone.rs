@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
 use crate::device::{BatchLimits, Device, open_gpu};
-use crate::kernels::{CpuKernels, GenericKernels, Kernels};
+use crate::kernels::gpu::{Gpu, Precision};
+use crate::kernels::{CpuKernels, CudaKernels, Kernels};
 use crate::model::Model;
 use crate::runner::{ModelRunner, Runner};
 use crate::sample::{Reply, SampleRequest};
+use crate::self_check::compare_with_cpu;
 use crate::train::{Gradient, Mode, Sequence};
 use crate::weights::{VersionId, Weights};
+use crate::{Error, Result};
 
 /// A call to a [`Backbone`] as plain data, which can be sent to another thread or process.
 #[derive(Serialize, Deserialize)]
@@ -19,6 +21,16 @@ pub enum Job {
     Sample(Vec<SampleRequest>),
     Score(VersionId, Vec<Sequence>),
     Gradient(VersionId, Vec<Sequence>),
+    /// On a GPU, what is in the KV cache changes the rounding of the next replies.
+    EmptyCache,
+}
+
+/// Something about a GPU that the user should hear.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Notice {
+    /// It ran out of memory, and now has these limits.
+    Lowered(BatchLimits),
+    NoBf16,
 }
 
 /// The result of a job. The parts that the job did not ask for are empty.
@@ -27,36 +39,72 @@ pub struct JobOutput {
     pub replies: Vec<Vec<Reply>>,
     /// After [`Job::Score`], this has only the log-probabilities.
     pub gradient: Gradient,
+    pub notices: Vec<Notice>,
 }
 
-/// Does all the tensor work on one device. On a GPU it must stay on the thread that made it,
-/// because candle gives each thread its own stream.
+/// Does all the tensor work on one device.
 pub struct Backbone {
     runner: Box<dyn Runner>,
     limits: BatchLimits,
+    gpu: Option<Arc<Gpu>>,
+    /// The models that the limits have been fitted to.
+    fitted: Vec<Arc<Model>>,
+    /// For the next job's output.
+    notices: Vec<Notice>,
 }
 
 impl Backbone {
+    /// A GPU must first agree with the CPU on a small model.
     pub fn new(device: Device, limits: BatchLimits) -> Result<Self> {
-        Ok(match device {
-            Device::Cpu => Self::with_kernels(CpuKernels::fastest(), limits),
-            Device::Cuda(index) => {
-                Self::with_kernels(GenericKernels::on_gpu(open_gpu(index)?), limits)
-            }
+        let Device::Cuda(index) = device else {
+            return Ok(Self::with_kernels(CpuKernels::fastest(), limits));
+        };
+        let gpu = open_gpu(index)?;
+        compare_with_cpu(&gpu, device)?;
+        let notice = (gpu.precision == Precision::F32).then_some(Notice::NoBf16);
+        Ok(Self {
+            notices: Vec::from_iter(notice),
+            ..Self::on_gpu(gpu, limits)
         })
+    }
+
+    pub(crate) fn on_gpu(gpu: Arc<Gpu>, limits: BatchLimits) -> Self {
+        Self {
+            gpu: Some(gpu.clone()),
+            ..Self::with_kernels(CudaKernels(gpu), limits)
+        }
     }
 
     pub(crate) fn with_kernels(kernels: impl Kernels, limits: BatchLimits) -> Self {
         Self {
             runner: Box::new(ModelRunner::new(kernels, limits.activation_bytes)),
             limits,
+            gpu: None,
+            fitted: Vec::new(),
+            notices: Vec::new(),
         }
     }
 
     /// Makes `weights` usable as `id`. A model's base weights are loaded when a version first needs
     /// them, and are then shared by every version that is given the same `Arc`.
     pub fn load(&mut self, id: VersionId, model: &Arc<Model>, weights: &Weights) -> Result<()> {
-        self.runner.load(id, model, weights)
+        match self.runner.load(id, model, weights) {
+            Err(Error::OutOfMemory) => {
+                self.runner.empty_cache();
+                self.runner.load(id, model, weights)?;
+            }
+            loaded => loaded?,
+        }
+        if let Some(gpu) = &self.gpu
+            && !self.fitted.iter().any(|other| Arc::ptr_eq(other, model))
+        {
+            self.runner.empty_cache();
+            self.limits = model
+                .memory()
+                .fit(self.limits, gpu.free_bytes()?, gpu.precision);
+            self.fitted.push(model.clone());
+        }
+        Ok(())
     }
 
     pub fn unload(&mut self, id: VersionId) {
@@ -69,30 +117,61 @@ impl Backbone {
             Job::Sample(requests) => output.replies = self.sample(requests)?,
             Job::Score(id, sequences) => output.gradient.logprobs = self.score(*id, sequences)?,
             Job::Gradient(id, sequences) => output.gradient = self.gradient(*id, sequences)?,
+            Job::EmptyCache => self.runner.empty_cache(),
         }
+        output.notices = std::mem::take(&mut self.notices);
         Ok(output)
     }
 
     /// The replies to each request. A reply depends only on its version, prompt, settings and seed.
     /// The rest of the batch does not affect it, except through rounding on a GPU.
     pub fn sample(&mut self, requests: &[SampleRequest]) -> Result<Vec<Vec<Reply>>> {
-        self.runner.sample(requests, self.limits.batch_tokens)
+        self.until_it_fits(BatchLimits::with_smaller_batch, |runner, limits| {
+            runner.sample(requests, limits.batch_tokens)
+        })
     }
 
     /// The log-probability of each token of each sequence.
     pub fn score(&mut self, id: VersionId, sequences: &[Sequence]) -> Result<Vec<Vec<f32>>> {
-        let scored = self
-            .runner
-            .evaluate(id, sequences, self.limits.chunk_tokens, Mode::Score)?;
-        Ok(scored.logprobs)
+        self.until_it_fits(BatchLimits::with_smaller_chunks, |runner, limits| {
+            let scored = runner.evaluate(id, sequences, limits.chunk_tokens, Mode::Score)?;
+            Ok(scored.logprobs)
+        })
     }
 
     /// The gradient of the sum of the sequences' losses.
     pub fn gradient(&mut self, id: VersionId, sequences: &[Sequence]) -> Result<Gradient> {
-        let mode = Mode::Gradient {
-            recompute: self.limits.recompute,
-        };
-        self.runner
-            .evaluate(id, sequences, self.limits.chunk_tokens, mode)
+        self.until_it_fits(BatchLimits::with_smaller_chunks, |runner, limits| {
+            let recompute = limits.recompute;
+            runner.evaluate(
+                id,
+                sequences,
+                limits.chunk_tokens,
+                Mode::Gradient { recompute },
+            )
+        })
+    }
+
+    /// Starts a job again with lower limits each time that the device runs out of memory. A job changes
+    /// nothing but the KV cache, so nothing is lost. The limits at which it succeeds are kept.
+    fn until_it_fits<T>(
+        &mut self,
+        lower: fn(BatchLimits) -> Option<BatchLimits>,
+        job: impl Fn(&mut dyn Runner, BatchLimits) -> Result<T>,
+    ) -> Result<T> {
+        let mut limits = self.limits;
+        loop {
+            match job(&mut *self.runner, limits) {
+                Err(Error::OutOfMemory) => limits = lower(limits).ok_or(Error::OutOfMemory)?,
+                done => {
+                    if limits != self.limits {
+                        self.notices.push(Notice::Lowered(limits));
+                    }
+                    self.limits = limits;
+                    return done;
+                }
+            }
+            self.runner.empty_cache();
+        }
     }
 }

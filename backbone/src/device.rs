@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::kernels::gpu::Gpu;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,26 +35,52 @@ impl FromStr for Device {
 }
 
 impl Device {
-    /// The first GPU if this build can use it, and otherwise the CPU.
+    /// The first GPU if this is a CUDA build and the machine has one, and otherwise the CPU. A GPU that
+    /// cannot be used is still chosen, so that the user hears why.
     pub fn auto() -> Self {
-        Self::Cuda(0).check().unwrap_or(Self::Cpu)
+        match gpu_count() {
+            Ok(0) => Self::Cpu,
+            _ => Self::Cuda(0),
+        }
     }
 
     /// The device, if this build and this machine can use it.
     pub fn check(self) -> Result<Self> {
         match self {
             Self::Cpu => Ok(self),
-            Self::Cuda(_) if !cfg!(feature = "cuda") => Err(Error::Input(format!(
-                "this build cannot use {self}; build it with `--features cuda`"
-            ))),
             Self::Cuda(index) => open_gpu(index).map(|_| self),
         }
     }
 }
 
-pub(crate) fn open_gpu(index: usize) -> Result<candle_core::Device> {
-    candle_core::Device::new_cuda(index)
-        .map_err(|error| Error::Input(format!("cannot use cuda:{index}: {error}")))
+#[cfg(feature = "cuda")]
+use crate::kernels::gpu::{Nvidia, gpu_count};
+
+#[cfg(feature = "cuda")]
+pub(crate) fn open_gpu(index: usize) -> Result<Arc<Gpu>> {
+    let refuse = |cause: String| Error::Input(format!("cannot use cuda:{index}: {cause}"));
+    match gpu_count().map_err(|error| refuse(error.to_string()))? {
+        0 => return Err(refuse("no NVIDIA GPU or driver was found".to_owned())),
+        count if index >= count => {
+            return Err(refuse(format!("the last GPU is cuda:{}", count - 1)));
+        }
+        _ => {}
+    }
+    let driver = Nvidia::open(index).map_err(|error| refuse(error.to_string()))?;
+    let precision = driver.precision();
+    Ok(Gpu::new(driver, precision))
+}
+
+#[cfg(not(feature = "cuda"))]
+fn gpu_count() -> Result<usize> {
+    Ok(0)
+}
+
+#[cfg(not(feature = "cuda"))]
+pub(crate) fn open_gpu(index: usize) -> Result<Arc<Gpu>> {
+    Err(Error::Input(format!(
+        "this build cannot use cuda:{index}; build it with `--features cuda`"
+    )))
 }
 
 impl fmt::Display for Device {
@@ -64,9 +92,9 @@ impl fmt::Display for Device {
     }
 }
 
-/// Limits on working memory. Only `activation_bytes` may depend on the free memory, because the
-/// chunks decide the order in which a gradient is summed.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Limits on working memory. The chunks decide the order in which a gradient is summed, so on the CPU
+/// only `activation_bytes` may depend on the free memory. A GPU lowers the others until they fit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BatchLimits {
     /// The most KV cache slots in one sampling batch, not counting its first sequence.
     pub batch_tokens: usize,
@@ -82,7 +110,7 @@ impl BatchLimits {
     pub fn default_for(device: Device) -> Self {
         let (batch_tokens, chunk_tokens) = match device {
             Device::Cpu => (8192, 512),
-            Device::Cuda(_) => (16384, 4096),
+            Device::Cuda(_) => (262_144, 8192),
         };
         Self {
             batch_tokens,
@@ -91,4 +119,23 @@ impl BatchLimits {
             activation_bytes: 0,
         }
     }
+
+    pub(crate) fn with_smaller_batch(mut self) -> Option<Self> {
+        self.batch_tokens = halved(self.batch_tokens)?;
+        Some(self)
+    }
+
+    /// When a chunk is down to one sequence, what is left is to recompute.
+    pub(crate) fn with_smaller_chunks(mut self) -> Option<Self> {
+        match halved(self.chunk_tokens) {
+            Some(tokens) => self.chunk_tokens = tokens,
+            None if self.recompute => return None,
+            None => self.recompute = true,
+        }
+        Some(self)
+    }
+}
+
+fn halved(tokens: usize) -> Option<usize> {
+    (tokens > 1).then_some(tokens / 2)
 }

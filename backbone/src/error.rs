@@ -5,13 +5,16 @@ use std::path::Path;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The kernels return candle's errors, among which only this text marks running out of memory.
+pub(crate) const OUT_OF_MEMORY: &str = "the device is out of memory";
+
 #[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// A model, an adapter or a prompt that cannot be used as given.
     #[error("{0}")]
     Input(String),
     /// The device could not hold a batch, a chunk or the weights.
-    #[error("the device is out of memory")]
+    #[error("{OUT_OF_MEMORY}")]
     OutOfMemory,
     /// Anything else, such as a failed download or a gradient that is not finite.
     #[error("{0}")]
@@ -31,10 +34,8 @@ impl Error {
 
 impl From<candle_core::Error> for Error {
     fn from(error: candle_core::Error) -> Self {
-        // candle boxes the driver's and cuBLAS's errors, so only their text tells them apart.
         let text = error.to_string();
-        if text.contains("CUDA_ERROR_OUT_OF_MEMORY") || text.contains("CUBLAS_STATUS_ALLOC_FAILED")
-        {
+        if text.starts_with(OUT_OF_MEMORY) {
             Self::OutOfMemory
         } else {
             Self::Failure(text)

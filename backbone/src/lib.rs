@@ -10,13 +10,13 @@
 //! | Module | Job |
 //! |---|---|
 //! | `worker` | Serves a backbone to another process |
-//! | `backbone`, `runner`, `device` | A device, the versions loaded on it, and its jobs |
+//! | `backbone`, `self_check`, `runner`, `device` | A device, the versions loaded on it, and its jobs |
 //! | `memory` | Estimates the memory that a run needs |
 //! | `train` | The loss, the backward pass and the optimizer |
 //! | `sample` | Batched decoding |
 //! | `transformer` | Weights on a device, and the forward pass |
-//! | `kernels` | The operations, for the CPU and for any candle device |
 //! | `weights` | A policy's parameters, and their import and export |
+//! | `kernels` | The operations, for the CPU and for a GPU |
 //! | `model` | Model families, configuration and base weights |
 //! | `chat` | Chat templates and tokenizers |
 //! | `io` | The Hugging Face hub, and file formats |
@@ -33,6 +33,7 @@ mod memory;
 mod model;
 mod runner;
 mod sample;
+mod self_check;
 #[cfg(test)]
 mod tests;
 mod train;
@@ -40,16 +41,17 @@ mod transformer;
 mod weights;
 mod worker;
 
-pub use backbone::{Backbone, Job, JobOutput};
+pub use backbone::{Backbone, Job, JobOutput, Notice};
 pub use chat::Message;
 pub use device::{BatchLimits, Device};
 pub use error::{Error, Result};
 pub use io::Progress;
+pub use kernels::Truncation;
 #[doc(hidden)]
 pub use kernels::matmul_gflops;
 pub use memory::MemoryEstimate;
 pub use model::{InitShape, Model, ModelSource, Provenance, Quantization};
-pub use sample::{Choices, Reply, SampleRequest, SamplingParams, Truncation};
+pub use sample::{Choices, Reply, SampleRequest, SamplingParams};
 pub use train::{Gradient, ImportanceSampling, Loss, Optimizer, Sequence};
 pub use weights::{VersionId, Weights, adapter_files, export_adapter, export_model};
 pub use worker::{HANDSHAKE, WorkerRequest, WorkerResponse, serve};

@@ -1,9 +1,10 @@
-//! An estimate of the memory that a model's weights and its work take on a CPU.
+//! An estimate of the memory that a model's weights and its work take. The figures are the CPU's.
 
+use crate::device::BatchLimits;
+use crate::kernels::gpu::Precision;
+use crate::kernels::{CpuKernels, Kernels};
 use crate::model::layer::{LayerKind, Norm};
 use crate::model::{Model, Quantization};
-use crate::sample::MAX_PASS_ROWS;
-use crate::transformer::CPU_LOGITS_ROWS;
 
 const F32_BYTES: f64 = 4.0;
 const BF16_BYTES: f64 = 2.0;
@@ -33,7 +34,7 @@ pub struct MemoryEstimate {
 impl MemoryEstimate {
     /// What sampling that many tokens needs besides the KV cache.
     pub fn sampling(&self, tokens: f64) -> f64 {
-        self.working_token * tokens.min(MAX_PASS_ROWS as f64) + self.logits(tokens)
+        self.working_token * tokens.min(CpuKernels::PASS_ROWS as f64) + self.logits(tokens)
     }
 
     /// What training needs besides the saved activations, for a chunk of `tokens` whose sequences
@@ -44,8 +45,36 @@ impl MemoryEstimate {
         (2.0 * self.working_token + mask) * tokens + self.logits(tokens)
     }
 
+    /// Lowers the limits until the KV cache, or a chunk, takes at most half of a GPU's free memory. The
+    /// two never exist together. The results are powers of two, so that a little more or less free memory
+    /// seldom changes them, and with them the rounding.
+    pub(crate) fn fit(
+        &self,
+        limits: BatchLimits,
+        free: usize,
+        precision: Precision,
+    ) -> BatchLimits {
+        let narrow = precision.bytes() as f64 / F32_BYTES;
+        let tokens = |bytes: f64| 1 << ((free as f64 / 2.0 / bytes) as usize).max(1).ilog2();
+        // The residual stream is saved twice in each layer, and in f32.
+        let stream = 2.0 * self.recompute_per_token;
+        let saved = match limits.recompute {
+            true => self.recompute_per_token,
+            false => stream + narrow * (self.activations_per_token - stream),
+        };
+        BatchLimits {
+            batch_tokens: limits
+                .batch_tokens
+                .min(tokens(narrow * self.kv_cache_per_token)),
+            chunk_tokens: limits
+                .chunk_tokens
+                .min(tokens(saved + 2.0 * self.working_token)),
+            ..limits
+        }
+    }
+
     fn logits(&self, tokens: f64) -> f64 {
-        self.logits_row * tokens.min(CPU_LOGITS_ROWS as f64)
+        self.logits_row * tokens.min(CpuKernels::LOGITS_ROWS as f64)
     }
 }
 

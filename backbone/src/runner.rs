@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use crate::kernels::Kernels;
 use crate::model::Model;
-use crate::model::weight_files::WeightFiles;
 use crate::sample::{Reply, SampleRequest, Sampler};
 use crate::train::{self, Gradient, Mode, Sequence};
 use crate::transformer::{ActivationCache, Adapter, LoadedVersion, Network};
@@ -17,6 +16,7 @@ use crate::{Error, Result};
 pub(crate) trait Runner {
     fn load(&mut self, id: VersionId, model: &Arc<Model>, weights: &Weights) -> Result<()>;
     fn unload(&mut self, id: VersionId);
+    fn empty_cache(&mut self);
     fn sample(
         &mut self,
         requests: &[SampleRequest],
@@ -37,7 +37,7 @@ pub(crate) struct ModelRunner<K: Kernels> {
     bases: Vec<Arc<Network<K>>>,
     versions: HashMap<VersionId, LoadedVersion<K>>,
     /// The sampler of each network that has been used lately, the least recent first.
-    samplers: Vec<(Arc<Network<K>>, Sampler)>,
+    samplers: Vec<(Arc<Network<K>>, Sampler<K>)>,
     pub activations: ActivationCache,
     /// Whether a gradient has been taken since the last sampling, so that a step has ended.
     has_trained: bool,
@@ -60,7 +60,7 @@ impl<K: Kernels> ModelRunner<K> {
         if let Some(base) = self.bases.iter().find(is_same) {
             return Ok(base.clone());
         }
-        let base = Arc::new(Network::load(&self.kernels, model, &model.checkpoint()?)?);
+        let base = Arc::new(Network::load(&self.kernels, model, &Weights::base(), None)?);
         self.bases.push(base.clone());
         Ok(base)
     }
@@ -74,33 +74,33 @@ impl<K: Kernels> ModelRunner<K> {
 
 impl<K: Kernels> Runner for ModelRunner<K> {
     fn load(&mut self, id: VersionId, model: &Arc<Model>, weights: &Weights) -> Result<()> {
-        let Weights { kind, tensors } = weights;
+        let Weights { kind, tensors, .. } = weights;
+        self.unload(id);
         let owns_network = *kind == WeightsKind::Full;
         let network = if owns_network {
-            let checkpoint = WeightFiles::InMemory(tensors.clone());
-            Arc::new(Network::load(&self.kernels, model, &checkpoint)?)
+            Arc::new(Network::load(&self.kernels, model, weights, None)?)
         } else if tensors.keys().all(|name| is_lora(name)) {
             self.base(model)?
         } else {
-            Arc::new(
-                self.base(model)?
-                    .with_replacements(&self.kernels, tensors)?,
-            )
+            let base = self.base(model)?;
+            Arc::new(Network::load(&self.kernels, model, weights, Some(&base))?)
         };
         let adapter = match *kind {
             WeightsKind::Lora { rank, alpha } => {
-                let device = self.kernels.device();
                 let scale = alpha / rank as f64;
-                Some(Adapter::load(device, &model.config, tensors, scale)?)
+                Some(Adapter::load(&self.kernels, &model.config, weights, scale)?)
             }
             WeightsKind::Base | WeightsKind::Full => None,
         };
-        self.unload(id);
+        let shapes = tensors
+            .iter()
+            .map(|(name, tensor)| (name.clone(), tensor.dims().to_vec()));
         self.versions.insert(
             id,
             LoadedVersion {
                 network,
                 adapter,
+                shapes: shapes.collect(),
                 owns_network,
             },
         );
@@ -112,6 +112,10 @@ impl<K: Kernels> Runner for ModelRunner<K> {
             self.samplers.clear();
             self.activations.remove(id);
         }
+    }
+
+    fn empty_cache(&mut self) {
+        self.samplers.clear();
     }
 
     fn sample(
@@ -138,7 +142,7 @@ impl<K: Kernels> Runner for ModelRunner<K> {
             let group: Vec<_> = indices.iter().map(|&index| &requests[index]).collect();
             let is_own = |(own, _): &mut (_, _)| Arc::ptr_eq(own, &network);
             let own = self.samplers.extract_if(.., is_own).next();
-            let mut sampler = own.map(|(_, sampler)| sampler).unwrap_or_default();
+            let mut sampler = own.map_or_else(Sampler::new, |(_, sampler)| sampler);
             let generations = sampler.prepare(&network, &self.versions, &group)?;
             // All the networks' caches together keep within the limit, so the oldest make room.
             let slots = sampler.slots_for(&generations, batch_tokens);
@@ -156,11 +160,7 @@ impl<K: Kernels> Runner for ModelRunner<K> {
                 &mut self.activations,
                 generations,
             )?;
-            // On a GPU attention costs as much for every cached token as for those that it reads, and
-            // rounding would depend on what is cached.
-            if self.kernels.device().is_cpu() {
-                self.samplers.push((network, sampler));
-            }
+            self.samplers.push((network, sampler));
             for (index, reply) in replies {
                 all[indices[index]].push(reply);
             }

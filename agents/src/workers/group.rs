@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use coevo_backbone::{Gradient, Job, JobOutput, Reply, SampleRequest, Sequence};
 use futures_util::TryStreamExt;
+use futures_util::future::try_join_all;
 use futures_util::stream::FuturesOrdered;
 
 use super::version::Version;
@@ -38,6 +39,14 @@ struct Cost<K> {
 impl WorkerGroup {
     pub fn uses_gpu(&self) -> bool {
         self.0.iter().any(|worker| worker.device != Device::Cpu)
+    }
+
+    pub async fn empty_caches(&self) -> Result<()> {
+        let jobs = self
+            .0
+            .iter()
+            .map(|worker| worker.run(Job::EmptyCache, Vec::new()));
+        try_join_all(jobs).await.map(drop)
     }
 
     /// Samples the replies to each prompt from the version that comes with it.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix::Addr;
-use coevo_backbone::{Job, JobOutput};
+use coevo_backbone::{Job, JobOutput, Notice};
 
 use super::local::{LocalWorker, RunJob};
 use super::ray::Cluster;
@@ -16,7 +16,10 @@ pub struct Worker {
     location: Location,
     pub(super) device: Device,
     limits: BatchLimits,
+    warn: Warn,
 }
+
+type Warn = Arc<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Clone)]
 enum Location {
@@ -30,6 +33,7 @@ impl Worker {
             location: Location::Local(LocalWorker::start(device, limits)),
             device,
             limits,
+            warn: Arc::new(|_| ()),
         }
     }
 
@@ -43,11 +47,16 @@ impl Worker {
             location: Location::Ray { cluster, index },
             device,
             limits,
+            warn: Arc::new(|_| ()),
         }
     }
 
+    pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        let warn = Arc::new(warn);
+        Self { warn, ..self }
+    }
+
     pub(super) async fn run(&self, job: Job, versions: Vec<Arc<Version>>) -> Result<JobOutput> {
-        let sampling = matches!(job, Job::Sample(_));
         let done = match &self.location {
             Location::Local(actor) => ask(actor, RunJob(job, versions)).await,
             Location::Ray { cluster, index } => {
@@ -56,26 +65,37 @@ impl Worker {
                     .await
             }
         };
-        done.map_err(|error| advise(error, self.device, self.limits, sampling))
+        let output = done.map_err(|error| advise(error, self.device))?;
+        for notice in &output.notices {
+            (self.warn)(&describe(notice, self.device));
+        }
+        Ok(output)
     }
 }
 
-/// Says which setting to lower when a device runs out of memory.
-fn advise(error: Error, device: Device, limits: BatchLimits, sampling: bool) -> Error {
-    let advice = match error {
-        Error::OutOfMemory if sampling => format!(
-            "sampling: set `train.batch_tokens` below {}",
-            limits.batch_tokens
+fn describe(notice: &Notice, device: Device) -> String {
+    match notice {
+        Notice::Lowered(limits) => format!(
+            "{device} ran out of memory, so it goes on with `train.batch_tokens` = {}, \
+             `train.chunk_tokens` = {} and `train.recompute` = {}",
+            limits.batch_tokens, limits.chunk_tokens, limits.recompute
         ),
-        Error::OutOfMemory => format!(
-            "updating: set `train.chunk_tokens` below {}, or `train.recompute = true`",
-            limits.chunk_tokens
+        Notice::NoBf16 => format!(
+            "{device} has no bf16, so it computes in f32, which is slower and takes twice the memory"
         ),
-        error => return error,
-    };
-    Error::Failure(format!(
-        "{device} ran out of memory while {advice}. If the weights alone do not fit, use a smaller model, LoRA in place of full copies, or another `device` for one of the models"
-    ))
+    }
+}
+
+/// By the time that running out of memory is an error, the device has tried smaller batches.
+fn advise(error: Error, device: Device) -> Error {
+    match error {
+        Error::OutOfMemory => Error::Failure(format!(
+            "{device} has too little free memory for the weights and one sequence. Use a smaller \
+             model, shorter prompts, LoRA in place of full copies, or another `device` for one of \
+             the models"
+        )),
+        error => error,
+    }
 }
 
 #[cfg(test)]
@@ -84,14 +104,8 @@ mod tests {
 
     #[test]
     fn running_out_of_memory_gets_advice_and_nothing_else_does() {
-        let device = Device::Cuda(1);
-        let text = |error, sampling| {
-            advise(error, device, BatchLimits::default_for(device), sampling).to_string()
-        };
-        assert!(text(Error::OutOfMemory, true).starts_with(
-            "cuda:1 ran out of memory while sampling: set `train.batch_tokens` below 16384"
-        ));
-        assert!(text(Error::OutOfMemory, false).contains("`train.chunk_tokens` below 4096"));
-        assert_eq!(text(Error::Failure("other".into()), true), "other");
+        let text = |error| advise(error, Device::Cuda(1)).to_string();
+        assert!(text(Error::OutOfMemory).starts_with("cuda:1 has too little free memory"));
+        assert_eq!(text(Error::Failure("other".into())), "other");
     }
 }

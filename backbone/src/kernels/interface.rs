@@ -1,163 +1,158 @@
-//! The [`Kernels`] trait, and the types of its arguments.
+//! What the transformer asks of a device.
 
-use std::ops::Range;
-use std::sync::Arc;
+use candle_core::{Result, Tensor};
 
-use candle_core::{Device, Result, Tensor};
-
+use super::arguments::{
+    Ancestry, Attended, BlockMatrix, Direction, Draw, Drawn, Heads, Input, LinearCall, Logits,
+    LossTerm, Rotation, Scaled,
+};
+use super::gpu::GpuTensors;
+use super::named::NamedTensors;
+use super::tensor::DeviceTensor;
 use crate::model::layer::{Activation, Scoring};
 use crate::model::quantization::QuantizedWeights;
 
-/// Probabilities are summed in blocks of this many tokens, so that drawing a token copies one block
-/// to the host instead of the whole vocabulary.
-pub(crate) const VOCAB_BLOCK: usize = 256;
-
-/// Stands for minus infinity, which would turn `p * log p` into NaN.
-pub(super) const MASKED: f32 = -1e30;
-
-/// Which way a weight matrix `W: [outputs, inputs]` is applied.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Direction {
-    /// `x Wᵀ`
-    Forward,
-    /// `dy W`
-    Backward,
-}
-
-/// The term `(x downᵀ) up` that one LoRA adapter adds to some rows of a linear layer's output.
-pub(crate) struct LoraTerm<'a> {
-    pub rows: Range<usize>,
-    /// `[rank, width of x]`
-    pub down: &'a Tensor,
-    /// `[rank, width of the output]`
-    pub up: &'a Tensor,
-}
-
-/// How a row of logits becomes a distribution over the next token.
-#[derive(Clone, Debug)]
-pub(crate) struct Distribution {
-    pub temperature: f32,
-    pub support: Support,
-}
-
-/// The tokens that can be drawn.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Support {
-    All,
-    /// All but the end-of-sequence tokens.
-    NoEos,
-    Only(Arc<[u32]>),
-}
-
-/// One term of the loss: `logprob_weight * log p(token) - entropy_weight * entropy`.
-pub(crate) struct LossTerm {
-    pub row: usize,
-    pub token: u32,
-    pub logprob_weight: f32,
-    pub entropy_weight: f32,
-}
-
-/// For each row, the sum of its terms' log-probability weights and that of their entropy weights.
-pub(super) fn row_totals(terms: &[LossTerm], rows: usize) -> [Vec<f32>; 2] {
-    let mut logprob_weights = vec![0.0; rows];
-    let mut entropy_weights = vec![0.0; rows];
-    for term in terms {
-        logprob_weights[term.row] += term.logprob_weight;
-        entropy_weights[term.row] += term.entropy_weight;
-    }
-    [logprob_weights, entropy_weights]
-}
-
-/// The transformer's operations on one device.
+/// The transformer's steps on one device.
 ///
-/// Activations are contiguous f32 matrices with one row per token. An `addend` is added to the
-/// result, which saves a pass over memory. A tensor that is taken by value may be overwritten, so
-/// the caller must hold no other handle to it.
+/// An `addend` is added to the result, which saves a pass over memory. A tensor that is taken by value
+/// may be overwritten, so the caller must hold no other handle to it.
 pub(crate) trait Kernels: Clone + 'static {
+    type Tensor: DeviceTensor;
     /// A weight matrix, in the form that `linear` reads fastest. Clones share their memory.
     type Matrix: Clone + Send + Sync;
     /// The KV cache slots that each row attends to.
     type Mask;
+    /// Rows of log-probabilities.
+    type Logprobs;
 
-    fn device(&self) -> &Device;
+    /// The most rows in a pass of sampling, which limits the activations' memory for long prompts.
+    const PASS_ROWS: usize;
+    /// The most rows of logits at a time.
+    const LOGITS_ROWS: usize;
+    /// Whether projections that read one input are faster as one matrix.
+    const STACKS_PROJECTIONS: bool;
 
-    /// Prepares `weight: [outputs, inputs]`, which is on the host and may have any float type.
-    fn load_matrix(&self, weight: &Tensor) -> Result<Self::Matrix>;
-
-    /// By default this saves no memory.
-    fn load_quantized(&self, weights: &QuantizedWeights) -> Result<Self::Matrix> {
-        self.load_matrix(&weights.to_tensor()?)
+    /// Runs a pass that will often be the same as the last, except for what its tensors hold.
+    fn recurring<T>(&self, pass: impl FnOnce() -> Result<T>) -> Result<T> {
+        pass()
     }
 
-    /// Rows `ids` of the matrix.
-    fn embed(&self, matrix: &Self::Matrix, ids: &[u32]) -> Result<Tensor>;
+    /// `host` is a vector or a matrix of any float type.
+    fn upload(&self, host: &Tensor) -> Result<Self::Tensor>;
 
-    /// Returns `addend` + the product + the LoRA terms, and each term's `x downᵀ`.
-    /// The terms' rows must be disjoint and ascending.
+    /// One of the tensors that an optimizer left, if they are on this device.
+    fn resident(&self, _tensors: &GpuTensors, _name: &str) -> Option<Self::Tensor> {
+        None
+    }
+
+    /// Gives each matrix a name and a shape. They stay on this device.
+    fn pack(
+        &self,
+        tensors: Vec<(String, Vec<usize>, Scaled<Self::Tensor>)>,
+    ) -> Result<NamedTensors>;
+
+    fn zeros(&self, size: [usize; 2]) -> Result<Self::Tensor>;
+
+    /// Prepares `weight: [outputs, inputs]`.
+    fn load_matrix(&self, weight: &Self::Tensor) -> Result<Self::Matrix>;
+
+    /// Returns `None` if the device has no form for them that saves memory.
+    fn load_quantized(&self, weights: &QuantizedWeights) -> Result<Option<Self::Matrix>>;
+
+    /// Prepares LoRA's factors.
+    fn load_factors(&self, factors: Vec<BlockMatrix<Self::Tensor>>) -> Result<Vec<Self::Tensor>>;
+
+    /// Room for keys or values, whose first rows are a copy of `smaller`.
+    fn kv_cache(&self, size: [usize; 2], smaller: Option<Self::Tensor>) -> Result<Self::Tensor>;
+
+    /// Rows `ids` of the matrix.
+    fn embed(&self, matrix: &Self::Matrix, ids: &[u32]) -> Result<Self::Tensor>;
+
+    /// The input's value, in the precision that products read.
+    fn evaluate(&self, input: Input<Self::Tensor>) -> Result<Self::Tensor>;
+
+    /// Returns the output, and each LoRA term's `x downᵀ`.
     fn linear(
         &self,
-        x: &Tensor,
-        matrix: &Self::Matrix,
-        direction: Direction,
-        loras: &[LoraTerm],
-        addend: Option<&Tensor>,
-    ) -> Result<(Tensor, Vec<Tensor>)>;
+        call: LinearCall<Self::Tensor, Self::Matrix>,
+    ) -> Result<(Self::Tensor, Vec<Self::Tensor>)>;
 
     /// `addend + aᵀ b`, which is the form that a weight's gradient takes.
-    fn transposed_matmul(&self, a: &Tensor, b: &Tensor, addend: Option<Tensor>) -> Result<Tensor>;
+    fn transposed_matmul(
+        &self,
+        a: &Self::Tensor,
+        b: &Self::Tensor,
+        addend: Option<Self::Tensor>,
+    ) -> Result<Self::Tensor>;
 
-    fn rms_norm(&self, x: &Tensor, weight: &Tensor, eps: f32) -> Result<Tensor>;
-
-    /// `addend` + the gradient of `x`.
+    /// `addend` + the gradient of `x` in [`Input::Normed`].
     fn rms_norm_backward(
         &self,
-        dy: &Tensor,
-        x: &Tensor,
-        weight: &Tensor,
+        dy: &Self::Tensor,
+        x: &Self::Tensor,
+        weight: &Self::Tensor,
         eps: f32,
-        addend: Option<&Tensor>,
-    ) -> Result<Tensor>;
+        addend: Option<&Self::Tensor>,
+    ) -> Result<Self::Tensor>;
 
-    /// The rotary position embedding. `cos` and `sin` are `[rows, pairs]`, and each head's first
-    /// `pairs` dimensions are paired with its next. The backward pass is the same with `-sin`.
-    fn rope(&self, x: Tensor, cos: &Tensor, sin: &Tensor, head_dim: usize) -> Result<Tensor>;
+    /// The gradients of the gate and up projections in [`Input::Activated`].
+    fn glu_backward(
+        &self,
+        activation: Activation,
+        dy: &Self::Tensor,
+        gate_and_up: &[Self::Tensor; 2],
+    ) -> Result<[Self::Tensor; 2]>;
 
-    /// `visible` lists, for each row, which of the `slots` it attends to.
-    fn attention_mask(&self, visible: Vec<Vec<u32>>, slots: usize) -> Result<Self::Mask>;
+    /// With `has_backward`, the rows are all the nodes in order, and a parent comes before its children.
+    fn attention_mask(
+        &self,
+        ancestry: Ancestry,
+        heads: Heads,
+        has_backward: bool,
+    ) -> Result<Self::Mask>;
+
+    /// Rotates the queries and the keys. With a cache, this stores the keys and the values in their
+    /// rows' slots, and returns the cache's in their place.
+    fn rope(
+        &self,
+        qkv: [Self::Tensor; 3],
+        rotation: &Rotation<Self::Tensor>,
+        direction: Direction,
+        cache: Option<(&[Self::Tensor; 2], &Self::Mask)>,
+    ) -> Result<[Self::Tensor; 3]>;
 
     /// `q` is `[rows, heads * head_dim]`, and `k` and `v` are `[slots, kv_heads * head_dim]`.
-    fn attention(&self, qkv: [&Tensor; 3], mask: &Self::Mask, scoring: Scoring) -> Result<Tensor>;
+    fn attention(
+        &self,
+        qkv: &[Self::Tensor; 3],
+        mask: &Self::Mask,
+        scoring: Scoring,
+    ) -> Result<Attended<Self::Tensor>>;
 
     /// The gradients of `q`, `k` and `v`.
     fn attention_backward(
         &self,
-        dy: &Tensor,
-        qkv: [&Tensor; 3],
+        dy: &Self::Tensor,
+        qkv: &[Self::Tensor; 3],
+        attended: &Attended<Self::Tensor>,
         mask: &Self::Mask,
         scoring: Scoring,
-    ) -> Result<[Tensor; 3]>;
+    ) -> Result<[Self::Tensor; 3]>;
 
-    /// `activation(gate) * up`
-    fn glu(&self, activation: Activation, gate: &Tensor, up: &Tensor) -> Result<Tensor>;
+    /// Each draw comes with its row, and the rows ascend.
+    fn draw(&self, logits: Logits<Self::Tensor>, draws: &[(usize, Draw)]) -> Result<Vec<Drawn>>;
 
-    /// The gradients of `gate` and `up`.
-    fn glu_backward(
+    /// Also returns the log-probability of each target, which is a row and a token. The rows ascend.
+    fn log_softmax(
         &self,
-        activation: Activation,
-        dy: &Tensor,
-        gate: &Tensor,
-        up: &Tensor,
-    ) -> Result<[Tensor; 2]>;
-
-    /// Log-probabilities under each row's distribution. A token outside the support gets about
-    /// [`MASKED`].
-    fn log_softmax(&self, logits: Tensor, rows: &[Distribution], eos_ids: &[u32])
-    -> Result<Tensor>;
-
-    /// The total probability of each [`VOCAB_BLOCK`] as `[rows, blocks]`, and the entropy as
-    /// `[rows, 1]`.
-    fn block_probs_and_entropy(&self, logprobs: &Tensor) -> Result<[Tensor; 2]>;
+        logits: Logits<Self::Tensor>,
+        targets: &[(usize, u32)],
+    ) -> Result<(Self::Logprobs, Vec<f32>)>;
 
     /// The gradient of the sum of `terms` with respect to the logits divided by the temperature.
-    fn log_softmax_backward(&self, logprobs: Tensor, terms: &[LossTerm]) -> Result<Tensor>;
+    fn log_softmax_backward(
+        &self,
+        logprobs: Self::Logprobs,
+        terms: &[LossTerm],
+    ) -> Result<Self::Tensor>;
 }

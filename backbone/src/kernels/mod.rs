@@ -1,23 +1,32 @@
-//! The operations that the transformer is made of, each with its backward pass.
+//! The steps that the transformer is made of, each with its backward pass.
 //!
-//! Start with the [`Kernels`] trait in `interface.rs`. It has two implementations:
-//! [`GenericKernels`] is written with candle's device-generic operations and is what a GPU runs,
-//! and [`CpuKernels`] is the fast path for the CPU, which the tests compare with the generic one.
+//! Start with the [`Kernels`] trait in `interface.rs`. [`CudaKernels`] implements it for a GPU, with
+//! few and fused launches on a device from `gpu/`. `host/` implements it from simpler operations, which [`CpuKernels`] has.
 //!
-//! candle's autograd is not used, because its fused operations cut the gradient and its matrix
-//! product also computes a gradient for frozen weights.
+//! candle holds the tensors on the host. Its autograd is not used, because its fused operations cut
+//! the gradient and its matrix product also computes a gradient for frozen weights.
 
+mod arguments;
 // SIMD intrinsics, and threads that write disjoint parts of one output, need `unsafe`.
 #[allow(unsafe_code)]
 mod cpu;
-mod generic;
+mod cuda;
+pub(crate) mod gpu;
+mod host;
 mod interface;
-#[cfg(test)]
-mod tests;
+mod named;
+mod tensor;
 
+pub use arguments::Truncation;
+pub(crate) use arguments::{
+    AdamStep, Ancestry, Attended, BlockMatrix, Direction, Distribution, Draw, Heads, Input,
+    LinearCall, Logits, LoraTerm, LossTerm, Rotation, Scaled, Support,
+};
 pub(crate) use cpu::CpuKernels;
 pub use cpu::matmul_gflops;
-pub(crate) use generic::GenericKernels;
-pub(crate) use interface::{
-    Direction, Distribution, Kernels, LoraTerm, LossTerm, Support, VOCAB_BLOCK,
-};
+pub(crate) use cuda::CudaKernels;
+#[cfg(test)]
+pub(crate) use host::ReferenceOps;
+pub(crate) use interface::Kernels;
+pub(crate) use named::NamedTensors;
+pub(crate) use tensor::DeviceTensor;

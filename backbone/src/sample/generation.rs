@@ -20,6 +20,8 @@ pub(crate) struct Generation<'a> {
     /// Each reply has its own random stream, so that it does not depend on the rest of the batch.
     pub rng: ChaCha8Rng,
     pub reply: Reply,
+    /// How many tokens have been asked for. A given reply asks for several before it gets any.
+    pub drawn: usize,
     /// The node whose output gives the next token. A given reply has one for each of its tokens,
     /// because they are all computed with the prompt.
     pub nodes: Vec<usize>,
@@ -40,6 +42,7 @@ impl<'a> Generation<'a> {
             variant_index,
             rng: ChaCha8Rng::from_seed(request.seeds[sample]),
             reply: Reply::default(),
+            drawn: 0,
             nodes: Vec::new(),
             given: request.given.get(sample).map(|tokens| &tokens[..]),
         }

@@ -10,10 +10,8 @@ mod generation;
 mod prefix_cache;
 mod request;
 mod sampler;
-mod truncation;
 
 pub use choices::Choices;
 pub(crate) use choices::next_token_support;
 pub use request::{Reply, SampleRequest, SamplingParams};
-pub(crate) use sampler::{MAX_PASS_ROWS, Sampler};
-pub use truncation::Truncation;
+pub(crate) use sampler::Sampler;

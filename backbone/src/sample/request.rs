@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::choices::Choices;
-use super::truncation::Truncation;
+use crate::kernels::Truncation;
 use crate::weights::VersionId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

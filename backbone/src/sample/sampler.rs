@@ -12,13 +12,10 @@ use super::request::{Reply, SampleRequest};
 use crate::Result;
 use crate::kernels::Kernels;
 use crate::transformer::{
-    ActivationCache, Caches, ForwardPass, KvCache, LoadedVersion, Network, Variant, Wanted,
-    common_prefix, decoder_layer, group_by_row, lm_head, max_logits_rows,
+    ActivationCache, Caches, ForwardPass, LoadedVersion, Network, Variant, Wanted, common_prefix,
+    decoder_layer, group_by_row, lm_head,
 };
 use crate::weights::VersionId;
-
-/// The most rows in one forward pass, which limits the activations' memory for long prompts.
-pub(crate) const MAX_PASS_ROWS: usize = 512;
 
 /// A [`Variant`] by name: the version if it has an adapter, and whether the prompt is long. All
 /// versions without an adapter compute the same, so they count as one and share their prefixes.
@@ -26,23 +23,30 @@ type VariantKey = (Option<VersionId>, bool);
 
 /// What is kept between the calls that use one network. It is valid for as long as every version that
 /// it has met stays loaded.
-#[derive(Default)]
-pub(crate) struct Sampler {
+pub(crate) struct Sampler<K: Kernels> {
     cache: PrefixCache,
     /// The keys and values of the cache's nodes, for each layer.
-    layers: Vec<KvCache>,
+    layers: Vec<[K::Tensor; 2]>,
     /// The nodes refer to these by index.
     variants: Vec<VariantKey>,
 }
 
-impl Sampler {
+impl<K: Kernels> Sampler<K> {
+    pub fn new() -> Self {
+        Self {
+            cache: PrefixCache::default(),
+            layers: Vec::new(),
+            variants: Vec::new(),
+        }
+    }
+
     /// How many slots the KV cache has.
     pub fn slots(&self) -> usize {
         self.cache.capacity
     }
 
     /// The replies to generate for requests whose versions all use `network`, in the order to start them.
-    pub fn prepare<'r, K: Kernels>(
+    pub fn prepare<'r>(
         &mut self,
         network: &Network<K>,
         versions: &HashMap<VersionId, LoadedVersion<K>>,
@@ -71,7 +75,7 @@ impl Sampler {
 
     /// Each reply with the index of its request. Those of one request are in the order of its seeds.
     /// The cache must have grown to fit. After an error, the sampler must not be used again.
-    pub fn sample<K: Kernels>(
+    pub fn sample(
         &mut self,
         kernels: &K,
         network: &Network<K>,
@@ -88,7 +92,7 @@ impl Sampler {
             let index = generation.variant_index;
             let (config, version) = (&network.model.config, generation.request.version);
             trained[index].get_or_insert_with(|| {
-                Wanted::new(config, version, variant(&self.variants[index]))
+                Wanted::new(config, version, &variant(&self.variants[index]))
             });
         }
         let batch = Batch {
@@ -138,18 +142,17 @@ impl Sampler {
         wanted.max(2 * slots).min(limit)
     }
 
-    pub fn grow<K: Kernels>(
-        &mut self,
-        kernels: &K,
-        network: &Network<K>,
-        slots: usize,
-    ) -> Result<()> {
+    pub fn grow(&mut self, kernels: &K, network: &Network<K>, slots: usize) -> Result<()> {
         if slots > self.slots() {
             self.cache.capacity = slots;
             let mut old = std::mem::take(&mut self.layers).into_iter();
+            let size = [slots, network.model.config.kv_size()];
             for _ in &network.layers {
-                let config = &network.model.config;
-                let layer = KvCache::new(kernels.device(), config, self.slots(), old.next())?;
+                let [keys, values] = old.next().map_or([None, None], |old| old.map(Some));
+                let layer = [
+                    kernels.kv_cache(size, keys)?,
+                    kernels.kv_cache(size, values)?,
+                ];
                 self.layers.push(layer);
             }
         }
@@ -160,12 +163,12 @@ impl Sampler {
 struct Batch<'a, 'r, K: Kernels> {
     kernels: &'a K,
     network: &'a Network<K>,
-    variants: Vec<Variant<'a>>,
+    variants: Vec<Variant<'a, K::Tensor>>,
     /// By variant. It is `None` for one that will not be trained.
     trained: Vec<Option<Wanted>>,
     activations: &'a mut ActivationCache,
     cache: &'a mut PrefixCache,
-    layers: &'a [KvCache],
+    layers: &'a [[K::Tensor; 2]],
     generations: &'a mut [Generation<'r>],
     /// The indices of the generations that have started and not yet ended.
     running: Vec<usize>,
@@ -180,7 +183,7 @@ impl<K: Kernels> Batch<'_, '_, K> {
             if self.running.is_empty() {
                 return Ok(());
             }
-            for nodes in self.cache.take_queue().chunks(MAX_PASS_ROWS) {
+            for nodes in self.cache.take_queue().chunks(K::PASS_ROWS) {
                 self.forward_and_draw(nodes)?;
             }
             for index in std::mem::take(&mut self.running) {
@@ -222,13 +225,23 @@ impl<K: Kernels> Batch<'_, '_, K> {
     /// Computes `nodes`, and draws a token for every reply that waits at one of them.
     fn forward_and_draw(&mut self, nodes: &[usize]) -> Result<()> {
         let tree = &self.cache.tree;
-        let pass = ForwardPass::new(self.kernels, self.network, &self.variants, tree, nodes)?;
-        let mut hidden = pass.embed()?;
+        let pass = ForwardPass::new(
+            self.kernels,
+            self.network,
+            &self.variants,
+            tree,
+            nodes,
+            false,
+        )?;
+        let embedded = pass.embed()?;
         let mut recording = self.activations.record(tree, nodes, &self.trained);
-        for (layer, cache) in self.layers.iter().enumerate() {
-            let caches = Caches::Sampling(cache, &mut recording);
-            (hidden, _) = decoder_layer(&pass, layer, &hidden, caches)?;
-        }
+        let hidden = self.kernels.recurring(|| {
+            let mut layers = self.layers.iter().enumerate();
+            layers.try_fold(embedded, |x, (layer, cache)| {
+                let caches = Caches::Sampling(cache, &mut recording);
+                Ok(decoder_layer(&pass, layer, &x, caches)?.0)
+            })
+        })?;
         self.activations.keep(recording);
         let rows: &HashMap<usize, usize> = &nodes.iter().copied().zip(0..).collect();
         let waiting = self.running.iter().flat_map(|&index| {
@@ -238,9 +251,9 @@ impl<K: Kernels> Batch<'_, '_, K> {
                 Some((*rows.get(node)?, generation.distribution(output), index))
             })
         });
-        for wanted in group_by_row(waiting).chunks(max_logits_rows(self.kernels.device())) {
-            let (logprobs, _) = lm_head(&pass, &hidden, wanted)?;
-            draw_tokens(self.kernels, &logprobs, wanted, self.generations)?;
+        for wanted in group_by_row(waiting).chunks(K::LOGITS_ROWS) {
+            let (logits, _) = lm_head(&pass, &hidden, wanted)?;
+            draw_tokens(self.kernels, logits, wanted, self.generations)?;
         }
         Ok(())
     }

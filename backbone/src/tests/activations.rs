@@ -58,8 +58,8 @@ fn what_is_kept_changes_no_bit_of_a_gradient() {
             for (bytes, recompute) in [(80_000, false), (80_000, true), (1 << 30, false)] {
                 let (share, gradient) = sample_and_train(&reference, &weights, bytes, recompute);
                 assert_eq!(gradient.logprobs, expected.logprobs, "{family}");
-                for (name, tensor) in &expected.tensors {
-                    assert_eq!(values(&gradient.tensors[name]), values(tensor), "{name}");
+                for (name, tensor) in &on_host(&expected) {
+                    assert_eq!(values(&on_host(&gradient)[name]), values(tensor), "{name}");
                 }
                 shares.push(share);
             }

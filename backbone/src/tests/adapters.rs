@@ -44,6 +44,10 @@ fn gradient(
 
 #[test]
 fn logprobs_and_gradients_match_peft() {
+    compare_with_peft(|| backbones(LIMITS));
+}
+
+pub(super) fn compare_with_peft(backbones: impl Fn() -> Vec<Backbone>) {
     for name in ADAPTERS {
         let (reference, weights) = import(name);
         let mut expected =
@@ -51,12 +55,12 @@ fn logprobs_and_gradients_match_peft() {
         let logprobs = values(&expected.remove("logprobs").unwrap());
         let trainable = weights.require_trainable(&reference.model, &imports().join(name));
         assert_eq!(trainable.is_ok(), !expected.is_empty(), "{name}");
-        for backbone in backbones(LIMITS) {
+        for backbone in backbones() {
             let found = gradient(backbone, &reference, &reference.model, &weights);
             let error = max_difference(&found.logprobs.concat(), &logprobs);
             assert!(error < 1e-4, "{name}: {error}");
             if trainable.is_ok() {
-                assert_close(&found.tensors, &expected, 2e-4, name);
+                assert_close(&on_host(&found), &expected, 2e-4, name);
             }
         }
         let keeps_a_base = weights.tensors.keys().any(|name| is_frozen(name));
@@ -114,7 +118,7 @@ fn an_adapter_on_quantized_weights_trains_as_on_their_export() {
             let [quantized, exported] = [Arc::new(model), open(folder.path()).unwrap()]
                 .map(|model| gradient(cpu(LIMITS), &reference, &model, &adapter));
             assert_eq!(quantized.logprobs, exported.logprobs, "{family}");
-            assert_close(&quantized.tensors, &exported.tensors, 0.0, family);
+            assert_close(&on_host(&quantized), &on_host(&exported), 0.0, family);
             max_difference(&quantized.logprobs.concat(), &exact.logprobs.concat())
         });
         assert!(

@@ -5,6 +5,7 @@ mod activations;
 mod adapters;
 mod chats;
 mod gguf;
+pub(crate) mod gpu;
 mod loading;
 mod parity;
 mod sampling;
@@ -12,13 +13,12 @@ mod sampling;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use candle_core::DType;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::io::read::read_json;
 use crate::io::safetensors::{self, Tensors};
-use crate::kernels::{CpuKernels, GenericKernels};
+use crate::kernels::{CpuKernels, ReferenceOps};
 use crate::*;
 
 const FAMILIES: [&str; 11] = [
@@ -89,8 +89,14 @@ fn open(folder: &Path) -> Result<Arc<Model>> {
     .map(Arc::new)
 }
 
+/// Cargo sets the variable, and so does `checks/gpu`, which may run these tests far from where they were built.
+pub(crate) fn crate_folder() -> PathBuf {
+    let folder = std::env::var_os("CARGO_MANIFEST_DIR");
+    folder.map_or(env!("CARGO_MANIFEST_DIR").into(), PathBuf::from)
+}
+
 fn imports() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reference/imports")
+    crate_folder().join("tests/reference/imports")
 }
 
 /// A copy of a folder's files.
@@ -122,9 +128,7 @@ fn assert_refused<T>(result: Result<T>, name: &str) {
 
 impl Reference {
     fn new(family: &str) -> Self {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("tests/reference")
-            .join(family);
+        let folder = crate_folder().join("tests/reference").join(family);
         let cases = read_json(&folder.join("cases.json")).unwrap();
         Self {
             model: open(&folder).unwrap(),
@@ -181,23 +185,22 @@ impl Reference {
     }
 }
 
-/// A backbone with the generic kernels, which a GPU runs, and then one with the CPU kernels for
+/// A backbone with candle's own operations, and then one with the CPU kernels for
 /// each instruction set.
 fn backbones(limits: BatchLimits) -> Vec<Backbone> {
-    let mut all = vec![generic(DType::F32, limits)];
+    let mut all = vec![Backbone::with_kernels(ReferenceOps, limits)];
     for kernels in CpuKernels::available() {
         all.push(Backbone::with_kernels(kernels, limits));
     }
     all
 }
 
-fn generic(dtype: DType, limits: BatchLimits) -> Backbone {
-    let device = candle_core::Device::Cpu;
-    Backbone::with_kernels(GenericKernels { device, dtype }, limits)
-}
-
 fn cpu(limits: BatchLimits) -> Backbone {
     Backbone::new(Device::Cpu, limits).unwrap()
+}
+
+fn on_host(gradient: &Gradient) -> Tensors {
+    gradient.tensors.to_host().unwrap()
 }
 
 fn values(tensor: &candle_core::Tensor) -> Vec<f32> {

@@ -2,14 +2,14 @@
 
 use super::*;
 
-fn expected(reference: &Reference, prefix: &str) -> Tensors {
+pub(super) fn expected(reference: &Reference, prefix: &str) -> Tensors {
     let all = safetensors::load(&reference.folder.join("expected.safetensors")).unwrap();
     let named = |(name, tensor): (String, _)| Some((name.strip_prefix(prefix)?.to_owned(), tensor));
     all.into_iter().filter_map(named).collect()
 }
 
 /// The two ways to train, each with its name in the reference file and its initial weights.
-fn training_methods(reference: &Reference) -> [(&'static str, Weights); 2] {
+pub(super) fn training_methods(reference: &Reference) -> [(&'static str, Weights); 2] {
     [
         ("lora", reference.adapter()),
         ("full", Weights::full(&reference.model).unwrap()),
@@ -20,7 +20,11 @@ fn is_adapter(weights: &Weights) -> bool {
     matches!(weights.kind, crate::weights::WeightsKind::Lora { .. })
 }
 
-fn gradient(backbone: &mut Backbone, reference: &Reference, weights: &Weights) -> Gradient {
+pub(super) fn gradient(
+    backbone: &mut Backbone,
+    reference: &Reference,
+    weights: &Weights,
+) -> Gradient {
     backbone.load(ID, &reference.model, weights).unwrap();
     backbone
         .gradient(ID, &reference.sequences(is_adapter(weights)))
@@ -29,10 +33,14 @@ fn gradient(backbone: &mut Backbone, reference: &Reference, weights: &Weights) -
 
 #[test]
 fn every_gradient_matches_pytorch() {
+    compare_with_pytorch(|| backbones(LIMITS));
+}
+
+pub(super) fn compare_with_pytorch(backbones: impl Fn() -> Vec<Backbone>) {
     for family in FAMILIES {
         let reference = Reference::new(family);
         for (kind, weights) in training_methods(&reference) {
-            for mut backbone in backbones(LIMITS) {
+            for mut backbone in backbones() {
                 let gradient = gradient(&mut backbone, &reference, &weights);
                 let error = reference.logprob_error(&gradient, is_adapter(&weights));
                 assert!(
@@ -41,7 +49,7 @@ fn every_gradient_matches_pytorch() {
                 );
                 let expected = expected(&reference, &format!("{kind}.grad."));
                 assert_close(
-                    &gradient.tensors,
+                    &on_host(&gradient),
                     &expected,
                     2e-4,
                     &format!("{family} {kind}"),
@@ -74,7 +82,7 @@ fn chunks_and_recomputation_leave_the_gradient_as_it_is() {
             let gradient = gradient(&mut backbone, reference, &weights);
             let expected = expected(reference, &format!("{kind}.grad."));
             assert_close(
-                &gradient.tensors,
+                &on_host(&gradient),
                 &expected,
                 2e-4,
                 &format!("{kind} by {chunk_tokens}"),
@@ -109,25 +117,6 @@ fn three_steps_match_pytorch() {
             }
         }
     }
-}
-
-/// This runs the generic kernels with the number types that a GPU uses.
-#[test]
-fn bf16_products_stay_near_f32() {
-    let reference = Reference::new("llama3");
-    let gradient = gradient(
-        &mut generic(DType::BF16, LIMITS),
-        &reference,
-        &reference.adapter(),
-    );
-    let error = reference.logprob_error(&gradient, true);
-    assert!(1e-4 < error && error < 0.15, "{error}");
-    let flat = |tensors: &Tensors| tensors.values().flat_map(values).collect::<Vec<_>>();
-    let ours = flat(&gradient.tensors);
-    let exact = flat(&expected(&reference, "lora.grad."));
-    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
-    let cosine = dot(&ours, &exact) / (dot(&ours, &ours) * dot(&exact, &exact)).sqrt();
-    assert!(cosine > 0.95, "{cosine}");
 }
 
 #[test]
@@ -169,7 +158,7 @@ fn the_thread_count_changes_no_bit() {
         pool.install(|| {
             let mut backbone = cpu(LIMITS);
             backbone.load(ID, &model, &weights).unwrap();
-            backbone.gradient(ID, &sequences).unwrap().tensors
+            on_host(&backbone.gradient(ID, &sequences).unwrap())
         })
     });
     assert_close(&one, &five, 0.0, "threads");
@@ -237,7 +226,7 @@ fn entropy_and_kl_gradients_match_finite_differences() {
     ] {
         for mut backbone in backbones(LIMITS) {
             backbone.load(ID, model, &weights).unwrap();
-            let gradient = backbone.gradient(ID, &sequences(&loss)).unwrap().tensors;
+            let gradient = on_host(&backbone.gradient(ID, &sequences(&loss)).unwrap());
             let norm = gradient
                 .values()
                 .flat_map(values)

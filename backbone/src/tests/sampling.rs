@@ -59,7 +59,7 @@ fn the_trainer_sees_the_samplers_logprobs_at_any_temperature() {
         let prompts: Vec<_> = (reference.cases.sequences.iter().zip(settings))
             .map(|(case, (temperature, min))| prompt(&case.prompt, temperature, [min, 12], 4))
             .collect();
-        // The generic kernels, first in the list, round differently in batches of other shapes.
+        // candle's operations, first in the list, round differently in batches of other shapes.
         for (index, backbone) in backbones(LIMITS).into_iter().enumerate() {
             let mut backbone = loaded(backbone, &reference);
             let replies = backbone.sample(&prompts).unwrap();

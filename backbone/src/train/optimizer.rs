@@ -1,4 +1,5 @@
-//! AdamW with gradient clipping, on the host, in f32.
+//! AdamW with gradient clipping, in f32. It runs where the gradient is, with the same bits on a GPU as
+//! on the host.
 //!
 //! candle's optimizer is not used, because its moments cannot be saved and it overwrites weights
 //! that a snapshot may still share.
@@ -12,6 +13,8 @@ use rayon::prelude::*;
 
 use super::gradient::Gradient;
 use crate::io::safetensors::{self, Tensors};
+use crate::kernels::gpu::GpuTensors;
+use crate::kernels::{AdamStep, NamedTensors};
 use crate::weights::Weights;
 use crate::weights::peft_names::is_frozen;
 use crate::{Error, Result};
@@ -24,8 +27,79 @@ const MAX_GRAD_NORM: f64 = 1.0;
 #[derive(Clone, Default)]
 pub struct Optimizer {
     steps: u32,
-    /// The first and second moments of each parameter. A clone shares them until one takes a step.
-    moments: BTreeMap<String, Arc<[Vec<f32>; 2]>>,
+    moments: Moments,
+}
+
+/// By parameter. A clone shares them until one takes a step.
+type HostMoments = BTreeMap<String, Arc<[Vec<f32>; 2]>>;
+
+/// The first and the second.
+#[derive(Clone)]
+enum Moments {
+    Host(HostMoments),
+    Gpu {
+        moments: [GpuTensors; 2],
+        /// The last step's result, which is kept so that nothing has to copy it back to the GPU.
+        _weights: Arc<GpuTensors>,
+    },
+}
+
+impl Default for Moments {
+    fn default() -> Self {
+        Self::Host(HostMoments::new())
+    }
+}
+
+impl Moments {
+    fn to_host(&self) -> Result<HostMoments> {
+        let [first, second] = match self {
+            Self::Host(moments) => return Ok(moments.clone()),
+            Self::Gpu { moments, .. } => moments,
+        };
+        let both = first
+            .to_host()?
+            .into_iter()
+            .zip(second.to_host()?.into_values());
+        both.map(|((name, first), second)| {
+            Ok((name, Arc::new([to_vec(&first)?, to_vec(&second)?])))
+        })
+        .collect()
+    }
+
+    /// On the same GPU as `gradient`.
+    fn to_gpu(&self, gradient: &GpuTensors) -> Result<[GpuTensors; 2]> {
+        if let Self::Gpu { moments, .. } = self
+            && moments[0].is_on(gradient.gpu())
+        {
+            return Ok(moments.clone());
+        }
+        let host = self.to_host()?;
+        let upload = |index: usize| -> candle_core::Result<_> {
+            if host.is_empty() {
+                return gradient.zeros_like();
+            }
+            let tensors = host.iter().map(|(name, moments)| {
+                Ok((
+                    name.clone(),
+                    Tensor::new(&moments[index][..], &Device::Cpu)?,
+                ))
+            });
+            GpuTensors::upload(
+                gradient.gpu(),
+                &tensors.collect::<candle_core::Result<_>>()?,
+            )
+        };
+        Ok([upload(0)?, upload(1)?])
+    }
+}
+
+/// A step on a GPU takes this many times the gradient's memory: the weights and two moments, old and new.
+const GPU_COPIES: usize = 6;
+
+fn not_finite(what: &str) -> Error {
+    Error::Failure(format!(
+        "{what} not finite, so the weights were left as they were; try a lower `lr`"
+    ))
 }
 
 fn to_vec(tensor: &Tensor) -> Result<Vec<f32>> {
@@ -41,11 +115,6 @@ impl Optimizer {
         lr: f64,
     ) -> Result<(Weights, f64)> {
         let norm = gradient.norm()?;
-        let not_finite = |what: &str| {
-            Error::Failure(format!(
-                "{what} not finite, so the weights were left as they were; try a lower `lr`"
-            ))
-        };
         if !norm.is_finite() {
             return Err(not_finite("the gradient is"));
         }
@@ -54,35 +123,93 @@ impl Optimizer {
             .clone()
             .into_iter()
             .partition(|(name, _)| is_frozen(name));
-        if !gradient.tensors.keys().eq(trained.keys()) {
+        if !gradient.tensors.names().into_iter().eq(trained.keys()) {
             return Err(Error::Failure(
                 "the gradient is of other weights".to_owned(),
             ));
         }
+        let corrections = BETAS.map(|beta| 1.0 - beta.powf(f64::from(self.steps + 1)));
+        let step = AdamStep {
+            // The 1e-6 is what PyTorch's `clip_grad_norm_` adds.
+            clip: (MAX_GRAD_NORM / (norm + 1e-6)).min(1.0) as f32,
+            rates: BETAS.map(|beta| (1.0 - beta) as f32),
+            step_size: (lr / corrections[0]) as f32,
+            correction2_sqrt: corrections[1].sqrt() as f32,
+            eps: EPS,
+        };
+        let on_gpu = match &gradient.tensors {
+            NamedTensors::Gpu(gradient) => self.step_on_gpu(weights, &trained, gradient, step),
+            NamedTensors::Host(_) => Err(Error::OutOfMemory),
+        };
+        let mut new = match on_gpu {
+            Err(Error::OutOfMemory) => {
+                let tensors = self.step_on_host(&trained, &gradient.tensors.to_host()?, step)?;
+                Weights::new(weights.kind, tensors)
+            }
+            done => done?,
+        };
+        new.tensors.extend(frozen);
         self.steps += 1;
-        // The 1e-6 is what PyTorch's `clip_grad_norm_` adds.
-        let clip = (MAX_GRAD_NORM / (norm + 1e-6)).min(1.0) as f32;
-        let [bias_correction1, bias_correction2] =
-            BETAS.map(|beta| 1.0 - beta.powf(f64::from(self.steps)));
-        let step_size = (lr / bias_correction1) as f32;
-        let correction2_sqrt = bias_correction2.sqrt() as f32;
-        let [first_rate, second_rate] = BETAS.map(|beta| (1.0 - beta) as f32);
+        Ok((new, norm))
+    }
 
-        for (name, tensor) in &trained {
-            let zeros = || Arc::new([(); 2].map(|()| vec![0.0; tensor.elem_count()]));
-            self.moments.entry(name.clone()).or_insert_with(zeros);
+    /// Changes nothing if it fails.
+    fn step_on_gpu(
+        &mut self,
+        weights: &Weights,
+        trained: &Tensors,
+        gradient: &GpuTensors,
+        step: AdamStep,
+    ) -> Result<Weights> {
+        let gpu = gradient.gpu();
+        // The batches need the memory more.
+        if gpu.free_bytes()? < GPU_COPIES * gradient.bytes() {
+            return Err(Error::OutOfMemory);
         }
-        let tensors = self.moments.par_iter_mut().map(|(name, moments)| {
+        let old = match weights.resident.upgrade().filter(|old| old.is_on(gpu)) {
+            Some(old) => GpuTensors::clone(&old),
+            None => GpuTensors::upload(gpu, trained)?,
+        };
+        let [first, second] = self.moments.to_gpu(gradient)?;
+        let [new, first, second] = gradient.adamw(&[old, first, second], step)?;
+        if !new.norm()?.is_finite() {
+            return Err(not_finite("the update is"));
+        }
+        let new = Arc::new(new);
+        let weights = Weights {
+            kind: weights.kind,
+            tensors: new.to_host()?,
+            resident: Arc::downgrade(&new),
+        };
+        self.moments = Moments::Gpu {
+            moments: [first, second],
+            _weights: new,
+        };
+        Ok(weights)
+    }
+
+    fn step_on_host(
+        &mut self,
+        trained: &Tensors,
+        gradient: &Tensors,
+        step: AdamStep,
+    ) -> Result<Tensors> {
+        let mut all = std::mem::take(&mut self.moments).to_host()?;
+        for (name, tensor) in trained {
+            let zeros = || Arc::new([(); 2].map(|()| vec![0.0; tensor.elem_count()]));
+            all.entry(name.clone()).or_insert_with(zeros);
+        }
+        let tensors = all.par_iter_mut().map(|(name, moments)| {
             let [first, second] = Arc::make_mut(moments);
-            let old = &weights.tensors[name];
+            let old = &trained[name];
             let mut new = to_vec(old)?;
-            let grads = to_vec(&gradient.tensors[name])?;
+            let grads = to_vec(&gradient[name])?;
             let moments = first.iter_mut().zip(second);
             for ((weight, g), (m, v)) in new.iter_mut().zip(grads).zip(moments) {
-                let g = g * clip;
-                *m += first_rate * (g - *m);
-                *v += second_rate * (g * g - *v);
-                *weight -= step_size * *m / (v.sqrt() / correction2_sqrt + EPS);
+                let g = g * step.clip;
+                *m += step.rates[0] * (g - *m);
+                *v += step.rates[1] * (g * g - *v);
+                *weight -= step.step_size * *m / (v.sqrt() / step.correction2_sqrt + step.eps);
             }
             if !new.iter().all(|weight| weight.is_finite()) {
                 return Err(not_finite("the update is"));
@@ -92,10 +219,9 @@ impl Optimizer {
                 Tensor::from_vec(new, old.shape(), &Device::Cpu)?,
             ))
         });
-        let mut tensors = tensors.collect::<Result<Tensors>>()?;
-        tensors.extend(frozen);
-        let kind = weights.kind;
-        Ok((Weights { kind, tensors }, norm))
+        let tensors = tensors.collect();
+        self.moments = Moments::Host(all);
+        tensors
     }
 
     /// Reads what [`Optimizer::save`] wrote.
@@ -114,7 +240,7 @@ impl Optimizer {
         }
         Ok(Self {
             steps: get("steps")?.sum_all()?.to_scalar()?,
-            moments,
+            moments: Moments::Host(moments),
         })
     }
 
@@ -125,7 +251,7 @@ impl Optimizer {
             "steps".to_owned(),
             Tensor::new(&[self.steps], &Device::Cpu)?,
         );
-        for (name, moments) in &self.moments {
+        for (name, moments) in self.moments.to_host()? {
             for (suffix, moment) in ["first", "second"].into_iter().zip(moments.iter()) {
                 tensors.insert(
                     format!("{name}.{suffix}"),

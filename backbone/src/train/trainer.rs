@@ -1,17 +1,14 @@
 //! Runs a batch of sequences forward and backward, in chunks of limited size.
 
-use candle_core::{Device, Tensor};
-
-use super::backward::BackwardPass;
+use super::backward::{BackwardPass, Sums};
 use super::chunks::{Branch, split_chunks};
 use super::gradient::Gradient;
 use super::layer_backward::layer_backward;
 use super::loss::Sequence;
-use crate::io::safetensors::Tensors;
-use crate::kernels::{Kernels, LossTerm};
+use crate::kernels::{DeviceTensor, Kernels, Logits, LossTerm};
 use crate::transformer::{
     ActivationCache, Caches, ForwardPass, LoadedVersion, LogitsRow, PrefixTree, Variant,
-    common_prefix, decoder_layer, gather, group_by_row, lm_head, max_logits_rows,
+    common_prefix, decoder_layer, group_by_row, lm_head,
 };
 use crate::weights::VersionId;
 use crate::{Error, Result};
@@ -72,7 +69,7 @@ pub(crate) fn evaluate<K: Kernels>(
         sampled,
         sequences,
         mode,
-        gradients: Tensors::new(),
+        sums: Sums::new(),
         logprobs: sequences
             .iter()
             .map(|sequence| vec![0.0; sequence.tokens.len()])
@@ -84,16 +81,8 @@ pub(crate) fn evaluate<K: Kernels>(
         }
     }
 
-    let mut tensors = Tensors::new();
-    for (name, gradient) in trainer.gradients {
-        let mut gradient = gradient.to_device(&Device::Cpu)?;
-        if let Some(adapter) = &version.adapter {
-            gradient = adapter.to_peft_gradient(&name, gradient)?;
-        }
-        tensors.insert(name, gradient);
-    }
     Ok(Gradient {
-        tensors,
+        tensors: trainer.sums.finish(kernels, version)?,
         logprobs: trainer.logprobs,
     })
 }
@@ -120,8 +109,7 @@ struct GradientPass<'a, K: Kernels> {
     sampled: (&'a ActivationCache, VersionId),
     sequences: &'a [Sequence],
     mode: Mode,
-    /// These stay on the device until the last chunk is done.
-    gradients: Tensors,
+    sums: Sums<K::Tensor>,
     logprobs: Vec<Vec<f32>>,
 }
 
@@ -140,7 +128,8 @@ impl<K: Kernels> GradientPass<'_, K> {
             is_long: inputs[0].is_long,
         }];
         let nodes = Vec::from_iter(0..tree.len());
-        let forward = ForwardPass::new(kernels, &version.network, &variants, &tree, &nodes)?;
+        let (network, has_backward) = (&version.network, matches!(mode, Mode::Gradient { .. }));
+        let forward = ForwardPass::new(kernels, network, &variants, &tree, &nodes, has_backward)?;
         let replay = cache.replay(id, inputs[0].is_long, &tree);
         let run_layer = |layer, x: &_| decoder_layer(&forward, layer, x, Caches::Training(&replay));
 
@@ -149,7 +138,7 @@ impl<K: Kernels> GradientPass<'_, K> {
         // What sampling kept is quick to go through again, so it is not held twice.
         let is_mostly_kept = 10 * replay.kept_rows() >= 9 * tree.len();
         for layer in 0..forward.config.num_layers() {
-            let (output, activations) = match replay.layer_output(forward.config, layer)? {
+            let (output, activations) = match replay.layer_output(kernels, forward.config, layer)? {
                 Some(output) => (output, None),
                 None => run_layer(layer, &hidden).map(|(y, saved)| (y, Some(saved)))?,
             };
@@ -163,22 +152,30 @@ impl<K: Kernels> GradientPass<'_, K> {
         }
 
         // The head runs backward right after it has run forward, so few logits exist at a time.
-        let mut dhidden = hidden.zeros_like()?;
-        for wanted in logits_rows.chunks(max_logits_rows(kernels.device())) {
-            let (logprobs, activations) = lm_head(&forward, &hidden, wanted)?;
-            let terms = self.score_targets(&logprobs, wanted)?;
-            if let Mode::Gradient { .. } = mode {
+        let mut dhidden = kernels.zeros(hidden.size())?;
+        for wanted in logits_rows.chunks(K::LOGITS_ROWS) {
+            let (logits, activations) = lm_head(&forward, &hidden, wanted)?;
+            let (logprobs, terms) = self.score_targets(logits, wanted)?;
+            if has_backward {
                 let dlogits = kernels.log_softmax_backward(logprobs, &terms)?;
-                let mut backward = BackwardPass::new(&forward, version, &mut self.gradients);
+                let mut backward = BackwardPass {
+                    forward: &forward,
+                    version,
+                    sums: &mut self.sums,
+                };
                 let dselected = backward.lm_head(dlogits, &activations)?;
-                dhidden = dhidden.index_add(&activations.rows, &dselected, 0)?;
+                dhidden = dhidden.add_rows(&activations.rows, &dselected)?;
             }
         }
-        if let Mode::Score = mode {
+        if !has_backward {
             return Ok(());
         }
 
-        let mut backward = BackwardPass::new(&forward, version, &mut self.gradients);
+        let mut backward = BackwardPass {
+            forward: &forward,
+            version,
+            sums: &mut self.sums,
+        };
         for (layer, (x, activations)) in saved.into_iter().enumerate().rev() {
             let activations = match activations {
                 Some(activations) => activations,
@@ -211,22 +208,20 @@ impl<K: Kernels> GradientPass<'_, K> {
     /// Records the log-probability of each target, and returns the targets' terms of the loss.
     fn score_targets(
         &mut self,
-        logprobs: &Tensor,
+        logits: Logits<K::Tensor>,
         rows: &[LogitsRow<Target>],
-    ) -> candle_core::Result<Vec<LossTerm>> {
+    ) -> candle_core::Result<(K::Logprobs, Vec<LossTerm>)> {
         let sequences = self.sequences;
-        let vocab_size = logprobs.dim(1)?;
         let token = |target: Target| sequences[target.sequence].tokens[target.position];
         let targets = rows
             .iter()
             .enumerate()
             .flat_map(|(row, each)| each.readers.iter().map(move |&target| (row, target)));
-        let indices = targets
-            .clone()
-            .map(|(row, target)| row * vocab_size + token(target) as usize);
+        let tokens = Vec::from_iter(targets.clone().map(|(row, target)| (row, token(target))));
+        let (logprobs, scores) = self.kernels.log_softmax(logits, &tokens)?;
 
         let mut terms = Vec::new();
-        for ((row, target), logprob) in targets.zip(gather(logprobs, indices)?) {
+        for ((row, target), logprob) in targets.zip(scores) {
             self.logprobs[target.sequence][target.position] = logprob;
             // The kernel differentiates by `logits / temperature`, so the chain rule is applied
             // here.
@@ -240,6 +235,6 @@ impl<K: Kernels> GradientPass<'_, K> {
                 entropy_weight: loss.entropy_coef / temperature,
             });
         }
-        Ok(terms)
+        Ok((logprobs, terms))
     }
 }

@@ -8,8 +8,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use candle_core::{Device, Result, Tensor};
 
+use super::adapter;
 use super::forward::Variant;
 use super::prefix_tree::PrefixTree;
+use crate::kernels::{DeviceTensor, Kernels};
 use crate::model::config::Config;
 use crate::model::layer::{Norm, Projection};
 use crate::weights::VersionId;
@@ -17,7 +19,7 @@ use crate::weights::VersionId;
 /// A layer, and a linear module in it.
 type Module = (usize, Projection);
 /// A module's output, and each LoRA term's `x Aᵀ`.
-type LinearOutput = (Tensor, Vec<Tensor>);
+type LinearOutput<T> = (T, Vec<T>);
 /// One token's row of both, for each module. The second is empty without LoRA.
 type TokenOutputs = BTreeMap<Module, [Vec<f32>; 2]>;
 
@@ -33,15 +35,15 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
-    pub fn new(config: &Config, version: VersionId, variant: Variant) -> Self {
+    pub fn new(config: &Config, version: VersionId, variant: &Variant<impl DeviceTensor>) -> Self {
         let mut token_bytes = 0;
         for layer in 0..config.num_layers() {
             let projections = config.projections(layer).into_iter();
             for projection in projections.filter(|each| each.expert().is_none()) {
                 let lora = variant
                     .adapter
-                    .and_then(|each| each.factors(layer, projection));
-                let rank = lora.map_or(0, |factors| factors.down.dims()[0]);
+                    .and_then(|each| each.factors(adapter::Module::InLayer(layer, projection)));
+                let rank = lora.map_or(0, |factors| factors.down.size()[0]);
                 let numbers = config.shape(layer, projection)[0] + rank;
                 token_bytes += size_of::<f32>() * numbers + MODULE_OVERHEAD;
             }
@@ -105,7 +107,7 @@ impl ActivationCache {
             if self.bytes + token_bytes > self.max_bytes {
                 break;
             }
-            let path = tree.visible(node, usize::MAX);
+            let path = tree.ancestry(nodes, usize::MAX).visible(node);
             let path: Vec<_> = path.into_iter().map(|node| node as usize).collect();
             let own = self.versions.entry(version).or_default();
             let node = own.tree.insert(is_long.into(), &tree.tokens(&path))[path.len() - 1];
@@ -164,15 +166,18 @@ impl Recording {
     pub(super) fn add(
         &mut self,
         module: Module,
-        (y, hidden): &LinearOutput,
+        (y, hidden): &LinearOutput<impl DeviceTensor>,
         lora_rows: &[std::ops::Range<usize>],
     ) -> Result<()> {
         for RecordedRow { row, outputs, .. } in &mut self.0 {
             let lora = match lora_rows.iter().position(|rows| rows.contains(row)) {
-                Some(term) => hidden[term].get(*row - lora_rows[term].start)?.to_vec1()?,
+                Some(term) => hidden[term]
+                    .to_host()?
+                    .get(*row - lora_rows[term].start)?
+                    .to_vec1()?,
                 None => Vec::new(),
             };
-            outputs.insert(module, [y.get(*row)?.to_vec1()?, lora]);
+            outputs.insert(module, [y.to_host()?.get(*row)?.to_vec1()?, lora]);
         }
         Ok(())
     }
@@ -188,23 +193,29 @@ impl Replay<'_> {
     }
 
     /// A layer's output, if every row is kept and the layer's last module wrote it.
-    pub fn layer_output(&self, config: &Config, layer: usize) -> Result<Option<Tensor>> {
+    pub fn layer_output<K: Kernels>(
+        &self,
+        kernels: &K,
+        config: &Config,
+        layer: usize,
+    ) -> Result<Option<K::Tensor>> {
         let ends_with_module =
             config.layer.adds_directly(Norm::MlpOutput) && config.layers[layer].experts.is_none();
         if !ends_with_module || self.0.is_empty() || self.kept_rows() < self.0.len() {
             return Ok(None);
         }
         let last = (layer, Projection::Down(None));
-        let (y, _) = self.output(last, |_| unreachable!("no row is missing"))?;
+        let (y, _) = self.output(kernels, last, |_| unreachable!("no row is missing"))?;
         Ok(Some(y))
     }
 
     /// A module's output. `compute` gives it for the rows that it is passed, or for all if none are.
-    pub(super) fn output(
+    pub(super) fn output<K: Kernels>(
         &self,
+        kernels: &K,
         module: Module,
-        compute: impl FnOnce(Option<&Tensor>) -> Result<LinearOutput>,
-    ) -> Result<LinearOutput> {
+        compute: impl FnOnce(Option<&[u32]>) -> Result<LinearOutput<K::Tensor>>,
+    ) -> Result<LinearOutput<K::Tensor>> {
         if self.kept_rows() == 0 {
             return compute(None);
         }
@@ -212,9 +223,11 @@ impl Replay<'_> {
         let missing: Vec<u32> = missing.map(|(row, _)| row).collect();
         let mut computed = [Vec::new(), Vec::new()];
         if !missing.is_empty() {
-            let (y, hidden) = compute(Some(&Tensor::new(missing, &Device::Cpu)?))?;
-            computed[0] = y.to_vec2()?;
-            computed[1] = hidden.first().map_or(Ok(Vec::new()), Tensor::to_vec2)?;
+            let (y, hidden) = compute(Some(&missing))?;
+            computed[0] = y.to_host()?.to_vec2()?;
+            computed[1] = hidden
+                .first()
+                .map_or(Ok(Vec::new()), |x| x.to_host()?.to_vec2())?;
         }
         let assemble = |part: usize| {
             let mut computed = computed[part].iter();
@@ -224,7 +237,8 @@ impl Replay<'_> {
             });
             let data = rows.collect::<Vec<_>>().concat();
             let shape = (self.0.len(), data.len() / self.0.len());
-            (!data.is_empty()).then(|| Tensor::from_vec(data, shape, &Device::Cpu))
+            (!data.is_empty())
+                .then(|| kernels.upload(&Tensor::from_vec(data, shape, &Device::Cpu)?))
         };
         let y = assemble(0).expect("a module has outputs")?;
         Ok((y, Vec::from_iter(assemble(1).transpose()?)))

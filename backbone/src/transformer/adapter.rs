@@ -3,79 +3,129 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::Result;
 
-use crate::io::safetensors::Tensors;
-use crate::kernels::{Direction, LoraTerm};
+use super::modules::{modules, stored_parts};
+use super::network::policy_tensor;
+use crate::kernels::{BlockMatrix, DeviceTensor, Direction, Kernels, LoraTerm, Scaled};
 use crate::model::config::Config;
 use crate::model::layer::{EMBEDDING, LM_HEAD, Projection};
-use crate::weights::peft_names::{PREFIX, is_lora, lora_factors, module_of};
+use crate::weights::Weights;
+use crate::weights::peft_names::{PREFIX, is_lora, lora_names, module_of};
 
-/// LoRA on one module. The factors are laid out so that the backward pass only has to swap them.
-pub(crate) struct LoraFactors {
-    /// `A`, as `[rank, inputs]`.
-    pub down: Tensor,
-    /// `scale * Bᵀ`, as `[rank, outputs]`.
-    pub up: Tensor,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Module {
+    Embedding,
+    InLayer(usize, Projection),
+    Head,
 }
 
-impl LoraFactors {
-    pub fn term(&self, rows: Range<usize>, direction: Direction) -> LoraTerm<'_> {
-        let Self { down, up } = self;
-        match direction {
-            Direction::Forward => LoraTerm { rows, down, up },
-            Direction::Backward => LoraTerm {
-                rows,
-                down: up,
-                up: down,
-            },
+/// LoRA on one module. The factors are laid out so that the backward pass only has to swap them. Those
+/// of stacked projections have their ranks side by side.
+pub(crate) struct LoraFactors<T> {
+    /// `A`, as `[rank, inputs]`. The embedding's is transposed, so that it has a row for each token.
+    pub down: T,
+    /// `scale * Bᵀ`, as `[rank, outputs]`.
+    pub up: T,
+    parts: Vec<Part>,
+    corners: Vec<[usize; 2]>,
+}
+
+/// One of PEFT's modules, and its block of `up`.
+struct Part {
+    name: String,
+    ranks: Range<usize>,
+    outputs: Range<usize>,
+}
+
+impl<T> LoraFactors<T> {
+    pub fn term(&self, rows: Range<usize>, direction: Direction) -> LoraTerm<'_, T> {
+        let (down, up, corners) = match direction {
+            Direction::Forward => (&self.down, &self.up, &self.corners[..]),
+            Direction::Backward => (&self.up, &self.down, &[][..]),
+        };
+        LoraTerm {
+            rows,
+            down,
+            up,
+            corners,
         }
     }
 }
 
-pub(crate) struct Adapter {
+pub(crate) struct Adapter<T> {
     /// `alpha / rank`
     scale: f64,
-    layers: Vec<BTreeMap<Projection, LoraFactors>>,
-    pub lm_head: Option<LoraFactors>,
-    /// Here `down` is transposed, so that it has a row for each token.
-    pub embedding: Option<LoraFactors>,
+    factors: BTreeMap<Module, LoraFactors<T>>,
     /// The parameters of which the adapter holds a copy.
     pub(super) copies: BTreeSet<String>,
 }
 
-impl Adapter {
-    pub fn load(device: &Device, config: &Config, tensors: &Tensors, scale: f64) -> Result<Self> {
-        let load = |module: &str| -> Result<_> {
-            let Some([a, b]) = lora_factors(tensors, module) else {
-                return Ok(None);
-            };
-            Ok(Some(LoraFactors {
-                down: a.to_device(device)?,
-                up: (b.t()?.contiguous()? * scale)?.to_device(device)?,
-            }))
-        };
-        let load_layer = |layer| {
-            let mut all = BTreeMap::new();
-            for projection in config.lora_projections(layer) {
-                let factors = load(&projection.module_name(layer))?;
-                all.extend(factors.map(|factors| (projection, factors)));
-            }
-            Ok(all)
-        };
-        let mut embedding = load(module_of(EMBEDDING))?;
-        if let Some(LoraFactors { down, .. }) = &mut embedding {
-            *down = down.t()?.contiguous()?;
+/// Each module, with the name and the outputs of each of PEFT's modules in it.
+fn peft_modules<K: Kernels>(config: &Config) -> Vec<(Module, Vec<(String, Range<usize>)>)> {
+    let whole = |parameter, width| vec![(module_of(parameter).to_owned(), 0..width)];
+    let mut all = vec![
+        (Module::Embedding, whole(EMBEDDING, config.hidden_size)),
+        (Module::Head, whole(LM_HEAD, config.vocab_size)),
+    ];
+    for layer in 0..config.num_layers() {
+        for module in modules::<K>(config, layer) {
+            let parts = stored_parts(config, layer, module).into_iter();
+            let named = parts.map(|(part, outputs)| (part.module_name(layer), outputs));
+            all.push((Module::InLayer(layer, module), named.collect()));
         }
+    }
+    all
+}
+
+impl<T: DeviceTensor> Adapter<T> {
+    pub fn load<K: Kernels<Tensor = T>>(
+        kernels: &K,
+        config: &Config,
+        weights: &Weights,
+        scale: f64,
+    ) -> Result<Self> {
+        let (mut adapted, mut matrices) = (Vec::new(), Vec::new());
+        for (module, candidates) in peft_modules::<K>(config) {
+            let width = candidates[candidates.len() - 1].1.end;
+            let (mut parts, mut downs, mut ups) = (Vec::<Part>::new(), Vec::new(), Vec::new());
+            for (name, outputs) in candidates {
+                let [a, b] = lora_names(&name).map(|name| policy_tensor(kernels, weights, &name));
+                let Some((a, b)) = a?.zip(b?) else { continue };
+                let first = parts.last().map_or(0, |part| part.ranks.end);
+                let ranks = first..first + a.size()[0];
+                let tensor = transposed_if(module == Module::Embedding, a)?;
+                downs.push((0, Scaled { tensor, scale: 1.0 }));
+                let tensor = b.transposed()?;
+                ups.push((outputs.start, Scaled { tensor, scale }));
+                parts.push(Part {
+                    name,
+                    ranks,
+                    outputs,
+                });
+            }
+            if let Some((_, first)) = downs.first() {
+                let blocks = [(first.tensor.size()[1], downs), (width, ups)];
+                matrices.extend(blocks.map(|(columns, blocks)| BlockMatrix { columns, blocks }));
+                adapted.push((module, parts));
+            }
+        }
+        let loaded = kernels.load_factors(matrices)?;
+        let factors = adapted.into_iter().zip(loaded.chunks(2));
+        let factors = factors.map(|((module, parts), pair)| {
+            let corner = |part: &Part| [part.ranks.start, part.outputs.start];
+            let factors = LoraFactors {
+                down: pair[0].clone(),
+                up: pair[1].clone(),
+                corners: parts[1..].iter().map(corner).collect(),
+                parts,
+            };
+            (module, factors)
+        });
         Ok(Self {
             scale,
-            layers: (0..config.num_layers())
-                .map(load_layer)
-                .collect::<Result<_>>()?,
-            lm_head: load(module_of(LM_HEAD))?,
-            embedding,
-            copies: tensors
-                .keys()
+            factors: factors.collect(),
+            copies: (weights.tensors.keys())
                 .filter(|name| !is_lora(name))
                 .filter_map(|name| name.strip_prefix(PREFIX))
                 .map(str::to_owned)
@@ -83,18 +133,31 @@ impl Adapter {
         })
     }
 
-    pub fn factors(&self, layer: usize, projection: Projection) -> Option<&LoraFactors> {
-        self.layers[layer].get(&projection)
+    pub fn factors(&self, module: Module) -> Option<&LoraFactors<T>> {
+        self.factors.get(&module)
     }
 
-    /// Turns the gradient of a tensor as it is laid out here into that of PEFT's tensor `name`.
-    pub fn to_peft_gradient(&self, name: &str, gradient: Tensor) -> Result<Tensor> {
-        if name.ends_with("lora_B.weight") || name.ends_with("lora_embedding_B") {
-            gradient.t()?.contiguous()? * self.scale
-        } else if name.ends_with("lora_embedding_A") {
-            gradient.t()?.contiguous()
-        } else {
-            Ok(gradient)
+    /// Turns the gradients of a module's `down` and `up` into those of PEFT's tensors, by name.
+    pub fn to_peft_gradients(
+        &self,
+        module: Module,
+        [down, up]: [T; 2],
+    ) -> Result<Vec<(String, Scaled<T>)>> {
+        let down = transposed_if(module == Module::Embedding, down)?;
+        let mut all = Vec::new();
+        for part in &self.factors[&module].parts {
+            let [a, b] = lora_names(&part.name);
+            let tensor = down.row_range(part.ranks.clone())?;
+            all.push((a, Scaled { tensor, scale: 1.0 }));
+            let block = up.row_range(part.ranks.clone())?;
+            let tensor = block.column_range(part.outputs.clone())?.transposed()?;
+            let scale = self.scale;
+            all.push((b, Scaled { tensor, scale }));
         }
+        Ok(all)
     }
+}
+
+fn transposed_if<T: DeviceTensor>(condition: bool, x: T) -> Result<T> {
+    if condition { x.transposed() } else { Ok(x) }
 }

@@ -2,61 +2,18 @@
 
 use std::ops::Range;
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{Device, Result, Tensor};
 
-use super::adapter::{Adapter, LoraFactors};
+use super::adapter::{Adapter, LoraFactors, Module};
 use super::network::Network;
 use super::prefix_tree::PrefixTree;
-use crate::kernels::Kernels;
+use crate::kernels::{DeviceTensor, Heads, Input, Kernels, Rotation};
 use crate::model::config::Config;
-use crate::model::layer::{AttentionKind, Norm};
-
-/// One layer's keys and values, each `[slots, kv_size]`. Each node of the tree has one slot.
-pub(crate) struct KvCache {
-    keys: Tensor,
-    values: Tensor,
-}
-
-impl KvCache {
-    /// Its first slots are a copy of the `smaller` cache.
-    pub fn new(
-        device: &Device,
-        config: &Config,
-        slots: usize,
-        smaller: Option<Self>,
-    ) -> Result<Self> {
-        let zeros = || Tensor::zeros((slots, config.kv_size()), DType::F32, device);
-        let (keys, values) = (zeros()?, zeros()?);
-        if let Some(smaller) = smaller {
-            keys.slice_set(&smaller.keys, 0, 0)?;
-            values.slice_set(&smaller.values, 0, 0)?;
-        }
-        Ok(Self { keys, values })
-    }
-
-    /// Stores the keys and values of a pass's rows, and returns those of its whole tree.
-    pub(super) fn store(
-        &self,
-        pass: &ForwardPass<impl Kernels>,
-        k: &Tensor,
-        v: &Tensor,
-    ) -> Result<[Tensor; 2]> {
-        let store = |cached: &Tensor, new: &Tensor| {
-            let mut row = 0;
-            for run in pass.nodes.chunk_by(|&a, &b| a + 1 == b) {
-                cached.slice_set(&new.narrow(0, row, run.len())?, 0, run[0])?;
-                row += run.len();
-            }
-            cached.narrow(0, 0, pass.slots)
-        };
-        Ok([store(&self.keys, k)?, store(&self.values, v)?])
-    }
-}
+use crate::model::layer::{AttentionKind, Norm, Projection};
 
 /// What a node of the tree is computed with. Nodes are shared only within one variant.
-#[derive(Clone, Copy)]
-pub(crate) struct Variant<'a> {
-    pub adapter: Option<&'a Adapter>,
+pub(crate) struct Variant<'a, T> {
+    pub adapter: Option<&'a Adapter<T>>,
     /// Whether it takes LongRoPE's frequencies for long sequences.
     pub is_long: bool,
 }
@@ -68,70 +25,66 @@ pub(crate) struct ForwardPass<'a, K: Kernels> {
     pub config: &'a Config,
     pub tokens: Vec<u32>,
     /// Each adapter with the rows that use it, counted from the first row of this pass.
-    pub adapters: Vec<(Range<usize>, &'a Adapter)>,
-    nodes: &'a [usize],
-    /// The size of the tree.
-    slots: usize,
+    pub adapters: Vec<(Range<usize>, &'a Adapter<K::Tensor>)>,
     /// One for each of the model's kinds of attention.
     positions: Vec<Positions<K>>,
 }
 
 /// Where the rows of a pass stand in their sequences, as attention needs it.
 pub(crate) struct Positions<K: Kernels> {
-    /// The rotary embedding's angles, each `[rows, pairs of dimensions that rotate]`.
-    pub cos: Tensor,
-    pub sin: Tensor,
+    pub rotation: Rotation<K::Tensor>,
     pub mask: K::Mask,
 }
 
-impl<K: Kernels> Positions<K> {
-    fn new(
-        kernels: &K,
-        AttentionKind { window, rope }: &AttentionKind,
-        variants: &[Variant],
-        tree: &PrefixTree,
-        nodes: &[usize],
-    ) -> Result<Self> {
-        let angles = nodes.iter().flat_map(|&node| {
-            let frequencies = match &rope.long {
-                Some((_, long)) if variants[tree.variant(node)].is_long => long,
-                _ => &rope.frequencies,
-            };
-            let position = tree.position(node) as f32;
-            frequencies.iter().map(move |each| position * each)
-        });
-        let (sin, cos): (Vec<f32>, Vec<f32>) = angles
-            .map(f32::sin_cos)
-            .map(|(sin, cos)| (sin * rope.scale, cos * rope.scale))
-            .unzip();
-        let shape = (nodes.len(), rope.frequencies.len());
-        let window = window.unwrap_or(usize::MAX);
-        let visible = nodes.iter().map(|&node| tree.visible(node, window));
-        Ok(Self {
-            cos: Tensor::from_vec(cos, shape, kernels.device())?,
-            sin: Tensor::from_vec(sin, shape, kernels.device())?,
-            mask: kernels.attention_mask(visible.collect(), tree.len())?,
-        })
+/// `x * scale`, without a pass over memory in the families whose scale is 1.
+pub(crate) fn scaled<T: DeviceTensor>(x: T, scale: f64) -> Result<T> {
+    if scale == 1.0 {
+        Ok(x)
+    } else {
+        x.scale_and_shift(scale, 0.0)
     }
 }
 
-/// `x * scale`, without a pass over memory in the families whose scale is 1.
-pub(crate) fn scaled(x: Tensor, scale: f64) -> Result<Tensor> {
-    if scale == 1.0 { Ok(x) } else { x * scale }
-}
-
 impl<'a, K: Kernels> ForwardPass<'a, K> {
-    /// The tree's nodes refer to `variants` by index.
+    /// The tree's nodes refer to `variants` by index. With `has_backward`, `nodes` are all the tree's.
     pub fn new(
         kernels: &'a K,
         network: &'a Network<K>,
-        variants: &[Variant<'a>],
+        variants: &[Variant<'a, K::Tensor>],
         tree: &PrefixTree,
-        nodes: &'a [usize],
+        nodes: &[usize],
+        has_backward: bool,
     ) -> Result<Self> {
         let config = &network.model.config;
-        let positions = |kind| Positions::new(kernels, kind, variants, tree, nodes);
-        let positions = config.attention_kinds.iter().map(positions);
+        let heads = Heads {
+            queries: config.num_heads,
+            keys: config.num_kv_heads,
+        };
+        let positions = |AttentionKind { window, rope }: &AttentionKind| {
+            let angles = nodes.iter().flat_map(|&node| {
+                let frequencies = match &rope.long {
+                    Some((_, long)) if variants[tree.variant(node)].is_long => long,
+                    _ => &rope.frequencies,
+                };
+                let position = tree.position(node) as f32;
+                frequencies.iter().map(move |each| position * each)
+            });
+            let (sin, cos): (Vec<f32>, Vec<f32>) = angles
+                .map(f32::sin_cos)
+                .map(|(sin, cos)| (sin * rope.scale, cos * rope.scale))
+                .unzip();
+            let shape = (nodes.len(), rope.frequencies.len());
+            let upload = |values| kernels.upload(&Tensor::from_vec(values, shape, &Device::Cpu)?);
+            let ancestry = tree.ancestry(nodes, window.unwrap_or(usize::MAX));
+            Ok(Positions {
+                rotation: Rotation {
+                    cos: upload(cos)?,
+                    sin: upload(sin)?,
+                    head_dim: config.head_dim(),
+                },
+                mask: kernels.attention_mask(ancestry, heads, has_backward)?,
+            })
+        };
         Ok(Self {
             kernels,
             network,
@@ -142,9 +95,7 @@ impl<'a, K: Kernels> ForwardPass<'a, K> {
                 .into_iter()
                 .filter_map(|(run, variant)| Some((run, variants[variant].adapter?)))
                 .collect(),
-            positions: positions.collect::<Result<_>>()?,
-            nodes,
-            slots: tree.len(),
+            positions: (config.attention_kinds.iter().map(positions)).collect::<Result<_>>()?,
         })
     }
 
@@ -152,41 +103,40 @@ impl<'a, K: Kernels> ForwardPass<'a, K> {
         &self.positions[self.config.layers[layer].attention]
     }
 
-    pub fn embed(&self) -> Result<Tensor> {
-        let x = self.kernels.embed(&self.network.embedding, &self.tokens)?;
+    pub fn has_module(&self, layer: usize, module: Projection) -> bool {
+        self.network.layers[layer].linears.contains_key(&module)
+    }
+
+    pub fn embed(&self) -> Result<K::Tensor> {
+        let mut x = self.kernels.embed(&self.network.embedding, &self.tokens)?;
         for (rows, adapter) in &self.adapters {
-            let Some(LoraFactors { down, up }) = &adapter.embedding else {
+            let Some(LoraFactors { down, up, .. }) = adapter.factors(Module::Embedding) else {
                 continue;
             };
-            let tokens = Tensor::new(&self.tokens[rows.clone()], x.device())?;
-            let hidden = down.index_select(&tokens, 0)?;
-            let mut sum = x.narrow(0, rows.start, rows.len())?;
+            let hidden = down.select_rows(&self.tokens[rows.clone()])?;
+            let rows = Vec::from_iter(rows.start as u32..rows.end as u32);
             // This adds one rank at a time, because the rounding of candle's matrix product would
             // depend on the other rows in the batch.
-            for rank in 0..up.dim(0)? {
-                let term = hidden
-                    .narrow(1, rank, 1)?
-                    .broadcast_mul(&up.narrow(0, rank, 1)?)?;
-                sum = (sum + term)?;
+            for rank in 0..up.size()[0] {
+                let weights = hidden.column_range(rank..rank + 1)?;
+                let vectors = up.select_rows(&vec![rank as u32; rows.len()])?;
+                x = x.add_rows(&rows, &vectors.times(&weights)?)?;
             }
-            x.slice_set(&sum, 0, rows.start)?;
         }
         scaled(x, self.config.embedding_scale)
     }
 
-    /// Normalises each row of `x`, or each head of each row if the norm is as wide as a head. If the
-    /// layers have no such norm, this returns `x` itself.
-    pub fn norm(&self, layer: usize, norm: Norm, x: &Tensor) -> Result<Tensor> {
-        let Some(weight) = self.network.layers[layer].norms.get(&norm) else {
-            return Ok(x.clone());
-        };
-        let rows = x.reshape(((), weight.elem_count()))?;
-        self.kernels
-            .rms_norm(&rows, weight, self.config.layer.norm_eps)?
-            .reshape(x.shape())
-    }
-
-    pub fn activate(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
-        self.kernels.glu(self.config.layer.activation, gate, up)
+    /// One of a layer's norms of `x`. If the layers have no such norm, this is `x` itself.
+    pub fn normed<'x>(
+        &'x self,
+        layer: usize,
+        norm: Norm,
+        x: &'x K::Tensor,
+    ) -> Input<'x, K::Tensor> {
+        let eps = self.config.layer.norm_eps;
+        match self.network.layers[layer].norms.get(&norm) {
+            Some(weight) => Input::Normed { x, weight, eps },
+            None => Input::Plain(x),
+        }
     }
 }

@@ -1,27 +1,15 @@
-//! From the last layer's output to the log-probabilities of the next token.
+//! From the last layer's output to the logits of the next token.
 //!
 //! Logits are as wide as the vocabulary, so they are computed only for the rows that need them, and
 //! only a few rows at a time.
 
 use std::collections::BTreeMap;
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::Result;
 
-use super::forward::{ForwardPass, scaled};
-use crate::kernels::{Direction, Distribution, Kernels};
-
-/// About as many rows of logits as a CPU's cache holds.
-pub(crate) const CPU_LOGITS_ROWS: usize = 64;
-const GPU_LOGITS_ROWS: usize = 512;
-
-/// How many rows to give [`lm_head`] at once.
-pub(crate) fn max_logits_rows(device: &Device) -> usize {
-    if device.is_cpu() {
-        CPU_LOGITS_ROWS
-    } else {
-        GPU_LOGITS_ROWS
-    }
-}
+use super::adapter::Module;
+use super::forward::ForwardPass;
+use crate::kernels::{DeviceTensor, Direction, Distribution, Input, Kernels, LinearCall, Logits};
 
 /// A next-token distribution to compute, and everyone who will read it.
 pub(crate) struct LogitsRow<T> {
@@ -53,70 +41,79 @@ pub(crate) fn group_by_row<T>(
 }
 
 /// What the head's backward pass needs.
-pub(crate) struct HeadActivations {
+pub(crate) struct HeadActivations<T> {
     /// The indices of the rows that were selected from the last layer's output.
-    pub rows: Tensor,
-    /// Those rows before the final norm, and after it and the scale of the logits.
-    pub selected: Tensor,
-    pub normed: Tensor,
+    pub rows: Vec<u32>,
+    /// Those rows, before the final norm.
+    pub selected: T,
     /// The first adapter's `x Aᵀ`, if it has LoRA on the head.
-    pub lora_hidden: Option<Tensor>,
+    pub lora_hidden: Option<T>,
     /// `tanh(logits / cap)`, if the model has a cap.
-    pub tanh: Option<Tensor>,
+    pub tanh: Option<T>,
 }
 
-/// Returns the log-probabilities as `[wanted.len(), vocab_size]`. `hidden` is the output of the
-/// last layer for the whole pass.
-pub(crate) fn lm_head<K: Kernels, T>(
-    pass: &ForwardPass<K>,
-    hidden: &Tensor,
-    wanted: &[LogitsRow<T>],
-) -> Result<(Tensor, HeadActivations)> {
-    let ForwardPass {
-        kernels,
-        network,
-        config,
-        ..
-    } = *pass;
-    let rows = Tensor::from_iter(wanted.iter().map(|each| each.row as u32), kernels.device())?;
-    let selected = hidden.index_select(&rows, 0)?;
-    let normed = kernels.rms_norm(&selected, &network.final_norm, config.layer.norm_eps)?;
-    let normed = scaled(normed, config.logits_scale)?;
+/// The head's input: the final norm of `selected`, times the scale of the logits. `scaled` is a place to
+/// keep it, for the families whose scale is not 1.
+pub(crate) fn head_input<'a, K: Kernels>(
+    pass: &'a ForwardPass<K>,
+    selected: &'a K::Tensor,
+    scaled: &'a mut Option<K::Tensor>,
+) -> Result<Input<'a, K::Tensor>> {
+    let normed = Input::Normed {
+        x: selected,
+        weight: &pass.network.final_norm,
+        eps: pass.config.layer.norm_eps,
+    };
+    let scale = pass.config.logits_scale;
+    if scale == 1.0 {
+        return Ok(normed);
+    }
+    let value = pass.kernels.evaluate(normed)?.scale_and_shift(scale, 0.0)?;
+    Ok(Input::Plain(scaled.insert(value)))
+}
 
+/// Returns a row of logits for each of `wanted`. `hidden` is the output of the last layer for the whole
+/// pass.
+pub(crate) fn lm_head<'a, K: Kernels, T>(
+    pass: &ForwardPass<'a, K>,
+    hidden: &K::Tensor,
+    wanted: &[LogitsRow<T>],
+) -> Result<(Logits<'a, K::Tensor>, HeadActivations<K::Tensor>)> {
+    let rows = Vec::from_iter(wanted.iter().map(|each| each.row as u32));
+    let selected = hidden.select_rows(&rows)?;
     let selected_before = |row: usize| wanted.partition_point(|each| each.row < row);
     let mut loras = Vec::new();
     for (rows, adapter) in &pass.adapters {
         let rows = selected_before(rows.start)..selected_before(rows.end);
         if !rows.is_empty()
-            && let Some(factors) = &adapter.lm_head
+            && let Some(factors) = adapter.factors(Module::Head)
         {
             loras.push(factors.term(rows, Direction::Forward));
         }
     }
-    let (mut logits, lora_hidden) =
-        kernels.linear(&normed, &network.lm_head, Direction::Forward, &loras, None)?;
+    let scaled = &mut None;
+    let input = head_input(pass, &selected, scaled)?;
+    let (mut values, lora_hidden) = pass.kernels.linear(LinearCall {
+        loras: &loras,
+        is_precise: true,
+        ..LinearCall::new(input, &pass.network.lm_head, Direction::Forward)
+    })?;
     let mut tanh = None;
-    if let Some(cap) = config.logits_cap {
-        logits = (&*tanh.insert((logits / cap)?.tanh()?) * cap)?;
+    if let Some(cap) = pass.config.logits_cap {
+        let squashed = values.scale_and_shift(1.0 / cap, 0.0)?.tanh()?;
+        values = tanh.insert(squashed).scale_and_shift(cap, 0.0)?;
     }
 
-    let distributions: Vec<_> = wanted
-        .iter()
-        .map(|each| each.distribution.clone())
-        .collect();
-    let logprobs = kernels.log_softmax(logits, &distributions, &network.model.eos_ids)?;
+    let logits = Logits {
+        values,
+        rows: Vec::from_iter(wanted.iter().map(|each| each.distribution.clone())),
+        eos_ids: &pass.network.model.eos_ids,
+    };
     let activations = HeadActivations {
         rows,
         selected,
-        normed,
         lora_hidden: lora_hidden.into_iter().next(),
         tanh,
     };
-    Ok((logprobs, activations))
-}
-
-/// Copies some elements to the host. `indices` refer to the flattened tensor.
-pub(crate) fn gather(tensor: &Tensor, indices: impl Iterator<Item = usize>) -> Result<Vec<f32>> {
-    let indices = Tensor::from_iter(indices.map(|index| index as u32), tensor.device())?;
-    tensor.flatten_all()?.index_select(&indices, 0)?.to_vec1()
+    Ok((logits, activations))
 }

@@ -9,18 +9,18 @@ mod adapter;
 mod decoder_layer;
 mod forward;
 mod lm_head;
+mod modules;
 mod network;
 mod prefix_tree;
 mod routing;
 mod version;
 
 pub(crate) use activation_cache::{ActivationCache, Wanted};
-pub(crate) use adapter::{Adapter, LoraFactors};
+pub(crate) use adapter::{Adapter, LoraFactors, Module};
 pub(crate) use decoder_layer::{Activations, Caches, ModuleActivations, decoder_layer};
-pub(crate) use forward::{ForwardPass, KvCache, Variant, scaled};
-pub(crate) use lm_head::{
-    CPU_LOGITS_ROWS, HeadActivations, LogitsRow, gather, group_by_row, lm_head, max_logits_rows,
-};
+pub(crate) use forward::{ForwardPass, Variant, scaled};
+pub(crate) use lm_head::{HeadActivations, LogitsRow, group_by_row, head_input, lm_head};
+pub(crate) use modules::stored_parts;
 pub(crate) use network::Network;
 pub(crate) use prefix_tree::{PrefixTree, common_prefix};
 pub(crate) use routing::Routing;

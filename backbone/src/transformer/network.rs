@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use candle_core::{DType, Tensor};
+use candle_core::DType;
 
+use super::modules::{modules, stored_parts};
 use crate::Result;
-use crate::io::safetensors::Tensors;
-use crate::kernels::Kernels;
+use crate::kernels::{DeviceTensor, Kernels};
 use crate::model::Model;
 use crate::model::layer::{EMBEDDING, FINAL_NORM, LM_HEAD, Norm, Projection};
 use crate::model::weight_files::WeightFiles;
-use crate::weights::peft_names::replacement;
+use crate::weights::Weights;
+use crate::weights::peft_names::replacement_name;
 
 /// A model's base weights, or those of a policy that replaces some or all of them. Clones share
 /// their tensors.
@@ -20,103 +21,169 @@ pub(crate) struct Network<K: Kernels> {
     pub model: Arc<Model>,
     pub embedding: K::Matrix,
     pub layers: Vec<Layer<K>>,
-    pub final_norm: Tensor,
+    pub final_norm: K::Tensor,
     pub lm_head: K::Matrix,
 }
 
 #[derive(Clone)]
 pub(crate) struct Layer<K: Kernels> {
     /// These include the family's offset, and so does the final norm.
-    pub norms: BTreeMap<Norm, Tensor>,
+    pub norms: BTreeMap<Norm, K::Tensor>,
     pub linears: BTreeMap<Projection, Linear<K>>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Linear<K: Kernels> {
     pub weight: K::Matrix,
-    pub bias: Option<Tensor>,
+    pub bias: Option<K::Tensor>,
+}
+
+/// One of a policy's tensors on the device. If the optimizer made it there, it is not copied again.
+pub(super) fn policy_tensor<K: Kernels>(
+    kernels: &K,
+    weights: &Weights,
+    name: &str,
+) -> candle_core::Result<Option<K::Tensor>> {
+    let resident = weights.resident.upgrade();
+    match resident.and_then(|resident| kernels.resident(&resident, name)) {
+        Some(tensor) => Ok(Some(tensor)),
+        None => (weights.tensors.get(name).map(|host| kernels.upload(host))).transpose(),
+    }
+}
+
+/// Reads each parameter from a policy if that has its own, and otherwise from the model's files.
+struct Loader<'a, K: Kernels> {
+    kernels: &'a K,
+    model: &'a Model,
+    policy: &'a Weights,
+    /// They are opened when they are first needed.
+    files: Option<WeightFiles>,
+}
+
+impl<K: Kernels> Loader<'_, K> {
+    /// The name of the policy's own copy of a parameter.
+    fn own_name(&self, name: &str) -> Option<String> {
+        let is_whole = self.policy.tensors.contains_key(name);
+        (is_whole.then(|| name.to_owned())).or_else(|| replacement_name(&self.policy.tensors, name))
+    }
+
+    fn own(&self, name: &str) -> Result<Option<K::Tensor>> {
+        let tensor = |name: String| policy_tensor(self.kernels, self.policy, &name);
+        Ok(self.own_name(name).map_or(Ok(None), tensor)?)
+    }
+
+    fn files(&mut self) -> Result<&WeightFiles> {
+        Ok(match &mut self.files {
+            Some(files) => files,
+            none => none.insert(self.model.checkpoint()?),
+        })
+    }
+
+    /// `loaded`, if the policy has none of these parameters.
+    fn unchanged<T: Clone>(&self, names: &[String], loaded: Option<&T>) -> Option<T> {
+        let is_replaced = names.iter().any(|name| self.own_name(name).is_some());
+        loaded.filter(|_| !is_replaced).cloned()
+    }
+
+    /// The named matrices, one below the other.
+    fn matrix(&mut self, names: &[String], loaded: Option<&K::Matrix>) -> Result<K::Matrix> {
+        if let Some(matrix) = self.unchanged(names, loaded) {
+            return Ok(matrix);
+        }
+        let Self { kernels, model, .. } = *self;
+        let mut parts = Vec::new();
+        for name in names {
+            if let Some(own) = self.own(name)? {
+                parts.push(own);
+            } else if let Some(rounded) = model.quantize(self.files()?, name)? {
+                match kernels.load_quantized(&rounded)? {
+                    Some(matrix) if names.len() == 1 => return Ok(matrix),
+                    _ => parts.push(kernels.upload(&rounded.to_tensor()?)?),
+                }
+            } else {
+                parts.push(kernels.upload(&self.files()?.get(name)?)?);
+            }
+        }
+        Ok(kernels.load_matrix(&K::Tensor::join_rows(&parts)?)?)
+    }
+
+    /// The named vectors end to end, plus `offset`.
+    fn vector(
+        &mut self,
+        names: &[String],
+        offset: f64,
+        loaded: Option<&K::Tensor>,
+    ) -> Result<K::Tensor> {
+        if let Some(vector) = self.unchanged(names, loaded) {
+            return Ok(vector);
+        }
+        let mut parts = Vec::new();
+        for name in names {
+            parts.push(match self.own(name)? {
+                Some(own) => own,
+                None => (self.kernels).upload(&self.files()?.get(name)?.to_dtype(DType::F32)?)?,
+            });
+        }
+        // This also makes a copy, so that a vector does not keep a whole policy's buffer alive.
+        Ok(K::Tensor::join_columns(&parts)?.scale_and_shift(1.0, offset)?)
+    }
 }
 
 impl<K: Kernels> Network<K> {
-    pub fn load(kernels: &K, model: &Arc<Model>, checkpoint: &WeightFiles) -> Result<Self> {
+    /// The model with the parameters that `policy` has of its own. It shares the others with `base`.
+    pub fn load(
+        kernels: &K,
+        model: &Arc<Model>,
+        policy: &Weights,
+        base: Option<&Self>,
+    ) -> Result<Self> {
         let config = &model.config;
-        let matrix = |name: &str| -> Result<_> {
-            Ok(match model.quantize(checkpoint, name)? {
-                Some(quantized) => kernels.load_quantized(&quantized)?,
-                None => kernels.load_matrix(&checkpoint.get(name)?)?,
-            })
+        let spec = &config.layer;
+        let mut loader = Loader {
+            kernels,
+            model,
+            policy,
+            files: None,
         };
-        let vector = |name: &str| -> Result<_> {
-            let tensor = checkpoint.get(name)?.to_dtype(DType::F32)?;
-            Ok(tensor.to_device(kernels.device())?)
-        };
-        let norm_weight =
-            |name: &str| -> Result<_> { Ok((vector(name)? + config.layer.norm_offset)?) };
         // These two are the largest, so their temporary copies should come while memory is empty.
-        let embedding = matrix(EMBEDDING)?;
-        let lm_head = if config.tie_word_embeddings {
-            embedding.clone()
-        } else {
-            matrix(LM_HEAD)?
+        let embedding = loader.matrix(&[EMBEDDING.into()], base.map(|base| &base.embedding))?;
+        let lm_head = match base {
+            None if config.tie_word_embeddings => embedding.clone(),
+            _ => loader.matrix(&[LM_HEAD.into()], base.map(|base| &base.lm_head))?,
         };
         let mut layers = Vec::new();
         for layer in 0..config.num_layers() {
+            let base = base.map(|base| &base.layers[layer]);
             let mut norms = BTreeMap::new();
-            for &norm in config.layer.norms.keys() {
-                norms.insert(norm, norm_weight(&config.layer.norm_name(norm, layer))?);
+            for &norm in spec.norms.keys() {
+                let (name, loaded) = (spec.norm_name(norm, layer), base.map(|x| &x.norms[&norm]));
+                norms.insert(norm, loader.vector(&[name], spec.norm_offset, loaded)?);
             }
             let mut linears = BTreeMap::new();
-            for projection in config.projections(layer) {
-                let has_bias = config.layer.biases.contains(&projection);
-                let linear = Linear {
-                    weight: matrix(&projection.weight_name(layer))?,
-                    bias: has_bias
-                        .then(|| vector(&projection.bias_name(layer)))
-                        .transpose()?,
+            for module in modules::<K>(config, layer) {
+                let base = base.map(|base| &base.linears[&module]);
+                let parts = stored_parts(config, layer, module);
+                let names = |name: fn(Projection, usize) -> String| {
+                    Vec::from_iter(parts.iter().map(|(part, _)| name(*part, layer)))
                 };
-                linears.insert(projection, linear);
+                let weight = base.map(|base| &base.weight);
+                let weight = loader.matrix(&names(Projection::weight_name), weight)?;
+                let bias = spec.biases.contains(&parts[0].0).then(|| {
+                    let loaded = base.and_then(|base| base.bias.as_ref());
+                    loader.vector(&names(Projection::bias_name), 0.0, loaded)
+                });
+                let bias = bias.transpose()?;
+                linears.insert(module, Linear { weight, bias });
             }
             layers.push(Layer { norms, linears });
         }
+        let final_norm = base.map(|base| &base.final_norm);
         Ok(Self {
             model: model.clone(),
             embedding,
             layers,
-            final_norm: norm_weight(FINAL_NORM)?,
+            final_norm: loader.vector(&[FINAL_NORM.into()], spec.norm_offset, final_norm)?,
             lm_head,
         })
-    }
-
-    /// A network that uses an adapter's copies of whole parameters, and shares the rest with this.
-    pub fn with_replacements(&self, kernels: &K, adapter: &Tensors) -> Result<Self> {
-        let replace_matrix = |matrix: &mut K::Matrix, name: &str| -> Result<()> {
-            if let Some(copy) = replacement(adapter, name) {
-                *matrix = kernels.load_matrix(copy)?;
-            }
-            Ok(())
-        };
-        let replace_vector = |vector: &mut Tensor, name: &str, offset: f64| -> Result<()> {
-            if let Some(copy) = replacement(adapter, name) {
-                *vector = (copy + offset)?.to_device(kernels.device())?;
-            }
-            Ok(())
-        };
-        let spec = &self.model.config.layer;
-        let mut network = self.clone();
-        replace_matrix(&mut network.embedding, EMBEDDING)?;
-        replace_matrix(&mut network.lm_head, LM_HEAD)?;
-        replace_vector(&mut network.final_norm, FINAL_NORM, spec.norm_offset)?;
-        for (index, layer) in network.layers.iter_mut().enumerate() {
-            for (&norm, weight) in &mut layer.norms {
-                replace_vector(weight, &spec.norm_name(norm, index), spec.norm_offset)?;
-            }
-            for (projection, linear) in &mut layer.linears {
-                replace_matrix(&mut linear.weight, &projection.weight_name(index))?;
-                if let Some(bias) = &mut linear.bias {
-                    replace_vector(bias, &projection.bias_name(index), 0.0)?;
-                }
-            }
-        }
-        Ok(network)
     }
 }

@@ -3,25 +3,17 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-struct Node {
-    token: u32,
-    parent: Option<u32>,
-    position: u32,
-    /// The index of the variant that this node is computed with.
-    variant: usize,
-}
-
-impl Node {
-    fn key(&self) -> (usize, Option<u32>, u32) {
-        (self.variant, self.parent, self.token)
-    }
-}
+use crate::kernels::Ancestry;
 
 /// Sequences with the same variant share the nodes of their common prefix. A node's index is its slot
 /// in the KV cache. Until one is removed, a parent always comes before its children.
 #[derive(Default)]
 pub(crate) struct PrefixTree {
-    nodes: Vec<Node>,
+    /// These four are by node. A variant is the index of what the node is computed with.
+    tokens: Vec<u32>,
+    variants: Vec<usize>,
+    parents: Vec<u32>,
+    positions: Vec<u32>,
     /// Finds a node by its variant, parent and token.
     children: HashMap<(usize, Option<u32>, u32), u32>,
     /// The indices of removed nodes, which new ones take first.
@@ -31,7 +23,7 @@ pub(crate) struct PrefixTree {
 impl PrefixTree {
     /// Every node's index is less than this.
     pub fn len(&self) -> usize {
-        self.nodes.len()
+        self.tokens.len()
     }
 
     pub fn find(&self, variant: usize, parent: Option<usize>, token: u32) -> Option<usize> {
@@ -41,24 +33,27 @@ impl PrefixTree {
 
     /// The node for `token` after `parent`, which is added if it does not exist yet.
     pub fn child(&mut self, variant: usize, parent: Option<usize>, token: u32) -> usize {
-        let node = Node {
-            token,
-            parent: parent.map(|parent| parent as u32),
-            position: parent.map_or(0, |parent| self.nodes[parent].position + 1),
-            variant,
-        };
-        *self.children.entry(node.key()).or_insert_with(|| {
-            let index = self.free.pop().unwrap_or(self.nodes.len());
-            match self.nodes.get_mut(index) {
-                Some(removed) => *removed = node,
-                None => self.nodes.push(node),
-            }
-            index as u32
+        let key = (variant, parent.map(|parent| parent as u32), token);
+        *self.children.entry(key).or_insert_with(|| {
+            let node = self.free.pop().unwrap_or_else(|| {
+                self.variants.push(0);
+                for list in [&mut self.tokens, &mut self.parents, &mut self.positions] {
+                    list.push(0);
+                }
+                self.tokens.len() - 1
+            });
+            self.tokens[node] = token;
+            self.variants[node] = variant;
+            self.parents[node] = key.1.unwrap_or(0);
+            self.positions[node] = parent.map_or(0, |parent| self.positions[parent] + 1);
+            node as u32
         }) as usize
     }
 
     pub fn remove(&mut self, leaf: usize) {
-        self.children.remove(&self.nodes[leaf].key());
+        let parent = self.parent(leaf).map(|parent| parent as u32);
+        self.children
+            .remove(&(self.variants[leaf], parent, self.tokens[leaf]));
         self.free.push(leaf);
     }
 
@@ -72,30 +67,28 @@ impl PrefixTree {
     }
 
     pub fn tokens(&self, nodes: &[usize]) -> Vec<u32> {
-        nodes.iter().map(|&node| self.nodes[node].token).collect()
+        nodes.iter().map(|&node| self.tokens[node]).collect()
     }
 
     pub fn parent(&self, node: usize) -> Option<usize> {
-        self.nodes[node].parent.map(|parent| parent as usize)
+        (self.positions[node] > 0).then(|| self.parents[node] as usize)
     }
 
     pub fn variant(&self, node: usize) -> usize {
-        self.nodes[node].variant
+        self.variants[node]
     }
 
     pub fn position(&self, node: usize) -> u32 {
-        self.nodes[node].position
+        self.positions[node]
     }
 
-    /// The nodes that `node` attends to: the last `window` on the path from the root to it.
-    pub fn visible(&self, node: usize, window: usize) -> Vec<u32> {
-        let mut path = vec![0; window.min(self.position(node) as usize + 1)];
-        let mut node = node as u32;
-        for slot in path.iter_mut().rev() {
-            *slot = node;
-            node = self.nodes[node as usize].parent.unwrap_or(0);
+    pub fn ancestry<'a>(&'a self, nodes: &'a [usize], window: usize) -> Ancestry<'a> {
+        Ancestry {
+            parents: &self.parents,
+            positions: &self.positions,
+            nodes,
+            window,
         }
-        path
     }
 
     /// Splits `nodes` into runs with the same variant.
@@ -124,8 +117,8 @@ mod tests {
         assert_eq!(tree.insert(0, &[5, 6, 7]), [0, 1, 2]);
         assert_eq!(tree.insert(0, &[5, 6, 8, 7]), [0, 1, 3, 4]);
         assert_eq!(tree.insert(1, &[5, 6]), [5, 6]);
-        assert_eq!(tree.visible(4, usize::MAX), [0, 1, 3, 4]);
-        assert_eq!(tree.visible(4, 2), [3, 4]);
+        assert_eq!(tree.ancestry(&[], usize::MAX).visible(4), [0, 1, 3, 4]);
+        assert_eq!(tree.ancestry(&[], 2).visible(4), [3, 4]);
         assert_eq!(tree.variant_runs(&[3, 4, 5, 6]), [(0..2, 0), (2..4, 1)]);
     }
 }

@@ -2,29 +2,30 @@
 
 use std::ops::Range;
 
-use candle_core::{Result, Tensor};
+use candle_core::{Device, Result, Tensor};
 
+use crate::kernels::{DeviceTensor, Kernels};
 use crate::model::layer::Experts;
 
 /// A *choice* is one row's use of one expert. The choices are sorted by expert, so each row's outputs are
 /// added in an order that does not depend on the other rows.
-pub(crate) struct Routing {
+pub(crate) struct Routing<T> {
     /// Each expert that some row chose, with its choices.
     pub experts: Vec<(usize, Range<usize>)>,
-    /// Each choice's row, as `[choices]`.
-    pub rows: Tensor,
+    /// Each choice's row.
+    pub rows: Vec<u32>,
     /// Each choice's weight, as `[choices, 1]`.
-    pub weights: Tensor,
+    pub weights: T,
     /// Each choice's expert and row.
     choices: Vec<(usize, usize)>,
     /// For each row, the softmax that its weights were taken from.
     probabilities: Vec<Vec<f32>>,
 }
 
-impl Routing {
+impl<T: DeviceTensor> Routing<T> {
     /// `logits` is the router's output, `[rows, experts]`.
-    pub fn new(experts: Experts, logits: &Tensor) -> Result<Self> {
-        let mut probabilities = logits.to_vec2::<f32>()?;
+    pub fn new(kernels: &impl Kernels<Tensor = T>, experts: Experts, logits: &T) -> Result<Self> {
+        let mut probabilities = logits.to_host()?.to_vec2::<f32>()?;
         let mut choices = Vec::new();
         for (row, values) in probabilities.iter_mut().enumerate() {
             let mut ranked: Vec<usize> = (0..values.len()).collect();
@@ -56,20 +57,21 @@ impl Routing {
             .map(|&(expert, row)| probabilities[row][expert]);
         Ok(Self {
             experts: by_expert.collect(),
-            rows: Tensor::from_iter(rows, logits.device())?,
-            weights: Tensor::from_iter(weights, logits.device())?.unsqueeze(1)?,
+            rows: rows.collect(),
+            weights: kernels.upload(&Tensor::from_iter(weights, &Device::Cpu)?.unsqueeze(1)?)?,
             choices,
             probabilities,
         })
     }
 
     /// The rows of `x` that made these choices.
-    pub fn select(&self, x: &Tensor, choices: &Range<usize>) -> Result<Tensor> {
-        x.index_select(&self.rows.narrow(0, choices.start, choices.len())?, 0)
+    pub fn select(&self, x: &T, choices: &Range<usize>) -> Result<T> {
+        x.select_rows(&self.rows[choices.clone()])
     }
 
     /// The gradient of the router's logits, given that of each choice's weight.
-    pub fn backward(&self, dweights: &Tensor) -> Result<Tensor> {
+    pub fn backward(&self, kernels: &impl Kernels<Tensor = T>, dweights: &T) -> Result<T> {
+        let dweights = dweights.to_host()?.flatten_all()?;
         let count = self.probabilities[0].len();
         let mut gradient = vec![0.0; self.probabilities.len() * count];
         for (&(expert, row), dweight) in self.choices.iter().zip(dweights.to_vec1::<f32>()?) {
@@ -81,6 +83,6 @@ impl Routing {
                 *d = p * (*d - mean);
             }
         }
-        Tensor::from_vec(gradient, ((), count), dweights.device())
+        kernels.upload(&Tensor::from_vec(gradient, ((), count), &Device::Cpu)?)
     }
 }

@@ -1,5 +1,6 @@
 //! One version of a policy on a device.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::adapter::Adapter;
@@ -10,7 +11,9 @@ use crate::weights::peft_names::trained_copy_name;
 pub(crate) struct LoadedVersion<K: Kernels> {
     /// Versions that share a network can be sampled in one batch.
     pub network: Arc<Network<K>>,
-    pub adapter: Option<Adapter>,
+    pub adapter: Option<Adapter<K::Tensor>>,
+    /// Of the policy's tensors, by name.
+    pub shapes: BTreeMap<String, Vec<usize>>,
     /// Whether the network is the policy's own, so that all of it is trained.
     pub owns_network: bool,
 }

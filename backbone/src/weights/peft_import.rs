@@ -88,6 +88,7 @@ impl Weights {
                 alpha: peft.alpha,
             },
             tensors: reader.tensors,
+            ..Self::base()
         })
     }
 

@@ -62,9 +62,12 @@ pub(crate) fn lora_factors<'a>(adapter: &'a Tensors, module: &str) -> Option<[&'
     Some([adapter.get(&a)?, adapter.get(&b)?])
 }
 
-/// The copy that replaces one of the model's parameters, if the adapter has one.
+/// The name of the copy that replaces one of the model's parameters, if the adapter has one.
+pub(crate) fn replacement_name(adapter: &Tensors, parameter: &str) -> Option<String> {
+    let names = [trained_copy_name(parameter), frozen_copy_name(parameter)];
+    names.into_iter().find(|name| adapter.contains_key(name))
+}
+
 pub(crate) fn replacement<'a>(adapter: &'a Tensors, parameter: &str) -> Option<&'a Tensor> {
-    adapter
-        .get(&trained_copy_name(parameter))
-        .or_else(|| adapter.get(&frozen_copy_name(parameter)))
+    adapter.get(&replacement_name(adapter, parameter)?)
 }

@@ -1,6 +1,7 @@
 //! A policy's parameters: named f32 tensors on the host, never changed once made.
 
 use std::path::Path;
+use std::sync::Weak;
 
 use candle_core::{DType, Device, Tensor};
 use rand::SeedableRng;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::peft_names::lora_names;
 use crate::io::safetensors::{self, Tensors};
+use crate::kernels::gpu::GpuTensors;
 use crate::model::Model;
 use crate::model::init::kaiming_uniform;
 use crate::{Error, Result};
@@ -33,17 +35,25 @@ pub struct Weights {
     pub(crate) kind: WeightsKind,
     #[serde(with = "safetensors::serde_tensors")]
     pub(crate) tensors: Tensors,
+    /// The trained tensors on a GPU, for as long as the optimizer that made them there keeps them.
+    #[serde(skip)]
+    pub(crate) resident: Weak<GpuTensors>,
 }
 
 /// The name of an extra tensor `[rank, alpha]` in a saved adapter, which makes the file complete.
 const LORA_SETTINGS: &str = "lora";
 
 impl Weights {
-    pub fn base() -> Self {
+    pub(crate) fn new(kind: WeightsKind, tensors: Tensors) -> Self {
         Self {
-            kind: WeightsKind::Base,
-            tensors: Tensors::new(),
+            kind,
+            tensors,
+            resident: Weak::new(),
         }
+    }
+
+    pub fn base() -> Self {
+        Self::new(WeightsKind::Base, Tensors::new())
     }
 
     /// A new adapter on every projection that can have one. Its B is zero, so it changes nothing yet.
@@ -58,10 +68,7 @@ impl Weights {
                 tensors.insert(b, Tensor::zeros((outputs, rank), DType::F32, &Device::Cpu)?);
             }
         }
-        Ok(Self {
-            kind: WeightsKind::Lora { rank, alpha },
-            tensors,
-        })
+        Ok(Self::new(WeightsKind::Lora { rank, alpha }, tensors))
     }
 
     /// A copy of all the model's parameters, with the values that it computes with.
@@ -76,10 +83,7 @@ impl Weights {
             };
             tensors.insert(name, tensor);
         }
-        Ok(Self {
-            kind: WeightsKind::Full,
-            tensors,
-        })
+        Ok(Self::new(WeightsKind::Full, tensors))
     }
 
     /// The memory that the tensors take.
@@ -115,6 +119,6 @@ impl Weights {
             None if tensors.is_empty() => WeightsKind::Base,
             None => WeightsKind::Full,
         };
-        Ok(Self { kind, tensors })
+        Ok(Self::new(kind, tensors))
     }
 }

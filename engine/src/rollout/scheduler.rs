@@ -128,7 +128,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             ready: (0..episodes.len()).collect(),
             episodes,
             is_trained: is_training && synchronous,
-            waits_for_calls: synchronous && participants.runtime.uses_gpu,
+            waits_for_calls: synchronous && !participants.runtime.on_gpus.is_empty(),
             queued: participants.roles.iter().map(|_| Vec::new()).collect(),
             sampling: false,
             batch_due: None,
@@ -139,6 +139,12 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
     }
 
     pub async fn run(mut self) -> Result<Vec<Trajectory>> {
+        if self.waits_for_calls {
+            // Rounding depends on what is cached too, and a resumed run starts with nothing.
+            for workers in &self.participants.runtime.on_gpus {
+                workers.empty_caches().await?;
+            }
+        }
         let outcomes = loop {
             while !self.ready.is_empty() {
                 self.send_requests().await?;

@@ -25,7 +25,8 @@ pub use workers::serve_worker;
 pub(crate) struct Runtime {
     pub registry: Rc<Registry>,
     pub cluster: Option<Arc<Cluster>>,
-    pub uses_gpu: bool,
+    /// The groups of workers that have a GPU.
+    pub on_gpus: Vec<WorkerGroup>,
     /// Policies on the same model share an endpoint, and so its limit on concurrent requests.
     pub endpoints: Endpoints,
     pub functions: Functions,
@@ -52,7 +53,7 @@ impl Runtime {
         let logs = ProgramLogs::new(observer);
         let functions = Functions::start(plan, &logs).await?;
         let endpoints = connect_endpoints(scenario, observer)?;
-        let (workers, cluster) = workers::start(plan).await?;
+        let (workers, cluster) = workers::start(plan, observer).await?;
         for (name, policy) in scenario.policies.iter().filter(|(_, policy)| policy.local) {
             registry.add(
                 name,
@@ -64,7 +65,10 @@ impl Runtime {
         Ok(Self {
             registry,
             cluster,
-            uses_gpu: workers.values().any(WorkerGroup::uses_gpu),
+            on_gpus: workers
+                .into_values()
+                .filter(WorkerGroup::uses_gpu)
+                .collect(),
             endpoints,
             functions,
             native_game: plan.natives.game.clone(),

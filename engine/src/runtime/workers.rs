@@ -7,7 +7,7 @@ use coevo_agents::{Cluster, Device, Placement, Worker, WorkerGroup};
 use indexmap::IndexMap;
 
 use crate::setup::{WorkerLayout, worker_limits};
-use crate::{Plan, Result};
+use crate::{Event, Observer, Plan, Result};
 
 /// Each model's workers, by the model's name.
 type Groups = BTreeMap<String, WorkerGroup>;
@@ -18,14 +18,17 @@ pub fn serve_worker() -> Result<()> {
 }
 
 /// Returns each model's workers, and the cluster that they are on.
-pub(super) async fn start(plan: &Plan<'_>) -> Result<(Groups, Option<Arc<Cluster>>)> {
+pub(super) async fn start(
+    plan: &Plan<'_>,
+    observer: &Observer,
+) -> Result<(Groups, Option<Arc<Cluster>>)> {
     match &plan.layout {
-        WorkerLayout::Local(models) => Ok((start_local(plan, models), None)),
+        WorkerLayout::Local(models) => Ok((start_local(plan, models, observer), None)),
         WorkerLayout::Ray {
             placement, models, ..
         } => {
             let cluster = Cluster::start(placement).await?;
-            let groups = ray_groups(plan, placement, &cluster);
+            let groups = ray_groups(plan, placement, &cluster, observer);
             let by_model = models
                 .iter()
                 .map(|(name, &group)| (name.clone(), groups[group].clone()));
@@ -34,8 +37,13 @@ pub(super) async fn start(plan: &Plan<'_>) -> Result<(Groups, Option<Arc<Cluster
     }
 }
 
+fn observed(worker: Worker, observer: &Observer) -> Worker {
+    let observer = observer.clone();
+    worker.on_warning(move |text| observer(Event::Warning { text }))
+}
+
 /// Models on the same device share its worker, and models on the same list of devices share a group.
-fn start_local(plan: &Plan, models: &IndexMap<String, Vec<Device>>) -> Groups {
+fn start_local(plan: &Plan, models: &IndexMap<String, Vec<Device>>, observer: &Observer) -> Groups {
     let mut workers = BTreeMap::new();
     let mut groups = BTreeMap::new();
     let mut by_model = Groups::new();
@@ -46,7 +54,7 @@ fn start_local(plan: &Plan, models: &IndexMap<String, Vec<Device>>) -> Groups {
                 .iter()
                 .filter(|other| **other == device)
                 .count();
-            let start = || Worker::local(device, worker_limits(plan, device));
+            let start = || observed(Worker::local(device, worker_limits(plan, device)), observer);
             workers
                 .entry((device, repeat))
                 .or_insert_with(start)
@@ -58,7 +66,12 @@ fn start_local(plan: &Plan, models: &IndexMap<String, Vec<Device>>) -> Groups {
     by_model
 }
 
-fn ray_groups(plan: &Plan, placement: &Placement, cluster: &Arc<Cluster>) -> Vec<WorkerGroup> {
+fn ray_groups(
+    plan: &Plan,
+    placement: &Placement,
+    cluster: &Arc<Cluster>,
+    observer: &Observer,
+) -> Vec<WorkerGroup> {
     let mut indices = 0..;
     let mut groups = Vec::new();
     for (group, size) in placement.groups.iter().zip(&cluster.resources) {
@@ -68,8 +81,13 @@ fn ray_groups(plan: &Plan, placement: &Placement, cluster: &Arc<Cluster>) -> Vec
         } else {
             Device::Cpu
         };
-        let worker =
-            |index| Worker::on_ray(cluster.clone(), index, device, worker_limits(plan, device));
+        let limits = worker_limits(plan, device);
+        let worker = |index| {
+            observed(
+                Worker::on_ray(cluster.clone(), index, device, limits),
+                observer,
+            )
+        };
         groups.push(indices.by_ref().take(group.workers).map(worker).collect());
     }
     groups

@@ -1,6 +1,7 @@
 //! Warnings about roles that cannot learn and settings that have no effect in this run. They are not
 //! errors, because a resumed run could not remove the settings.
 
+use coevo_agents::Device;
 use coevo_language::Scenario;
 
 use super::placement::WorkerLayout;
@@ -37,6 +38,14 @@ pub(super) fn of(scenario: &Scenario, layout: &WorkerLayout) -> Vec<String> {
     {
         warnings
             .push("`train.importance_cap` counts only when `max_staleness` is above 0, or a turn has `reply_of`".to_owned());
+    }
+    let has_no_cpu = matches!(layout, WorkerLayout::Local(models)
+        if !models.values().flatten().any(|&device| device == Device::Cpu));
+    let keeps_activations = scenario.train.activation_cache_mb.is_some_and(|mb| mb > 0);
+    if keeps_activations && (has_no_cpu || scenario.train.max_staleness > 0) {
+        let text =
+            "`train.activation_cache_mb` counts only on a CPU, and when `max_staleness` is 0";
+        warnings.push(text.to_owned());
     }
     warnings
 }

@@ -5,7 +5,8 @@ use std::time::Instant;
 use candle_core::{DType, Device, Result, Tensor};
 
 use super::ops::CpuKernels;
-use crate::kernels::interface::{Direction, Kernels};
+use crate::kernels::arguments::Direction;
+use crate::kernels::host::HostOps;
 
 /// The best GFLOP/s of `repeats` products `[rows, inputs] x [inputs, outputs]` with bf16 weights.
 pub fn matmul_gflops([rows, inputs, outputs]: [usize; 3], repeats: usize) -> Result<f64> {

@@ -6,7 +6,7 @@ use super::matmul::PackedMatrix;
 use super::quantized::QuantizedMatrix;
 use super::simd::Isa;
 use super::small_matmul::Rows;
-use crate::kernels::interface::Direction;
+use crate::kernels::arguments::Direction;
 
 pub(crate) enum CpuMatrix {
     Float {

@@ -20,6 +20,8 @@ mod rowwise;
 mod simd;
 mod small_matmul;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod thread_pool;
 
 pub use benchmark::matmul_gflops;

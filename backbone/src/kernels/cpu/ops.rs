@@ -1,4 +1,4 @@
-//! The CPU's implementation of [`Kernels`].
+//! The CPU's implementation of [`HostOps`].
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,9 +14,8 @@ use super::quantized::QuantizedMatrix;
 use super::rowwise;
 use super::simd::Isa;
 use super::storage::{View, borrow_rows, edit_in_place, to_tensor, view};
-use crate::kernels::interface::{
-    Direction, Distribution, Kernels, LoraTerm, LossTerm, VOCAB_BLOCK, row_totals,
-};
+use crate::kernels::arguments::{Direction, Distribution, LoraTerm, LossTerm, row_totals};
+use crate::kernels::host::{HostOps, VOCAB_BLOCK};
 use crate::model::layer::{Activation, Scoring};
 use crate::model::quantization::QuantizedWeights;
 
@@ -42,13 +41,9 @@ impl CpuKernels {
     }
 }
 
-impl Kernels for CpuKernels {
+impl HostOps for CpuKernels {
     type Matrix = Arc<CpuMatrix>;
     type Mask = Vec<Vec<u32>>;
-
-    fn device(&self) -> &Device {
-        &Device::Cpu
-    }
 
     fn load_matrix(&self, weight: &Tensor) -> Result<Self::Matrix> {
         let (outputs, inputs) = weight.dims2()?;
@@ -90,7 +85,7 @@ impl Kernels for CpuKernels {
         x: &Tensor,
         matrix: &Self::Matrix,
         direction: Direction,
-        loras: &[LoraTerm],
+        loras: &[LoraTerm<Tensor>],
         addend: Option<&Tensor>,
     ) -> Result<(Tensor, Vec<Tensor>)> {
         let rows = x.dim(0)?;

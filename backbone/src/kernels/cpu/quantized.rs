@@ -10,7 +10,7 @@ use super::matmul::{MAX_DEPTH, Panel, Product, tile_shape};
 use super::parallel::{self, SharedOutput};
 use super::simd::{Isa, SimdVector, per_isa};
 use super::thread_pool::run_tasks;
-use crate::kernels::interface::Direction;
+use crate::kernels::arguments::Direction;
 use crate::model::quantization::{BLOCK, Quantization, QuantizedWeights};
 
 /// The most columns that a panel has, with any instruction set.

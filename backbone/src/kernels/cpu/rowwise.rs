@@ -2,7 +2,8 @@
 
 use super::math::{dot, exp, max, reduce, sigmoid, sum};
 use super::simd::per_isa;
-use crate::kernels::interface::{Distribution, MASKED, Support, VOCAB_BLOCK};
+use crate::kernels::arguments::{Distribution, Support};
+use crate::kernels::host::{MASKED, VOCAB_BLOCK};
 
 #[inline(always)]
 fn inverse_rms(x: &[f32], eps: f32) -> f32 {

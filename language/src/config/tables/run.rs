@@ -30,14 +30,14 @@ pub struct Train {
     #[schemars(range(min = 1, max = 1_000_000_000), extend("default" = 3, "x-resumable" = true))]
     pub keep_checkpoints: usize,
     /// The most tokens in a chunk of the update, beyond its first sequence. It bounds the memory for
-    /// activations, and changes the gradient only by rounding.
+    /// activations, and changes the gradient only by rounding. A GPU lowers it to fit its free memory.
     #[schemars(range(min = 1, max = 1 << 30))]
-    #[schemars(extend("x-default" = "512 on a CPU, 4,096 on a GPU", "x-resumable" = true))]
+    #[schemars(extend("x-default" = "512 on a CPU, 8,192 on a GPU", "x-resumable" = true))]
     pub chunk_tokens: Option<usize>,
     /// The most tokens in the KV cache, beyond those of the longest sequence. It bounds the memory
-    /// for sampling, and on a CPU it changes no reply.
+    /// for sampling, and on a CPU it changes no reply. A GPU lowers it to fit its free memory.
     #[schemars(range(min = 1, max = 1 << 30))]
-    #[schemars(extend("x-default" = "8,192 on a CPU, 16,384 on a GPU", "x-resumable" = true))]
+    #[schemars(extend("x-default" = "8,192 on a CPU, 262,144 on a GPU", "x-resumable" = true))]
     pub batch_tokens: Option<usize>,
     /// Whether the backward pass computes each block's activations again. That keeps one tensor for
     /// each block in place of seven, and costs one more forward pass.

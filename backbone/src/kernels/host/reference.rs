@@ -1,32 +1,13 @@
-//! Every operation in terms of candle's device-generic ones. This is what a GPU runs, and what the
-//! CPU kernels are tested against. Nothing here copies a tensor back to the host.
+//! Every operation in terms of candle's own, which is what the CPU's are tested against.
 
 use candle_core::{D, DType, Device, Result, Tensor};
 
-use super::interface::{
-    Direction, Distribution, Kernels, LoraTerm, LossTerm, MASKED, Support, VOCAB_BLOCK, row_totals,
-};
+use super::ops::{HostOps, MASKED, VOCAB_BLOCK};
+use crate::kernels::arguments::{Direction, Distribution, LoraTerm, LossTerm, Support, row_totals};
 use crate::model::layer::{Activation, Scoring};
 
 #[derive(Clone)]
-pub(crate) struct GenericKernels {
-    pub device: Device,
-    /// The type of the weight matrices and of their products. Everything else is f32.
-    pub dtype: DType,
-}
-
-impl GenericKernels {
-    /// Uses bf16 weights, unless the GPU is older than Ampere and has no kernels for them.
-    pub fn on_gpu(device: Device) -> Self {
-        let probe = || {
-            let one = Tensor::ones((1, 1), DType::F32, &device)?.to_dtype(DType::BF16)?;
-            one.index_select(&Tensor::new(&[0u32], &device)?, 0)?
-                .matmul(&one)
-        };
-        let dtype = probe().map_or(DType::F32, |_| DType::BF16);
-        Self { device, dtype }
-    }
-}
+pub(crate) struct ReferenceOps;
 
 /// The softmax of the attention scores, as `[kv_heads, group * rows, slots]`. A group is the query
 /// heads that share one key and value head. With a cap, this also returns `tanh(scores / cap)`.
@@ -109,23 +90,17 @@ fn plus(x: Tensor, addend: Option<&Tensor>) -> Result<Tensor> {
     }
 }
 
-impl Kernels for GenericKernels {
+impl HostOps for ReferenceOps {
     type Matrix = Tensor;
     /// `[rows, slots]` bytes: 1 where a row does not attend to a slot.
     type Mask = Tensor;
 
-    fn device(&self) -> &Device {
-        &self.device
-    }
-
     fn load_matrix(&self, weight: &Tensor) -> Result<Tensor> {
-        weight.to_dtype(self.dtype)?.to_device(&self.device)
+        weight.to_dtype(DType::F32)
     }
 
     fn embed(&self, matrix: &Tensor, ids: &[u32]) -> Result<Tensor> {
-        matrix
-            .index_select(&Tensor::new(ids, &self.device)?, 0)?
-            .to_dtype(DType::F32)
+        matrix.index_select(&Tensor::new(ids, &Device::Cpu)?, 0)
     }
 
     fn linear(
@@ -133,17 +108,16 @@ impl Kernels for GenericKernels {
         x: &Tensor,
         matrix: &Tensor,
         direction: Direction,
-        loras: &[LoraTerm],
+        loras: &[LoraTerm<Tensor>],
         addend: Option<&Tensor>,
     ) -> Result<(Tensor, Vec<Tensor>)> {
         let matrix = match direction {
             Direction::Forward => matrix.t()?,
             Direction::Backward => matrix.clone(),
         };
-        let product = x.to_dtype(self.dtype)?.matmul(&matrix)?;
-        let y = plus(product.to_dtype(DType::F32)?, addend)?;
+        let y = plus(x.matmul(&matrix)?, addend)?;
         let mut lora_hidden = Vec::new();
-        for LoraTerm { rows, down, up } in loras {
+        for LoraTerm { rows, down, up, .. } in loras {
             let hidden = x.narrow(0, rows.start, rows.len())?.matmul(&down.t()?)?;
             let sum = (y.narrow(0, rows.start, rows.len())? + hidden.matmul(up)?)?;
             y.slice_set(&sum, 0, rows.start)?;
@@ -203,7 +177,7 @@ impl Kernels for GenericKernels {
                 row[slot as usize] = 0;
             }
         }
-        Tensor::from_vec(masked, (visible.len(), slots), &self.device)
+        Tensor::from_vec(masked, (visible.len(), slots), &Device::Cpu)
     }
 
     fn attention(
@@ -295,10 +269,9 @@ impl Kernels for GenericKernels {
         eos_ids: &[u32],
     ) -> Result<Tensor> {
         let column = |value: fn(&Distribution) -> f32| {
-            Tensor::from_iter(rows.iter().map(value), &self.device)?.unsqueeze(1)
+            Tensor::from_iter(rows.iter().map(value), &Device::Cpu)?.unsqueeze(1)
         };
         // Each row starts as all masked or all allowed, and then its few exceptions are changed.
-        // That way no mask as large as the vocabulary has to be copied to the device.
         let vocab = logits.dim(1)?;
         let mut indices = Vec::new();
         let mut changes = Vec::new();
@@ -340,7 +313,7 @@ impl Kernels for GenericKernels {
     fn log_softmax_backward(&self, logprobs: Tensor, terms: &[LossTerm]) -> Result<Tensor> {
         let (rows, vocab) = logprobs.dims2()?;
         let [logprob_weights, entropy_weights] =
-            row_totals(terms, rows).map(|sums| Tensor::from_vec(sums, (rows, 1), &self.device));
+            row_totals(terms, rows).map(|sums| Tensor::from_vec(sums, (rows, 1), &Device::Cpu));
         let probs = logprobs.exp()?;
         let mut gradient = probs.broadcast_mul(&logprob_weights?.neg()?)?;
         if terms.iter().any(|term| term.entropy_weight != 0.0) {

@@ -2,14 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-/// As in transformers, the temperature is applied first, then `top_k`, and then `top_p`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Truncation {
-    pub top_k: usize,
-    pub top_p: f64,
-}
+use crate::kernels::arguments::Truncation;
 
 /// The tokens that remain after truncation, and their distribution.
 pub(super) struct Candidates {

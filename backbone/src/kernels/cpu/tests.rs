@@ -1,11 +1,13 @@
-//! Compares every CPU kernel with the generic one, for every instruction set that this processor
+//! Compares every CPU kernel with the reference, for every instruction set that this processor
 //! has. The sizes are not multiples of a vector, and are large enough to be split between threads.
 
 use candle_core::{DType, Device, Result, Tensor};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::*;
+use super::CpuKernels;
+use crate::kernels::arguments::{Direction, Distribution, LoraTerm, LossTerm, Support};
+use crate::kernels::host::{HostOps, ReferenceOps};
 use crate::model::layer::{Activation, Scoring};
 use crate::model::quantization::{Quantization, QuantizedWeights};
 
@@ -22,23 +24,20 @@ fn values(tensor: &Tensor) -> Vec<f32> {
 /// Runs the body, which gives a list of tensors, with each implementation as `$kernels`.
 macro_rules! agree {
     (|$kernels:ident| $body:expr) => {{
-        fn check(kernels: CpuKernels, cpu: &[Tensor], generic: &[Tensor]) {
-            assert_eq!(cpu.len(), generic.len());
-            for (index, (cpu, generic)) in cpu.iter().zip(generic).enumerate() {
-                assert_eq!(cpu.dims(), generic.dims());
-                for (a, b) in values(cpu).into_iter().zip(values(generic)) {
+        fn check(kernels: CpuKernels, cpu: &[Tensor], reference: &[Tensor]) {
+            assert_eq!(cpu.len(), reference.len());
+            for (index, (cpu, reference)) in cpu.iter().zip(reference).enumerate() {
+                assert_eq!(cpu.dims(), reference.dims());
+                for (a, b) in values(cpu).into_iter().zip(values(reference)) {
                     let close = (a - b).abs() <= 1e-4 * (1.0 + b.abs());
                     assert!(close, "{kernels:?}, output {index}: {a} against {b}");
                 }
             }
         }
-        let $kernels = GenericKernels {
-            device: Device::Cpu,
-            dtype: DType::F32,
-        };
-        let generic: Vec<Tensor> = $body.into();
+        let $kernels = ReferenceOps;
+        let reference: Vec<Tensor> = $body.into();
         for $kernels in CpuKernels::available() {
-            check($kernels, &Vec::from($body), &generic);
+            check($kernels, &Vec::from($body), &reference);
         }
     }};
 }
@@ -64,7 +63,12 @@ fn linear_layers() -> Result<()> {
                     .into_iter()
                     .zip(&factors)
                     .filter(|(rows, _)| !rows.is_empty())
-                    .map(|(rows, (down, up))| LoraTerm { rows, down, up })
+                    .map(|(rows, (down, up))| LoraTerm {
+                        rows,
+                        down,
+                        up,
+                        corners: &[],
+                    })
                     .collect();
                 agree!(|kernels| {
                     let matrix = kernels.load_matrix(&weight)?;
