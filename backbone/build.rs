@@ -19,7 +19,13 @@ fn main() -> ExitCode {
     println!("cargo::rerun-if-changed=cuda");
     let output = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default()).join("kernels.fatbin");
     let status = Command::new("nvcc")
-        .args(["--fatbin", "-std=c++17", "--threads=0", "cuda/kernels.cu"])
+        .args([
+            "--fatbin",
+            "-std=c++17",
+            "--threads=0",
+            "-Xfatbin=-compress-all",
+            "cuda/kernels.cu",
+        ])
         .args(TARGETS.map(|target| format!("--generate-code={target}")))
         .arg("-o")
         .arg(output)

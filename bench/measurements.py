@@ -168,6 +168,22 @@ def large(bench: Bench) -> Iterator[Row]:
     yield Row("`speed.toml` on 1.7B in q8_0, a step", figures, target="under 3 GB", met=peak < 3e9)
 
 
+def two_policies(bench: Bench) -> Iterator[Row]:
+    if bench.device == "cpu":
+        yield Row("Two policies on 1.7B", "measured on a GPU only")
+        return
+    model = bench.scratch / "random-1.7B"
+    peers.script("random_model.py", "cpu", "1.7B", model)
+    ours = bench.coevo("two-policies", "two-policies.toml", {"models.smol.source": model})
+    assert {turn["policy"] for turn in ours.turns} == {"first", "second"}
+    for part in ["sample", "update"]:
+        yield Row(f"`two-policies.toml`, `{part}_seconds`", seconds(per_step(ours, f"{part}_seconds")))
+    trl = bench.trl(ours, model)
+    yield faster("`two-policies.toml`, a step", per_step(ours), trl.peer, trl.seconds, None)
+    work = "`two-policies.toml`, peak memory"
+    yield memory(work, ours.usage.peak_bytes, trl.peer, trl.peak_bytes, 1)
+
+
 def engine(bench: Bench) -> Iterator[Row]:
     run = bench.coevo("engine", "scripted.toml")
     rate = len(run.turns) / run.usage.seconds
@@ -251,6 +267,7 @@ MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "adapters": adapters,
     "quantized": quantized,
     "large": large,
+    "two-policies": two_policies,
     "engine": engine,
     "soak": soak,
     "report": report,

@@ -2,7 +2,8 @@
 
 python bench/peer_trl.py WORKLOAD DEVICE SETTINGS
 
-SETTINGS is JSON, as in {"precision": "float32", "micro-batch": 8, "checkpointing": "off"}.
+SETTINGS is JSON, as in {"precision": "float32", "micro-batch": 8, "checkpointing": "off"}. It may
+also name one of `SAMPLERS` as "sampling".
 """
 
 import contextlib
@@ -23,6 +24,14 @@ from trl import GRPOConfig, GRPOTrainer
 from machine import cores
 from peer_rollout import play
 from workload import Workload
+
+SAMPLERS: dict[str, dict[str, Any]] = {
+    "generate": {},
+    # transformers compiles the model for a cache of fixed size.
+    "static cache": {"cache_implementation": "static"},
+    "continuous batching": {"use_transformers_continuous_batching": True},
+    "vLLM": {"use_vllm": True, "vllm_mode": "colocate"},
+}
 
 
 class Stopwatch(TrainerCallback):  # type: ignore[misc]
@@ -55,7 +64,10 @@ def train(work: Workload, gpu: bool, settings: dict[str, Any], folder: str) -> l
         played.append(prompts)
         return [float(len(reply[0]["content"])) for reply in completions]
 
+    sampler = settings.get("sampling", "generate")
+    least = "min_tokens" if sampler == "vLLM" else "min_new_tokens"
     config = GRPOConfig(
+        **SAMPLERS[sampler],
         output_dir=folder,
         use_cpu=not gpu,
         bf16=settings["precision"] == "bfloat16",
@@ -67,7 +79,7 @@ def train(work: Workload, gpu: bool, settings: dict[str, Any], folder: str) -> l
         # One generation batch per optimizer step, so TRL needs no pass for old log-probabilities.
         gradient_accumulation_steps=sequences // micro_batch,
         max_completion_length=work.reply_tokens,
-        generation_kwargs={"min_new_tokens": work.reply_tokens},
+        generation_kwargs={least: work.reply_tokens},
         temperature=1.0,
         top_k=0,
         beta=0.0,

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 
@@ -65,6 +66,15 @@ def trl(work: Workload, device: str, scratch: Path, trial_prompts: int | None = 
         "micro-batch": [size for size in (8, 2, 4, 16, 32, 64) if sequences % size == 0],
         "checkpointing": ["off", "on"],
     }
+    if device != "cpu":
+        # A GPU's first step is mostly warming up, and f32 and checkpointing can only cost it time.
+        trial = work.first(2)
+        choices = {
+            "precision": ["bfloat16"],
+            "sampling": ["vLLM"] if find_spec("vllm") else ["generate", "static cache"],
+            "micro-batch": [size for size in (32, 64) if sequences % size == 0] or [sequences],
+            "checkpointing": ["off"],
+        }
     return tuned("TRL", "peer_trl.py", choices, (trial, work), device, scratch)
 
 

@@ -32,8 +32,12 @@ class Workload:
 
     @staticmethod
     def of(run: Run, model: Path) -> "Workload":
-        """Reads a run of one policy, in which all the replies to a task have the same length."""
-        (policy,) = run.scenario["policies"].values()
+        """Reads a run in which all the replies to a task have the same length.
+
+        A peer trains one policy on the replies of all, which is the least that it could have to do.
+        """
+        policy, *others = run.scenario["policies"].values()
+        assert all(other == policy for other in others)
         by_depth: dict[int, list[Record]] = defaultdict(list)
         for turn in run.turns:
             assert len(turn["token_ids"]) == run.scenario["roles"][turn["role"]]["max_tokens"]

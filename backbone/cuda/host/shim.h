@@ -92,7 +92,8 @@ static const void* arguments;
 static bool reversed;
 
 // These builtins save three registers and make no system call, and the sanitizer leaves them alone.
-#define SWITCHES __attribute__((noinline, no_sanitize("address", "undefined")))
+// `noipa` keeps callers from assuming that other registers or `threadIdx` survive.
+#define SWITCHES __attribute__((noipa, no_sanitize("address", "undefined")))
 SWITCHES static void jump(void** registers) { __builtin_longjmp(registers, 1); }
 
 SWITCHES static void wait(State state) {

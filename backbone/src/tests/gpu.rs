@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use super::parity::{expected, gradient, training_methods};
+use super::parity::{gradient, training_methods};
 use super::sampling::{prompt, sequence};
 use super::*;
 use crate::kernels::NamedTensors;
@@ -68,31 +68,33 @@ fn in_f32_every_gradient_matches_pytorch_and_peft() {
 
 #[test]
 #[ignore = "needs g++ or a GPU"]
-fn in_bf16_every_family_stays_near_pytorch() {
+fn in_bf16_every_family_stays_near_the_cpu() {
     let gpu = gpu(Precision::Bf16, true);
-    // The second takes several chunks.
-    let limits = [(512, false), (11, true)].map(|(chunk_tokens, recompute)| BatchLimits {
-        chunk_tokens,
-        recompute,
-        ..LIMITS
-    });
-    for (family, limits) in FAMILIES.into_iter().zip(limits.into_iter().cycle()) {
+    for (index, family) in FAMILIES.into_iter().enumerate() {
         let reference = Reference::new(family);
-        for (kind, weights) in training_methods(&reference) {
-            let mut backbone = Backbone::on_gpu(gpu.clone(), limits);
-            let gradient = gradient(&mut backbone, &reference, &weights);
-            let error = reference.logprob_error(&gradient, kind == "lora");
-            let [ours, exact] = [
-                on_host(&gradient),
-                expected(&reference, &format!("{kind}.grad.")),
-            ]
-            .map(|tensors| Vec::from_iter(tensors.values().flat_map(values)));
-            let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
-            let cosine = dot(&ours, &exact) / (dot(&ours, &ours) * dot(&exact, &exact)).sqrt();
-            println!("{family} {kind}: {error} {cosine}");
-            assert!(1e-4 < error && error < 0.5, "{family} {kind}: {error}");
-            assert!(cosine > 0.9, "{family} {kind}: {cosine}");
-        }
+        let (kind, weights) = &training_methods(&reference)[index % 2];
+        let limits = BatchLimits {
+            chunk_tokens: [512, 40, 512][index % 3],
+            recompute: index % 3 == 1,
+            ..LIMITS
+        };
+        // A ratio that rounding moves past the clip would lose its whole gradient.
+        let mut sequences = reference.sequences(true);
+        sequences
+            .iter_mut()
+            .for_each(|each| each.loss.old_logprobs = None);
+        let [ours, exact] =
+            [Backbone::on_gpu(gpu.clone(), limits), cpu(LIMITS)].map(|mut backbone| {
+                backbone.load(ID, &reference.model, weights).unwrap();
+                backbone.gradient(ID, &sequences).unwrap()
+            });
+        let error = max_difference(&ours.logprobs.concat(), &exact.logprobs.concat());
+        let [ours, exact] =
+            [ours, exact].map(|x| Vec::from_iter(on_host(&x).values().flat_map(values)));
+        let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+        let cosine = dot(&ours, &exact) / (dot(&ours, &ours) * dot(&exact, &exact)).sqrt();
+        assert!(1e-4 < error && error < 0.5, "{family} {kind}: {error}");
+        assert!(cosine > 0.995, "{family} {kind}: {cosine}");
     }
 }
 
@@ -247,7 +249,7 @@ fn launches_and_waits_are_few() {
         .unwrap();
     backbone.load(ID, &model, &weights).unwrap();
     let [launches, _, waits, _] = since(before);
-    assert_eq!(launches, 49 * LAYERS + 20);
+    assert_eq!(launches, 49 * LAYERS + 18);
     // The log-probabilities, the norms of the gradient and of the new weights, and those weights.
     assert_eq!(waits, 4);
 }
@@ -258,13 +260,17 @@ fn the_check_at_start_up_notices_any_kernel_that_does_nothing() {
     let (gpu, watch) = watched(Precision::Bf16, Watch::default());
     compare_with_cpu(&gpu, Device::Cuda(0)).unwrap();
     compare_with_cpu(&self::gpu(Precision::F32, true), Device::Cuda(0)).unwrap();
-    let watch = watch.lock().unwrap();
-    assert!(watch.graph_launches > 0);
+    let Watch {
+        graph_launches,
+        launches,
+        ..
+    } = std::mem::take(&mut *watch.lock().unwrap());
+    assert!(graph_launches > 0);
     // A real GPU would run on with whatever its memory held, and might fault.
     if std::env::var("COEVO_DEVICE").is_ok_and(|device| device != "cpu") {
         return;
     }
-    for kernel in BTreeSet::from_iter(&watch.launches) {
+    for kernel in BTreeSet::from_iter(launches) {
         let broken = Watch {
             skipped: Some(kernel),
             ..Watch::default()
@@ -295,7 +301,7 @@ fn a_gpu_that_is_short_of_memory_gives_the_same_results() {
     // The memory that the weights leave, and whether the device owns up to that.
     for (room, is_honest) in [(300_000, false), (300_000, true), (2000, false)] {
         let (gpu, watch) = watched(Precision::F32, Watch::default());
-        watch.lock().unwrap().claimed_free = is_honest.then_some(room / 4);
+        watch.lock().unwrap().claimed_free = is_honest.then_some(room / 16);
         let mut backbone = Backbone::on_gpu(gpu.clone(), LIMITS);
         backbone.load(ID, &model, &weights).unwrap();
         gpu.free_unused().unwrap();

@@ -2,7 +2,7 @@
 
 use super::*;
 
-pub(super) fn expected(reference: &Reference, prefix: &str) -> Tensors {
+fn expected(reference: &Reference, prefix: &str) -> Tensors {
     let all = safetensors::load(&reference.folder.join("expected.safetensors")).unwrap();
     let named = |(name, tensor): (String, _)| Some((name.strip_prefix(prefix)?.to_owned(), tensor));
     all.into_iter().filter_map(named).collect()

@@ -57,7 +57,8 @@ impl<const N: usize> Table<N> {
             all.0.extend(list);
             all.0.len() - list.len()
         });
-        let buffer = gpu.allocate(all.0.len())?;
+        // A list that grows with each token then seldom moves.
+        let buffer = gpu.allocate(all.0.len().next_power_of_two().max(4096))?;
         gpu.write(buffer.address, &all.0)?;
         Ok(Self {
             addresses: offsets.map(|offset| buffer.address + offset as u64),
