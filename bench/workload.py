@@ -38,10 +38,12 @@ class Workload:
         """
         policy, *others = run.scenario["policies"].values()
         assert all(other == policy for other in others)
+        # coevo skips a turn whose reward happens to be its group's mean, and a peer does not.
+        skipped = sum("lr" in policy and not turn["advantage"] for turn in run.turns)
+        assert skipped <= len(run.turns) / 50, f"coevo skipped {skipped} of {len(run.turns)} turns"
         by_depth: dict[int, list[Record]] = defaultdict(list)
         for turn in run.turns:
             assert len(turn["token_ids"]) == run.scenario["roles"][turn["role"]]["max_tokens"]
-            assert "lr" not in policy or turn["advantage"], "coevo would skip this turn"
             by_depth[len(turn["messages"])].append(turn)
         first, *later = (by_depth[depth] for depth in sorted(by_depth))
         steps = [

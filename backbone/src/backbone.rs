@@ -90,15 +90,15 @@ impl Backbone {
     pub fn load(&mut self, id: VersionId, model: &Arc<Model>, weights: &Weights) -> Result<()> {
         match self.runner.load(id, model, weights) {
             Err(Error::OutOfMemory) => {
-                self.runner.empty_cache();
+                self.make_room()?;
                 self.runner.load(id, model, weights)?;
             }
             loaded => loaded?,
         }
-        if let Some(gpu) = &self.gpu
+        if let Some(gpu) = self.gpu.clone()
             && !self.fitted.iter().any(|other| Arc::ptr_eq(other, model))
         {
-            self.runner.empty_cache();
+            self.make_room()?;
             self.limits = model
                 .memory()
                 .fit(self.limits, gpu.free_bytes()?, gpu.precision);
@@ -126,14 +126,14 @@ impl Backbone {
     /// The replies to each request. A reply depends only on its version, prompt, settings and seed.
     /// The rest of the batch does not affect it, except through rounding on a GPU.
     pub fn sample(&mut self, requests: &[SampleRequest]) -> Result<Vec<Vec<Reply>>> {
-        self.until_it_fits(BatchLimits::with_smaller_batch, |runner, limits| {
+        self.until_it_fits(self.limits.smaller_batches(), |runner, limits| {
             runner.sample(requests, limits.batch_tokens)
         })
     }
 
     /// The log-probability of each token of each sequence.
     pub fn score(&mut self, id: VersionId, sequences: &[Sequence]) -> Result<Vec<Vec<f32>>> {
-        self.until_it_fits(BatchLimits::with_smaller_chunks, |runner, limits| {
+        self.until_it_fits(self.limits.smaller_chunks(), |runner, limits| {
             let scored = runner.evaluate(id, sequences, limits.chunk_tokens, Mode::Score)?;
             Ok(scored.logprobs)
         })
@@ -141,7 +141,7 @@ impl Backbone {
 
     /// The gradient of the sum of the sequences' losses.
     pub fn gradient(&mut self, id: VersionId, sequences: &[Sequence]) -> Result<Gradient> {
-        self.until_it_fits(BatchLimits::with_smaller_chunks, |runner, limits| {
+        self.until_it_fits(self.limits.smaller_chunks(), |runner, limits| {
             let recompute = limits.recompute;
             runner.evaluate(
                 id,
@@ -156,22 +156,26 @@ impl Backbone {
     /// nothing but the KV cache, so nothing is lost. The limits at which it succeeds are kept.
     fn until_it_fits<T>(
         &mut self,
-        lower: fn(BatchLimits) -> Option<BatchLimits>,
+        choices: impl Iterator<Item = BatchLimits>,
         job: impl Fn(&mut dyn Runner, BatchLimits) -> Result<T>,
     ) -> Result<T> {
-        let mut limits = self.limits;
-        loop {
+        // The present limits get a second try, since making room may be enough.
+        for limits in [self.limits].into_iter().chain(choices) {
             match job(&mut *self.runner, limits) {
-                Err(Error::OutOfMemory) => limits = lower(limits).ok_or(Error::OutOfMemory)?,
+                Err(Error::OutOfMemory) => self.make_room()?,
                 done => {
-                    if limits != self.limits {
+                    if std::mem::replace(&mut self.limits, limits) != limits {
                         self.notices.push(Notice::Lowered(limits));
                     }
-                    self.limits = limits;
                     return done;
                 }
             }
-            self.runner.empty_cache();
         }
+        Err(Error::OutOfMemory)
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        self.runner.empty_cache();
+        Ok(self.gpu.as_deref().map_or(Ok(()), Gpu::free_unused)?)
     }
 }

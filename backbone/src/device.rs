@@ -120,22 +120,29 @@ impl BatchLimits {
         }
     }
 
-    pub(crate) fn with_smaller_batch(mut self) -> Option<Self> {
-        self.batch_tokens = halved(self.batch_tokens)?;
-        Some(self)
+    /// The limits to try for sampling, starting with these.
+    pub(crate) fn smaller_batches(self) -> impl Iterator<Item = Self> {
+        halvings(self.batch_tokens).map(move |batch_tokens| Self {
+            batch_tokens,
+            ..self
+        })
     }
 
-    /// When a chunk is down to one sequence, what is left is to recompute.
-    pub(crate) fn with_smaller_chunks(mut self) -> Option<Self> {
-        match halved(self.chunk_tokens) {
-            Some(tokens) => self.chunk_tokens = tokens,
-            None if self.recompute => return None,
-            None => self.recompute = true,
-        }
-        Some(self)
+    /// The same for training. If even one sequence is too much, it starts again with `recompute`.
+    pub(crate) fn smaller_chunks(self) -> impl Iterator<Item = Self> {
+        let modes = [self.recompute]
+            .into_iter()
+            .chain((!self.recompute).then_some(true));
+        modes.flat_map(move |recompute| {
+            halvings(self.chunk_tokens).map(move |chunk_tokens| Self {
+                chunk_tokens,
+                recompute,
+                ..self
+            })
+        })
     }
 }
 
-fn halved(tokens: usize) -> Option<usize> {
-    (tokens > 1).then_some(tokens / 2)
+fn halvings(tokens: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(tokens), |&tokens| (tokens > 1).then_some(tokens / 2))
 }

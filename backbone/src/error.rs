@@ -34,11 +34,14 @@ impl Error {
 
 impl From<candle_core::Error> for Error {
     fn from(error: candle_core::Error) -> Self {
-        let text = error.to_string();
-        if text.starts_with(OUT_OF_MEMORY) {
+        if is_out_of_memory(&error) {
             Self::OutOfMemory
         } else {
-            Self::Failure(text)
+            Self::Failure(error.to_string())
         }
     }
+}
+
+pub(crate) fn is_out_of_memory(error: &candle_core::Error) -> bool {
+    error.to_string().starts_with(OUT_OF_MEMORY)
 }

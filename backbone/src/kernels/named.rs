@@ -6,6 +6,7 @@ use candle_core::Result;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::gpu::{Gpu, GpuTensors};
+use crate::error::is_out_of_memory;
 use crate::io::safetensors::{Tensors, serde_tensors};
 
 /// All are f32. Clones share their memory.
@@ -37,7 +38,7 @@ impl NamedTensors {
         }
     }
 
-    pub fn to_gpu(&self, gpu: &Arc<Gpu>) -> Result<GpuTensors> {
+    fn to_gpu(&self, gpu: &Arc<Gpu>) -> Result<GpuTensors> {
         match self {
             Self::Gpu(tensors) if tensors.is_on(gpu) => Ok(tensors.clone()),
             _ => GpuTensors::upload(gpu, &self.to_host()?),
@@ -61,17 +62,20 @@ impl NamedTensors {
     /// Either both have the same names, or one has none.
     pub fn plus(&self, other: &Self) -> Result<Self> {
         match self {
-            _ if self.names().is_empty() => Ok(other.clone()),
-            _ if other.names().is_empty() => Ok(self.clone()),
-            Self::Gpu(own) => own.plus(&other.to_gpu(own.gpu())?).map(Self::Gpu),
-            Self::Host(own) => {
-                let sums = other.to_host()?.into_iter().map(|(name, tensor)| {
-                    let sum = (&own[&name] + tensor)?;
-                    Ok((name, sum))
-                });
-                sums.collect::<Result<_>>().map(Self::Host)
-            }
+            _ if self.names().is_empty() => return Ok(other.clone()),
+            _ if other.names().is_empty() => return Ok(self.clone()),
+            Self::Gpu(own) => match other.to_gpu(own.gpu()).and_then(|other| own.plus(&other)) {
+                Err(error) if is_out_of_memory(&error) => {}
+                sum => return sum.map(Self::Gpu),
+            },
+            Self::Host(_) => {}
         }
+        let both = self
+            .to_host()?
+            .into_iter()
+            .zip(other.to_host()?.into_values());
+        let sums = both.map(|((name, own), other)| Ok((name, (own + other)?)));
+        sums.collect::<Result<_>>().map(Self::Host)
     }
 }
 

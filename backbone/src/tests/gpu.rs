@@ -286,6 +286,33 @@ fn the_check_at_start_up_notices_any_kernel_that_does_nothing() {
 
 #[test]
 #[ignore = "needs g++ or a GPU"]
+fn a_gradient_that_fits_only_once_goes_to_the_host() {
+    let model = random_model(1, 128);
+    let weights = Weights::full(&model).unwrap();
+    let reply = Reply {
+        tokens: vec![3],
+        ..Reply::default()
+    };
+    let sequences = trained_on(&[prompt(&[1, 2], 1.0, [1; 2], 1)], &[vec![reply]]);
+    let (gpu, watch) = watched(Precision::F32, Watch::default());
+    let mut backbone = Backbone::on_gpu(gpu.clone(), LIMITS);
+    backbone.load(ID, &model, &weights).unwrap();
+    let mut sum = backbone.gradient(ID, &sequences).unwrap();
+    let once = on_host(&sum);
+    gpu.free_unused().unwrap();
+    let used = watch.lock().unwrap().used_bytes();
+    watch.lock().unwrap().capacity = Some(used + weights.bytes() as usize * 3 / 2);
+    let crowded = backbone.gradient(ID, &sequences).unwrap();
+    assert!(matches!(crowded.tensors, NamedTensors::Host(_)));
+    assert_close(&on_host(&crowded), &once, 0.0, "crowded");
+    sum.add(crowded).unwrap();
+    assert!(matches!(sum.tensors, NamedTensors::Host(_)));
+    let twice = once.into_iter().map(|(name, x)| (name, (x * 2.0).unwrap()));
+    assert_close(&on_host(&sum), &twice.collect(), 0.0, "sum");
+}
+
+#[test]
+#[ignore = "needs g++ or a GPU"]
 fn a_gpu_that_is_short_of_memory_gives_the_same_results() {
     let model = random_model(2, 32);
     let weights = crate::self_check::adapter(&model, [0; 32]).unwrap();

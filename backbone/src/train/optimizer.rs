@@ -93,8 +93,10 @@ impl Moments {
     }
 }
 
-/// A step on a GPU takes this many times the gradient's memory: the weights and two moments, old and new.
-const GPU_COPIES: usize = 6;
+/// The weights and two moments, each as large as the gradient. A step holds the old ones and the new.
+const STATE_COPIES: usize = 3;
+/// The state stays on a GPU between steps, so it moves there only if it leaves the batches most of the room.
+const COPIES_TO_MOVE_IN: usize = 3 * STATE_COPIES;
 
 fn not_finite(what: &str) -> Error {
     Error::Failure(format!(
@@ -162,8 +164,11 @@ impl Optimizer {
         step: AdamStep,
     ) -> Result<Weights> {
         let gpu = gradient.gpu();
-        // The batches need the memory more.
-        if gpu.free_bytes()? < GPU_COPIES * gradient.bytes() {
+        let copies = match self.moments {
+            Moments::Host(_) => COPIES_TO_MOVE_IN,
+            Moments::Gpu { .. } => STATE_COPIES,
+        };
+        if gpu.free_bytes()? < copies * gradient.bytes() {
             return Err(Error::OutOfMemory);
         }
         let old = match weights.resident.upgrade().filter(|old| old.is_on(gpu)) {

@@ -7,6 +7,7 @@ use candle_core::{Result, Tensor};
 use super::attention::{self, GpuMask};
 use super::linear;
 use super::logits::{self, GpuLogprobs};
+use crate::error::is_out_of_memory;
 use crate::kernels::arguments::{
     Ancestry, Attended, BlockMatrix, Direction, Draw, Drawn, Heads, Input, LinearCall, Logits,
     LossTerm, Rotation, Scaled,
@@ -46,7 +47,18 @@ impl Kernels for CudaKernels {
     }
 
     fn pack(&self, tensors: Vec<(String, Vec<usize>, Scaled<GpuTensor>)>) -> Result<NamedTensors> {
-        GpuTensors::pack(&self.0, &tensors).map(NamedTensors::Gpu)
+        match GpuTensors::pack(&self.0, &tensors) {
+            // A fully trained model's gradient may not fit twice.
+            Err(error) if is_out_of_memory(&error) => {
+                let on_host = tensors
+                    .into_iter()
+                    .map(|(name, shape, Scaled { tensor, scale })| {
+                        Ok((name, (tensor.to_host()? * scale)?.reshape(shape)?))
+                    });
+                on_host.collect::<Result<_>>().map(NamedTensors::Host)
+            }
+            packed => packed.map(NamedTensors::Gpu),
+        }
     }
 
     fn zeros(&self, size: [usize; 2]) -> Result<GpuTensor> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
 
 use candle_core::{Error, Result, bail};
 use cudarc::cublas::sys as blas;
@@ -23,20 +24,31 @@ struct Aligned<T: ?Sized>(T);
 /// each time, and allocates nothing while a graph is captured.
 const WORKSPACE_BYTES: usize = 32 << 20;
 
+/// Closing a cuBLAS handle waits for the whole device, which would break another thread's capture of a
+/// graph, and could race with the process's exit. So handles are never closed, and are used again.
+static UNUSED: Mutex<Vec<(usize, Handles)>> = Mutex::new(Vec::new());
+
 pub(crate) struct Nvidia {
+    index: usize,
+    handles: Handles,
+    functions: HashMap<&'static str, sys::CUfunction>,
+}
+
+#[derive(Clone, Copy)]
+struct Handles {
     /// The major number of the compute capability.
     generation: i32,
     context: sys::CUcontext,
     stream: sys::CUstream,
     pool: sys::CUmemoryPool,
     module: sys::CUmodule,
-    functions: HashMap<&'static str, sys::CUfunction>,
     blas: blas::cublasHandle_t,
-    workspace: u64,
     graph: sys::CUgraphExec,
 }
 
 // SAFETY: the handles belong to a context and not to a thread, and every method makes that context current.
+unsafe impl Send for Handles {}
+// SAFETY: the same holds for a module's functions.
 unsafe impl Send for Nvidia {}
 
 fn checked<T>(result: std::result::Result<T, result::DriverError>) -> Result<T> {
@@ -69,8 +81,8 @@ pub(crate) fn gpu_count() -> Result<usize> {
     }
 }
 
-impl Nvidia {
-    pub fn open(index: usize) -> Result<Self> {
+impl Handles {
+    fn open(index: usize) -> Result<Self> {
         use sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR;
         use sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as KEPT_BYTES;
         // SAFETY: each handle is used after the call that made it has succeeded, each pointer to a local
@@ -94,14 +106,12 @@ impl Nvidia {
                 ))?,
                 pool,
                 module: checked(result::module::load_data(KERNELS.0.as_ptr().cast()))?,
-                functions: HashMap::new(),
                 blas: null_mut(),
-                workspace: checked(result::malloc_sync(WORKSPACE_BYTES))?,
                 graph: null_mut(),
             };
             blas_checked(blas::cublasCreate_v2(&mut this.blas))?;
             blas_checked(blas::cublasSetStream_v2(this.blas, this.stream.cast()))?;
-            let workspace = this.workspace as *mut c_void;
+            let workspace = checked(result::malloc_sync(WORKSPACE_BYTES))? as *mut c_void;
             blas_checked(blas::cublasSetWorkspace_v2(
                 this.blas,
                 workspace,
@@ -112,10 +122,32 @@ impl Nvidia {
             Ok(this)
         }
     }
+}
+
+impl Drop for Nvidia {
+    fn drop(&mut self) {
+        let mut unused = UNUSED.lock().unwrap_or_else(PoisonError::into_inner);
+        unused.push((self.index, self.handles));
+    }
+}
+
+impl Nvidia {
+    pub fn open(index: usize) -> Result<Self> {
+        let mut unused = UNUSED.lock().unwrap_or_else(PoisonError::into_inner);
+        let handles = match unused.iter().position(|(own, _)| *own == index) {
+            Some(place) => unused.swap_remove(place).1,
+            None => Handles::open(index)?,
+        };
+        Ok(Self {
+            index,
+            handles,
+            functions: HashMap::new(),
+        })
+    }
 
     /// Tensor cores take bf16 from Ampere on.
     pub fn precision(&self) -> Precision {
-        if self.generation >= 8 {
+        if self.handles.generation >= 8 {
             Precision::Bf16
         } else {
             Precision::F32
@@ -124,7 +156,7 @@ impl Nvidia {
 
     fn enter(&self) -> Result<()> {
         // SAFETY: the primary context was retained and is never released.
-        checked(unsafe { result::ctx::set_current(self.context) })
+        checked(unsafe { result::ctx::set_current(self.handles.context) })
     }
 
     fn function(&mut self, name: &'static str) -> Result<sys::CUfunction> {
@@ -132,8 +164,8 @@ impl Nvidia {
             return Ok(function);
         }
         let text = CString::new(name).map_err(Error::wrap)?;
-        // SAFETY: the module stays loaded until this is dropped.
-        let function = checked(unsafe { result::module::get_function(self.module, text) })?;
+        // SAFETY: the module is never unloaded.
+        let function = checked(unsafe { result::module::get_function(self.handles.module, text) })?;
         self.functions.insert(name, function);
         Ok(function)
     }
@@ -152,7 +184,7 @@ impl Nvidia {
         // the compute type asks, and cuBLAS reads them before it returns.
         blas_checked(unsafe {
             blas::cublasGemmEx(
-                self.blas,
+                self.handles.blas,
                 operation(a),
                 operation(b),
                 m as i32,
@@ -180,7 +212,7 @@ impl Driver for Nvidia {
     fn allocate(&mut self, bytes: usize) -> Result<Option<u64>> {
         self.enter()?;
         // SAFETY: the stream is live, and the host never reads the memory.
-        match unsafe { result::malloc_async(self.stream, bytes) } {
+        match unsafe { result::malloc_async(self.handles.stream, bytes) } {
             Err(result::DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Ok(None),
             allocated => checked(allocated).map(Some),
         }
@@ -193,7 +225,7 @@ impl Driver for Nvidia {
             let mut bytes = 0u64;
             // SAFETY: both attributes are 64 bits wide.
             let status = unsafe {
-                sys::cuMemPoolGetAttribute(self.pool, attribute, (&raw mut bytes).cast())
+                sys::cuMemPoolGetAttribute(self.handles.pool, attribute, (&raw mut bytes).cast())
             };
             checked(status.result()).map(|()| bytes as usize)
         };
@@ -205,15 +237,19 @@ impl Driver for Nvidia {
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         self.enter()?;
         // SAFETY: the bytes are not pinned, so CUDA has copied them by the time it returns.
-        checked(unsafe { result::memcpy_htod_async(address, bytes, self.stream) })
+        checked(unsafe { result::memcpy_htod_async(address, bytes, self.handles.stream) })
     }
 
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
         self.enter()?;
         // SAFETY: the bytes stay borrowed until the copy has ended.
         unsafe {
-            checked(result::memcpy_dtoh_async(bytes, address, self.stream))?;
-            checked(result::stream::synchronize(self.stream))
+            checked(result::memcpy_dtoh_async(
+                bytes,
+                address,
+                self.handles.stream,
+            ))?;
+            checked(result::stream::synchronize(self.handles.stream))
         }
     }
 
@@ -232,7 +268,7 @@ impl Driver for Nvidia {
                 // SAFETY: CUDA copies the kernel's one struct before it returns. The emulator checks
                 // that the bytes are of its size, and that the kernel keeps within its buffers.
                 checked(unsafe {
-                    result::launch_kernel(function, grid, block, 0, self.stream, parameters)
+                    result::launch_kernel(function, grid, block, 0, self.handles.stream, parameters)
                 })
             }
             Command::Gemm {
@@ -242,11 +278,11 @@ impl Driver for Nvidia {
             } => self.gemm(mnk, abc, accumulates.into()),
             Command::Zero { address, bytes } => {
                 // SAFETY: the range is a buffer of the device.
-                checked(unsafe { result::memset_d8_async(address, 0, bytes, self.stream) })
+                checked(unsafe { result::memset_d8_async(address, 0, bytes, self.handles.stream) })
             }
             Command::Free(address) => {
                 // SAFETY: a buffer is freed once, and after the commands that use it.
-                checked(unsafe { result::free_async(address, self.stream) })
+                checked(unsafe { result::free_async(address, self.handles.stream) })
             }
         }
     }
@@ -257,21 +293,21 @@ impl Driver for Nvidia {
         // SAFETY: the capture is ended even if a command fails, and no graph is used after it is
         // destroyed. CUDA keeps a graph that is still running until it ends.
         unsafe {
-            checked(result::stream::begin_capture(self.stream, mode))?;
+            checked(result::stream::begin_capture(self.handles.stream, mode))?;
             let recorded = commands.iter().try_for_each(|command| self.run(command));
-            let ended = checked(result::stream::end_capture(self.stream));
+            let ended = checked(result::stream::end_capture(self.handles.stream));
             let graph = recorded.and(ended)?;
             // Changing the last graph's arguments is several times as fast as making a new one.
             let mut cause = MaybeUninit::uninit();
             let mut status = sys::CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
-            if !self.graph.is_null() {
-                status = sys::cuGraphExecUpdate_v2(self.graph, graph, cause.as_mut_ptr());
+            if !self.handles.graph.is_null() {
+                status = sys::cuGraphExecUpdate_v2(self.handles.graph, graph, cause.as_mut_ptr());
             }
             if status != sys::CUresult::CUDA_SUCCESS {
-                if !self.graph.is_null() {
-                    sys::cuGraphExecDestroy(std::mem::replace(&mut self.graph, null_mut()));
+                if !self.handles.graph.is_null() {
+                    sys::cuGraphExecDestroy(std::mem::replace(&mut self.handles.graph, null_mut()));
                 }
-                status = sys::cuGraphInstantiateWithFlags(&mut self.graph, graph, 0);
+                status = sys::cuGraphInstantiateWithFlags(&mut self.handles.graph, graph, 0);
             }
             sys::cuGraphDestroy(graph);
             checked(status.result())
@@ -281,21 +317,6 @@ impl Driver for Nvidia {
     fn launch_graph(&mut self) -> Result<()> {
         self.enter()?;
         // SAFETY: the graph is live or null, and CUDA refuses a null one.
-        checked(unsafe { result::graph::launch(self.graph, self.stream) })
-    }
-}
-
-impl Drop for Nvidia {
-    fn drop(&mut self) {
-        let _ = self.enter();
-        // SAFETY: nothing uses the handles after the stream's work has ended, and CUDA refuses null ones.
-        unsafe {
-            sys::cuStreamSynchronize(self.stream);
-            sys::cuGraphExecDestroy(self.graph);
-            blas::cublasDestroy_v2(self.blas);
-            sys::cuMemFree_v2(self.workspace);
-            sys::cuModuleUnload(self.module);
-            sys::cuStreamDestroy_v2(self.stream);
-        }
+        checked(unsafe { result::graph::launch(self.handles.graph, self.handles.stream) })
     }
 }

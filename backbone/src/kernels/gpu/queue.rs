@@ -15,6 +15,13 @@ const MAX_REUSED_BYTES: usize = 16 << 20;
 /// Making a graph takes as long as a few launches of it save, so a pass has to recur this often first.
 const REPEATS_BEFORE_CAPTURE: usize = 2;
 
+/// Rounds up by less than a quarter, and leaves the sizes of most weights as they are.
+fn size_class(bytes: usize) -> usize {
+    bytes
+        .max(1)
+        .next_multiple_of((bytes.next_power_of_two() / 8).max(512))
+}
+
 /// Any thread may use it.
 pub(crate) struct Gpu {
     /// Of weights, of the KV cache and of what products read.
@@ -30,6 +37,7 @@ struct Queue {
     held: Option<Vec<Command>>,
     last_pass: Vec<Command>,
     repeats: usize,
+    has_graph: bool,
 }
 
 pub(super) struct Buffer {
@@ -47,6 +55,7 @@ impl Gpu {
             held: None,
             last_pass: Vec::new(),
             repeats: 0,
+            has_graph: false,
         });
         Arc::new(Self { precision, queue })
     }
@@ -59,7 +68,7 @@ impl Gpu {
         self.queue().flush()?.free_bytes()
     }
 
-    #[cfg(test)]
+    /// Gives back the buffers that wait to be used again.
     pub fn free_unused(&self) -> Result<()> {
         self.queue().free_unused()
     }
@@ -68,7 +77,7 @@ impl Gpu {
     pub(super) fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Arc<Buffer>> {
         // A test's buffers have their exact size, so that the sanitizer sees an access past the end.
         let bytes = match bytes {
-            ..=MAX_REUSED_BYTES if !cfg!(test) => bytes.next_power_of_two(),
+            ..=MAX_REUSED_BYTES if !cfg!(test) => size_class(bytes),
             _ => bytes.max(1),
         };
         let address = self.queue().allocate(bytes)?;
@@ -125,13 +134,14 @@ impl Queue {
         let frees = commands.iter().any(|each| matches!(each, Command::Free(_)));
         let repeats = std::mem::take(&mut self.repeats) + 1;
         let is_same = !frees && commands == self.last_pass;
-        if !is_same || repeats < REPEATS_BEFORE_CAPTURE {
-            commands.iter().try_for_each(|each| self.driver.run(each))?;
-        } else {
-            if repeats == REPEATS_BEFORE_CAPTURE {
-                self.driver.capture(&commands)?;
-            }
+        if is_same && repeats == REPEATS_BEFORE_CAPTURE {
+            // A graph only saves time, so there is no harm if memory is too short for one.
+            self.has_graph = self.driver.capture(&commands).is_ok();
+        }
+        if is_same && repeats >= REPEATS_BEFORE_CAPTURE && self.has_graph {
             self.driver.launch_graph()?;
+        } else {
+            commands.iter().try_for_each(|each| self.driver.run(each))?;
         }
         self.repeats = if is_same { repeats } else { 0 };
         self.last_pass = commands;
