@@ -176,8 +176,8 @@ def two_policies(bench: Bench) -> Iterator[Row]:
     peers.script("random_model.py", "cpu", "1.7B", model)
     ours = bench.coevo("two-policies", "two-policies.toml", {"models.smol.source": model})
     assert {turn["policy"] for turn in ours.turns} == {"first", "second"}
-    for part in ["sample", "update"]:
-        yield Row(f"`two-policies.toml`, `{part}_seconds`", seconds(per_step(ours, f"{part}_seconds")))
+    for metric in ["sample_seconds", "update_seconds"]:
+        yield Row(f"`two-policies.toml`, `{metric}`", seconds(per_step(ours, metric)))
     trl = bench.trl(ours, model)
     yield faster("`two-policies.toml`, a step", per_step(ours), trl.peer, trl.seconds, None)
     work = "`two-policies.toml`, peak memory"

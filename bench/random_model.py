@@ -24,7 +24,7 @@ TEMPLATE = (
 
 
 def tokenizer() -> Tokenizer:
-    """Learns the words of the project's own prompts, so that they take about as many tokens as usual."""
+    """Learns the words of the project's prompts, so that they are about as long as usual."""
     learned = Tokenizer(models.BPE())
     learned.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     learned.decoder = decoders.ByteLevel()

@@ -196,7 +196,7 @@ fn the_optimizer_has_the_hosts_bits_and_sends_no_gradient_to_the_host() {
     }
 }
 
-/// A model of 30 layers once took about 3,100 launches to decode a token.
+/// A call of cuBLAS counts as one launch.
 #[test]
 #[ignore = "needs g++ or a GPU"]
 fn launches_and_waits_are_few() {

@@ -9,6 +9,7 @@ mod chunks;
 mod gradient;
 mod layer_backward;
 mod loss;
+mod moments;
 mod optimizer;
 mod trainer;
 

@@ -12,6 +12,7 @@ use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 
 use super::gradient::Gradient;
+use super::moments::{Moments, to_vec};
 use crate::io::safetensors::{self, Tensors};
 use crate::kernels::gpu::GpuTensors;
 use crate::kernels::{AdamStep, NamedTensors};
@@ -30,69 +31,6 @@ pub struct Optimizer {
     moments: Moments,
 }
 
-/// By parameter. A clone shares them until one takes a step.
-type HostMoments = BTreeMap<String, Arc<[Vec<f32>; 2]>>;
-
-/// The first and the second.
-#[derive(Clone)]
-enum Moments {
-    Host(HostMoments),
-    Gpu {
-        moments: [GpuTensors; 2],
-        /// The last step's result, which is kept so that nothing has to copy it back to the GPU.
-        _weights: Arc<GpuTensors>,
-    },
-}
-
-impl Default for Moments {
-    fn default() -> Self {
-        Self::Host(HostMoments::new())
-    }
-}
-
-impl Moments {
-    fn to_host(&self) -> Result<HostMoments> {
-        let [first, second] = match self {
-            Self::Host(moments) => return Ok(moments.clone()),
-            Self::Gpu { moments, .. } => moments,
-        };
-        let both = first
-            .to_host()?
-            .into_iter()
-            .zip(second.to_host()?.into_values());
-        both.map(|((name, first), second)| {
-            Ok((name, Arc::new([to_vec(&first)?, to_vec(&second)?])))
-        })
-        .collect()
-    }
-
-    /// On the same GPU as `gradient`.
-    fn to_gpu(&self, gradient: &GpuTensors) -> Result<[GpuTensors; 2]> {
-        if let Self::Gpu { moments, .. } = self
-            && moments[0].is_on(gradient.gpu())
-        {
-            return Ok(moments.clone());
-        }
-        let host = self.to_host()?;
-        let upload = |index: usize| -> candle_core::Result<_> {
-            if host.is_empty() {
-                return gradient.zeros_like();
-            }
-            let tensors = host.iter().map(|(name, moments)| {
-                Ok((
-                    name.clone(),
-                    Tensor::new(&moments[index][..], &Device::Cpu)?,
-                ))
-            });
-            GpuTensors::upload(
-                gradient.gpu(),
-                &tensors.collect::<candle_core::Result<_>>()?,
-            )
-        };
-        Ok([upload(0)?, upload(1)?])
-    }
-}
-
 /// The weights and two moments, each as large as the gradient. A step holds the old ones and the new.
 const STATE_COPIES: usize = 3;
 /// The state stays on a GPU between steps, so it moves there only if it leaves the batches most of the room.
@@ -102,10 +40,6 @@ fn not_finite(what: &str) -> Error {
     Error::Failure(format!(
         "{what} not finite, so the weights were left as they were; try a lower `lr`"
     ))
-}
-
-fn to_vec(tensor: &Tensor) -> Result<Vec<f32>> {
-    Ok(tensor.flatten_all()?.to_vec1()?)
 }
 
 impl Optimizer {

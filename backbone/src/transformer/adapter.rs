@@ -61,8 +61,11 @@ pub(crate) struct Adapter<T> {
     pub(super) copies: BTreeSet<String>,
 }
 
-/// Each module, with the name and the outputs of each of PEFT's modules in it.
-fn peft_modules<K: Kernels>(config: &Config) -> Vec<(Module, Vec<(String, Range<usize>)>)> {
+/// The name of one of PEFT's modules, and its range of the outputs.
+type Candidate = (String, Range<usize>);
+
+/// Each module, with PEFT's modules in it.
+fn peft_modules<K: Kernels>(config: &Config) -> Vec<(Module, Vec<Candidate>)> {
     let whole = |parameter, width| vec![(module_of(parameter).to_owned(), 0..width)];
     let mut all = vec![
         (Module::Embedding, whole(EMBEDDING, config.hidden_size)),

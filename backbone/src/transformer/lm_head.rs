@@ -52,6 +52,8 @@ pub(crate) struct HeadActivations<T> {
     pub tanh: Option<T>,
 }
 
+type HeadOutput<'a, T> = (Logits<'a, T>, HeadActivations<T>);
+
 /// The head's input: the final norm of `selected`, times the scale of the logits. `scaled` is a place to
 /// keep it, for the families whose scale is not 1.
 pub(crate) fn head_input<'a, K: Kernels>(
@@ -78,7 +80,7 @@ pub(crate) fn lm_head<'a, K: Kernels, T>(
     pass: &ForwardPass<'a, K>,
     hidden: &K::Tensor,
     wanted: &[LogitsRow<T>],
-) -> Result<(Logits<'a, K::Tensor>, HeadActivations<K::Tensor>)> {
+) -> Result<HeadOutput<'a, K::Tensor>> {
     let rows = Vec::from_iter(wanted.iter().map(|each| each.row as u32));
     let selected = hidden.select_rows(&rows)?;
     let selected_before = |row: usize| wanted.partition_point(|each| each.row < row);

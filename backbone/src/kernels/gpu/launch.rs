@@ -1,9 +1,11 @@
-//! Lays out a kernel's arguments as C++ lays out a struct.
+//! Lays out a kernel's arguments as C++ lays out a struct, and sends it the lists that it reads.
+
+use std::sync::Arc;
 
 use candle_core::Result;
 
 use super::driver::Command;
-use super::queue::Gpu;
+use super::queue::{Buffer, Gpu};
 
 #[derive(Default)]
 pub(crate) struct Arguments(pub Vec<u8>);
@@ -64,6 +66,30 @@ macro_rules! arguments {
     }};
 }
 pub(crate) use arguments;
+
+/// Lists that a kernel reads, which go to the device in one copy.
+pub(crate) struct Table<const N: usize> {
+    pub addresses: [u64; N],
+    _buffer: Arc<Buffer>,
+}
+
+impl<const N: usize> Table<N> {
+    pub fn new(gpu: &Arc<Gpu>, lists: [&[u8]; N]) -> Result<Self> {
+        let mut all = Arguments::default();
+        let offsets = lists.map(|list| {
+            all.align(8);
+            all.0.extend(list);
+            all.0.len() - list.len()
+        });
+        // A list that grows with each token then seldom moves.
+        let buffer = gpu.allocate(all.0.len().next_power_of_two().max(4096))?;
+        gpu.write(buffer.address, &all.0)?;
+        Ok(Self {
+            addresses: offsets.map(|offset| buffer.address + offset as u64),
+            _buffer: buffer,
+        })
+    }
+}
 
 impl Gpu {
     pub(crate) fn launch(

@@ -19,9 +19,9 @@ mod tensor;
 #[cfg(test)]
 pub(crate) use driver::Driver;
 pub(crate) use driver::Precision;
-pub(super) use launch::{Arguments, arguments};
+pub(super) use launch::{Arguments, Table, arguments};
 #[cfg(feature = "cuda")]
 pub(crate) use nvidia::{Nvidia, gpu_count};
 pub(crate) use packed::GpuTensors;
 pub(crate) use queue::Gpu;
-pub(super) use tensor::{GpuTensor, Table, copy_each, gemm, row_threads};
+pub(super) use tensor::{GpuTensor, copy_each, gemm, row_threads};

@@ -8,7 +8,7 @@ use half::bf16;
 use half::slice::HalfFloatSliceExt;
 
 use super::driver::{Command, Operand, Precision};
-use super::launch::{Argument, Arguments, arguments};
+use super::launch::{Argument, Arguments, Table, arguments};
 use super::queue::{Buffer, Gpu};
 use crate::kernels::tensor::DeviceTensor;
 
@@ -40,30 +40,6 @@ impl Argument for Option<&GpuTensor> {
             Some(tensor) => arguments.push(tensor),
             None => arguments.push([0u64; 4]),
         }
-    }
-}
-
-/// Lists that a kernel reads, which go to the device in one copy.
-pub(crate) struct Table<const N: usize> {
-    pub addresses: [u64; N],
-    _buffer: Arc<Buffer>,
-}
-
-impl<const N: usize> Table<N> {
-    pub fn new(gpu: &Arc<Gpu>, lists: [&[u8]; N]) -> Result<Self> {
-        let mut all = Arguments::default();
-        let offsets = lists.map(|list| {
-            all.align(8);
-            all.0.extend(list);
-            all.0.len() - list.len()
-        });
-        // A list that grows with each token then seldom moves.
-        let buffer = gpu.allocate(all.0.len().next_power_of_two().max(4096))?;
-        gpu.write(buffer.address, &all.0)?;
-        Ok(Self {
-            addresses: offsets.map(|offset| buffer.address + offset as u64),
-            _buffer: buffer,
-        })
     }
 }
 
