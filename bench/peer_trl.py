@@ -29,7 +29,6 @@ SAMPLERS: dict[str, dict[str, Any]] = {
     "generate": {},
     # transformers compiles the model for a cache of fixed size.
     "static cache": {"cache_implementation": "static"},
-    "continuous batching": {"use_transformers_continuous_batching": True},
     "vLLM": {"use_vllm": True, "vllm_mode": "colocate"},
 }
 
