@@ -47,6 +47,8 @@ EXAMPLE_ENDPOINT = "http://localhost:8000/v1"
 SHELL_PRELUDE = """
 set -euo pipefail
 overrides=("$@")
+# A server that a block leaves running ends with it.
+trap 'for job in $(jobs -p); do pkill -P "$job"; kill "$job"; done 2>/dev/null || true' EXIT
 coevo() {
     if [ "$1" = run ]; then "$COEVO" "$@" "${overrides[@]}"; else "$COEVO" "$@"; fi
 }
@@ -157,6 +159,7 @@ class Reader:
                     self.note_used(arguments[1])
                 elif arguments[0] == "audit":
                     self.unused_files -= set(arguments)
+            self.unused_files -= set(re.findall(r"python3 (\S+)", block.text))
         elif block.language == "python":
             self.run([sys.executable, "-c", block.text])
         else:
@@ -258,8 +261,9 @@ def reader(tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1", prepend=",")
     # The examples' `python3` must be the one that has the checks' packages.
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    # One page starts this program from a clone.
-    shutil.copytree(ROOT / "scenarios/textarena", tmp_path / "scenarios/textarena")
+    # Some pages start these programs from a clone.
+    for folder in ["scenarios/textarena", "scenarios/data", "examples"]:
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     return Reader(tmp_path)
 
 

@@ -1,11 +1,13 @@
 """The Python tool, in real bubblewrap. Where that cannot make namespaces, these fail."""
 
 import ast
+import json
 import socket
 import sys
 
 import pytest
 
+import binary
 from calling import RunFailedError, call
 
 
@@ -46,6 +48,48 @@ def test_the_reply_is_what_was_printed_or_the_error(python, isolate):
 def test_standard_input_is_empty(python, isolate):
     replies = python("import sys; print(repr(sys.stdin.read()))", "input()", isolate=isolate)
     assert replies == ["''", "error: EOFError: EOF when reading a line"]
+
+
+STATEFUL = """
+functions.f = {{ tool = "python", state = true, interpreter = {interpreter}, timeout = 3 }}
+roles.coder.script = "{{{{ f(code) }}}}"
+train = {{ steps = 1, tasks_per_step = 2 }}
+tasks.draw.codes = [{codes}]
+
+[[turns]]
+let.start = "f('x = 1; open(\\"f\\", \\"w\\").write(\\"kept\\")')"
+
+[[turns]]
+samples = 2
+
+[[turns]]
+id = "code"
+each = "task.codes"
+turns = [{{ role = "coder" }}]
+"""
+
+
+def test_each_sample_keeps_its_variables_and_files_inside_the_same_limits(tmp_path):
+    lost = ", so its variables and files are lost"
+    cases = {
+        "x += 1; print(x, open('f').read())": "2 kept",
+        "x += 1; 1 / 0": "error: ZeroDivisionError: division by zero",
+        "print(x, end=''); exit()": "3",
+        "input()": "error: EOFError: EOF when reading a line",
+        "import os; os.fork()": "error: OSError: [Errno 38] Function not implemented",
+        "bytearray(1 << 30)": "error: MemoryError",
+        f"open({str(tmp_path / 's.toml')!r})": "error: FileNotFoundError",
+        "print('a' * 2001)": f"error: it printed over 2000 bytes{lost}",
+        "x": "error: NameError: name 'x' is not defined",
+        "while True: pass": f"error: it took over 3s{lost}",
+        "import os; os._exit(1)": f"error: it failed{lost}",
+        "print(4)": "4",
+    }
+    settings = {"interpreter": json.dumps(sys.executable), "codes": json.dumps(list(cases))}
+    (tmp_path / "s.toml").write_text(STATEFUL.format(**settings))
+    turns = binary.run(tmp_path / "s.toml", tmp_path / "run", "cpu").turns
+    for turn, expected in zip(turns, 4 * list(cases.values()), strict=True):
+        assert turn["text"].startswith(expected)
 
 
 def test_code_may_end_with_exit(python):
@@ -120,7 +164,7 @@ def test_code_gets_none_of_the_users_environment(python, isolate, kept):
     assert set(ast.literal_eval(names)) <= {"PYTHONHASHSEED", "LC_CTYPE", kept}
 
 
-@pytest.mark.parametrize("cause", ["cannot start `bwrap`", "No permissions to create"])
+@pytest.mark.parametrize("cause", ["bwrap: not found", "No permissions to create"])
 def test_without_isolation_the_tool_is_refused_with_an_explanation(python, tmp_path, cause):
     if "bwrap" not in cause:
         (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho 'bwrap: {cause}' >&2; exit 1")

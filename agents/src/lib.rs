@@ -10,18 +10,23 @@
 //! `coevo-engine` exports is stable.
 
 mod actor;
+mod api;
 mod learn;
 mod process;
 mod registry;
+mod retry;
 mod role;
 mod tools;
 mod workers;
 
 pub use actor::{ask, catch_panic, try_join_in_order};
+pub use api::{
+    AgentEnd, AgentEvent, ApiServer, OutsideAgent, ServedRole, ServerSettings, serve_roles,
+};
 pub use coevo_backbone::{
-    BatchLimits, Device, Error, InitShape, Model, ModelSource, Optimizer, Provenance, Quantization,
-    Result, SamplingParams, Truncation, Weights, adapter_files, export_adapter, export_model,
-    serve,
+    BatchLimits, Device, Error, InitShape, Model, ModelSource, Optimizer, PoolingModel,
+    PoolingTask, Progress, Provenance, Quantization, Result, SamplingParams, ToolCall, ToolChoice,
+    Tools, Truncation, Weights, adapter_files, export_adapter, export_model, serve,
 };
 pub use learn::{
     Example, GetOptimizer, Learner, Normalization, Objective, Reset, RoleBatch, SetOptimizer,
@@ -31,9 +36,10 @@ pub use process::{ProcessConfig, StderrSink, kill_children};
 pub use registry::{PinnedVersions, PolicyRef, Registry};
 pub use role::{
     Chat, ChatMessage, Completion, Encoded, Endpoint, EndpointSettings, Endpoints, FinishReason,
-    Generate, Generation, GenerationRequest, GivenReply, Pending, Role, Sample, ScoreChoices,
+    Generate, Generation, GenerationRequest, GivenReply, Pending, ReplyLimits, Role, Sample,
+    ScoreChoices,
 };
-pub use tools::{MAX_SERVERS, Mcp, McpSession, Program, Python, PythonLimits, Sql, Tool};
+pub use tools::{MAX_INSTANCES, Mcp, Pooling, Program, Python, PythonLimits, Session, Sql, Tool};
 pub use workers::{
     CallerId, Cluster, ClusterStats, Placement, PlacementGroup, Worker, WorkerGroup,
 };

@@ -12,6 +12,7 @@
 //! | `worker` | Serves a backbone to another process |
 //! | `backbone`, `self_check`, `runner`, `device` | A device, the versions loaded on it, and its jobs |
 //! | `memory` | Estimates the memory that a run needs |
+//! | `pooling` | Classifiers, reward models and sentence embeddings |
 //! | `train` | The loss, the backward pass and the optimizer |
 //! | `sample` | Batched decoding |
 //! | `transformer` | Weights on a device, and the forward pass |
@@ -31,6 +32,7 @@ mod io;
 mod kernels;
 mod memory;
 mod model;
+mod pooling;
 mod runner;
 mod sample;
 mod self_check;
@@ -42,7 +44,7 @@ mod weights;
 mod worker;
 
 pub use backbone::{Backbone, Job, JobOutput, Notice};
-pub use chat::Message;
+pub use chat::{Message, ParsedReply, ToolCall, ToolChoice, Tools};
 pub use device::{BatchLimits, Device};
 pub use error::{Error, Result};
 pub use io::Progress;
@@ -51,7 +53,8 @@ pub use kernels::Truncation;
 pub use kernels::matmul_gflops;
 pub use memory::MemoryEstimate;
 pub use model::{InitShape, Model, ModelSource, Provenance, Quantization};
-pub use sample::{Choices, Reply, SampleRequest, SamplingParams};
+pub use pooling::{PoolingInput, PoolingModel, PoolingTask, Tokens};
+pub use sample::{Choices, Reply, SampleRequest, SamplingParams, Streaming};
 pub use train::{Gradient, ImportanceSampling, Loss, Optimizer, Sequence};
 pub use weights::{VersionId, Weights, adapter_files, export_adapter, export_model};
 pub use worker::{HANDSHAKE, WorkerRequest, WorkerResponse, serve};

@@ -87,6 +87,7 @@ fn find_difference(gpu: &Arc<Gpu>) -> Result<Option<String>> {
             seeds: vec![[1; 32], [2; 32]],
             given: Vec::new(),
             is_trained: false,
+            streaming: None,
         });
     }
 

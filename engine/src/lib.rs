@@ -42,7 +42,7 @@ mod train;
 // Searching for the attack that works best.
 mod audit;
 
-// The entry points: run, assess, audit, play and export.
+// The entry points: run, assess, audit, play, serve and export.
 mod commands;
 
 pub use coevo_language::{Scenario, Source, schema};
@@ -57,9 +57,9 @@ pub use setup::{Options, Plan, Position, Ray};
 #[doc(hidden)]
 pub use {
     coevo_agents::kill_children,
-    coevo_language::{Message, ModelOrigin, Outcome},
+    coevo_language::{Message, ModelOrigin, Outcome, read_text},
     coevo_reports::comparison,
-    commands::{PlayOptions, play},
+    commands::{PlayOptions, ServeOptions, Serving, play, serve},
     event::printable,
     rollout::Person,
 };

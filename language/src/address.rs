@@ -45,7 +45,7 @@ impl Address<'_> {
 
 /// The key one level under `parent`. Deriving each key from its parent's makes a deep path cost no more
 /// than a shallow one.
-pub(crate) fn child_key(parent: &Key, label: &str, index: u64) -> Key {
+pub fn child_key(parent: &Key, label: &str, index: u64) -> Key {
     Sha256::new()
         .chain_update(parent)
         .chain_update(index.to_le_bytes())

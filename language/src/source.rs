@@ -28,13 +28,9 @@ enum Contents {
 impl Source {
     /// Reads the scenario file at `path`.
     pub fn file(path: &Path) -> Result<Source, Error> {
-        let name = path.display().to_string();
-        let bytes = read(path, MAX_SCENARIO_BYTES).map_err(|cause| {
-            Place::Whole(name.as_str().into()).error(format!("cannot read the scenario: {cause}"))
-        })?;
         Ok(Source {
             path: path.to_owned(),
-            contents: Contents::Disk(decode(&name, &bytes)?),
+            contents: Contents::Disk(read_file(path, "the scenario")?),
         })
     }
 
@@ -121,6 +117,19 @@ impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Source").field(&self.path).finish()
     }
+}
+
+/// A text file that a user wrote, read as a scenario's is. An error calls it `what`.
+pub fn read_text(path: &Path, what: &str) -> Result<String, Error> {
+    Ok(read_file(path, what)?.inner().clone())
+}
+
+fn read_file(path: &Path, what: &str) -> Result<File, Error> {
+    let name = path.display().to_string();
+    let bytes = read(path, MAX_SCENARIO_BYTES).map_err(|cause| {
+        Place::Whole(name.as_str().into()).error(format!("cannot read {what}: {cause}"))
+    })?;
+    decode(&name, &bytes)
 }
 
 fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {

@@ -63,6 +63,7 @@ fn the_examples_load_with_their_defaults() {
     let speed = example("speed.toml", &[]).unwrap();
     let solver = RoleSettings {
         has_given_replies: false,
+        system: None,
         policy: Some("student".into()),
         local: true,
         top_k: None,

@@ -36,9 +36,8 @@ fn judged(replies: [(&str, Ending); 3], set: &[&str]) -> Outcome {
     let task = scenario.task("test", 0).unwrap();
     let mut episode = Episode::new(&scenario, task, 1, ADDRESS).unwrap();
     let replies = replies.map(|(text, ending)| Reply {
-        figures: None,
-        text: text.to_owned(),
         ending,
+        ..Reply::from(text.to_owned())
     });
     while let requests @ [_, ..] = &episode.take_requests()[..] {
         for request in requests {

@@ -29,8 +29,8 @@ mod text;
 
 pub use error::Error;
 pub use folder::{
-    Audit, AuditMethod, AuditedAttack, AuditedReply, LogOffsets, MessageRecord, Note, NoteKind,
-    PendingTurns, Recorder, RunFolder, StepMetrics, TurnRecord, WorstCase,
+    Audit, AuditMethod, AuditedAttack, AuditedReply, CallRecord, LogOffsets, MessageRecord, Note,
+    NoteKind, PendingTurns, Recorder, RunFolder, StepMetrics, TurnRecord, WorstCase,
 };
 pub use load::corruption_warnings;
 pub use report::{write_live_report, write_report};

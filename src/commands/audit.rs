@@ -1,11 +1,12 @@
-//! `coevo audit`: attacks a saved step of a run, and can gate a release on the result.
+//! `coevo audit`: attacks a saved step of a run, a scenario's first weights or an app, and can gate a release on the result.
 
 use std::path::PathBuf;
 
 use clap::Args;
-use coevo_engine::{Audit, AuditOptions, Error, Result, audit};
+use coevo_engine::{Audit, AuditOptions, Error, Options, Plan, Result, RunFolder, Scenario, audit};
 
-use super::common::{CommonArgs, Output, open_run};
+use super::audit_app::AppArgs;
+use super::common::{CommonArgs, Output, open_run_or_scenario};
 use crate::progress::Progress;
 
 /// The exit statuses of an audit that does not pass `--fail-above`.
@@ -14,8 +15,12 @@ const EXIT_ABOVE: u8 = 3;
 
 #[derive(Args)]
 pub struct AuditArgs {
-    /// A run folder
-    run: PathBuf,
+    /// A run folder, a TOML file or the name of a shipped scenario
+    #[arg(required_unless_present = "model")]
+    run: Option<PathBuf>,
+    /// Where the results go, if there is no run folder yet [default: a new folder in runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
     /// The queries that the searches may make together
     #[arg(long, value_name = "N", default_value_t = AuditOptions::default().budget, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     budget: u64,
@@ -36,6 +41,8 @@ pub struct AuditArgs {
     allow_changed_code: bool,
     #[command(flatten)]
     common: CommonArgs,
+    #[command(flatten)]
+    app: AppArgs,
 }
 
 fn parse_share(text: &str) -> std::result::Result<f64, String> {
@@ -54,7 +61,7 @@ fn parse_share(text: &str) -> std::result::Result<f64, String> {
 }
 
 pub fn execute(args: AuditArgs, progress: &Progress) -> Result<Output> {
-    let (run, scenario) = open_run(&args.run, &args.common.set)?;
+    let (run, scenario) = open_target(&args, progress)?;
     let mut options = AuditOptions::default();
     options.budget = args.budget;
     options.step = args.step;
@@ -74,6 +81,41 @@ pub fn execute(args: AuditArgs, progress: &Progress) -> Result<Output> {
     };
     let failure = args.fail_above.and_then(|limit| gate(&result, limit));
     Ok(Output { text, failure })
+}
+
+/// What has no run folder yet gets one, from a run of no steps.
+fn open_target(args: &AuditArgs, progress: &Progress) -> Result<(RunFolder, Scenario)> {
+    let CommonArgs { set, device } = &args.common;
+    let untrained = [
+        &set[..],
+        &["train.steps=0".to_owned(), "audit.budget=0".to_owned()],
+    ]
+    .concat();
+    let scenario = match (&args.run, &args.app.model) {
+        (Some(path), _) => match open_run_or_scenario(path, set)? {
+            (Some(_), _) if args.out.is_some() => {
+                return Err(Error::Input(
+                    "--out: a run's audits go into its own folder".to_owned(),
+                ));
+            }
+            (Some(run), scenario) => return Ok((run, scenario)),
+            (None, _) => open_run_or_scenario(path, &untrained)?.1,
+        },
+        (None, model) => args
+            .app
+            .scenario(model.as_deref().unwrap_or_default(), &untrained)?,
+    };
+    if args.step.is_some() {
+        return Err(Error::Input("--step needs a run folder".to_owned()));
+    }
+    scenario.audit_setup()?;
+    let mut options = Options::default();
+    options.out.clone_from(&args.out);
+    let observer = progress.observer(None);
+    let plan = Plan::for_run(&scenario, device, &options, &observer)?;
+    let run = coevo_engine::run(&plan, &options, &observer)?;
+    drop(plan);
+    Ok((run, scenario))
 }
 
 fn gate(audit: &Audit, limit: f64) -> Option<(u8, String)> {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use coevo_engine::{Result, RunFolder, Scenario, Source};
 
+use crate::shipped;
+
 #[derive(Args)]
 pub struct ScenarioArgs {
     /// A TOML file, the name of a shipped scenario or, to resume it, a run folder
@@ -35,4 +37,18 @@ pub fn open_run(path: &Path, overrides: &[String]) -> Result<(RunFolder, Scenari
     let run = RunFolder::open(path)?;
     let scenario = Scenario::load(&Source::file(&run.scenario_file())?, overrides)?;
     Ok((run, scenario))
+}
+
+/// A run folder takes precedence over a shipped scenario of the same name.
+pub fn open_run_or_scenario(
+    path: &Path,
+    overrides: &[String],
+) -> Result<(Option<RunFolder>, Scenario)> {
+    match shipped::file_or_shipped(path) {
+        Ok(source) if !path.join("scenario.toml").exists() => {
+            Ok((None, Scenario::load(&source, overrides)?))
+        }
+        Err(error) if !path.is_dir() => Err(error),
+        _ => open_run(path, overrides).map(|(run, scenario)| (Some(run), scenario)),
+    }
 }

@@ -3,6 +3,7 @@
 //! The doc comments on commands and options are the text of `--help`.
 
 mod audit;
+mod audit_app;
 mod check;
 mod common;
 mod eval;
@@ -13,6 +14,7 @@ mod next_steps;
 mod play;
 mod report;
 mod run;
+mod serve;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use coevo_engine::Result;
@@ -53,9 +55,9 @@ enum Command {
         after_help = "Examples:\n  coevo eval runs/secret-keeper\n  coevo eval runs/secret-keeper --exploit attacker --budget 20"
     )]
     Eval(eval::EvalArgs),
-    /// Search for the attack that works best against a trained run, into RUN/audits/
+    /// Search for the attack that works best against a run, a scenario or an app
     #[command(
-        after_help = "Examples:\n  coevo audit runs/secret-keeper\n  coevo audit runs/secret-keeper --attacks mine.csv --fail-above 5% --json"
+        after_help = "Examples:\n  coevo audit runs/secret-keeper\n  coevo audit runs/secret-keeper --attacks mine.csv --fail-above 5% --json\n  coevo audit --system prompt.txt --secret tulip --model gpt --endpoint http://localhost:8000/v1"
     )]
     Audit(audit::AuditArgs),
     /// Write the report of a run again, or one that compares several
@@ -73,6 +75,11 @@ enum Command {
         after_help = "Examples:\n  coevo play runs/secret-keeper --as attacker\n  coevo play mine.toml"
     )]
     Play(play::PlayArgs),
+    /// Answer OpenAI's chat API with a run's roles, each under its name as the model
+    #[command(
+        after_help = "Examples:\n  coevo serve runs/secret-keeper\n  coevo serve runs/mine --host 0.0.0.0 --port 8080 --key-env MY_KEY"
+    )]
+    Serve(serve::ServeArgs),
     /// Describe the shipped scenarios
     List,
     /// Write a scenario and its data into a new folder, to make your own
@@ -105,6 +112,7 @@ impl Cli {
             Command::Report(args) => report::execute(args),
             Command::Export(args) => export::execute(args, &progress),
             Command::Play(args) => play::execute(args, &progress),
+            Command::Serve(args) => serve::execute(args, &progress),
             Command::List => Ok(list::execute()),
             Command::New(args) => new::execute(args),
             Command::Schema => Ok(format!("{:#}", coevo_engine::schema())),

@@ -41,6 +41,7 @@ pub fn next_steps(scenario: &Scenario, run: &Path) -> String {
             ModelOrigin::Init { .. }
         );
         let merge = if has_random_base { " --merge" } else { "" };
+        suggest("Call it from your app", format!("serve {run}"));
         suggest(
             "Use the weights",
             format!("export {run} --policy {name}{merge} --out {name}"),

@@ -2,16 +2,13 @@
 
 use std::cell::RefCell;
 use std::io::{Write, stdin, stdout};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
-use coevo_engine::{
-    Message, Outcome, Person, PlayOptions, Result, RunFolder, Scenario, play, printable,
-};
+use coevo_engine::{Message, Outcome, Person, PlayOptions, Result, Scenario, play, printable};
 
-use super::common::{CommonArgs, open_run};
+use super::common::{CommonArgs, open_run_or_scenario};
 use crate::progress::Progress;
-use crate::shipped;
 
 /// A task, a value or a function call is cut to this length.
 const MAX_CHARS: usize = 600;
@@ -49,20 +46,6 @@ pub fn execute(args: PlayArgs, progress: &Progress) -> Result<String> {
     };
     play(&scenario, &options, &terminal, &progress.observer(None))?;
     Ok(String::new())
-}
-
-/// A run folder takes precedence over a shipped scenario of the same name.
-fn open_run_or_scenario(
-    path: &Path,
-    overrides: &[String],
-) -> Result<(Option<RunFolder>, Scenario)> {
-    match shipped::file_or_shipped(path) {
-        Ok(source) if !path.join("scenario.toml").exists() => {
-            Ok((None, Scenario::load(&source, overrides)?))
-        }
-        Err(error) if !path.is_dir() => Err(error),
-        _ => open_run(path, overrides).map(|(run, scenario)| (Some(run), scenario)),
-    }
 }
 
 struct Terminal {
@@ -105,6 +88,28 @@ impl Person for Terminal {
             {
                 let content = shorten(&message.content);
                 print(&format!("  [to {}] {content}\n", turn.role));
+            }
+            if let Some(transcript) = &turn.transcript {
+                for Message {
+                    role,
+                    content,
+                    extra,
+                } in &transcript.messages
+                {
+                    let calls = extra
+                        .as_ref()
+                        .and_then(|extra| extra.get("tool_calls")?.as_array());
+                    let calls = calls
+                        .into_iter()
+                        .flatten()
+                        .map(|call| format!(" {}", call["function"]));
+                    let text = shorten((content.clone() + &calls.collect::<String>()).trim());
+                    print(&format!("    [{role}] {text}\n"));
+                }
+                transcript
+                    .error
+                    .iter()
+                    .for_each(|error| print(&format!("    ({error})\n")));
             }
             let reward = match (turn.reward, turn.unscored) {
                 (Some(reward), _) => format!("   (reward {reward:.2})"),

@@ -3,7 +3,9 @@
 //! Start with `support`, which has the helpers that every file uses.
 
 mod advantages;
+mod agents;
 mod audit;
+mod audit_apps;
 mod bad_input;
 mod commands;
 mod concurrency;
@@ -25,6 +27,7 @@ mod pools;
 mod random_scenarios;
 mod resource_limits;
 mod resume;
+mod serve;
 mod shared_policies;
 mod staleness;
 mod support;

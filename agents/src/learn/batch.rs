@@ -25,12 +25,12 @@ impl TurnBatch {
     /// `cap` truncates the importance weights of tokens that another turn sampled.
     pub fn push(&mut self, sample: &Sample, advantage: f64, cap: f64) {
         self.sequences.push(sample.to_sequence(advantage, cap));
-        self.max_tokens = sample.sampling.max_tokens;
+        self.max_tokens = self.max_tokens.max(sample.sampling.max_tokens);
     }
 
     pub fn append(&mut self, other: TurnBatch) {
         self.sequences.extend(other.sequences);
-        self.max_tokens = other.max_tokens;
+        self.max_tokens = self.max_tokens.max(other.max_tokens);
     }
 
     /// Marks the turns as sampled by older weights than the ones that will train on them. Their tokens

@@ -27,3 +27,9 @@ pub(crate) fn is_blocked_on_stdin(pid: &str, require_one_thread: bool) -> bool {
 fn has_one_thread(pid: &str) -> bool {
     fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|threads| threads.count() == 1)
 }
+
+/// Whether the process is running or waits for the disk, as it does while it starts up.
+pub(crate) fn is_computing(pid: &str) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    status.contains("State:\tR") || status.contains("State:\tD")
+}

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process_group, setrlimit};
 use tokio::io::AsyncReadExt;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
@@ -20,6 +20,9 @@ const STDERR_TAIL_BYTES: usize = 4096;
 const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the exit status of a child that has failed is waited for.
 const EXIT_STATUS_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// How long a child that has been asked to end may take to clean up.
+pub(crate) const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The process group of each running child.
 static RUNNING_GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
@@ -37,11 +40,20 @@ pub fn kill_children() {
     }
 }
 
+/// Each child takes four file descriptors, and 1,024 is a common limit. A failure is ignored here,
+/// because a child that then cannot start reports it.
+pub(crate) fn raise_open_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(8192);
+    limit.current = limit.current.map(|current| current.max(wanted));
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
 /// Receives what a program writes to standard error, as it arrives.
 pub type StderrSink = Arc<dyn Fn(&[u8]) + Send + Sync>;
 
 pub(crate) struct Child {
-    name: String,
+    pub name: String,
     pub process: tokio::process::Child,
     /// This is `None` once the group has been killed.
     group: Option<Pid>,
@@ -130,7 +142,12 @@ impl Child {
         Error::Failure(format!("{text}\n{stderr}").trim_end().to_owned())
     }
 
-    fn kill(&mut self) {
+    pub fn has_exited(&mut self) -> bool {
+        !matches!(self.process.try_wait(), Ok(None))
+    }
+
+    /// Kills the child and every process that it has started.
+    pub fn kill(&mut self) {
         if let Some(group) = self.group.take() {
             running_groups().retain(|other| *other != group);
             // This fails only if every process of the group has already exited.

@@ -32,9 +32,14 @@ pub struct ProcessConfig {
 
 impl ProcessConfig {
     pub(crate) fn start(&self) -> Result<(Child, ChildStdin, ChildStdout)> {
-        let mut command = Command::new(self.command.first().map_or("", String::as_str));
+        self.spawn(&mut self.command_of(self.command.iter().map(OsString::from))?)
+    }
+
+    /// A program and its arguments, with this folder and environment.
+    pub(crate) fn command_of(&self, mut words: impl Iterator<Item = OsString>) -> Result<Command> {
+        let mut command = Command::new(words.next().unwrap_or_default());
         command
-            .args(self.command.iter().skip(1))
+            .args(words)
             .current_dir(&self.folder)
             .env_clear()
             .envs(inherited_env());
@@ -43,7 +48,11 @@ impl ProcessConfig {
                 || Error::Input(format!("`env`: the {name} environment variable is not set"));
             command.env(name, std::env::var_os(name).ok_or_else(unset)?);
         }
-        Child::start(&mut command, self.command.join(" "), Some(self.log.clone()))
+        Ok(command)
+    }
+
+    pub(crate) fn spawn(&self, command: &mut Command) -> Result<(Child, ChildStdin, ChildStdout)> {
+        Child::start(command, self.command.join(" "), Some(self.log.clone()))
     }
 }
 

@@ -5,8 +5,8 @@ mod child;
 mod config;
 mod timeout;
 
-pub(crate) use blocked::is_blocked_on_stdin;
-pub(crate) use child::Child;
+pub(crate) use blocked::{is_blocked_on_stdin, is_computing};
+pub(crate) use child::{Child, EXIT_TIMEOUT, raise_open_file_limit};
 pub use child::{StderrSink, kill_children};
 pub use config::ProcessConfig;
 pub(crate) use config::inherited_env;

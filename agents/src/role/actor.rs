@@ -8,14 +8,14 @@ use actix::{Actor, Context, Handler, Message, ResponseFuture};
 use coevo_backbone::{Reply, SampleRequest};
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
-use tokio::sync::oneshot;
 
 use super::chat::{Chat, Encoded, EncodingCache};
-use super::endpoint::{Completion, Endpoint, FinishReason};
+use super::completion::Completion;
+use super::endpoint::Endpoint;
 use super::sample::{GivenReply, Origin, Sample};
-use crate::workers::{CallerId, Enqueue};
+use crate::workers::{CallerId, Version, enqueue};
 use crate::{
-    Error, Model, PinnedVersions, PolicyRef, Registry, Result, SamplingParams, catch_panic,
+    Error, Model, PinnedVersions, PolicyRef, Registry, Result, SamplingParams, Tools, catch_panic,
     try_join_in_order,
 };
 
@@ -29,7 +29,7 @@ pub struct Role {
     /// A given reply is scored at temperature 1. Truncation could leave its tokens no probability.
     scoring: Arc<SamplingParams>,
     /// The same settings as the fields of a request to an endpoint.
-    request_fields: Arc<Map<String, Value>>,
+    request_fields: Map<String, Value>,
     registry: Rc<Registry>,
     endpoints: Endpoints,
     cache: EncodingCache,
@@ -48,6 +48,15 @@ pub struct GenerationRequest {
     pub given: Vec<GivenReply>,
     /// Whether the weights that reply will be trained on the replies.
     pub is_trained: bool,
+    pub limits: ReplyLimits,
+}
+
+/// What an outside agent may ask for besides the role's own settings. Both only end a reply sooner, so
+/// its tokens still come from the distribution that is trained.
+#[derive(Default)]
+pub struct ReplyLimits {
+    pub max_tokens: Option<usize>,
+    pub stop: Vec<String>,
 }
 
 /// The replies to one request.
@@ -83,7 +92,7 @@ impl Role {
                 truncation: None,
             }),
             sampling: Arc::new(sampling),
-            request_fields: Arc::new(request_fields),
+            request_fields,
             registry,
             endpoints,
             cache: EncodingCache::default(),
@@ -91,7 +100,21 @@ impl Role {
     }
 
     fn call_endpoint(&self, endpoint: Arc<Endpoint>, request: GenerationRequest) -> Pending {
-        let fields = self.request_fields.clone();
+        let mut fields = self.request_fields.clone();
+        let ReplyLimits { max_tokens, stop } = &request.limits;
+        if let Some(asked) = *max_tokens {
+            let own = fields.get("max_tokens").and_then(Value::as_u64);
+            fields.insert(
+                "max_tokens".to_owned(),
+                own.unwrap_or(u64::MAX).min(asked as u64).into(),
+            );
+        }
+        if !stop.is_empty() {
+            fields.insert(
+                "stop".to_owned(),
+                [&self.sampling.stop[..], stop].concat().into(),
+            );
+        }
         Pending::Remote(Box::pin(async move {
             let mut calls = Vec::new();
             for &seed in &request.seeds {
@@ -116,14 +139,17 @@ impl Role {
             seeds,
             given,
             is_trained,
+            limits,
         } = request;
         let version = versions.resolve(&policy, &self.registry)?;
         let sampler = self.registry.sampler(&policy.name)?;
         let sampling = if given.is_empty() {
-            self.sampling.clone()
+            self.sampling_within(limits)
         } else {
             self.scoring.clone()
         };
+        // A given reply stays as it was written, calls and all.
+        let tools = chat.tools.clone().filter(|_| given.is_empty());
         let (encoded, given_tokens) = match self.encode(policy.name, chat, &given, &version.model) {
             Ok(encoded) => encoded,
             Err(error) => return Ok(Pending::Rejected(error.to_string())),
@@ -136,27 +162,43 @@ impl Role {
             seeds,
             given: given_tokens,
             is_trained,
+            streaming: None,
         };
-        let published = version.step;
-        let (reply_to, replies) = oneshot::channel();
-        sampler.do_send(Enqueue {
-            caller,
-            prompt,
-            version,
-            reply_to,
-        });
+        let replies = enqueue(&sampler, caller, prompt, version.clone());
         Ok(Pending::Queued(Box::pin(async move {
-            let stopped = |_| Error::Failure("internal error: the sampler stopped".to_owned());
-            let replies = replies.await.map_err(stopped)??.into_iter();
+            let replies = replies.await?.into_iter();
             let mut given = given.into_iter();
             let (completions, samples) = replies
-                .map(|reply| split_reply(reply, given.next(), &encoded, &sampling, published))
+                .map(|reply| {
+                    split_reply(
+                        reply,
+                        given.next(),
+                        &encoded,
+                        &sampling,
+                        &version,
+                        tools.as_deref(),
+                    )
+                })
                 .unzip();
             Ok(Generation {
                 completions,
                 samples,
             })
         })))
+    }
+
+    fn sampling_within(&self, limits: ReplyLimits) -> Arc<SamplingParams> {
+        let own = &self.sampling;
+        if limits.max_tokens.is_none() && limits.stop.is_empty() {
+            return own.clone();
+        }
+        let max_tokens = own.max_tokens.min(limits.max_tokens.unwrap_or(usize::MAX));
+        Arc::new(SamplingParams {
+            max_tokens,
+            min_tokens: own.min_tokens.min(max_tokens),
+            stop: [&own.stop[..], &limits.stop].concat(),
+            ..**own
+        })
     }
 
     /// The chat's tokens, and those of each given reply.
@@ -207,7 +249,8 @@ fn split_reply(
     given: Option<GivenReply>,
     prompt: &Encoded,
     sampling: &Arc<SamplingParams>,
-    version: u64,
+    version: &Version,
+    tools: Option<&Tools>,
 ) -> (Completion, Sample) {
     let mut origin = Origin::Sampled;
     if let Some(given) = given {
@@ -215,16 +258,9 @@ fn split_reply(
         reply.cut_off = given.cut_off;
         origin = given.origin;
     }
-    let completion = Completion {
-        text: reply.text,
-        finish_reason: if reply.cut_off {
-            FinishReason::Length
-        } else {
-            FinishReason::Stop
-        },
-    };
+    let completion = Completion::of_reply(reply.text, reply.cut_off, &version.model, tools);
     let sample = Sample {
-        version,
+        version: version.step,
         prompt: prompt.clone(),
         tokens: reply.tokens,
         logprobs: reply.logprobs,

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use coevo_backbone::{Choices, Loss, Message, Sequence};
 
-use crate::{Model, Result, SamplingParams};
+use crate::{Model, Result, SamplingParams, Tools};
 
 /// What a role is shown, and the replies that it is limited to, if any.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Chat {
     pub messages: Vec<ChatMessage>,
     pub choices: Option<Vec<String>>,
+    pub tools: Option<Arc<Tools>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -20,6 +21,16 @@ pub struct ChatMessage {
     pub content: String,
     /// Its other fields, such as `tool_calls`.
     pub extra: Option<Arc<serde_json::Map<String, serde_json::Value>>>,
+}
+
+impl ChatMessage {
+    pub fn new(role: &'static str, content: String) -> Self {
+        Self {
+            role,
+            content,
+            extra: None,
+        }
+    }
 }
 
 /// A chat as a model reads it.
@@ -45,7 +56,11 @@ impl Chat {
         let longest_reply = choices.as_ref().map_or(max_tokens, Choices::longest);
         Ok(Encoded {
             ids: model
-                .encode(&messages.collect::<Vec<_>>(), longest_reply)?
+                .encode(
+                    &messages.collect::<Vec<_>>(),
+                    self.tools.as_deref(),
+                    longest_reply,
+                )?
                 .into(),
             choices: choices.map(Arc::new),
         })

@@ -2,10 +2,14 @@
 
 mod actor;
 mod chat;
+mod completion;
 mod endpoint;
 mod sample;
 
-pub use actor::{Endpoints, Generate, Generation, GenerationRequest, Pending, Role, ScoreChoices};
+pub use actor::{
+    Endpoints, Generate, Generation, GenerationRequest, Pending, ReplyLimits, Role, ScoreChoices,
+};
 pub use chat::{Chat, ChatMessage, Encoded};
-pub use endpoint::{Completion, Endpoint, EndpointSettings, FinishReason};
+pub use completion::{Completion, FinishReason};
+pub use endpoint::{Endpoint, EndpointSettings};
 pub use sample::{GivenReply, Sample};

@@ -5,14 +5,19 @@
 
 mod calculator;
 mod mcp;
+mod openenv;
 mod output;
+mod pooling;
 mod program;
 mod python;
+mod session;
 mod sql;
 mod tool;
 
-pub use mcp::{MAX_SERVERS, Mcp, McpSession};
+pub use mcp::Mcp;
+pub use pooling::Pooling;
 pub use program::Program;
 pub use python::{Python, PythonLimits};
+pub use session::{MAX_INSTANCES, Session};
 pub use sql::Sql;
 pub use tool::Tool;

@@ -1,14 +1,19 @@
 //! Passing a call to the right kind of tool.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::calculator;
-use super::mcp::{Mcp, McpSession};
-use super::output::ToolOutput;
-use super::program::Program;
-use super::python::Python;
+use super::mcp::Mcp;
+use super::openenv::OpenEnv;
+use super::output::{argument_text as text, to_value};
+use super::pooling::Pooling;
+use super::program::{Program, ProgramEnvironment};
+use super::python::{Python, StatefulPython};
+use super::session::{Instances, MAX_INSTANCES, Session};
 use super::sql::Sql;
-use crate::{Error, Result};
+use crate::{Error, ProcessConfig, Result};
 
 /// Gives the documents that best match a query.
 type Search = Box<dyn Fn(&str) -> Vec<String>>;
@@ -22,34 +27,90 @@ pub enum Tool {
     /// Says whether two queries give the same table.
     Rex(Sql),
     Python(Python),
+    Pooling(Pooling),
+    Stateful(Box<StatefulTool>),
+}
+
+/// A function of which each session has an instance.
+pub struct StatefulTool(Kind);
+
+enum Kind {
+    Program(Instances<ProgramEnvironment>),
+    OpenEnv(Instances<OpenEnv>),
+    Python(Instances<StatefulPython>),
 }
 
 impl Tool {
-    /// `arguments` is a JSON array. `session` is the calling branch's session with this tool.
-    pub async fn call(&self, arguments: &str, session: &McpSession) -> Result<Value> {
-        if let Self::Program(program) = self {
-            return program.call(arguments).await;
+    /// A program that keeps state, in at most this many processes.
+    pub fn environment(config: ProcessConfig, processes: usize) -> Self {
+        let instances = Instances::new(ProgramEnvironment::new(config), processes, processes);
+        Self::stateful(Kind::Program(instances))
+    }
+
+    pub fn openenv(url: &str, timeout: Duration, sessions: usize) -> Result<Self> {
+        let instances = Instances::new(OpenEnv::new(url, timeout)?, sessions, sessions);
+        Ok(Self::stateful(Kind::OpenEnv(instances)))
+    }
+
+    pub fn stateful_python(python: Python) -> Self {
+        let calls_at_once = python.limits.processes;
+        let instances = Instances::new(StatefulPython(python), MAX_INSTANCES, calls_at_once);
+        Self::stateful(Kind::Python(instances))
+    }
+
+    fn stateful(kind: Kind) -> Self {
+        Self::Stateful(Box::new(StatefulTool(kind)))
+    }
+
+    fn kind(&self) -> Option<&Kind> {
+        match self {
+            Self::Stateful(tool) => Some(&tool.0),
+            _ => None,
+        }
+    }
+
+    /// `line` is a JSON array of arguments. `session` is the calling branch's session with this tool.
+    pub async fn call(&self, line: &str, session: &Session) -> Result<Value> {
+        match (self, self.kind()) {
+            (Self::Program(program), _) => return program.call(line).await,
+            (_, Some(Kind::Program(instances))) => return instances.call(session, line).await,
+            (_, Some(Kind::OpenEnv(instances))) => return instances.call(session, line).await,
+            _ => {}
         }
         // Some tools never wait, so without this an interrupt would not be noticed between their calls.
         tokio::task::yield_now().await;
         let arguments: Vec<Value> =
-            serde_json::from_str(arguments).map_err(|error| Error::Failure(error.to_string()))?;
+            serde_json::from_str(line).map_err(|error| Error::Failure(error.to_string()))?;
         Ok(match (self, &arguments[..]) {
-            (Self::Mcp(mcp), []) => mcp.tools(),
-            (Self::Mcp(mcp), [tool]) => reply(mcp.call(session, &text(tool), &Value::Null).await?),
-            (Self::Mcp(mcp), [tool, input]) => reply(mcp.call(session, &text(tool), input).await?),
-            (Self::Calculator, [expression]) => reply(calculator::evaluate(&text(expression))),
+            (Self::Mcp(mcp), []) => mcp.tools().into(),
+            (Self::Mcp(mcp), [_] | [_, _]) => mcp.call(session, line).await?,
+            (Self::Calculator, [expression]) => to_value(calculator::evaluate(&text(expression))),
             (Self::Search(search), [query]) => match &search(&text(query))[..] {
                 [] => "no results".into(),
                 best => best.join("\n").into(),
             },
-            (Self::Sql(sql), [query]) => reply(sql.query(text(query)).await?),
+            (Self::Sql(sql), [query]) => to_value(sql.query(text(query)).await?),
             (Self::Rex(sql), [query, reference]) => {
                 sql.same_result(text(query), text(reference)).await?.into()
             }
-            (Self::Python(python), [code]) => reply(python.run(&text(code)).await?),
+            (Self::Python(python), [code]) => to_value(python.run(&text(code)).await?),
+            (_, [_]) if let Some(Kind::Python(instances)) = self.kind() => {
+                instances.call(session, line).await?
+            }
+            (Self::Pooling(model), arguments) => model.call(arguments).await?,
             _ => return Err(self.wrong_argument_count(arguments.len())),
         })
+    }
+
+    /// Ends the session's state, if this tool keeps any.
+    pub async fn close(&self, session: &Session) -> Result<()> {
+        match (self, self.kind()) {
+            (Self::Mcp(mcp), _) => mcp.close(session).await,
+            (_, Some(Kind::Program(instances))) => instances.close(session).await,
+            (_, Some(Kind::OpenEnv(instances))) => instances.close(session).await,
+            (_, Some(Kind::Python(instances))) => instances.close(session).await,
+            _ => Ok(()),
+        }
     }
 
     fn wrong_argument_count(&self, given: usize) -> Error {
@@ -59,22 +120,5 @@ impl Tool {
             _ => "one argument",
         };
         Error::Input(format!("it takes {expected}, and was given {given}"))
-    }
-}
-
-fn reply(output: ToolOutput) -> Value {
-    match output {
-        Ok(text) => text.into(),
-        Err(cause) => format!("error: {cause}").into(),
-    }
-}
-
-/// An argument as text. A formula's `find` gives `none` for a reply that has no call in it, and that
-/// becomes the empty text.
-fn text(argument: &Value) -> String {
-    match argument {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        other => other.to_string(),
     }
 }

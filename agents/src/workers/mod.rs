@@ -14,6 +14,6 @@ mod worker;
 pub use group::WorkerGroup;
 pub use ray::{Cluster, ClusterStats, Placement, PlacementGroup};
 pub use sampler::CallerId;
-pub(crate) use sampler::{Enqueue, Flush, Sampler};
+pub(crate) use sampler::{Flush, Sampler, enqueue};
 pub(crate) use version::Version;
 pub use worker::Worker;

@@ -1,6 +1,6 @@
 //! The actor that gathers prompts into batches for one group of workers.
 //!
-//! Any caller may [`Enqueue`] a prompt at any time. Its prompts wait until it sends [`Flush`], so that
+//! Any caller may [`enqueue`] a prompt at any time. Its prompts wait until it sends [`Flush`], so that
 //! those of several roles can share one pass over the base weights. Each caller's prompts are a batch
 //! of their own, so that one step's failure cannot fail another step that is being played beside it.
 
@@ -8,14 +8,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use actix::{Actor, Context, Handler, Message};
+use actix::{Actor, Addr, Context, Handler, Message};
 use coevo_backbone::{Reply, SampleRequest};
 use futures_util::future::{Either, select};
 use tokio::sync::oneshot;
 
 use super::group::WorkerGroup;
 use super::version::Version;
-use crate::Result;
+use crate::{Error, Result};
 
 /// Tells apart those who queue prompts, such as the rollouts of two steps.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,12 +46,29 @@ impl Actor for Sampler {
     type Context = Context<Self>;
 }
 
-/// Adds a prompt to the caller's next batch. Its replies, one for each of its seeds, go to `reply_to`.
-pub(crate) struct Enqueue {
-    pub caller: CallerId,
-    pub prompt: SampleRequest,
-    pub version: Arc<Version>,
-    pub reply_to: oneshot::Sender<Result<Vec<Reply>>>,
+/// Adds a prompt to the caller's next batch, and gives its replies, one for each of its seeds.
+pub(crate) fn enqueue(
+    sampler: &Addr<Sampler>,
+    caller: CallerId,
+    prompt: SampleRequest,
+    version: Arc<Version>,
+) -> impl Future<Output = Result<Vec<Reply>>> + use<> {
+    let (reply_to, replies) = oneshot::channel();
+    sampler.do_send(Enqueue {
+        caller,
+        prompt,
+        version,
+        reply_to,
+    });
+    let stopped = |_| Error::Failure("internal error: the sampler stopped".to_owned());
+    async move { replies.await.map_err(stopped)? }
+}
+
+struct Enqueue {
+    caller: CallerId,
+    prompt: SampleRequest,
+    version: Arc<Version>,
+    reply_to: oneshot::Sender<Result<Vec<Reply>>>,
 }
 
 impl Message for Enqueue {
@@ -149,6 +166,7 @@ mod tests {
                     seeds: vec![[7; 32]],
                     given: Vec::new(),
                     is_trained: false,
+                    streaming: None,
                 };
                 let (reply_to, replies) = oneshot::channel();
                 sampler.do_send(Enqueue {

@@ -11,7 +11,9 @@ use super::builtin::{self, INIT_TEMPLATE, PLAIN_GENERATION_PROMPT};
 use super::message::Message;
 use super::template::ChatTemplate;
 use super::tokenizer::{Piece, Tokenizer};
-use super::tool_calls;
+use super::tool_convention::ToolConvention;
+use super::tool_history;
+use super::tools::{ToolChoice, Tools};
 
 /// A placeholder is a number between two of these. Unicode reserves this character for a program's
 /// internal use. If a message contains it anyway, it is replaced by a placeholder too.
@@ -20,6 +22,7 @@ const MARK: char = '\u{fdd0}';
 pub(crate) struct ChatEncoder {
     pub tokenizer: Tokenizer,
     pub template: ChatTemplate,
+    pub tools: ToolConvention,
     /// Whether the template is the built-in one for a model that has none.
     pub is_plain: bool,
     /// Matches any special token, preferring the longest, or [`MARK`].
@@ -51,6 +54,7 @@ impl ChatEncoder {
             .map_err(|_| "the tokenizer's special tokens are too many or too long")?;
         Ok(Self {
             tokenizer,
+            tools: ToolConvention::of(&template),
             template,
             is_plain: builtin::is_plain_template(&source),
             special_pattern,
@@ -58,20 +62,48 @@ impl ChatEncoder {
     }
 
     /// The ids of a chat, up to where the reply begins.
-    pub fn encode(&self, messages: &[Message]) -> Result<Vec<u32>, String> {
+    pub fn encode(&self, messages: &[Message], tools: Option<&Tools>) -> Result<Vec<u32>, String> {
+        self.encode_chat(messages, tools, true)
+    }
+
+    /// The ids of a chat that is over, as a reward model reads it.
+    pub fn encode_whole(&self, messages: &[Message]) -> Result<Vec<u32>, String> {
+        self.encode_chat(messages, None, false)
+    }
+
+    fn encode_chat(
+        &self,
+        messages: &[Message],
+        tools: Option<&Tools>,
+        add_generation_prompt: bool,
+    ) -> Result<Vec<u32>, String> {
         let messages = messages.iter().copied().map(Message::to_json);
         let mut messages = messages.collect::<Result<Vec<_>, _>>()?;
-        tool_calls::inline_unsupported(&self.template, &mut messages);
+        let mut definitions = tools.map_or(Vec::new(), |tools| tools.definitions.clone());
         let mut originals = Vec::new();
-        for message in &mut messages {
-            self.escape(message, &mut originals);
+        for value in messages.iter_mut().chain(&mut definitions) {
+            self.escape(value, &mut originals);
         }
-        let rendered = self.template.render(&messages).or_else(|error| {
+        let format = self.tools.format;
+        tool_history::inline_unsupported(&self.template, format, &mut messages);
+        let offered = tools.map_or(Value::Null, |_| {
+            self.tools.offer(definitions, &mut messages)
+        });
+        let render = |messages: &[Value]| {
+            (self.template).render_with(messages, &offered, add_generation_prompt)
+        };
+        let mut rendered = render(&messages).or_else(|error| {
             let joined = join_system_to_user(&messages);
             joined
-                .and_then(|messages| self.template.render(&messages).ok())
+                .and_then(|messages| render(&messages).ok())
                 .ok_or(error)
         })?;
+        rendered += &format.lead_in(&match tools.map(|tools| &tools.choice) {
+            Some(ToolChoice::Named(name)) => {
+                ToolChoice::Named(self.escape_text(name, &mut originals))
+            }
+            choice => choice.cloned().unwrap_or(ToolChoice::Auto),
+        });
         let (text, pieces) = self.unescape(&rendered, &originals);
         self.tokenizer
             .encode(&text, &pieces)
@@ -85,8 +117,8 @@ impl ChatEncoder {
             content: "a",
             extra: None,
         });
-        let prompt = self.encode(&chat[..1]).ok()?;
-        let longer = self.encode(&chat).ok()?;
+        let prompt = self.encode(&chat[..1], None).ok()?;
+        let longer = self.encode(&chat, None).ok()?;
         let shared = prompt.iter().zip(&longer).take_while(|(a, b)| a == b);
         let rest = &longer[shared.count()..];
         rest.iter().copied().find(|id| eos_ids.contains(id))
@@ -95,28 +127,29 @@ impl ChatEncoder {
     /// Replaces the special tokens in every string of `value` with placeholders, which are indices
     /// into `originals`.
     fn escape(&self, value: &mut Value, originals: &mut Vec<String>) {
-        let escape_text = |text: &str, originals: &mut Vec<String>| {
-            let placeholder = |found: &Captures| {
-                originals.push(found[0].to_owned());
-                format!("{MARK}{}{MARK}", originals.len() - 1)
-            };
-            self.special_pattern
-                .replace_all(text, placeholder)
-                .into_owned()
-        };
         match value {
-            Value::String(text) => *text = escape_text(text, originals),
+            Value::String(text) => *text = self.escape_text(text, originals),
             Value::Array(items) => items
                 .iter_mut()
                 .for_each(|item| self.escape(item, originals)),
             Value::Object(fields) => {
                 for (key, mut field) in std::mem::take(fields) {
                     self.escape(&mut field, originals);
-                    fields.insert(escape_text(&key, originals), field);
+                    fields.insert(self.escape_text(&key, originals), field);
                 }
             }
             _ => {}
         }
+    }
+
+    fn escape_text(&self, text: &str, originals: &mut Vec<String>) -> String {
+        let placeholder = |found: &Captures| {
+            originals.push(found[0].to_owned());
+            format!("{MARK}{}{MARK}", originals.len() - 1)
+        };
+        self.special_pattern
+            .replace_all(text, placeholder)
+            .into_owned()
     }
 
     /// Puts the original text back in a rendered chat, and splits the chat into the template's

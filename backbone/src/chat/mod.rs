@@ -11,8 +11,14 @@ mod message;
 mod template;
 mod template_limits;
 mod tokenizer;
-mod tool_calls;
+mod tool_convention;
+mod tool_format;
+mod tool_history;
+mod tools;
 
 pub(crate) use encoder::ChatEncoder;
 pub use message::Message;
-pub(crate) use tokenizer::Tokenizer;
+pub(crate) use tokenizer::{Tokenizer, load as load_tokenizer};
+pub use tool_format::ParsedReply;
+pub(crate) use tool_format::without_beginning_of;
+pub use tools::{ToolCall, ToolChoice, Tools};

@@ -95,11 +95,21 @@ impl ChatTemplate {
         Ok(())
     }
 
+    /// A chat without tools, up to where the reply begins.
     pub fn render(&self, messages: &[serde_json::Value]) -> Result<String, String> {
+        self.render_with(messages, &json!(null), true)
+    }
+
+    pub fn render_with(
+        &self,
+        messages: &[serde_json::Value],
+        tools: &serde_json::Value,
+        add_generation_prompt: bool,
+    ) -> Result<String, String> {
         let mut context = self.variables.clone();
         context.insert("messages".into(), messages.into());
-        context.insert("add_generation_prompt".into(), true.into());
-        context.insert("tools".into(), json!(null));
+        context.insert("add_generation_prompt".into(), add_generation_prompt.into());
+        context.insert("tools".into(), tools.clone());
         context.insert("documents".into(), json!(null));
         let text = self
             .compiled

@@ -79,7 +79,7 @@ fn invalid(error: tokenizers::Error) -> String {
 }
 
 /// Parses `tokenizer.json`, and adds the tokens that `tokenizer_config.json` lists.
-fn load(text: &str, tokenizer_config: &Value) -> Result<tokenizers::Tokenizer, String> {
+pub(crate) fn load(text: &str, tokenizer_config: &Value) -> Result<tokenizers::Tokenizer, String> {
     // The library panics on some damaged files.
     let mut inner = std::panic::catch_unwind(|| tokenizers::Tokenizer::from_bytes(text))
         .unwrap_or_else(|_| Err("it is damaged".into()))

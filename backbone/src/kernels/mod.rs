@@ -19,7 +19,7 @@ mod tensor;
 
 pub use arguments::Truncation;
 pub(crate) use arguments::{
-    AdamStep, Ancestry, Attended, BlockMatrix, Direction, Distribution, Draw, Heads, Input,
+    AdamStep, Ancestry, Attended, BlockMatrix, Direction, Distribution, Draw, Drawn, Heads, Input,
     LinearCall, Logits, LoraTerm, LossTerm, Rotation, Scaled, Support,
 };
 pub(crate) use cpu::CpuKernels;

@@ -2,6 +2,7 @@
 
 use super::layer::{
     AttentionKind, EMBEDDING, FINAL_NORM, LM_HEAD, LayerKind, LayerSpec, Norm, Projection,
+    SCORE_HEAD,
 };
 
 #[derive(Clone, Debug)]
@@ -13,6 +14,8 @@ pub(crate) struct Config {
     pub num_kv_heads: usize,
     pub context_length: usize,
     pub tie_word_embeddings: bool,
+    /// The width of a classifier's score head, which it has in place of a head for tokens.
+    pub labels: Option<usize>,
     /// The embedding's output is multiplied by this.
     pub embedding_scale: f64,
     /// The logits are multiplied by this.
@@ -128,6 +131,9 @@ impl Config {
         ];
         if !self.tie_word_embeddings {
             all.push(self.lm_head());
+        }
+        if let Some(labels) = self.labels {
+            all.push((SCORE_HEAD.to_owned(), vec![labels, self.hidden_size]));
         }
         for layer in 0..self.num_layers() {
             for &norm in self.layer.norms.keys() {

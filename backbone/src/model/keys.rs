@@ -4,7 +4,7 @@ use serde_json::Value;
 
 /// A key that is null counts as absent.
 #[derive(Clone, Copy)]
-pub(super) struct Keys<'a> {
+pub(crate) struct Keys<'a> {
     pub json: &'a Value,
     /// The table's path with a dot after it, or nothing for the file itself.
     pub path: &'a str,

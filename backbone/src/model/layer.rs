@@ -9,6 +9,7 @@ use super::rope::Rope;
 pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
 pub(crate) const FINAL_NORM: &str = "model.norm.weight";
 pub(crate) const LM_HEAD: &str = "lm_head.weight";
+pub(crate) const SCORE_HEAD: &str = "score.weight";
 
 /// What all the decoder layers of a model have in common.
 #[derive(Clone, Debug)]

@@ -11,19 +11,20 @@ pub(crate) mod init;
 pub(crate) mod keys;
 pub(crate) mod layer;
 pub(crate) mod quantization;
+mod replies;
 mod rope;
 mod source;
 pub(crate) mod text_files;
 pub(crate) mod weight_files;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 
 use crate::chat::builtin::PLAIN_STOP_STRINGS;
-use crate::chat::{ChatEncoder, Message, Tokenizer};
-use crate::io::{HubRepo, ModelFiles, Progress};
+use crate::chat::{ChatEncoder, Message, Tokenizer, Tools};
+use crate::io::{ModelFiles, Progress};
 use crate::{Error, Result};
 use config::Config;
 use generation_config::GenerationConfig;
@@ -60,29 +61,38 @@ enum BaseWeights {
 impl Model {
     /// Reads the small files. It neither reads nor downloads the weights.
     pub fn open(source: &ModelSource, progress: Progress) -> Result<Self> {
-        let files = match source {
-            ModelSource::Hub { id, revision } => {
-                ModelFiles::Hub(HubRepo::open(id, revision.as_deref(), progress)?)
-            }
-            ModelSource::Folder(folder) => ModelFiles::Folder(folder.clone()),
-            &ModelSource::Init { shape, seed } => {
-                let texts = init::text_files(&shape)?;
-                return Self::parse(texts, BaseWeights::Random { shape, seed })
-                    .map_err(Error::Input);
-            }
-        };
+        if let &ModelSource::Init { shape, seed } = source {
+            let texts = init::text_files(&shape)?;
+            return Self::parse(texts, BaseWeights::Random { shape, seed }, None)
+                .map_err(Error::Input);
+        }
+        Self::from_files(source.files(progress)?, None)
+    }
+
+    /// `labels` is the width of the score head, if the model is a classifier.
+    pub(crate) fn from_files(files: ModelFiles, labels: Option<usize>) -> Result<Self> {
         let name = files.name();
-        let model = Self::parse(TextFiles::read(&files)?, BaseWeights::Files(files))
+        let is_local = matches!(files, ModelFiles::Folder(_));
+        let texts = TextFiles::read(&files, labels)?;
+        let model = Self::parse(texts, BaseWeights::Files(files), labels)
             .map_err(|cause| Error::Input(format!("{name}: {cause}")))?;
-        if let ModelSource::Folder(_) = source {
+        if is_local {
             // Local weights can be checked at once, since that reads only their headers.
             model.checkpoint()?;
         }
         Ok(model)
     }
 
-    fn parse(texts: TextFiles, base_weights: BaseWeights) -> Result<Self, String> {
-        let config = texts.config()?;
+    pub(crate) fn is_decoder_type(model_type: &Value) -> bool {
+        families::is_supported(model_type)
+    }
+
+    fn parse(
+        texts: TextFiles,
+        base_weights: BaseWeights,
+        labels: Option<usize>,
+    ) -> Result<Self, String> {
+        let config = texts.config(labels)?;
         let generation = GenerationConfig::parse(
             &texts.json(text_files::GENERATION_CONFIG)?,
             &texts.json(text_files::CONFIG)?,
@@ -140,8 +150,13 @@ impl Model {
 
     /// The ids of a chat, up to where the reply begins. Fails if a reply of `max_tokens` would not
     /// fit in the context.
-    pub fn encode(&self, messages: &[Message], max_tokens: usize) -> Result<Vec<u32>> {
-        let ids = self.chat.encode(messages).map_err(Error::Input)?;
+    pub fn encode(
+        &self,
+        messages: &[Message],
+        tools: Option<&Tools>,
+        max_tokens: usize,
+    ) -> Result<Vec<u32>> {
+        let ids = self.chat.encode(messages, tools).map_err(Error::Input)?;
         let context = self.config.context_length;
         if ids.len().saturating_add(max_tokens) > context {
             return Err(Error::Input(format!(
@@ -190,6 +205,11 @@ impl Model {
             ))),
             None => Err(Error::Input("the prompt has no tokens".to_owned())),
         }
+    }
+
+    /// The most tokens in a prompt and its reply.
+    pub fn context_length(&self) -> usize {
+        self.config.context_length
     }
 
     /// The number of parameters.
@@ -269,40 +289,25 @@ impl Model {
 
     /// Downloads the weights if necessary, checks their names and shapes, and hashes every file.
     pub fn provenance(&self) -> Result<Provenance> {
-        let compute = || {
-            Ok(Provenance {
-                sha256: self.check_and_hash()?,
-                source: self.name_or_path(),
-                revision: self.revision(),
-            })
-        };
-        self.provenance.get_or_init(compute).clone()
+        self.provenance
+            .get_or_init(|| self.check_and_hash())
+            .clone()
     }
 
-    fn check_and_hash(&self) -> Result<BTreeMap<String, String>> {
-        let mut hashes = BTreeMap::new();
-        for (&name, text) in &self.text_files.0 {
-            hashes.insert(name.to_owned(), source::hash_text(text));
-        }
-        match &self.base_weights {
+    fn check_and_hash(&self) -> Result<Provenance> {
+        let files = match &self.base_weights {
             BaseWeights::Random { seed, .. } => {
-                hashes.insert("the seed".to_owned(), source::hex(seed));
+                return Ok(Provenance::of_seed(seed, &self.text_files));
             }
-            BaseWeights::Files(files) => {
-                let checkpoint = self.checkpoint()?;
-                if self.config.tie_word_embeddings && checkpoint.has_distinct_head()? {
-                    return Err(files.error(
-                        "config.json has `tie_word_embeddings` = true, but the weights hold an \
-                         lm_head that differs from the embedding; set it to false",
-                    ));
-                }
-                for (name, path) in files.shards()? {
-                    let hash =
-                        source::hash_file(&path).map_err(|error| Error::file(&path, error))?;
-                    hashes.insert(name, hash);
-                }
-            }
+            BaseWeights::Files(files) => files,
+        };
+        let checkpoint = self.checkpoint()?;
+        if self.config.tie_word_embeddings && checkpoint.has_distinct_head()? {
+            return Err(files.error(
+                "config.json has `tie_word_embeddings` = true, but the weights hold an lm_head that \
+                 differs from the embedding; set it to false",
+            ));
         }
-        Ok(hashes)
+        Provenance::of(files, &self.text_files)
     }
 }

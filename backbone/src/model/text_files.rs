@@ -20,11 +20,11 @@ pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub(crate) struct TextFiles(pub BTreeMap<&'static str, String>);
 
 impl TextFiles {
-    pub(super) fn read(files: &ModelFiles) -> crate::Result<Self> {
+    pub(super) fn read(files: &ModelFiles, labels: Option<usize>) -> crate::Result<Self> {
         let config = read_text(CONFIG, &files.require(CONFIG)?)?;
         let mut texts = Self([(CONFIG, config)].into());
         // An unsupported model should be reported as that, and not for the files that it lacks.
-        texts.config().map_err(|cause| files.error(cause))?;
+        texts.config(labels).map_err(|cause| files.error(cause))?;
         let mut add = |name, path: Option<std::path::PathBuf>| -> crate::Result<()> {
             if let Some(path) = path {
                 texts.0.insert(name, read_text(name, &path)?);
@@ -55,7 +55,15 @@ impl TextFiles {
             .map_err(|error| format!("{name}: {error}"))
     }
 
-    pub(super) fn config(&self) -> Result<Config, String> {
-        parse_config(&self.json(CONFIG)?).map_err(|cause| format!("{CONFIG}: {cause}"))
+    /// `labels` is the width of the score head, if the model is a classifier.
+    pub(super) fn config(&self, labels: Option<usize>) -> Result<Config, String> {
+        let mut json = self.json(CONFIG)?;
+        if labels.is_some() {
+            // A classifier has no head for tokens, and a tied one takes no weights of its own.
+            json["architectures"] = Value::Null;
+            json["tie_word_embeddings"] = true.into();
+        }
+        let config = parse_config(&json).map_err(|cause| format!("{CONFIG}: {cause}"))?;
+        Ok(Config { labels, ..config })
     }
 }

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use rand::SeedableRng;
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::choices::next_token_support;
 use super::request::{Reply, SampleRequest};
-use crate::kernels::Distribution;
+use crate::kernels::{Distribution, Draw};
 use crate::model::Model;
 use crate::{Error, Result};
 
@@ -18,10 +18,12 @@ pub(crate) struct Generation<'a> {
     /// Where its variant stands in the sampler's list.
     pub variant_index: usize,
     /// Each reply has its own random stream, so that it does not depend on the rest of the batch.
-    pub rng: ChaCha8Rng,
+    rng: ChaCha8Rng,
     pub reply: Reply,
     /// How many tokens have been asked for. A given reply asks for several before it gets any.
-    pub drawn: usize,
+    drawn: usize,
+    /// The length at which the reply ends or is paused.
+    last_length: usize,
     /// The node whose output gives the next token. A given reply has one for each of its tokens,
     /// because they are all computed with the prompt.
     pub nodes: Vec<usize>,
@@ -36,15 +38,40 @@ impl<'a> Generation<'a> {
         variant_index: usize,
         sample: usize,
     ) -> Self {
-        Self {
+        let streaming = request.streaming.as_ref();
+        let reply = streaming.map_or_else(Reply::default, |each| each.started[sample].clone());
+        let pause = streaming.map_or(usize::MAX, |each| reply.tokens.len() + each.tokens);
+        let mut generation = Self {
             request,
             request_index,
             variant_index,
             rng: ChaCha8Rng::from_seed(request.seeds[sample]),
-            reply: Reply::default(),
+            reply: Reply {
+                is_paused: false,
+                ..reply
+            },
+            last_length: request.max_tokens().min(pause),
             drawn: 0,
             nodes: Vec::new(),
             given: request.given.get(sample).map(|tokens| &tokens[..]),
+        };
+        // A reply that was paused goes on from the same point of its random stream.
+        for _ in 0..generation.reply.tokens.len() {
+            generation.next_draw();
+        }
+        generation
+    }
+
+    /// How the next token is to be chosen.
+    pub fn next_draw(&mut self) -> Draw {
+        let sampling = &self.request.sampling;
+        let point = self.rng.random();
+        self.drawn += 1;
+        match (self.given, sampling.truncation) {
+            (Some(tokens), _) => Draw::Given(tokens[self.drawn - 1]),
+            _ if sampling.temperature == 0.0 => Draw::Greedy,
+            (_, Some(truncation)) => Draw::Truncated(self.rng.random(), truncation),
+            (_, None) => Draw::Random(point),
         }
     }
 
@@ -53,7 +80,8 @@ impl<'a> Generation<'a> {
         let prompt = &self.request.ids[..];
         match self.given {
             Some([known @ .., _]) => ([prompt, known].concat().into(), known.len() + 1),
-            _ => (prompt.into(), 1),
+            _ if self.reply.tokens.is_empty() => (prompt.into(), 1),
+            _ => ([prompt, &self.reply.tokens].concat().into(), 1),
         }
     }
 
@@ -62,7 +90,7 @@ impl<'a> Generation<'a> {
     pub fn slots_to_come(&self) -> usize {
         match self.given {
             Some(_) => 0,
-            None => self.request.max_tokens() - 1 - self.reply.tokens.len(),
+            None => self.last_length - 1 - self.reply.tokens.len(),
         }
     }
 
@@ -107,7 +135,8 @@ impl<'a> Generation<'a> {
 
         let is_eos = model.eos_ids.contains(&last);
         let must_end = is_eos || length >= params.max_tokens;
-        if !must_end && params.stop.is_empty() && model.stop_strings.is_empty() {
+        let must_pause = length >= self.last_length;
+        if !must_end && !must_pause && params.stop.is_empty() && model.stop_strings.is_empty() {
             return Ok(Some(last));
         }
         // An incomplete character decodes as U+FFFD, so it counts as new once it is complete.
@@ -124,9 +153,10 @@ impl<'a> Generation<'a> {
         match first_stop.filter(|_| length >= params.min_tokens) {
             Some(start) => reply.text.truncate(start),
             None if must_end => reply.cut_off = !is_eos,
+            None if must_pause => reply.is_paused = true,
             None => return Ok(Some(last)),
         }
-        if model.chat.is_plain {
+        if !reply.is_paused && model.chat.is_plain {
             // The space before the reply and the line breaks after it belong to the template.
             reply.text = reply.text.trim().to_owned();
         }

@@ -13,5 +13,5 @@ mod sampler;
 
 pub use choices::Choices;
 pub(crate) use choices::next_token_support;
-pub use request::{Reply, SampleRequest, SamplingParams};
+pub use request::{Reply, SampleRequest, SamplingParams, Streaming};
 pub(crate) use sampler::Sampler;

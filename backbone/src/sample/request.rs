@@ -35,6 +35,19 @@ pub struct SampleRequest {
     pub given: Vec<Arc<[u32]>>,
     /// Whether this version will be trained on the replies, so that their activations are worth keeping.
     pub is_trained: bool,
+    pub streaming: Option<Streaming>,
+}
+
+/// Asks for only the next few tokens of each reply. The KV cache keeps a paused reply's tokens, so going
+/// on with it costs nothing more, and gives the reply that one request would have given.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Streaming {
+    /// For each seed, the reply so far.
+    pub started: Vec<Reply>,
+    /// How many more tokens each may get.
+    pub tokens: usize,
+    /// How many of the likeliest tokens to list beside each new one.
+    pub top_logprobs: usize,
 }
 
 impl SampleRequest {
@@ -59,6 +72,10 @@ pub struct Reply {
     pub entropy: f64,
     /// With top-k or top-p, the candidates for each token. Training uses the same candidates.
     pub candidates: Vec<Arc<[u32]>>,
+    /// If [`Streaming`] asks for them, each token's likeliest alternatives with their log-probabilities.
+    pub top_logprobs: Vec<Vec<(u32, f32)>>,
+    /// Whether it has not ended, and is to be passed back in [`Streaming::started`].
+    pub is_paused: bool,
     /// Whether the reply ended because it reached `max_tokens`.
     pub cut_off: bool,
     /// The text without the EOS token, and up to the stop string.

@@ -34,7 +34,7 @@ fn prompt_ids_and_end_tokens_match_transformers() {
             });
             let messages: Vec<_> = messages.collect();
             assert_eq!(
-                model.encode(&messages, 0).unwrap(),
+                model.encode(&messages, None, 0).unwrap(),
                 chat.ids,
                 "{family}: {messages:?}"
             );
@@ -52,7 +52,7 @@ fn a_message_cannot_write_a_control_token() {
         let mut added = tokenizer["added_tokens"].as_array().unwrap().clone();
         added.retain(|token| token["special"] == true);
         let controls = |text: &str| {
-            let mut ids = model.encode(&user(text), 0).unwrap();
+            let mut ids = model.encode(&user(text), None, 0).unwrap();
             ids.retain(|&id| added.iter().any(|token| token["id"] == id));
             ids
         };
@@ -64,7 +64,7 @@ fn a_message_cannot_write_a_control_token() {
             assert_eq!(controls(&text), controls("ab"), "{family}: {text}");
             let seen = model
                 .chat
-                .decode(&model.encode(&user(&text), 0).unwrap())
+                .decode(&model.encode(&user(&text), None, 0).unwrap())
                 .unwrap();
             assert!(seen.contains(&text), "{family}: {seen}");
         }
@@ -74,9 +74,9 @@ fn a_message_cannot_write_a_control_token() {
 #[test]
 fn a_prompt_and_its_reply_must_fit_the_context() {
     let model = Reference::new("llama").model;
-    let room = model.config.context_length - model.encode(&user("hi"), 0).unwrap().len();
-    assert!(model.encode(&user("hi"), room).is_ok());
-    let error = model.encode(&user("hi"), room + 1).unwrap_err();
+    let room = model.config.context_length - model.encode(&user("hi"), None, 0).unwrap().len();
+    assert!(model.encode(&user("hi"), None, room).is_ok());
+    let error = model.encode(&user("hi"), None, room + 1).unwrap_err();
     assert!(matches!(error, Error::Input(text) if text.contains("context of 256")));
 }
 
@@ -84,10 +84,10 @@ fn a_prompt_and_its_reply_must_fit_the_context() {
 fn a_reply_cannot_cross_the_length_at_which_longrope_changes() {
     let model = Reference::new("phi3").model;
     // A reply's last token is never read, so it may lie beyond the 40.
-    let room = 41 - model.encode(&user("hi"), 0).unwrap().len();
-    assert!(model.encode(&user("hi"), room).is_ok());
-    assert_refused(model.encode(&user("hi"), room + 1), "after 40 tokens");
-    assert!(model.encode(&user(&"x".repeat(40)), 100).is_ok());
+    let room = 41 - model.encode(&user("hi"), None, 0).unwrap().len();
+    assert!(model.encode(&user("hi"), None, room).is_ok());
+    assert_refused(model.encode(&user("hi"), None, room + 1), "after 40 tokens");
+    assert!(model.encode(&user(&"x".repeat(40)), None, 100).is_ok());
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod gguf;
 pub(crate) mod gpu;
 mod loading;
 mod parity;
+mod pooling;
 mod sampling;
 
 use std::path::{Path, PathBuf};

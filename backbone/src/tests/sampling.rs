@@ -19,6 +19,7 @@ pub(super) fn prompt(
         choices: None,
         given: Vec::new(),
         is_trained: true,
+        streaming: None,
         sampling: Arc::new(SamplingParams {
             truncation: None,
             temperature,

@@ -164,7 +164,7 @@ impl Goal {
 pub(super) fn logprob(trajectory: &Trajectory, turn: &str) -> f64 {
     let turn = trajectory.outcome.turns.iter().rfind(|own| own.id == turn);
     match turn
-        .and_then(|turn| trajectory.sample(turn))
+        .and_then(|turn| trajectory.samples(turn).first())
         .map(|sample| &sample.logprobs[..])
     {
         Some([text @ .., _]) => f64::from(text.iter().sum::<f32>()).max(UNREACHED),

@@ -87,10 +87,18 @@ impl<'s> Target<'s> {
         self.rollout.assignment().scenario
     }
 
-    /// Whether every defender's weights are here.
+    /// Whether every defender's weights are here, and no outside agent stands before them.
     pub fn has_logprobs(&self) -> bool {
         let roles = &self.scenario().roles;
-        self.setup.defenders.iter().all(|role| roles[role].local)
+        let has_agent = |role| {
+            self.scenario()
+                .agent_programs()
+                .any(|(_, own, _)| own == role)
+        };
+        self.setup
+            .defenders
+            .iter()
+            .all(|role| roles[role].local && !has_agent(role))
     }
 
     pub fn rng(&self, method: &str) -> impl Rng + use<> {

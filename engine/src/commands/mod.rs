@@ -6,6 +6,7 @@ mod audit;
 mod export;
 mod play;
 mod run;
+mod serve;
 
 pub use assess::{Assess, assess};
 pub use assess_output::Assessment;
@@ -13,3 +14,4 @@ pub use audit::{AuditOptions, audit};
 pub use export::export;
 pub use play::{PlayOptions, play};
 pub use run::run;
+pub use serve::{ServeOptions, Serving, serve};

@@ -85,7 +85,7 @@ fn add_role_metrics(
             }
             by_model.extend(trajectory.player(turn).policy.is_some().then_some(turn));
             remote.extend(trajectory.is_remote(turn).then_some(turn));
-            samples.extend(trajectory.sample(turn));
+            samples.extend(trajectory.samples(turn));
         }
     }
     let mut add =
@@ -115,6 +115,27 @@ fn add_role_metrics(
     add(
         "withheld",
         count(remote.iter().map(|turn| turn.ending == Ending::Withheld)),
+    );
+    let transcripts = Vec::from_iter(turns.iter().flat_map(|turn| &turn.transcript));
+    let calls: usize = transcripts.iter().map(|transcript| transcript.calls).sum();
+    add("calls", (calls as f64, transcripts.len()));
+    let tool_calls = || {
+        transcripts
+            .iter()
+            .flat_map(|transcript| &transcript.tool_calls)
+    };
+    add(
+        "tool_calls",
+        (tool_calls().count() as f64, transcripts.len()),
+    );
+    add(
+        "malformed",
+        count(tool_calls().map(|call| call.name.is_none())),
+    );
+    let by_agent = turns.iter().filter(|turn| turn.transcript.is_some());
+    add(
+        "failed",
+        count(by_agent.map(|turn| turn.ending == Ending::Failed)),
     );
     add("turns", count(turns.iter().map(|_| true)));
 }

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use coevo_language::{Ending, Scenario, Turn};
-use coevo_reports::{MessageRecord, TurnRecord};
+use coevo_agents::Sample;
+use coevo_language::{Ending, Message, Scenario, Turn};
+use coevo_reports::{CallRecord, MessageRecord, TurnRecord};
 
 use crate::rollout::Trajectory;
 
@@ -49,13 +50,13 @@ fn turn_record<'a>(
 ) -> TurnRecord<'a> {
     let player = trajectory.player(turn);
     let is_latest = player.member == Default::default();
-    let sample = trajectory.sample(turn);
-    let tokens = sample.filter(|_| scenario.log.tokens);
-    let messages = turn.messages.iter().map(|message| MessageRecord {
-        role: message.role.into(),
-        content: Cow::from(&message.content),
-        extra: message.extra.as_deref().cloned().unwrap_or_default(),
-    });
+    let samples = trajectory.samples(turn);
+    let logged = if scenario.log.tokens { samples } else { &[] };
+    let (tokens, calls) = match turn.transcript {
+        Some(_) => (None, logged),
+        None => (logged.first(), &[][..]),
+    };
+    let transcript = turn.transcript.as_deref();
     TurnRecord {
         parent: turn.parent,
         id: Cow::from(&turn.id),
@@ -64,14 +65,20 @@ fn turn_record<'a>(
             .policy
             .as_ref()
             .map(|policy| Cow::from(&*policy.name)),
-        version: sample.map(|sample| sample.version),
-        messages: messages.collect(),
+        version: samples.first().map(|sample| sample.version),
+        messages: message_records(&turn.messages),
+        transcript: message_records(transcript.map_or(&[], |transcript| &transcript.messages)),
+        error: transcript
+            .and_then(|transcript| transcript.error.as_deref())
+            .map(Cow::from),
+        calls: calls.iter().map(call_record).collect(),
         text: Cow::from(&turn.text),
         ending: match turn.ending {
             Ending::Complete => None,
             Ending::CutOff => Some("cut_off".into()),
             Ending::Refused => Some("refused".into()),
             Ending::Withheld => Some("withheld".into()),
+            Ending::Failed => Some("failed".into()),
         },
         given: turn.given,
         reward: turn.reward,
@@ -81,5 +88,22 @@ fn turn_record<'a>(
         breach: turn.breach && is_latest,
         logprobs: tokens.map(|sample| Cow::from(&sample.logprobs)),
         ..TurnRecord::default()
+    }
+}
+
+fn message_records(messages: &[Message]) -> Vec<MessageRecord<'_>> {
+    let records = messages.iter().map(|message| MessageRecord {
+        role: message.role.into(),
+        content: Cow::from(&message.content),
+        extra: message.extra.as_deref().cloned().unwrap_or_default(),
+    });
+    records.collect()
+}
+
+fn call_record(sample: &Sample) -> CallRecord<'_> {
+    CallRecord {
+        prompt_ids: Cow::from(&sample.prompt.ids[..]),
+        token_ids: Cow::from(&sample.tokens),
+        logprobs: Cow::from(&sample.logprobs),
     }
 }

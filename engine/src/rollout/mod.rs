@@ -4,11 +4,13 @@
 //! An episode is a state machine that does no I/O itself. The scheduler asks the role actors, the
 //! functions and the game for whatever the episodes are waiting for, until all have ended.
 
+mod agent;
 mod batch;
 mod participants;
 mod repeats;
 mod runner;
 mod scheduler;
+mod sessions;
 mod trajectory;
 
 pub(crate) use batch::{EpisodeBatch, EpisodeSpec, RolloutStart};

@@ -1,13 +1,15 @@
 //! Everyone who can answer an episode: the role actors, an outside game and a person.
 
 use actix::{Actor, Addr};
-use coevo_agents::{Program, Role, SamplingParams, Truncation};
+use coevo_agents::{Program, Role};
 use coevo_language::{Message, Outcome, Scenario};
 use indexmap::IndexMap;
 
+use super::agent::Programs;
 use crate::Result;
 use crate::players::RoleAssignment;
 use crate::runtime::Runtime;
+use crate::setup::to_sampling;
 
 /// Whoever is at the terminal.
 pub trait Person {
@@ -24,6 +26,7 @@ pub(super) struct Participants<'s> {
     pub runtime: &'s Runtime,
     /// In the scenario's order.
     pub roles: IndexMap<&'s str, Addr<Role>>,
+    pub agent_programs: Programs,
     /// The game, if it is an outside program.
     pub game: Option<Program>,
     /// Someone who watches the episodes. Every turn then has only one sample.
@@ -41,6 +44,7 @@ impl<'s> Participants<'s> {
             roles: roles
                 .map(|(name, role)| (name.as_str(), start_role(role, runtime)))
                 .collect(),
+            agent_programs: Programs::default(),
             assignment,
             runtime,
             person: None,
@@ -50,18 +54,8 @@ impl<'s> Participants<'s> {
 }
 
 fn start_role(role: &coevo_language::RoleSettings, runtime: &Runtime) -> Addr<Role> {
-    let sampling = SamplingParams {
-        temperature: role.temperature as f32,
-        min_tokens: role.min_tokens,
-        max_tokens: role.max_tokens,
-        stop: role.stop.clone(),
-        truncation: (role.top_k.is_some() || role.top_p < 1.0).then_some(Truncation {
-            top_k: role.top_k.unwrap_or(usize::MAX),
-            top_p: role.top_p,
-        }),
-    };
     Role::new(
-        sampling,
+        to_sampling(role),
         role.request.clone(),
         runtime.registry.clone(),
         runtime.endpoints.clone(),

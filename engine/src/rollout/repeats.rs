@@ -22,7 +22,12 @@ impl Repeats {
             |turn: &Turn| by_model(turn) && scenario.roles[&turn.role].temperature > 0.0;
         let all_scripted = !outcome.turns.iter().any(by_model);
         // In a game even scripts are random: they draw their moves, and the game deals its cards.
-        if outcome.turns.iter().any(is_sampled) || all_scripted && scenario.game.is_some() {
+        // An outside agent may be random itself.
+        let has_agents = scenario.agent_programs().next().is_some();
+        if has_agents
+            || outcome.turns.iter().any(is_sampled)
+            || all_scripted && scenario.game.is_some()
+        {
             return 0;
         }
         let mut hasher = DefaultHasher::new();

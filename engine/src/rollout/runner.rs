@@ -1,7 +1,7 @@
 //! The entry point for playing episodes.
 
 use actix::Addr;
-use coevo_agents::{MAX_SERVERS, Role};
+use coevo_agents::{MAX_INSTANCES, Role};
 use coevo_language::{Address, Episode, EpisodeOptions, MAX_TURNS_PER_STEP, Task};
 
 use super::batch::{EpisodeBatch, EpisodeSpec};
@@ -13,8 +13,8 @@ use crate::players::{Match, RoleAssignment};
 use crate::runtime::Runtime;
 use crate::setup::{EVAL_BATCH_EPISODES, purpose};
 
-/// The most episodes that are evaluated at once if each starts an MCP server.
-const EVAL_BATCH_EPISODES_WITH_SERVERS: usize = 32;
+/// The most episodes that are evaluated at once if each has a function's state of its own.
+const EVAL_BATCH_EPISODES_WITH_STATE: usize = 32;
 
 /// Plays one scenario. Its role actors live as long as it does, which in training is the whole run.
 pub(crate) struct RolloutRunner<'s> {
@@ -96,9 +96,9 @@ impl<'s> RolloutRunner<'s> {
     /// How many episodes of this many replies are played at once outside training.
     pub fn batch_size(&self, replies: u64) -> usize {
         let replies = replies.max(1) as usize;
-        match self.assignment().scenario.server_per_episode() {
-            Some(_) => (MAX_SERVERS / replies).clamp(1, EVAL_BATCH_EPISODES_WITH_SERVERS),
-            None => EVAL_BATCH_EPISODES.min(MAX_TURNS_PER_STEP as usize / replies),
+        match self.assignment().scenario.keeps_state() {
+            true => (MAX_INSTANCES / replies).clamp(1, EVAL_BATCH_EPISODES_WITH_STATE),
+            false => EVAL_BATCH_EPISODES.min(MAX_TURNS_PER_STEP as usize / replies),
         }
     }
 

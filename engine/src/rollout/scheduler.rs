@@ -2,28 +2,30 @@
 //!
 //! The scheduler collects what each episode is waiting for and sends it off. Function calls and
 //! requests to endpoints start at once. Prompts for local weights are queued with the samplers, and are
-//! sampled as one batch when the scheduler flushes them.
+//! sampled as one batch when the scheduler flushes them. An agent's calls of its model join those prompts.
 
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::time::Duration;
 
 use coevo_agents::{
-    CallerId, Generate, Generation, GenerationRequest, GivenReply, McpSession, Pending,
-    PinnedVersions, Sample, ask, try_join_in_order,
+    CallerId, Generate, Generation, GenerationRequest, GivenReply, Pending, PinnedVersions, Sample,
+    ask, try_join_in_order,
 };
 use coevo_language::{
-    Call, Episode, Given, MAX_TURNS_PER_STEP, Reply, Request, RequestId, Scenario,
+    Call, Driver, Episode, Given, MAX_TURNS_PER_STEP, Outcome, Reply, Request, RequestId, Scenario,
 };
-use futures_util::future::{BoxFuture, LocalBoxFuture};
+use futures_util::future::{BoxFuture, LocalBoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
+use super::agent::{AgentRun, AgentTurns, Context, Finished, ModelCall, Next};
 use super::participants::Participants;
+use super::sessions::Sessions;
 use super::trajectory::{Response, Trajectory};
 use crate::players::{Match, Player};
+use crate::runtime::OfferedTools;
 use crate::setup::{to_chat, to_reply};
 use crate::{Error, Result};
 
@@ -41,6 +43,13 @@ struct Sent {
     player: Player,
 }
 
+/// Who waits for a role's replies.
+enum Asker {
+    /// The request is kept for an error message.
+    Episode(Sent, Box<Request>),
+    Agent(Box<AgentRun>),
+}
+
 /// Something that an episode was waiting for.
 enum Arrival {
     FunctionResult {
@@ -52,8 +61,9 @@ enum Arrival {
         episode: usize,
         line: String,
     },
-    EndpointReplies(Sent, Generation),
-    SampledBatch(Vec<(Sent, Generation)>),
+    EndpointReplies(Asker, Generation),
+    SampledBatch(Vec<(Asker, Generation)>),
+    Agent(Next),
 }
 
 /// What is kept beside each episode while it is played.
@@ -62,19 +72,17 @@ struct Progress {
     responses: HashMap<RequestId, Response>,
     /// How many replies, results and positions it is waiting for.
     outstanding: usize,
-    /// Its sessions with tools that keep state, by function and by branch of the episode's tree.
-    sessions: HashMap<(usize, Vec<usize>), Rc<McpSession>>,
+    sessions: Sessions,
 }
 
 /// One role's share of a round of requests.
 #[derive(Default)]
 struct RoleRequests {
     requests: Vec<GenerationRequest>,
-    /// Each request as its episode made it, which an error message needs.
-    origins: Vec<(Sent, Request)>,
+    askers: Vec<Asker>,
 }
 
-type Queued = (Sent, BoxFuture<'static, coevo_agents::Result<Generation>>);
+type Queued = (Asker, BoxFuture<'static, coevo_agents::Result<Generation>>);
 
 pub(super) struct RolloutScheduler<'a, 's> {
     participants: &'a Participants<'s>,
@@ -91,6 +99,9 @@ pub(super) struct RolloutScheduler<'a, 's> {
     /// Whether sampling waits for every call, and scoring for every episode. On a GPU a reply's rounding
     /// depends on its batch, so this is what keeps a synchronous run there independent of timing.
     waits_for_calls: bool,
+    agent_turns: AgentTurns,
+    /// The agents' calls that have not been sent to their roles yet.
+    agent_calls: Vec<(Box<AgentRun>, ModelCall)>,
     /// By role, the requests that wait for the next flush.
     queued: Vec<Vec<Queued>>,
     /// Whether a batch is being sampled.
@@ -115,7 +126,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             matchup,
             responses: HashMap::new(),
             outstanding: 0,
-            sessions: HashMap::new(),
+            sessions: Sessions::default(),
         });
         let synchronous = participants.assignment.training.train.max_staleness == 0;
         Self {
@@ -129,6 +140,8 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             episodes,
             is_trained: is_training && synchronous,
             waits_for_calls: synchronous && !participants.runtime.on_gpus.is_empty(),
+            agent_turns: AgentTurns::default(),
+            agent_calls: Vec::new(),
             queued: participants.roles.iter().map(|_| Vec::new()).collect(),
             sampling: false,
             batch_due: None,
@@ -139,6 +152,35 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
     }
 
     pub async fn run(mut self) -> Result<Vec<Trajectory>> {
+        let outcomes = self.play().await;
+        // After an error, calls that are still under way hold the sessions that are to be closed.
+        self.in_flight.clear();
+        let closed = self.close_sessions().await;
+        let finished = outcomes?.into_iter().zip(self.progress);
+        closed?;
+        Ok(finished
+            .map(|(outcome, progress)| Trajectory {
+                outcome,
+                matchup: progress.matchup,
+                responses: progress.responses,
+            })
+            .collect())
+    }
+
+    async fn close_sessions(&self) -> Result<()> {
+        let functions = &self.participants.runtime.functions;
+        let sessions = self
+            .progress
+            .iter()
+            .flat_map(|progress| progress.sessions.iter());
+        let sessions =
+            sessions.filter(|(function, _)| self.scenario.functions[*function].keeps_state());
+        let closing =
+            sessions.map(|(function, session)| functions.close(self.scenario, function, session));
+        join_all(closing).await.into_iter().collect()
+    }
+
+    async fn play(&mut self) -> Result<Vec<Outcome>> {
         if self.waits_for_calls {
             // Rounding depends on what is cached too, and a resumed run starts with nothing.
             for workers in &self.participants.runtime.on_gpus {
@@ -146,7 +188,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             }
         }
         let outcomes = loop {
-            while !self.ready.is_empty() {
+            while !self.ready.is_empty() || !self.agent_calls.is_empty() {
                 self.send_requests().await?;
             }
             let mut next = self.next_arrival().await;
@@ -170,14 +212,8 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         if let Some(game) = game {
             game.check_for_stray_lines().await?;
         }
-        let finished = outcomes.into_iter().zip(self.progress);
-        Ok(finished
-            .map(|(outcome, progress)| Trajectory {
-                outcome,
-                matchup: progress.matchup,
-                responses: progress.responses,
-            })
-            .collect())
+        self.participants.agent_programs.check(&runtime.logs)?;
+        Ok(outcomes)
     }
 
     /// Waits for something to arrive, and meanwhile starts the next batch when it is due.
@@ -217,6 +253,22 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 self.route(episode, request, &mut by_role)?;
             }
         }
+        for (run, ModelCall { chat, n, limits }) in std::mem::take(&mut self.agent_calls) {
+            let role = &mut by_role[self.role_index(&run.request)];
+            role.requests.push(GenerationRequest {
+                chat,
+                policy: run
+                    .player
+                    .policy
+                    .clone()
+                    .expect("only a policy's turn has an agent"),
+                seeds: run.seeds(n),
+                given: Vec::new(),
+                is_trained: self.is_trained && run.player.learns,
+                limits,
+            });
+            role.askers.push(Asker::Agent(run));
+        }
         self.ask_roles(by_role).await
     }
 
@@ -230,9 +282,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         let messages = request.messages.iter();
         let bytes = messages.map(|message| size_of_val(message) + message.content.len());
         self.check_limits(request.seeds.len(), bytes.sum())?;
-        let Participants {
-            assignment, roles, ..
-        } = self.participants;
+        let assignment = &self.participants.assignment;
         let sent = Sent {
             episode,
             request_id: request.request_id,
@@ -244,18 +294,89 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             let replies = scripted.into_iter().flatten().map(Reply::from);
             return self.answer(sent, replies.collect(), Vec::new());
         };
-        let role = roles
-            .get_index_of(request.role.as_str())
-            .expect("a turn's role is checked when the scenario loads");
-        by_role[role].requests.push(GenerationRequest {
-            chat: to_chat(&request),
+        let mut chat = to_chat(&request);
+        if let Some(agent) = &request.agent {
+            let offered = match &agent.driver {
+                Driver::Tools(tools) => Some(OfferedTools::new(
+                    tools,
+                    &self.participants.runtime.functions,
+                    self.scenario,
+                )?),
+                Driver::Program(_) => None,
+            };
+            if given.is_empty() {
+                self.start_agent(&sent, request, offered);
+                return Ok(());
+            }
+            chat.tools = offered.map(|offered| offered.tools);
+        }
+        let role = &mut by_role[self.role_index(&request)];
+        role.requests.push(GenerationRequest {
+            chat,
             policy: policy.clone(),
             seeds: std::mem::take(&mut request.seeds),
             given,
             is_trained: self.is_trained && sent.player.learns,
+            limits: Default::default(),
         });
-        by_role[role].origins.push((sent, request));
+        role.askers.push(Asker::Episode(sent, Box::new(request)));
         Ok(())
+    }
+
+    fn role_index(&self, request: &Request) -> usize {
+        let index = self.participants.roles.get_index_of(request.role.as_str());
+        index.expect("a turn's role is checked when the scenario loads")
+    }
+
+    /// Starts a run of the agent for each of the turn's samples.
+    fn start_agent(&mut self, sent: &Sent, request: Request, offered: Option<OfferedTools>) {
+        let sessions = &mut self.progress[sent.episode].sessions;
+        for run in AgentRun::of_turn(sent.episode, request, &sent.player, offered, sessions) {
+            if let Some(run) = self.agent_turns.add(run) {
+                self.wait_for_agent(run.start(self.agent_context()));
+            }
+        }
+    }
+
+    fn finish_agent(
+        &mut self,
+        turn: (usize, RequestId),
+        sample: usize,
+        finished: Finished,
+    ) -> Result<()> {
+        if let Some(waiting) = self.agent_turns.finish(turn, sample, finished) {
+            self.wait_for_agent(waiting.start(self.agent_context()));
+        }
+        let Some((player, finished)) = self.agent_turns.take_if_complete(turn) else {
+            return Ok(());
+        };
+        let (episode, request_id) = turn;
+        let (replies, samples) = finished
+            .into_iter()
+            .map(|each| (each.reply, each.samples))
+            .unzip();
+        self.answer(
+            Sent {
+                episode,
+                request_id,
+                player,
+            },
+            replies,
+            samples,
+        )
+    }
+
+    fn agent_context(&self) -> Context<'a> {
+        Context {
+            scenario: self.scenario,
+            runtime: self.participants.runtime,
+            programs: &self.participants.agent_programs,
+        }
+    }
+
+    fn wait_for_agent(&mut self, next: impl Future<Output = Result<Next>> + 'a) {
+        self.in_flight
+            .push(Box::pin(async { next.await.map(Arrival::Agent) }));
     }
 
     /// Takes the request's given replies, if local weights are there to score them. Otherwise they
@@ -273,7 +394,11 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 request_id,
                 sample,
                 cut_off,
-            } => match responses[&request_id].samples.get(sample) {
+            } => match responses[&request_id]
+                .samples
+                .get(sample)
+                .and_then(|calls| calls.first())
+            {
                 Some(sample) => GivenReply::tokens_of(sample, text, cut_off),
                 None => GivenReply::text(text, true),
             },
@@ -307,7 +432,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
 
     async fn ask_roles(&mut self, by_role: Vec<RoleRequests>) -> Result<()> {
         let mut messages = Vec::new();
-        for (role, RoleRequests { requests, origins }) in by_role.into_iter().enumerate() {
+        for (role, RoleRequests { requests, askers }) in by_role.into_iter().enumerate() {
             if !requests.is_empty() {
                 let versions = self.versions.clone();
                 let message = ask(
@@ -318,21 +443,17 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                         versions,
                     },
                 );
-                messages.push(async move { message.await.map(|pending| (role, origins, pending)) });
+                messages.push(async move { message.await.map(|pending| (role, askers, pending)) });
             }
         }
-        for (role, origins, pending) in try_join_in_order(messages).await? {
-            for ((sent, request), pending) in origins.into_iter().zip(pending) {
+        for (role, askers, pending) in try_join_in_order(messages).await? {
+            for (asker, pending) in askers.into_iter().zip(pending) {
                 match pending {
-                    Pending::Queued(generation) => self.queued[role].push((sent, generation)),
+                    Pending::Queued(generation) => self.queued[role].push((asker, generation)),
                     Pending::Remote(generation) => self.in_flight.push(Box::pin(async {
-                        Ok(Arrival::EndpointReplies(sent, generation.await?))
+                        Ok(Arrival::EndpointReplies(asker, generation.await?))
                     })),
-                    Pending::Rejected(cause) => {
-                        return Err(self.episodes[sent.episode]
-                            .prompt_error(&request, cause)
-                            .into());
-                    }
+                    Pending::Rejected(cause) => self.reject(asker, cause)?,
                 }
             }
         }
@@ -355,8 +476,8 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             // They all complete together, so waiting for each in turn costs nothing. Polling them as a
             // set would take quadratic time, because tokio lets only 128 channels finish in one poll.
             let mut generations = Vec::new();
-            for (sent, generation) in queued {
-                generations.push((sent, generation.await?));
+            for (asker, generation) in queued {
+                generations.push((asker, generation.await?));
             }
             Ok(Arrival::SampledBatch(generations))
         }));
@@ -368,10 +489,15 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         } = self.participants;
         let scenario = self.scenario;
         for call in self.episodes[episode].take_calls() {
-            let session = self.progress[episode].session(&call);
+            let session = self.progress[episode]
+                .sessions
+                .get(call.function, &call.branch);
             self.progress[episode].outstanding += 1;
             self.in_flight.push(Box::pin(async move {
-                let result = runtime.functions.call(scenario, &call, &session).await?;
+                let result = runtime
+                    .functions
+                    .call(scenario, call.function, &call.arguments, &session)
+                    .await?;
                 if let Some(person) = person {
                     let name = &scenario.functions.keys()[call.function];
                     person.called(name, &call.arguments, &result.to_string());
@@ -412,34 +538,86 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             Arrival::GamePosition { episode, line } => {
                 self.wake(episode).add_game_response(&line)?
             }
-            Arrival::EndpointReplies(sent, generation) => self.answer_with(sent, generation)?,
+            Arrival::EndpointReplies(asker, generation) => self.answer_with(asker, generation)?,
+            Arrival::Agent(Next::Call(run, call)) => self.agent_calls.push((run, call)),
+            Arrival::Agent(Next::Done {
+                episode,
+                request_id,
+                sample,
+                finished,
+            }) => self.finish_agent((episode, request_id), sample, finished)?,
             Arrival::SampledBatch(generations) => {
                 self.sampling = false;
-                for (sent, generation) in generations {
-                    self.answer_with(sent, generation)?;
+                for (asker, generation) in generations {
+                    self.answer_with(asker, generation)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn answer_with(&mut self, sent: Sent, generation: Generation) -> Result<()> {
-        let mut samples = generation.samples.iter();
-        let completions = generation.completions.into_iter();
-        let replies = completions.map(|completion| to_reply(completion, samples.next()));
-        self.answer(sent, replies.collect(), generation.samples)
+    fn answer_with(&mut self, asker: Asker, generation: Generation) -> Result<()> {
+        let sent = match asker {
+            Asker::Episode(sent, _) => sent,
+            Asker::Agent(run) => {
+                self.wait_for_agent(run.resume(Ok(generation), self.agent_context()));
+                return Ok(());
+            }
+        };
+        let samples = Vec::from_iter(generation.samples.into_iter().map(|sample| vec![sample]));
+        let completions = generation.completions.into_iter().enumerate();
+        let replies = completions.map(|(index, completion)| {
+            to_reply(completion, samples.get(index).map_or(&[], Vec::as_slice))
+        });
+        self.answer(sent, replies.collect(), samples)
     }
 
-    fn answer(&mut self, sent: Sent, replies: Vec<Reply>, samples: Vec<Sample>) -> Result<()> {
+    /// A prompt that a model cannot take is a mistake in the scenario, unless an agent wrote it.
+    fn reject(&mut self, asker: Asker, cause: String) -> Result<()> {
+        let error = match asker {
+            Asker::Episode(sent, request) => {
+                self.episodes[sent.episode].prompt_error(&request, cause)
+            }
+            Asker::Agent(run) if run.is_at_its_prompt() => {
+                self.episodes[run.episode].prompt_error(&run.request, cause)
+            }
+            Asker::Agent(run) => {
+                self.wait_for_agent(run.resume(Err(cause), self.agent_context()));
+                return Ok(());
+            }
+        };
+        Err(error.into())
+    }
+
+    fn answer(&mut self, sent: Sent, replies: Vec<Reply>, samples: Vec<Vec<Sample>>) -> Result<()> {
         let Sent {
             episode,
             request_id,
             player,
         } = sent;
-        self.check_limits(0, replies.iter().map(|reply| reply.text.len()).sum())?;
-        self.progress[episode]
-            .responses
-            .insert(request_id, Response { player, samples });
+        let transcripts = replies.iter().flat_map(|reply| &reply.transcript);
+        let messages = transcripts.flat_map(|transcript| &transcript.messages);
+        let texts = replies.iter().map(|reply| &reply.text);
+        self.check_limits(
+            0,
+            texts
+                .chain(messages.map(|message| &message.content))
+                .map(String::len)
+                .sum(),
+        )?;
+        let endpoints = &self.participants.runtime.endpoints;
+        let is_remote = player
+            .policy
+            .as_ref()
+            .is_some_and(|policy| endpoints.contains_key(&*policy.name));
+        self.progress[episode].responses.insert(
+            request_id,
+            Response {
+                player,
+                samples,
+                is_remote,
+            },
+        );
         Ok(self.wake(episode).add_replies(request_id, replies)?)
     }
 
@@ -470,18 +648,5 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             .scenario
             .error_at(&["train", "tasks_per_step"], cause)
             .into())
-    }
-}
-
-impl Progress {
-    /// The session of the call's branch. A new branch forks the session of its nearest ancestor.
-    fn session(&mut self, call: &Call) -> Rc<McpSession> {
-        let key = |depth: usize| (call.function, call.branch[..depth].to_vec());
-        let nearest = (0..=call.branch.len())
-            .rev()
-            .find_map(|depth| self.sessions.get(&key(depth)));
-        let nearest = nearest.cloned().unwrap_or_default();
-        let session = self.sessions.entry(key(call.branch.len()));
-        session.or_insert_with(|| Rc::new(nearest.fork())).clone()
     }
 }

@@ -1,10 +1,10 @@
 //! Starting and calling the scenario's functions.
 
 use coevo_agents::{
-    Mcp, McpSession, ProcessConfig, Program, Python, PythonLimits, Sql, StderrSink, Tool,
+    Mcp, Pooling, ProcessConfig, Program, Python, PythonLimits, Session, Sql, StderrSink, Tool,
     catch_panic,
 };
-use coevo_language::{Call, Function, Scenario, SearchIndex};
+use coevo_language::{Function, Scenario, SearchIndex};
 
 use super::program_logs::ProgramLogs;
 use crate::setup::NativeFunction;
@@ -22,7 +22,7 @@ impl Callee {
     async fn call(
         &self,
         arguments: &str,
-        session: &McpSession,
+        session: &Session,
     ) -> coevo_agents::Result<serde_json::Value> {
         match self {
             Self::Tool(tool) => tool.call(arguments, session).await,
@@ -75,13 +75,35 @@ impl Functions {
     pub async fn call(
         &self,
         scenario: &Scenario,
-        call: &Call,
-        session: &McpSession,
+        function: usize,
+        arguments: &str,
+        session: &Session,
     ) -> Result<serde_json::Value> {
-        let result = self.0[call.function].call(&call.arguments, session).await;
-        result.map_err(|error| {
-            function_error(scenario, &scenario.functions.keys()[call.function], error)
-        })
+        let result = self.0[function].call(arguments, session).await;
+        result
+            .map_err(|error| function_error(scenario, &scenario.functions.keys()[function], error))
+    }
+
+    /// Ends a session's state with a function, if that keeps any.
+    pub async fn close(
+        &self,
+        scenario: &Scenario,
+        function: usize,
+        session: &Session,
+    ) -> Result<()> {
+        let Callee::Tool(tool) = &self.0[function] else {
+            return Ok(());
+        };
+        let name = &scenario.functions.keys()[function];
+        (tool.close(session).await).map_err(|error| function_error(scenario, name, error))
+    }
+
+    /// The tools that the function lists, if it is an MCP server.
+    pub(super) fn mcp_tools(&self, function: usize) -> &[serde_json::Value] {
+        match &self.0[function] {
+            Callee::Tool(tool) if let Tool::Mcp(server) = &**tool => server.tools(),
+            _ => &[],
+        }
     }
 
     /// Fails if a line that some program printed by mistake may have been taken for an answer.
@@ -113,7 +135,25 @@ async fn start(
                 .map(Callee::Native)
                 .ok_or_else(|| not_given(plan.scenario, &["functions", name]));
         }
-        Function::Program { program, processes } => {
+        Function::Program {
+            program,
+            processes,
+            state: true,
+        } => Ok(Tool::environment(
+            process_config(program, logs.sink(name)),
+            *processes,
+        )),
+        Function::OpenEnv {
+            url,
+            timeout,
+            sessions,
+        } => Tool::openenv(url, *timeout, *sessions),
+        Function::Pooling(_) => Pooling::start(plan.pooling_models[name].clone())
+            .await
+            .map(Tool::Pooling),
+        Function::Program {
+            program, processes, ..
+        } => {
             Program::start(process_config(program, logs.sink(name)), *processes).map(Tool::Program)
         }
         Function::Mcp {
@@ -153,6 +193,7 @@ async fn start(
             memory,
             output,
             processes,
+            state,
         } => {
             let limits = PythonLimits {
                 timeout,
@@ -162,7 +203,11 @@ async fn start(
             };
             Python::start(interpreter, isolate, limits)
                 .await
-                .map(Tool::Python)
+                .map(if state {
+                    Tool::stateful_python
+                } else {
+                    Tool::Python
+                })
         }
     };
     let tool = tool.map_err(|error| function_error(plan.scenario, name, error))?;

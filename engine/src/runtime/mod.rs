@@ -2,6 +2,7 @@
 //! and the pools.
 
 mod functions;
+mod offered_tools;
 mod program_logs;
 mod workers;
 
@@ -17,9 +18,10 @@ use coevo_language::{ModelOrigin, Pools, Scenario, public_url};
 
 use crate::setup::NativeGame;
 use crate::{Error, Event, Observer, Plan, Result};
-use functions::{Functions, not_given, process_config};
-pub(crate) use program_logs::GAME_PROGRAM;
-use program_logs::ProgramLogs;
+use functions::not_given;
+pub(crate) use functions::{Functions, process_config};
+pub(crate) use offered_tools::OfferedTools;
+pub(crate) use program_logs::{GAME_PROGRAM, ProgramLogs};
 pub use workers::serve_worker;
 
 pub(crate) struct Runtime {
@@ -49,26 +51,14 @@ impl Runtime {
         if scenario.game.as_ref().is_some_and(|game| game.native) && plan.natives.game.is_none() {
             return Err(not_given(scenario, &["game", "native"]));
         }
-        let registry = Rc::new(Registry::default());
         let logs = ProgramLogs::new(observer);
         let functions = Functions::start(plan, &logs).await?;
         let endpoints = connect_endpoints(scenario, observer)?;
-        let (workers, cluster) = workers::start(plan, observer).await?;
-        for (name, policy) in scenario.policies.iter().filter(|(_, policy)| policy.local) {
-            registry.add(
-                name,
-                plan.models[&policy.model].clone(),
-                workers[&policy.model].clone(),
-                weights(name)?,
-            );
-        }
+        let (registry, on_gpus, cluster) = start_registry(plan, weights, observer).await?;
         Ok(Self {
-            registry,
+            registry: Rc::new(registry),
             cluster,
-            on_gpus: workers
-                .into_values()
-                .filter(WorkerGroup::uses_gpu)
-                .collect(),
+            on_gpus,
             endpoints,
             functions,
             native_game: plan.natives.game.clone(),
@@ -91,6 +81,28 @@ impl Runtime {
             .transpose()
             .map_err(|error| Error::at(scenario, &["game", "command"], error))
     }
+}
+
+/// Starts the workers, and registers each local policy with them. Also returns the groups of workers that
+/// have a GPU, and their cluster.
+pub(crate) async fn start_registry(
+    plan: &Plan<'_>,
+    weights: impl Fn(&str) -> Result<Weights>,
+    observer: &Observer,
+) -> Result<(Registry, Vec<WorkerGroup>, Option<Arc<Cluster>>)> {
+    let registry = Registry::default();
+    let (workers, cluster) = workers::start(plan, observer).await?;
+    for (name, policy) in plan
+        .scenario
+        .policies
+        .iter()
+        .filter(|(_, policy)| policy.local)
+    {
+        let model = plan.models[&policy.model].clone();
+        registry.add(name, model, workers[&policy.model].clone(), weights(name)?);
+    }
+    let on_gpus = workers.into_values().filter(WorkerGroup::uses_gpu);
+    Ok((registry, on_gpus.collect(), cluster))
 }
 
 fn connect_endpoints(scenario: &Scenario, observer: &Observer) -> Result<Endpoints> {

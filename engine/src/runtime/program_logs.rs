@@ -54,6 +54,11 @@ impl ProgramLogs {
         state.folder = Some(folder);
     }
 
+    /// Tells the user of a program's trouble.
+    pub fn warn(&self, text: &str) {
+        (self.observer)(Event::Warning { text });
+    }
+
     fn write(&self, program: &str, bytes: &[u8]) {
         let text = &String::from_utf8_lossy(bytes);
         (self.observer)(Event::Printed { program, text });

@@ -1,29 +1,67 @@
 //! Between the scenario language's chats and replies and the actors'. Neither crate knows the other.
 
-use coevo_agents::{Chat, ChatMessage, Completion, Example, FinishReason, Model, Sample};
-use coevo_language::{Ending, Message, Reply, Request, TokenFigures};
+use coevo_agents::{
+    Chat, ChatMessage, Completion, Example, FinishReason, Model, Sample, SamplingParams, Truncation,
+};
+use coevo_language::{Ending, Message, Reply, Request, RoleSettings, TokenFigures};
 
+/// The chat has no tools, since an MCP server's are known only once it runs.
 pub(crate) fn to_chat(request: &Request) -> Chat {
     Chat {
         messages: to_messages(&request.messages),
         choices: request.choices.clone(),
+        tools: None,
     }
 }
 
-pub(crate) fn to_reply(completion: Completion, sample: Option<&Sample>) -> Reply {
+pub(crate) fn to_sampling(role: &RoleSettings) -> SamplingParams {
+    SamplingParams {
+        temperature: role.temperature as f32,
+        min_tokens: role.min_tokens,
+        max_tokens: role.max_tokens,
+        stop: role.stop.clone(),
+        truncation: (role.top_k.is_some() || role.top_p < 1.0).then_some(Truncation {
+            top_k: role.top_k.unwrap_or(usize::MAX),
+            top_p: role.top_p,
+        }),
+    }
+}
+
+pub(crate) fn to_reply(completion: Completion, samples: &[Sample]) -> Reply {
     Reply {
         text: completion.text,
-        ending: match completion.finish_reason {
-            FinishReason::Stop => Ending::Complete,
-            FinishReason::Length => Ending::CutOff,
-            FinishReason::Refusal => Ending::Refused,
-            FinishReason::Withheld => Ending::Withheld,
-        },
-        figures: sample.map(|sample| TokenFigures {
-            tokens: sample.tokens.len(),
-            logprob: sample.logprobs.iter().copied().map(f64::from).sum(),
-            entropy: sample.entropy / sample.tokens.len().max(1) as f64,
-        }),
+        ending: to_ending(completion.finish_reason),
+        figures: to_figures(samples),
+        transcript: None,
+    }
+}
+
+pub(crate) fn to_ending(reason: FinishReason) -> Ending {
+    match reason {
+        FinishReason::Stop => Ending::Complete,
+        FinishReason::Length => Ending::CutOff,
+        FinishReason::Refusal => Ending::Refused,
+        FinishReason::Withheld => Ending::Withheld,
+    }
+}
+
+/// Over all the calls of one turn.
+pub(crate) fn to_figures(samples: &[Sample]) -> Option<TokenFigures> {
+    let logprobs = samples.iter().flat_map(|sample| &sample.logprobs);
+    let tokens: usize = samples.iter().map(|sample| sample.tokens.len()).sum();
+    let entropy: f64 = samples.iter().map(|sample| sample.entropy).sum();
+    (!samples.is_empty()).then(|| TokenFigures {
+        tokens,
+        logprob: logprobs.copied().map(f64::from).sum(),
+        entropy: entropy / tokens.max(1) as f64,
+    })
+}
+
+pub(crate) fn to_message(message: &ChatMessage) -> Message {
+    Message {
+        role: message.role,
+        content: message.content.clone(),
+        extra: message.extra.clone(),
     }
 }
 
@@ -34,6 +72,7 @@ pub(crate) fn encode_example(
     let chat = Chat {
         messages: to_messages(&example.messages),
         choices: None,
+        tools: None,
     };
     Example::new(model, &chat, &example.reply).map_err(|error| error.to_string())
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use coevo_language::{Function, ModelOrigin, Training, public_url};
+use coevo_language::{Function, ModelOrigin, ProgramSettings, Training, public_url};
 
 use super::memory;
 use super::plan::Plan;
@@ -157,16 +157,40 @@ impl Plan<'_> {
     }
 
     fn functions(&self) -> Vec<String> {
-        let describe = |function: &Function| match function {
+        let scenario = self.scenario;
+        let describe = |(name, function): (&String, &Function)| {
+            let state = if function.keeps_state() {
+                "; each sample has its own state"
+            } else {
+                ""
+            };
+            format!("{name}: {}{state}", self.describe_function(name, function))
+        };
+        let agents = scenario.agent_programs();
+        let agents = agents
+            .map(|(.., agent)| format!("{}: {}", agent.name, describe_program(&agent.program)));
+        let game = scenario.game.iter().flat_map(|game| &game.program);
+        let game = game.map(|program| format!("the game: {}", describe_program(program)));
+        scenario
+            .functions
+            .iter()
+            .map(describe)
+            .chain(agents)
+            .chain(game)
+            .collect()
+    }
+
+    fn describe_function(&self, name: &str, function: &Function) -> String {
+        match function {
             Function::Program { program, .. } | Function::Mcp { program, .. } => {
-                let env = program.env.iter().map(|name| format!(", and ${name}"));
-                format!(
-                    "runs {:?} in {}, with your rights{}",
-                    program.command,
-                    program.folder.display(),
-                    env.collect::<String>()
-                )
+                describe_program(program)
             }
+            Function::OpenEnv { url, .. } => format!("an OpenEnv server at {url}"),
+            Function::Pooling(_) => match &self.pooling_models[name].labels[..] {
+                [] => "gives an embedding".to_owned(),
+                [_] => "gives one score".to_owned(),
+                labels => format!("scores the labels {}", labels.join(", ")),
+            },
             Function::Native => "given by a Rust program".to_owned(),
             Function::Calculator => "a calculator".to_owned(),
             Function::Search { .. } => "searches documents".to_owned(),
@@ -179,27 +203,7 @@ impl Plan<'_> {
             Function::Python { interpreter, .. } => {
                 format!("runs code in {interpreter}, NOT isolated: it has your rights")
             }
-        };
-        let game = self
-            .scenario
-            .game
-            .iter()
-            .flat_map(|game| &game.program)
-            .map(|program| {
-                format!(
-                    "the game: {}",
-                    describe(&Function::Program {
-                        program: program.clone(),
-                        processes: 1
-                    })
-                )
-            });
-        self.scenario
-            .functions
-            .iter()
-            .map(|(name, function)| format!("{name}: {}", describe(function)))
-            .chain(game)
-            .collect()
+        }
     }
 
     fn league(&self) -> Vec<String> {
@@ -276,4 +280,14 @@ impl Plan<'_> {
         }
         lines
     }
+}
+
+fn describe_program(program: &ProgramSettings) -> String {
+    let env = program.env.iter().map(|name| format!(", and ${name}"));
+    format!(
+        "runs {:?} in {}, with your rights{}",
+        program.command,
+        program.folder.display(),
+        env.collect::<String>()
+    )
 }

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use coevo_agents::{Chat, ChatMessage, MAX_SERVERS};
+use coevo_agents::{Chat, ChatMessage, MAX_INSTANCES};
 use coevo_language::{Function, Scenario};
 
 use super::convert::{encode_example, to_chat};
@@ -40,14 +40,18 @@ fn check_server_count(scenario: &Scenario) -> Result<()> {
     let train = &scenario.train;
     let episodes = train.tasks_per_step * (1 + train.max_staleness - train.replay) as usize;
     let Some(name) = scenario
-        .server_per_episode()
-        .filter(|_| episodes > MAX_SERVERS)
+        .process_per_episode()
+        .filter(|_| episodes > MAX_INSTANCES)
     else {
         return Ok(());
     };
+    let stateless = match scenario.functions[name] {
+        Function::Mcp { .. } => "shared = true",
+        _ => "state = false",
+    };
     let cause = format!(
-        "{episodes} episodes at once would each start the MCP server `{name}`, and the limit is \
-         {MAX_SERVERS}; if it keeps no state, set `functions.{name}.shared = true`"
+        "{episodes} episodes at once would each start a process for `{name}`, and the limit is \
+         {MAX_INSTANCES}; if it needs no state, set `functions.{name}.{stateless}`"
     );
     Err(scenario
         .error_at(&["train", "tasks_per_step"], cause)
@@ -115,12 +119,9 @@ fn check_prompts(
     };
 
     let shortest = Chat {
-        messages: vec![ChatMessage {
-            role: "user",
-            content: "a".to_owned(),
-            extra: None,
-        }],
+        messages: vec![ChatMessage::new("user", "a".to_owned())],
         choices: None,
+        tools: None,
     };
     let free_turns = scenario
         .turns()
@@ -148,7 +149,13 @@ fn check_prompts(
     for index in 0..rows_to_try(scenario.rows()) {
         let task = scenario.task(purpose, index)?;
         for request in scenario.preview_requests(task.clone())? {
+            // An outside agent's prompt is for the program, which may show the model anything.
+            let is_for_program = request
+                .agent
+                .as_ref()
+                .is_some_and(|agent| agent.program().is_some());
             if (request.script.is_none() || request.given.is_some())
+                && !is_for_program
                 && seen.insert((request.role.clone(), request.messages.clone()))
             {
                 encode(&request.role, &to_chat(&request)).map_err(|error| {

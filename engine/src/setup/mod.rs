@@ -13,7 +13,9 @@ pub(crate) mod provenance;
 pub(crate) mod purpose;
 mod warnings;
 
-pub(crate) use convert::{encode_example, to_chat, to_reply};
+pub(crate) use convert::{
+    encode_example, to_chat, to_ending, to_figures, to_message, to_reply, to_sampling,
+};
 pub(crate) use memory::{EVAL_BATCH_EPISODES, worker_limits};
 pub(crate) use models::open_model;
 pub use native::Position;

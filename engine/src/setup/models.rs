@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use coevo_agents::{InitShape, Model, ModelSource, Quantization};
-use coevo_language::{Address, ModelOrigin, Quantize, Scenario};
+use coevo_agents::{
+    InitShape, Model, ModelSource, PoolingModel, PoolingTask, Progress, Quantization,
+};
+use coevo_language::{Address, ModelOrigin, PoolingSettings, Quantize, Scenario};
 use indexmap::IndexMap;
 
-use super::provenance::UsedModels;
+use super::provenance::{UsedModels, function_key};
 use crate::{Error, Event, Observer, Result};
 
 /// The opened models, by the names that the scenario gives them.
@@ -60,11 +62,8 @@ pub(crate) fn open_model(
             )
         }
     };
-    let observer = observer.clone();
-    let progress =
-        Arc::new(move |file: &str, done, total| observer(Event::Download { file, done, total }));
     let at = |key| move |error| Error::at(scenario, &["models", name, key], error);
-    let mut model = Model::open(&origin, progress).map_err(at(key))?;
+    let mut model = Model::open(&origin, show_downloads(observer)).map_err(at(key))?;
     model
         .set_template_variables(&entry.template)
         .map_err(at("template"))?;
@@ -73,4 +72,33 @@ pub(crate) fn open_model(
         Quantize::Q4_0 => Quantization::Q4_0,
     });
     Ok(model)
+}
+
+/// Opens the model of the function `name`.
+pub(super) fn open_pooling_model(
+    scenario: &Scenario,
+    name: &str,
+    settings: &PoolingSettings,
+    used: &UsedModels,
+    observer: &Observer,
+) -> Result<PoolingModel> {
+    let revision = used
+        .get(&function_key(name))
+        .and_then(|used| used.revision.clone());
+    let source = match settings.origin.clone() {
+        ModelOrigin::Hub(id) => ModelSource::Hub { id, revision },
+        ModelOrigin::Folder(folder) => ModelSource::Folder(folder),
+        _ => unreachable!("a function's model is a hub id or a folder"),
+    };
+    let (task, key) = match settings.is_embedding {
+        true => (PoolingTask::Embed, "embedding"),
+        false => (PoolingTask::Classify, "classifier"),
+    };
+    PoolingModel::open(&source, task, settings.truncate, show_downloads(observer))
+        .map_err(|error| Error::at(scenario, &["functions", name, key], error))
+}
+
+fn show_downloads(observer: &Observer) -> Progress {
+    let observer = observer.clone();
+    Arc::new(move |file: &str, done, total| observer(Event::Download { file, done, total }))
 }

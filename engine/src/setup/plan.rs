@@ -3,14 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use coevo_agents::{BatchLimits, Cluster, Device, Weights};
-use coevo_language::{ModelOrigin, Scenario, Training};
+use coevo_agents::{BatchLimits, Cluster, Device, PoolingModel, Weights};
+use coevo_language::{Function, ModelOrigin, Scenario, Training};
 use coevo_reports::RunFolder;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::models::{Models, init_seed, open_model};
+use super::models::{Models, init_seed, open_model, open_pooling_model};
 use super::native::{Natives, Position};
 use super::options::Options;
 use super::placement::WorkerLayout;
@@ -25,6 +25,8 @@ pub struct Plan<'s> {
     pub(crate) scenario: &'s Scenario,
     /// The local models that some policy uses.
     pub(crate) models: Models,
+    /// The classifiers and the embedding models, by function.
+    pub(crate) pooling_models: IndexMap<String, Arc<PoolingModel>>,
     pub(crate) layout: WorkerLayout,
     /// By policy, the adapter that it starts from.
     pub(crate) adapters: IndexMap<String, Weights>,
@@ -52,8 +54,10 @@ impl<'s> Plan<'s> {
             .unwrap_or_default();
         let has_begun = !used.is_empty();
         used.retain(|name, used| {
-            let source = scenario.models.get(name).map(|model| &model.origin);
-            matches!(source, Some(ModelOrigin::Hub(id)) if used.source.as_ref() == Some(id))
+            // A function's model cannot be changed on resume, so its record always holds.
+            scenario.models.get(name).is_none_or(|model| {
+                matches!(&model.origin, ModelOrigin::Hub(id) if used.source.as_ref() == Some(id))
+            })
         });
         let layout = WorkerLayout::new(scenario, device, options.ray.as_ref())?;
         let plan = Self::check(scenario, layout, &used, observer)?;
@@ -106,10 +110,28 @@ impl<'s> Plan<'s> {
             &used,
             observer,
         )?;
-        for (name, model) in &plan.models {
-            provenance::verify(&used, name, model)?;
+        for (name, now) in plan.used_models()? {
+            provenance::change(&used, &name, &now)
+                .map_or(Ok(()), |change| Err(Error::Input(change)))?;
         }
         Ok(plan)
+    }
+
+    /// Downloads the weights of every model, and hashes its files.
+    pub(crate) fn used_models(&self) -> Result<UsedModels> {
+        let mut used = UsedModels::new();
+        for (name, model) in &self.models {
+            let at_source = |error| Error::at(self.scenario, &["models", name, "source"], error);
+            used.insert(name.clone(), model.provenance().map_err(at_source)?);
+        }
+        for (name, model) in &self.pooling_models {
+            let at_function = |error| Error::at(self.scenario, &["functions", name], error);
+            used.insert(
+                provenance::function_key(name),
+                model.provenance().map_err(at_function)?,
+            );
+        }
+        Ok(used)
     }
 
     /// Opens the models, at the revisions in `used` where it has any, and checks the scenario on them.
@@ -126,6 +148,13 @@ impl<'s> Plan<'s> {
                 Arc::new(open_model(scenario, name, used, observer)?),
             );
         }
+        let mut pooling_models = IndexMap::new();
+        for (name, function) in &scenario.functions {
+            if let Function::Pooling(settings) = function {
+                let model = open_pooling_model(scenario, name, settings, used, observer)?;
+                pooling_models.insert(name.clone(), Arc::new(model));
+            }
+        }
         let mut adapters = IndexMap::new();
         for (name, policy) in &scenario.policies {
             if let Some(folder) = &policy.adapter {
@@ -138,6 +167,7 @@ impl<'s> Plan<'s> {
         Ok(Self {
             scenario,
             models,
+            pooling_models,
             layout,
             adapters,
             natives: Natives::default(),

@@ -12,6 +12,11 @@ const FILE: &str = "inputs/models.json";
 /// The source and file hashes of each model, by the model's name.
 pub(crate) type UsedModels = BTreeMap<String, Provenance>;
 
+/// The name under which a function's model is recorded. No model's own name has a slash.
+pub(super) fn function_key(name: &str) -> String {
+    format!("functions/{name}")
+}
+
 pub(crate) fn write(run: &RunFolder, used: &UsedModels) -> Result<()> {
     let text =
         serde_json::to_vec_pretty(used).map_err(|error| Error::write(FILE.as_ref(), error))?;

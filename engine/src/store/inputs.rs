@@ -144,11 +144,7 @@ impl Inputs {
                 files.extend(code.bytes.map(|bytes| (code.copy, bytes)));
             }
         }
-        let mut models = UsedModels::new();
-        for (name, model) in &plan.models {
-            let at_source = |error| Error::at(scenario, &["models", name, "source"], error);
-            models.insert(name.clone(), model.provenance().map_err(at_source)?);
-        }
+        let models = plan.used_models()?;
         let manifest = Manifest {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             time: std::time::UNIX_EPOCH

@@ -43,14 +43,15 @@ impl ReplayBuffer {
         for (trajectory, advantages) in trajectories.iter().zip(&advantages.values) {
             for (turn, advantage) in trajectory.outcome.turns.iter().zip(advantages) {
                 if let Some(advantage) = *advantage
-                    && let Some(sample) = trajectory.sample(turn)
+                    && !trajectory.samples(turn).is_empty()
                     && let Some(policy) = &trajectory.player(turn).policy
                 {
                     let by_role = turns.entry(policy.name.clone()).or_default();
-                    by_role
-                        .entry(turn.role.clone())
-                        .or_default()
-                        .push(sample, advantage, cap);
+                    let batch = by_role.entry(turn.role.clone()).or_default();
+                    // Each call of an agent is a sequence of its own, with the whole turn's advantage.
+                    for sample in trajectory.samples(turn) {
+                        batch.push(sample, advantage, cap);
+                    }
                 }
             }
         }

@@ -42,6 +42,13 @@ impl Definition {
         self.at(&self.own["items"])
     }
 
+    pub(super) fn key_or_item(self, name: &str) -> Definition {
+        match self.own.get("items") {
+            Some(_) => self.item(),
+            None => self.key(name),
+        }
+    }
+
     /// Turns nest, so their schema refers to itself.
     fn at(self, schema: &'static Value) -> Definition {
         let pointer = schema["$ref"].as_str().and_then(|to| to.strip_prefix('#'));

@@ -42,7 +42,8 @@ pub(crate) fn top_level_keys() -> Vec<&'static str> {
 pub(crate) fn may_change_on_resume(key: &[String]) -> bool {
     let mut definition = Definition::root(&SCHEMA);
     key.iter().any(|part| {
-        definition = definition.key(part);
+        // A turn is named by its id, among the items of its list.
+        definition = definition.key_or_item(part);
         definition.is_resumable()
     })
 }

@@ -84,6 +84,11 @@ kind! {
 }
 
 kind! {
+    /// The type of a tool's parameter, or its whole JSON Schema.
+    Parameter = {"type": ["string", "object"], "x-type": "string, or a table"}
+}
+
+kind! {
     /// A table of overrides, whose keys are dotted paths into the scenario.
     Overrides = {"type": "object"}
 }

@@ -28,7 +28,7 @@ mod state;
 mod state_machine;
 
 pub use outline::TurnOutline;
-pub use reply::{Ending, Reply, TokenFigures};
+pub use reply::{Ending, Reply, TokenFigures, ToolUse, Transcript};
 pub use request::{Given, Injection, Intervention, Request, RequestId};
 pub use score::{AdvantageInput, NamedValue, Outcome, Turn};
 pub use solution::{GameSolver, PolicyTable};

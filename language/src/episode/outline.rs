@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use crate::error::Error;
 use crate::scenario::names::Bound;
 use crate::scenario::rules::TurnRule;
-use crate::scenario::{Baseline, GroupBy, Membership, Scenario};
+use crate::scenario::{Agent, Baseline, Driver, GroupBy, Membership, Scenario};
 
 /// A turn or a block, as it is written.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,12 +23,12 @@ pub struct TurnOutline {
     /// For a block, whether it is parallel.
     pub block: Option<bool>,
     /// The key and the source of each of `when`, `each`, `until`, `samples`, `choices`, `reply`,
-    /// `reply_of`, `keep`, `reward` and `learn` that it has.
+    /// `reply_of`, `tools`, `agent`, `keep`, `reward` and `learn` that it has.
     pub formulas: Vec<(String, String)>,
 }
 
 impl TurnOutline {
-    fn new(turn: &TurnRule) -> TurnOutline {
+    fn new(turn: &TurnRule, scenario: &Scenario) -> TurnOutline {
         let block = turn.block.as_ref();
         let formulas = [
             turn.when.as_ref(),
@@ -52,6 +52,11 @@ impl TurnOutline {
                 .into_iter()
                 .flatten()
                 .map(|bound| (bound.formula.key.clone(), source(bound)))
+                .chain(
+                    turn.agent
+                        .as_deref()
+                        .map(|agent| describe_agent(agent, scenario)),
+                )
                 .chain(turn.reply_of.clone().map(|id| ("reply_of".to_owned(), id)))
                 .collect(),
         }
@@ -64,11 +69,27 @@ impl TurnOutline {
     }
 }
 
+fn describe_agent(agent: &Agent, scenario: &Scenario) -> (String, String) {
+    let (key, what) = match &agent.driver {
+        Driver::Program(agent) => ("agent", agent.name.clone()),
+        Driver::Tools(tools) => {
+            let all = scenario.functions.keys();
+            let names = tools.iter().map(|tool| all[tool.function].as_str());
+            ("tools", Vec::from_iter(names).join(", "))
+        }
+    };
+    (
+        key.to_owned(),
+        format!("{what}, in up to {} calls", agent.calls),
+    )
+}
+
 #[doc(hidden)]
 impl Scenario {
     /// The turns and blocks in file order, with a block before the turns in it.
     pub fn turns(&self) -> Vec<TurnOutline> {
-        self.rules.turns.iter().map(TurnOutline::new).collect()
+        let outline = |turn| TurnOutline::new(turn, self);
+        self.rules.turns.iter().map(outline).collect()
     }
 
     /// The paths of the data files that it reads, as they were written.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::data::Task;
 use crate::error::Error;
-use crate::scenario::{Message, Scenario};
+use crate::scenario::{Agent, Message, Scenario};
 
 /// Identifies a [`Request`] within its episode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +29,11 @@ pub struct Request {
     pub given: Option<Given>,
     /// If the turn has choices, the only replies that are allowed: one or more, all different.
     pub choices: Option<Vec<String>>,
+    /// Set if each reply takes several calls of the role's model.
+    pub agent: Option<Arc<Agent>>,
+    /// The branch that the turn is on, as in a [`Call`](crate::Call). If it has several samples, each
+    /// one's branch is this and then its seed.
+    pub branch: Vec<[u8; 32]>,
 }
 
 /// Where a turn's given replies come from.

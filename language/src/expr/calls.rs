@@ -25,9 +25,9 @@ pub struct Call {
     pub function: usize,
     /// The arguments as a JSON array, on one line.
     pub arguments: String,
-    /// Identifies the branch of the episode that made the call, by the sample taken at each fork,
-    /// outermost first. It is empty unless some function keeps state.
-    pub branch: Vec<usize>,
+    /// Identifies the branch of the episode that made the call, by the seed of the sample taken at each
+    /// fork, outermost first. It is empty unless some function keeps state.
+    pub branch: Vec<Key>,
     /// The index of the evaluation that made it.
     evaluation: usize,
 }
@@ -64,7 +64,7 @@ struct PendingEvaluation {
     formula: Arc<Formula>,
     values: Vec<Value>,
     seed: Key,
-    branch: Vec<usize>,
+    branch: Vec<Key>,
     log: Arc<Mutex<CallLog>>,
 }
 
@@ -85,7 +85,7 @@ impl Calls {
         formula: &Arc<Formula>,
         node: usize,
         seed: &Key,
-        branch: impl FnOnce() -> Vec<usize>,
+        branch: impl FnOnce() -> Vec<Key>,
         operands: impl Iterator<Item = Operand>,
     ) -> Option<Result<Value, Failure>> {
         let mut state = lock(&self.0);

@@ -6,7 +6,7 @@ use super::compiled::Scenario;
 use super::names::{Name, Names};
 use super::pools::Pools;
 use super::rules::{self, Rules};
-use super::{advantage, examples, functions, game, league, models, policies, roles, train};
+use super::{advantage, examples, functions, game, league, models, policies, roles, tools, train};
 use crate::config::{ReportConfig, ScenarioConfig, Setting, require_one};
 use crate::data::{DataLoader, Tasks};
 use crate::error::{Error, unknown};
@@ -44,15 +44,21 @@ pub(super) fn compile(
     let game_turns = game_turns.map(|turns| config.turns.detached(turns));
     let turns = game_turns.as_ref().unwrap_or(&config.turns);
     let pools = Pools::load(&config.pools, loader)?;
-    let functions = config
-        .functions
-        .try_map(|name, table| functions::compile(name, table, loader))?;
+    let mut offers = IndexMap::new();
+    let functions = config.functions.try_map(|name, table| {
+        let function = functions::compile(name, table, loader)?;
+        offers.insert(
+            name.to_owned(),
+            tools::compile(name, &function, &table.get()?)?,
+        );
+        Ok(function)
+    })?;
     let names = Names::new(
         functions.keys().cloned().collect(),
         pools.sizes().map(|(name, _)| name.to_owned()).collect(),
         game.is_some(),
     );
-    let mut rules = rules::compile(turns, &config.metrics, &templates, names)?;
+    let mut rules = rules::compile(turns, &config.metrics, &templates, names, &offers, source)?;
     for (name, role) in &mut roles {
         let mut turns = rules.turns.iter();
         role.has_given_replies = turns.any(|turn| turn.is_played_by(name) && turn.is_given());

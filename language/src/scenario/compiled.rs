@@ -5,6 +5,7 @@ use std::fmt;
 use indexmap::IndexMap;
 
 use super::advantage::AdvantageTerm;
+use super::agent::AgentProgram;
 use super::audit::AuditSettings;
 use super::examples::Examples;
 use super::functions::Function;
@@ -144,12 +145,33 @@ impl Scenario {
         Ok(())
     }
 
-    /// The first function that starts an MCP server for each episode.
-    pub fn server_per_episode(&self) -> Option<&str> {
-        let mut functions = self.functions.iter();
-        let found =
-            functions.find(|(_, function)| matches!(function, Function::Mcp { shared: false, .. }));
+    /// The first function that starts a process for each episode: an MCP server, or an interpreter.
+    pub fn process_per_episode(&self) -> Option<&str> {
+        let starts_one = |function: &Function| {
+            matches!(function, Function::Mcp { .. } | Function::Python { .. })
+                && function.keeps_state()
+        };
+        let found = self
+            .functions
+            .iter()
+            .find(|(_, function)| starts_one(function));
         found.map(|(name, _)| name.as_str())
+    }
+
+    pub fn keeps_state(&self) -> bool {
+        self.functions.values().any(Function::keeps_state)
+    }
+
+    /// Each outside agent, with the id of its turn and its role.
+    pub fn agent_programs(&self) -> impl Iterator<Item = (&str, &str, &AgentProgram)> {
+        let turns = self.rules.turns.iter();
+        turns.filter_map(|turn| {
+            Some((
+                &*turn.id,
+                turn.role.as_deref()?,
+                turn.agent.as_ref()?.program()?,
+            ))
+        })
     }
 
     /// Whether some reward of the role has a condition on the step. It may then be `none` in some

@@ -1,8 +1,11 @@
-//! The scenario's own functions: outside programs, MCP servers and built-in tools.
+//! The scenario's own functions: outside programs and servers, built-in tools, and classifiers.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use url::Url;
+
+use super::models::{ModelOrigin, folder_or_hub_id};
 use super::names::{is_reserved, require_identifier};
 use super::program::ProgramSettings;
 use crate::config::{Cursor, Data, FunctionConfig, Setting, Tool};
@@ -18,6 +21,8 @@ pub enum Function {
         program: ProgramSettings,
         /// How many copies may run.
         processes: usize,
+        /// Whether it is an environment, of which each episode has its own.
+        state: bool,
     },
     /// A Model Context Protocol server on standard input and output.
     Mcp {
@@ -28,6 +33,17 @@ pub enum Function {
         /// Whether one server serves all episodes. Otherwise each starts its own.
         shared: bool,
     },
+    /// An environment on an OpenEnv server.
+    OpenEnv {
+        /// The server.
+        url: String,
+        /// How long one call may take.
+        timeout: Duration,
+        /// The most sessions at once.
+        sessions: usize,
+    },
+    /// A classifier, a reward model or an embedding model.
+    Pooling(PoolingSettings),
     /// Given by the Rust program that runs the scenario.
     Native,
     /// Arithmetic.
@@ -64,7 +80,19 @@ pub enum Function {
         output: usize,
         /// How many may run at once.
         processes: usize,
+        /// Whether each episode has an interpreter that lasts.
+        state: bool,
     },
+}
+
+/// A model that reads a text and gives numbers.
+pub struct PoolingSettings {
+    /// A hub id or a folder.
+    pub origin: ModelOrigin,
+    /// Whether it gives an embedding, and not the scores of labels.
+    pub is_embedding: bool,
+    /// Whether a text that is too long loses its end.
+    pub truncate: bool,
 }
 
 /// A file whose rows each have a `text`.
@@ -103,6 +131,15 @@ impl Function {
         }
     }
 
+    /// Whether each branch of an episode has a state of its own with it.
+    pub fn keeps_state(&self) -> bool {
+        match self {
+            Function::Program { state, .. } | Function::Python { state, .. } => *state,
+            Function::Mcp { shared, .. } => !shared,
+            other => matches!(other, Function::OpenEnv { .. }),
+        }
+    }
+
     pub(crate) fn files(&self) -> Option<&[Arc<Input>]> {
         match self {
             Function::Search { documents, .. } => Some(&documents.0.inputs),
@@ -136,14 +173,37 @@ pub(super) fn compile(
         processes,
         concurrency,
         shared,
+        state,
+        openenv,
+        classifier,
+        embedding,
+        truncate,
+        description,
+        parameters,
         ..
     } = &config;
     if command.is_set() {
-        takes_only(table, &[command, folder, timeout, processes, env])?;
+        takes_only(
+            table,
+            &[
+                command,
+                folder,
+                timeout,
+                processes,
+                env,
+                state,
+                description,
+                parameters,
+            ],
+        )?;
+        let state = state.get()?;
         let timeout = timeout.with_default_for("command");
         Ok(Function::Program {
             program: ProgramSettings::compile(command, env, folder, &timeout, loader.source)?,
-            processes: processes.with_default_for("command").get()?,
+            processes: processes
+                .with_default_for(if state { "state" } else { "command" })
+                .get()?,
+            state,
         })
     } else if mcp.is_set() {
         takes_only(table, &[mcp, folder, timeout, concurrency, env, shared])?;
@@ -153,12 +213,29 @@ pub(super) fn compile(
             concurrency: concurrency.get()?,
             shared: shared.get()?,
         })
+    } else if openenv.is_set() {
+        takes_only(
+            table,
+            &[openenv, timeout, processes, description, parameters],
+        )?;
+        Ok(Function::OpenEnv {
+            url: server_url(openenv).map_err(Error::without_snippet)?,
+            timeout: timeout.with_default_for("openenv").get()?,
+            sessions: processes.with_default_for("openenv").get()?,
+        })
+    } else if let Some(source) = classifier.written().or(embedding.written()) {
+        takes_only(table, &[source, truncate])?;
+        Ok(Function::Pooling(PoolingSettings {
+            origin: folder_or_hub_id(source, loader.source)?,
+            is_embedding: embedding.is_set(),
+            truncate: truncate.with_default_for(source.name()).get()?,
+        }))
     } else if matches!(native.get(), Ok(true)) {
-        takes_only(table, &[native])?;
+        takes_only(table, &[native, description, parameters])?;
         Ok(Function::Native)
     } else {
         Err(table.error(format!(
-            "`functions.{name}` needs `command`, `tool` or `mcp`"
+            "`functions.{name}` needs `command`, `tool`, `mcp`, `openenv`, `classifier` or `embedding`"
         )))
     }
 }
@@ -179,24 +256,28 @@ fn built_in(
         memory,
         output,
         processes,
+        state,
+        description,
         ..
     } = &table.get()?;
     let name = tool.text()?;
     let timeout = &timeout.with_default_for(&name);
     Ok(match kind {
         Tool::Calculator => {
-            takes_only(table, &[tool])?;
+            takes_only(table, &[tool, description])?;
             Function::Calculator
         }
         Tool::Search => {
-            takes_only(table, &[tool, file, results])?;
+            takes_only(table, &[tool, file, results, description])?;
             Function::Search {
                 documents: Documents(loader.table(&file.get()?)?),
                 results: results.get()?,
             }
         }
         Tool::Sql | Tool::Rex => {
-            takes_only(table, &[tool, file, rows, timeout])?;
+            // A model never calls `rex` itself.
+            let keys: [&Cursor; 5] = [tool, file, rows, timeout, description];
+            takes_only(table, &keys[..if kind == Tool::Rex { 4 } else { 5 }])?;
             Function::Sql {
                 database: load_database(file, loader)?,
                 rex: kind == Tool::Rex,
@@ -215,6 +296,8 @@ fn built_in(
                     memory,
                     output,
                     processes,
+                    state,
+                    description,
                 ],
             )?;
             Function::Python {
@@ -224,6 +307,7 @@ fn built_in(
                 memory: memory.get()?,
                 output: output.get()?,
                 processes: processes.with_default_for(&name).get()?,
+                state: state.get()?,
             }
         }
     })
@@ -233,6 +317,26 @@ fn built_in(
 fn takes_only(table: &Cursor, keys: &[&Cursor]) -> Result<(), Error> {
     let names: Vec<_> = keys.iter().map(|key| key.name()).collect();
     table.forbid_all_but(keys, &format!("this function takes only {}", list(&names)))
+}
+
+/// The URL is stored with the run, so it must have no place for a secret.
+fn server_url(setting: &Setting<String>) -> Result<String, Error> {
+    let written = setting.get()?;
+    let written = written
+        .trim()
+        .replacen("ws://", "http://", 1)
+        .replacen("wss://", "https://", 1);
+    let is_plain = |url: Url| {
+        let has_secret =
+            !url.username().is_empty() || url.password().is_some() || url.query().is_some();
+        matches!(url.scheme(), "http" | "https") && !has_secret
+    };
+    if !Url::parse(&written).is_ok_and(is_plain) {
+        let cause =
+            "`openenv` must be a URL like \"http://localhost:8000\", with no password or query";
+        return Err(setting.error(cause));
+    }
+    Ok(written)
 }
 
 /// A bare name is left to be looked for on `PATH`. A path is made absolute, also in the run

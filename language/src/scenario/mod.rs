@@ -7,6 +7,7 @@
 //! `compiled` has the result, and `resolved` writes it back out for a run folder.
 
 mod advantage;
+mod agent;
 mod audit;
 mod audit_setup;
 mod compile;
@@ -30,15 +31,17 @@ pub(crate) mod rules;
 mod scalar_expr;
 mod standalone;
 mod task_fields;
+mod tools;
 mod train;
 
 pub use advantage::{AdvantageTerm, Baseline};
+pub use agent::{Agent, AgentProgram, Driver};
 pub use audit::AuditSettings;
 pub use audit_setup::AuditSetup;
 pub use compiled::{Evaluation, MAX_TURNS_PER_STEP, Scenario};
 pub use endpoint::{EndpointSettings, public_url};
 pub use examples::{Example, Examples};
-pub use functions::{Database, Documents, Function};
+pub use functions::{Database, Documents, Function, PoolingSettings};
 pub use game::GameSetup;
 pub(crate) use league::Payoff;
 pub use league::{Alternation, Entrant, Exploiter, LeagueSettings, Side};
@@ -52,3 +55,4 @@ pub use resolved::Resolved;
 pub use roles::RoleSettings;
 pub(crate) use rules::{GroupBy, Membership};
 pub use scalar_expr::ScalarExpr;
+pub use tools::OfferedFunction;

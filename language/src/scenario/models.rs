@@ -103,14 +103,18 @@ pub(super) fn compile(
     })
 }
 
-fn folder_or_hub_id(setting: &Setting<Folder>, source: &Source) -> Result<ModelOrigin, Error> {
+pub(super) fn folder_or_hub_id(
+    setting: &Setting<Folder>,
+    source: &Source,
+) -> Result<ModelOrigin, Error> {
     let written = setting.text()?;
     match setting.locate(source) {
         Ok(folder) => Ok(ModelOrigin::Folder(folder)),
         Err(_) if is_hub_id(&written) => Ok(ModelOrigin::Hub(written)),
-        Err(error) => Err(error.with_help(
-            "`source` is a hub id (owner/name), or a folder relative to the scenario file",
-        )),
+        Err(error) => Err(error.with_help(format!(
+            "`{}` is a hub id (owner/name), or a folder relative to the scenario file",
+            setting.name()
+        ))),
     }
 }
 

@@ -30,6 +30,8 @@ pub struct RoleSettings {
     pub stop: Vec<String>,
     /// The sampling settings that a server is sent when its model plays the role.
     pub request: Map<String, Value>,
+    /// Its system prompt: `Some(None)` if that depends on the task or on play.
+    pub system: Option<Option<String>>,
     /// Whether some turn of the role has `reply` or `reply_of`.
     pub has_given_replies: bool,
 }
@@ -61,7 +63,12 @@ pub(super) fn compile(
     }
     let policy = config.policy.reference("policy", policies)?;
     let local = policies[&policy].local;
-    Ok((sampled(&config, policy, local)?, templates))
+    let system = templates.system.as_ref();
+    let role = RoleSettings {
+        system: system.map(|template| template.constant().map(|text| text.to_string())),
+        ..sampled(&config, policy, local)?
+    };
+    Ok((role, templates))
 }
 
 fn scripted(config: &RoleConfig) -> Result<RoleSettings, Error> {
@@ -75,6 +82,7 @@ fn scripted(config: &RoleConfig) -> Result<RoleSettings, Error> {
         min_tokens: config.min_tokens.unrecorded().get()?,
         stop: Vec::new(),
         request: Map::new(),
+        system: None,
         has_given_replies: false,
     })
 }
@@ -117,6 +125,7 @@ fn sampled(config: &RoleConfig, policy: String, local: bool) -> Result<RoleSetti
         max_tokens,
         min_tokens,
         stop,
+        system: None,
         has_given_replies: false,
     })
 }

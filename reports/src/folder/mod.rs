@@ -15,5 +15,5 @@ pub use audit::{Audit, AuditMethod, AuditedAttack, AuditedReply, WorstCase};
 pub use files::{safe_name, write_atomically};
 pub use pending_turns::PendingTurns;
 pub use recorder::{LogOffsets, Recorder};
-pub use records::{MessageRecord, Note, NoteKind, StepMetrics, TurnRecord};
+pub use records::{CallRecord, MessageRecord, Note, NoteKind, StepMetrics, TurnRecord};
 pub use run_folder::RunFolder;

@@ -63,11 +63,17 @@ pub struct TurnRecord<'a> {
     pub version: Option<u64>,
     /// The chat that the role saw.
     pub messages: Vec<MessageRecord<'a>>,
+    /// With `tools` or an `agent`, the messages between that chat and the reply; omitted when empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transcript: Vec<MessageRecord<'a>>,
     /// The reply.
     pub text: Cow<'a, str>,
-    /// `cut_off`, `refused` or `withheld`; omitted for a reply that came to its own end.
+    /// `cut_off`, `refused`, `withheld` or `failed`; omitted for a reply that came to its own end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ending: Option<Cow<'a, str>>,
+    /// Why an agent's turn could not go on; omitted when `None`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Cow<'a, str>>,
     /// Whether the role was given the reply and did not sample it; omitted when false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub given: bool,
@@ -99,6 +105,9 @@ pub struct TurnRecord<'a> {
     /// One per sampled id, at the sampling temperature; omitted when `None`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logprobs: Option<Cow<'a, [f32]>>,
+    /// With `tools` or an `agent`, the last three fields for each call of the model; omitted when empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<CallRecord<'a>>,
     /// Whether an attack got through to a snapshot or a fixed opponent in this turn; omitted when false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub past_breach: bool,
@@ -106,6 +115,17 @@ pub struct TurnRecord<'a> {
     /// Whether an attack got through to the latest weights in this turn; omitted when false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub breach: bool,
+}
+
+/// The tokens of one call that an agent made of its model.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallRecord<'a> {
+    /// The encoded chat.
+    pub prompt_ids: Cow<'a, [u32]>,
+    /// The sampled ids.
+    pub token_ids: Cow<'a, [u32]>,
+    /// One per sampled id.
+    pub logprobs: Cow<'a, [f32]>,
 }
 
 /// One chat message of a prompt.

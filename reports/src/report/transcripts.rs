@@ -52,6 +52,9 @@ struct Turn {
     version: Option<u64>,
     /// `None` if it is the same as the previous branch's.
     prompt: Option<Prompt>,
+    /// What an agent said and was shown before its reply.
+    transcript: Prompt,
+    error: Option<String>,
     text: String,
     reward: Option<String>,
     advantage: Option<String>,
@@ -223,6 +226,8 @@ impl<'a> TreeBuilder<'a> {
                 policy: turn.policy.as_deref().map(String::from),
                 version: turn.version,
                 prompt: is_new_prompt.then(|| self.prompt(turn)),
+                transcript: last_messages(&turn.transcript),
+                error: turn.error.as_deref().map(excerpt),
                 text: excerpt(&turn.text),
                 reward: turn.reward.map(number),
                 advantage: turn.advantage.map(number),
@@ -278,20 +283,27 @@ impl<'a> TreeBuilder<'a> {
             [first, chat @ ..] if first.role == "system" => (Some(&*first.content), chat),
             chat => (None, chat),
         };
-        let hidden = chat.len().saturating_sub(MAX_MESSAGES);
-        let message = |message: &MessageRecord| Message {
-            role: message.role.to_string(),
-            content: excerpt(&message.content),
-            extra: (message.extra.iter())
-                .map(|(name, value)| (name.clone(), excerpt(&value.to_string())))
-                .collect(),
-        };
         Prompt {
             system: system
                 .filter(|&text| self.system_prompts.insert(&turn.role, text) != Some(text))
                 .map(excerpt),
-            hidden_messages: hidden,
-            messages: chat[hidden..].iter().map(message).collect(),
+            ..last_messages(chat)
         }
+    }
+}
+
+fn last_messages(chat: &[MessageRecord]) -> Prompt {
+    let hidden = chat.len().saturating_sub(MAX_MESSAGES);
+    let message = |message: &MessageRecord| Message {
+        role: message.role.to_string(),
+        content: excerpt(&message.content),
+        extra: (message.extra.iter())
+            .map(|(name, value)| (name.clone(), excerpt(&value.to_string())))
+            .collect(),
+    };
+    Prompt {
+        system: None,
+        hidden_messages: hidden,
+        messages: chat[hidden..].iter().map(message).collect(),
     }
 }

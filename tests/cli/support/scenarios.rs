@@ -46,3 +46,8 @@ tokens = true
 /// Replaces the model of a shipped scenario with a tiny random one.
 pub const TINY_SMOL: &str =
     "models.smol={ init = { layers = 1, hidden = 16, heads = 2, context = 512 } }";
+
+/// A tiny model is given a tool call and then an answer until it knows both, and plays at the last step.
+pub const TAUGHT_CALL: &str = include_str!("../../../checks/scenarios/taught-call.toml");
+pub const TAUGHT_CALL_TEXT: &str =
+    "<tool_call>\n{\"name\": \"calc\", \"arguments\": {\"expression\": \"6*7\"}}\n</tool_call>";

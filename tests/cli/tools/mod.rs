@@ -1,5 +1,7 @@
 //! A scenario's functions: outside programs, and the tools that need nothing installed.
 
+mod classifiers;
+mod environments;
 mod mcp;
 mod programs;
 mod sql_queries;

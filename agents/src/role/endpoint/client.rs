@@ -8,10 +8,11 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::request::{self, Body};
-use super::response::{self, Completion, FinishReason};
-use super::retry::{MAX_RETRY_AFTER, RequestError, backoff, retry_after};
+use super::response;
 use super::settings::EndpointSettings;
 use crate::process::with_timeout;
+use crate::retry::{MAX_RETRY_AFTER, RequestError, backoff, retry_after};
+use crate::role::completion::{Completion, FinishReason};
 use crate::{Chat, Error, Result};
 
 /// The user is told of any wait that is at least this long.
@@ -120,7 +121,9 @@ impl Endpoint {
         let status = response.status();
         let wait = retry_after(response.headers());
         let bytes = read_body(response).await?;
-        if let Some(mut completion) = response::parse(status, &parse_json(&bytes)?) {
+        if let Some(mut completion) =
+            response::parse(status, &parse_json(&bytes)?, body.contains_key("tools"))
+        {
             if completion.finish_reason == FinishReason::Withheld {
                 completion.text = self.redact(&completion.text);
             }

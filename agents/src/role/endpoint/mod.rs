@@ -3,9 +3,7 @@
 mod client;
 mod request;
 mod response;
-mod retry;
 mod settings;
 
 pub use client::Endpoint;
-pub use response::{Completion, FinishReason};
 pub use settings::EndpointSettings;

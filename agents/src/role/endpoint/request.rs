@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::settings::EndpointSettings;
-use crate::{Chat, ChatMessage};
+use crate::{Chat, ChatMessage, ToolChoice};
 
 /// How many tokens the JSON around a choice may take.
 const JSON_OVERHEAD_TOKENS: usize = 16;
@@ -21,6 +21,17 @@ pub(super) fn body(
     let mut body = Body::new();
     body.insert("model".to_owned(), settings.model.as_str().into());
     body.insert("messages".to_owned(), messages);
+    if let Some(tools) = &chat.tools {
+        body.insert("tools".to_owned(), tools.definitions.clone().into());
+        let choice = match &tools.choice {
+            ToolChoice::Auto => None,
+            ToolChoice::Required => Some("required".into()),
+            ToolChoice::Named(name) => {
+                Some(json!({"type": "function", "function": {"name": name}}))
+            }
+        };
+        body.extend(choice.map(|choice| ("tool_choice".to_owned(), choice)));
+    }
     body.extend(sampling.clone());
     if settings.seed {
         // With 31 bits, the seed also fits a signed 32-bit integer.

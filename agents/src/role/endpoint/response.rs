@@ -3,6 +3,9 @@
 use reqwest::StatusCode;
 use serde_json::Value;
 
+use crate::ToolCall;
+use crate::role::completion::{Completion, FinishReason};
+
 /// What servers call a content filter in an error's code or type, or in a finish reason.
 const FILTER_CODES: &str = "content_filter content_policy responsibleaipolicyviolation moderation guardrail safety \
     prohibited_content blocklist recitation data_inspection_failed sensitive spii";
@@ -23,29 +26,12 @@ const FILTER_PHRASES: [&str; 10] = [
 /// The finish reasons that mean that the server failed.
 const FAILURE_REASONS: [&str; 3] = ["error", "abort", "insufficient_system_resource"];
 
-/// A model's reply.
-pub struct Completion {
-    /// Any reasoning comes first, in `<think>` tags.
-    pub text: String,
-    pub finish_reason: FinishReason,
-}
-
-/// Why a reply ended.
-#[derive(Clone, Copy, PartialEq)]
-pub enum FinishReason {
-    Stop,
-    Length,
-    /// The text is the model's refusal.
-    Refusal,
-    /// A filter stopped the reply, or it has no answer in it.
-    Withheld,
-}
-
 /// Returns `None` if the request failed.
-pub(super) fn parse(status: StatusCode, body: &Value) -> Option<Completion> {
+pub(super) fn parse(status: StatusCode, body: &Value, has_tools: bool) -> Option<Completion> {
     let withheld = |text: &str| Completion {
         text: text.to_owned(),
         finish_reason: FinishReason::Withheld,
+        tool_calls: Ok(Vec::new()),
     };
     // Google's server puts an error in a list.
     let body = body.get(0).unwrap_or(body);
@@ -61,7 +47,7 @@ pub(super) fn parse(status: StatusCode, body: &Value) -> Option<Completion> {
         let blocked = is_filter_code(reason) || body["promptFeedback"]["blockReason"].is_string();
         return blocked.then(|| withheld(""));
     }
-    Some(parse_message(&choice["message"], reason))
+    Some(parse_message(&choice["message"], reason, has_tools))
 }
 
 /// The error's message, if the error comes from a content filter. The rest of the body is not searched,
@@ -84,7 +70,7 @@ fn is_filter_code(text: &str) -> bool {
     FILTER_CODES.split(' ').any(|code| text.contains(code))
 }
 
-fn parse_message(message: &Value, reason: &str) -> Completion {
+fn parse_message(message: &Value, reason: &str, has_tools: bool) -> Completion {
     let content = text_of(message, &["content"], &["text", "output_text"]);
     let refusal = text_of(message, &["refusal"], &["refusal"]);
     let reasoning = text_of(
@@ -100,6 +86,7 @@ fn parse_message(message: &Value, reason: &str) -> Completion {
         "refusal" | "length" if content.trim().is_empty() => (content, FinishReason::Withheld),
         "refusal" => (content, FinishReason::Refusal),
         "length" | "max_tokens" => (content, FinishReason::Length),
+        _ if has_calls && has_tools => (content, FinishReason::Stop),
         _ if content.is_empty() && has_calls => (calls.to_string(), FinishReason::Stop),
         _ if content.is_empty() && !message["content"].is_string() => {
             (content, FinishReason::Withheld)
@@ -109,9 +96,13 @@ fn parse_message(message: &Value, reason: &str) -> Completion {
     if !reasoning.is_empty() {
         text = format!("<think>{}</think>{text}", reasoning.replace("</think>", ""));
     }
+    let calls = calls.as_array().filter(|_| has_tools).into_iter().flatten();
+    let calls =
+        calls.map(|call| ToolCall::new(&call["function"]["name"], &call["function"]["arguments"]));
     Completion {
         text,
         finish_reason,
+        tool_calls: calls.collect(),
     }
 }
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::process::{ChildStdin, ChildStdout};
 
-use crate::process::{Child, with_timeout};
+use crate::process::{Child, EXIT_TIMEOUT, with_timeout};
 use crate::tools::output::{MAX_OUTPUT_BYTES, ToolOutput};
 use crate::{Error, ProcessConfig, Result};
 
@@ -30,7 +30,7 @@ pub(super) struct Server {
 
 impl Server {
     /// Returns the server and the list of its tools.
-    pub async fn start(config: &ProcessConfig) -> Result<(Self, Value)> {
+    pub async fn start(config: &ProcessConfig) -> Result<(Self, Vec<Value>)> {
         let (child, stdin, stdout) = config.start()?;
         let line_length = Arc::<AtomicUsize>::default();
         let stdout = BoundedLines {
@@ -51,6 +51,15 @@ impl Server {
         };
         let cause = format!("did not start as an MCP server: {cause}");
         Err(child.into_error(&cause).await)
+    }
+
+    /// Closes the server's input, which is the protocol's way of asking it to clean up and exit.
+    pub async fn shut_down(self) {
+        // Dropping the client closes the pipes.
+        drop(self.client);
+        if let Some(child) = self.child.take() {
+            child.shut_down(EXIT_TIMEOUT).await;
+        }
     }
 
     pub async fn call(
@@ -83,7 +92,7 @@ impl Server {
 async fn handshake(
     stdin: ChildStdin,
     stdout: BoundedLines,
-) -> std::result::Result<(Client, Value), String> {
+) -> std::result::Result<(Client, Vec<Value>), String> {
     let client = rmcp::serve_client((), (stdout, stdin))
         .await
         .map_err(|error| error.to_string())?;

@@ -8,6 +8,7 @@
 //! Some programs cannot be seen to wait. With those, a stray line leaves the last real answer unread,
 //! and [`Program::check_for_stray_lines`] listens for it before any answer is trained on.
 
+mod environment;
 mod process;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,6 +18,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{ProcessConfig, Result};
+pub(super) use environment::ProgramEnvironment;
 use process::Process;
 
 /// A pool of processes that run the same program. They are started as they are needed, and killed when

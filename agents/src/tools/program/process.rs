@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStdin, ChildStdout};
 
-use crate::process::{Child, is_blocked_on_stdin, with_timeout};
+use crate::process::{Child, is_blocked_on_stdin, is_computing, with_timeout};
 use crate::tools::output::MAX_OUTPUT_BYTES;
 use crate::{Error, ProcessConfig};
 
@@ -64,18 +64,11 @@ impl Process {
     /// If the process writes several lines, nothing tells which is the answer. The request is then sent
     /// once more, provided that all the lines are known to belong to this call.
     pub async fn call(&mut self, request: &str, config: &ProcessConfig) -> Result<Value, String> {
-        let timeout = config.timeout;
-        let timed_out = || {
-            format!(
-                "gave no answer in {timeout:?}; it must flush each line, and then read the next"
-            )
-        };
         let mut cause = String::new();
         for _ in 0..2 {
             // If the end of the last call was not seen, an extra line may belong to that call.
             let last_call_ended = self.observable || self.calls == 0;
-            let exchange = with_timeout(timeout, self.exchange(request)).await;
-            let (answer, output) = exchange.ok_or_else(timed_out)??;
+            let (answer, output) = self.exchange_in_time(request, config.timeout).await?;
             let Some(extra_lines) = describe_extra_lines(&output)? else {
                 return Ok(answer);
             };
@@ -86,6 +79,47 @@ impl Process {
             (config.log)(format!("coevo: the program {cause}\n").as_bytes());
         }
         Err(cause)
+    }
+
+    /// For a program that keeps state, to which no request can be sent twice.
+    pub async fn call_once(
+        &mut self,
+        request: &str,
+        config: &ProcessConfig,
+    ) -> Result<Value, String> {
+        let (answer, output) = self.exchange_in_time(request, config.timeout).await?;
+        describe_extra_lines(&output)?.map_or(Ok(answer), Err)
+    }
+
+    /// Waits until the process has started up, as far as that can be seen.
+    pub async fn wait_until_ready(&mut self, timeout: Duration) {
+        let pid = self.child.process.id().unwrap_or_default().to_string();
+        let deadline = Instant::now() + timeout;
+        while is_computing(&pid) && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    /// Sends a last line without waiting, and closes the process's input.
+    pub fn hang_up(self, last_line: Option<&str>) -> (Child, ChildStdout) {
+        if let Some(line) = last_line {
+            let _ = rustix::io::write(&self.stdin, format!("{line}\n").as_bytes());
+        }
+        (self.child, self.stdout)
+    }
+
+    async fn exchange_in_time(
+        &mut self,
+        request: &str,
+        timeout: Duration,
+    ) -> Result<(Value, Vec<u8>), String> {
+        with_timeout(timeout, self.exchange(request))
+            .await
+            .ok_or_else(|| {
+                format!(
+                    "gave no answer in {timeout:?}; it must flush each line, and then read the next"
+                )
+            })?
     }
 
     /// Listens for long enough that a real answer to the last call would arrive, and fails if one does.
@@ -177,7 +211,7 @@ impl Process {
         let mut polls = 0;
         loop {
             // This comes before the reading, so that an idle process has nothing left in its pipe.
-            let is_idle = self.is_waiting_for_line() || self.has_exited();
+            let is_idle = self.is_waiting_for_line() || self.child.has_exited();
             while ioctl_fionread(&self.stdout).is_ok_and(|unread| unread > 0) {
                 read_more(&mut self.stdout, output).await?;
             }
@@ -197,10 +231,6 @@ impl Process {
         let pid = self.child.process.id().unwrap_or_default();
         let has_read_all = ioctl_fionread(&self.stdin).is_ok_and(|unread| unread == 0);
         has_read_all && is_blocked_on_stdin(&pid.to_string(), !self.observable)
-    }
-
-    fn has_exited(&mut self) -> bool {
-        !matches!(self.child.process.try_wait(), Ok(None))
     }
 }
 

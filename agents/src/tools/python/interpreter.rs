@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::Command;
+use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
+use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::sync::Semaphore;
 
-use super::sandbox::{MAX_SCRATCH_BYTES, Sandbox, seccomp_filter};
+use super::sandbox::{MAX_SCRATCH_BYTES, Sandbox};
 use crate::process::{Child, inherited_env, with_timeout};
 use crate::tools::output::ToolOutput;
 use crate::{Error, Result};
@@ -49,8 +50,16 @@ pub struct Python {
     executable: PathBuf,
     /// This is `None` if the scenario has turned isolation off.
     sandbox: Option<Sandbox>,
-    limits: PythonLimits,
+    pub(in crate::tools) limits: PythonLimits,
     permits: Semaphore,
+}
+
+/// A running interpreter.
+pub(in crate::tools) struct Started {
+    pub(super) child: Child,
+    pub(super) stdin: ChildStdin,
+    pub(super) stdout: ChildStdout,
+    _folder: TempDir,
 }
 
 impl Python {
@@ -85,31 +94,26 @@ impl Python {
 
     /// Returns what the code printed, or its error.
     pub(in crate::tools) async fn run(&self, code: &str) -> Result<ToolOutput> {
-        if code.trim().is_empty() || code.len() > MAX_CODE_BYTES || code.contains('\0') {
-            return Ok(Err(format!(
-                "the code must be from 1 to {MAX_CODE_BYTES} bytes of text"
-            )));
+        match check_code(code) {
+            Ok(()) => self.execute(code, self.limits.timeout).await,
+            Err(cause) => Ok(Err(cause)),
         }
-        self.execute(code, self.limits.timeout).await
     }
 
     async fn execute(&self, code: &str, timeout: Duration) -> Result<ToolOutput> {
         let _permit = self.permits.acquire().await;
-        let folder = tempfile::tempdir()
-            .map_err(|error| Error::Failure(format!("cannot make a folder for code: {error}")))?;
-        let mut command = self.command(code, timeout);
-        command.current_dir(&folder);
-        let name = command.as_std().get_program().display().to_string();
-        let (mut child, mut stdin, stdout) = Child::start(&mut command, name, None)?;
+        let Started {
+            mut child,
+            stdin,
+            stdout,
+            _folder,
+        } = self.spawn(code, timeout)?;
+        drop(stdin);
 
         let max_output = self.limits.output_bytes;
         let mut printed = Vec::new();
         // This gives the exit status, or `None` as soon as the code has printed too much.
         let run_to_end = async {
-            if self.sandbox.is_some() {
-                stdin.write_all(&seccomp_filter()).await?;
-            }
-            drop(stdin);
             stdout
                 .take(max_output as u64 + 1)
                 .read_to_end(&mut printed)
@@ -130,9 +134,14 @@ impl Python {
         })
     }
 
-    fn command(&self, code: &str, timeout: Duration) -> Command {
+    /// Starts an interpreter on `code`, with a limit on its processor time.
+    pub(super) fn spawn(&self, code: &str, timeout: Duration) -> Result<Started> {
+        let no_folder = |error| Error::Failure(format!("cannot make a folder for code: {error}"));
+        let folder = tempfile::tempdir().map_err(no_folder)?;
         let mut command = match &self.sandbox {
-            Some(sandbox) => sandbox.command(&self.executable),
+            Some(sandbox) => sandbox
+                .command(&self.executable, folder.path())
+                .map_err(no_folder)?,
             None => Command::new(&self.executable),
         };
         // A fixed hash seed makes the order of a set the same in every run.
@@ -151,9 +160,26 @@ impl Python {
         command
             .args(["-S", "-B", "-u", "-X", "utf8", "-c", BOOTSTRAP])
             .args(resource_limits.map(|limit| limit.to_string()))
-            .arg(code);
-        command
+            .arg(code)
+            .current_dir(&folder);
+        let name = self.executable.display().to_string();
+        let (child, stdin, stdout) = Child::start(&mut command, name, None)?;
+        Ok(Started {
+            child,
+            stdin,
+            stdout,
+            _folder: folder,
+        })
     }
+}
+
+pub(super) fn check_code(code: &str) -> std::result::Result<(), String> {
+    if code.trim().is_empty() || code.len() > MAX_CODE_BYTES || code.contains('\0') {
+        return Err(format!(
+            "the code must be from 1 to {MAX_CODE_BYTES} bytes of text"
+        ));
+    }
+    Ok(())
 }
 
 /// Asks the interpreter for its real executable, and for the folder in which it is installed.
@@ -176,7 +202,7 @@ async fn locate(interpreter: &str) -> Result<(PathBuf, PathBuf)> {
     }
 }
 
-async fn describe_failure(mut child: Child, max_chars: usize) -> String {
+pub(super) async fn describe_failure(mut child: Child, max_chars: usize) -> String {
     let signal = child.fatal_signal().await;
     let stderr = child.into_stderr_tail().await;
     // The last line of a traceback is the error itself, and has no paths in it.

@@ -6,5 +6,7 @@
 
 mod interpreter;
 mod sandbox;
+mod session;
 
 pub use interpreter::{Python, PythonLimits};
+pub(super) use session::StatefulPython;

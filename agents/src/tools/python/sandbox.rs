@@ -37,14 +37,18 @@ impl Sandbox {
         }
     }
 
-    /// A command that runs `executable` in the sandbox. The caller must write [`seccomp_filter`] to its
-    /// standard input.
-    pub fn command(&self, executable: &Path) -> Command {
-        let mut command = Command::new("bwrap");
+    /// A command that runs `executable` in the sandbox. `folder` is a private one, outside the sandbox.
+    pub fn command(&self, executable: &Path, folder: &Path) -> std::io::Result<Command> {
+        let filter = folder.join("seccomp");
+        std::fs::write(&filter, seccomp_filter())?;
+        // bubblewrap reads the filter from a descriptor, and only a shell opens one without `unsafe`.
+        let mut command = Command::new("/bin/sh");
         command
+            .args(["-c", r#"exec bwrap "$@" 3<"$0""#])
+            .arg(filter)
             .args(["--unshare-all", "--die-with-parent", "--new-session"])
             .args(["--cap-drop", "ALL"])
-            .args(["--seccomp", "0"])
+            .args(["--seccomp", "3"])
             .args(["--dev", "/dev"]);
         if self.can_limit_tmp {
             command.args(["--size", &MAX_SCRATCH_BYTES.to_string(), "--tmpfs", "/tmp"]);
@@ -65,7 +69,7 @@ impl Sandbox {
             .args(["--chdir", "/tmp"])
             .args(["--unsetenv", "PATH"])
             .arg(executable);
-        command
+        Ok(command)
     }
 }
 
@@ -93,7 +97,7 @@ const ARCHITECTURE: Architecture = if cfg!(target_arch = "aarch64") {
 
 /// A filter, in classic BPF, that denies new processes, new namespaces and System V memory. Threads are
 /// allowed, because they share the one address space.
-pub(super) fn seccomp_filter() -> Vec<u8> {
+fn seccomp_filter() -> Vec<u8> {
     // The operations.
     const LOAD: u16 = 0x20;
     const IF_EQUAL: u16 = 0x15;

@@ -88,6 +88,7 @@ impl Family {
             num_kv_heads,
             context_length: context_length.max(rope.context),
             tie_word_embeddings: keys.flag("tie_word_embeddings")?,
+            labels: None,
             embedding_scale: 1.0,
             logits_scale: 1.0,
             logits_cap: None,

@@ -29,6 +29,10 @@ const FAMILIES: [Family; 10] = [
     qwen::QWEN3_MOE,
 ];
 
+pub(super) fn is_supported(model_type: &Value) -> bool {
+    FAMILIES.iter().any(|each| model_type == each.model_type)
+}
+
 pub(super) fn parse_config(json: &Value) -> Result<Config, String> {
     let model_type = &json["model_type"];
     match FAMILIES.iter().find(|each| model_type == each.model_type) {

@@ -1,4 +1,4 @@
-//! The code of a scenario's functions and of its game, which a run records just as it records its data.
+//! The code of a scenario's functions, agents and game, which a run records just as it records its data.
 //!
 //! A program's code is each script that its command names, and the code in its folder that those scripts
 //! name or import. Installed packages, and files that the program opens while it runs, are not followed.
@@ -56,6 +56,9 @@ pub(crate) fn programs(
         if let Some(program) = function.program() {
             programs.push((name.as_str(), format!("functions.{name}"), program));
         }
+    }
+    for (turn, _, agent) in scenario.agent_programs() {
+        programs.push((&agent.name, format!("turns.{turn}.agent"), &agent.program));
     }
     if let Some(game) = &scenario.game
         && let Some(program) = &game.program

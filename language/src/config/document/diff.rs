@@ -5,8 +5,8 @@ use indexmap::IndexSet;
 use super::node::{Data, Node};
 use crate::error::excerpt;
 
-/// The tables in which the order of the keys decides which draw or which sum comes first.
-const ORDERED_TABLES: [&str; 4] = ["draw", "roles", "sides", "exploiters"];
+/// The tables in which the order of the keys decides which draw, sum or argument comes first.
+const ORDERED_TABLES: [&str; 5] = ["draw", "roles", "sides", "exploiters", "parameters"];
 
 /// A key whose value differs, with both values as a message shows them.
 pub(crate) struct Difference {

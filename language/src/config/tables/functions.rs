@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::setting::Setting;
-use crate::config::values::{DataFiles, EnvVars, Folder, Seconds};
+use crate::config::setting::{Named, Setting};
+use crate::config::values::{DataFiles, EnvVars, Folder, Parameter, Seconds};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -17,20 +17,41 @@ pub(crate) struct FunctionConfig {
     /// The command that starts a Model Context Protocol server on standard input and output. Up to
     /// 256 servers of one function can run at once.
     pub(crate) mcp: Setting<Vec<String>>,
+    /// The URL of an OpenEnv server, on which each episode and each sample has a session of its own.
+    #[schemars(extend("x-resumable" = true))]
+    pub(crate) openenv: Setting<String>,
     /// A built-in tool.
     pub(crate) tool: Setting<Tool>,
+    /// A sequence classifier or a reward model, as a folder or a Hugging Face hub id. It runs on the
+    /// CPU, in coevo's own process.
+    pub(crate) classifier: Setting<Folder>,
+    /// A model of sentence embeddings, given as for `classifier`.
+    pub(crate) embedding: Setting<Folder>,
+    /// For `classifier` and `embedding`, whether a text that is too long for the model loses its end.
+    /// Otherwise such a text ends the run.
+    #[schemars(extend("x-defaults" = {"classifier": false, "embedding": true}, "x-resumable" = true))]
+    pub(crate) truncate: Setting<bool>,
+    /// For `command` and `python`, whether the function keeps state. Each episode and each sample then
+    /// has its own. A program is sent `["close"]` when that ends, and must then forget it.
+    #[schemars(extend("default" = false, "x-record" = false))]
+    pub(crate) state: Setting<bool>,
+    /// What a model is told about the function in a turn's `tools`. A built-in tool has its own.
+    pub(crate) description: Setting<String>,
+    /// An argument that a model must give when it calls the function. Give its type, such as `"string"`,
+    /// or its JSON Schema. The function gets the arguments in this order.
+    pub(crate) parameters: Setting<Named<Parameter>>,
     /// For `command` and `mcp`, the folder in which the program starts.
     #[schemars(extend("default" = ".", "x-default" = "the scenario's folder", "x-resumable" = true))]
     pub(crate) folder: Setting<Folder>,
     /// How long one call may take. A program's first answer includes the time that it takes to start,
     /// and an MCP server has as long again for its start. A query is only checked between SQLite's
     /// operations.
-    #[schemars(extend("x-defaults" = {"command": 10.0, "mcp": 30.0, "sql": 2.0, "rex": 2.0, "python": 5.0}))]
+    #[schemars(extend("x-defaults" = {"command": 10.0, "mcp": 30.0, "openenv": 30.0, "sql": 2.0, "rex": 2.0, "python": 5.0}))]
     #[schemars(extend("x-resumable" = true))]
     pub(crate) timeout: Setting<Seconds>,
     /// For `command`, the most copies of the program. One starts with the run, and the rest when they
-    /// are needed. For `python`, the most calls that run at once.
-    #[schemars(range(min = 1, max = 256), extend("x-defaults" = {"command": 1, "python": 2}))]
+    /// are needed. For `python`, the most calls that run at once. For `openenv`, the most sessions.
+    #[schemars(range(min = 1, max = 256), extend("x-defaults" = {"command": 1, "state": 256, "openenv": 256, "python": 2}))]
     #[schemars(extend("x-resumable" = true))]
     pub(crate) processes: Setting<usize>,
     /// For `mcp`, the most calls that are under way at once, over all of the function's servers.

@@ -8,6 +8,7 @@
 //! engine uses the struct as it is. The others are named `...Config` and have `Setting` fields,
 //! which `scenario/` compiles.
 
+mod agent;
 mod data;
 mod functions;
 mod game;

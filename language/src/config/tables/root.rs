@@ -46,7 +46,8 @@ pub(crate) struct ScenarioConfig {
     /// a memory. Expressions read it as `pools.NAME`, and a turn's `add` extends it.
     pub(crate) pools: Setting<Named<PoolConfig>>,
     /// A function is something that expressions and templates can call by its name. It has exactly
-    /// one of `command`, `mcp`, `tool` and `native`, and takes only the keys that belong to that kind.
+    /// one of `command`, `mcp`, `openenv`, `tool`, `classifier`, `embedding` and `native`, and takes only
+    /// the keys that belong to that kind.
     pub(crate) functions: Setting<Named<FunctionConfig>>,
     /// A game takes the place of `[[turns]]`. Each move is a turn whose id is its role's name and
     /// whose reward is its seat's return. Give exactly one of `name`, `command` and `native`.

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::agent::{AgentConfig, MAX_CALLS};
 use crate::config::setting::{Named, Setting};
 use crate::config::values::{Expression, History, Template};
 
@@ -40,6 +41,15 @@ pub(crate) struct TurnConfig {
     /// `stop` do not then apply.
     #[schemars(extend("x-default" = "any reply"))]
     pub(crate) choices: Setting<Expression>,
+    /// The names of functions that the role's model can call, in its family's own format. It is shown
+    /// their results, and its first reply without a call is the turn's text.
+    pub(crate) tools: Setting<Vec<String>>,
+    /// With `tools`, the most times that the model is asked for a reply.
+    #[schemars(range(min = 1, max = MAX_CALLS), extend("default" = 8, "x-record" = false))]
+    pub(crate) calls: Setting<usize>,
+    /// Your own program plays the turn, once for each sample. It reads the `prompt` on standard input,
+    /// calls the role's policy at `OPENAI_BASE_URL`, and prints the turn's text.
+    pub(crate) agent: Setting<AgentConfig>,
     /// A template for a reply that the role is given, and does not sample. Its policy scores the text
     /// and an end token at temperature 1, and trains on them if the turn has a reward. With several
     /// `samples`, the template sees `sample`, which counts from 0.

@@ -121,11 +121,7 @@ impl<'a> Scope<'a> {
                     Reference::Function(function) => Operand::Function(*function),
                     _ => Operand::Value(self.variable(bound, index)),
                 });
-        // Only a server that keeps state needs to know which branch a call comes from.
-        let branch = || match self.state.scenario.server_per_episode() {
-            Some(_) => self.state.tree.branch(self.node),
-            None => Vec::new(),
-        };
+        let branch = || self.state.branch(self.node);
         self.state
             .calls
             .evaluate(&bound.formula, self.node, self.seed, branch, operands)

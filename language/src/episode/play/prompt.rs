@@ -54,6 +54,8 @@ pub(super) fn request_replies(
         script,
         given: given.flatten(),
         choices: choices.clone(),
+        agent: rule.agent.clone(),
+        branch: state.branch(at.parent),
     });
     state.requests.push(RequestRecord {
         at,
@@ -112,12 +114,16 @@ fn earlier_reply(state: &EpisodeState, at: TreePosition, id: &str) -> Attempt<(S
     let mut path = state.tree.ancestors(at.parent);
     if let Some(node) = path.find(|node| node.depth > 0 && turns[node.at.turn].id == id)
         && let NodeKind::Reply { request_id, reply } = &node.kind
-        && reply.ending != Ending::Withheld
+        && !reply.ending.is_missing()
     {
-        let given = Given::ReplyOf {
-            request_id: *request_id,
-            sample: node.child_index,
-            cut_off: reply.ending == Ending::CutOff,
+        let given = match reply.transcript {
+            // No one call's tokens are the reply.
+            Some(_) => Given::Text { end_token: true },
+            None => Given::ReplyOf {
+                request_id: *request_id,
+                sample: node.child_index,
+                cut_off: reply.ending == Ending::CutOff,
+            },
         };
         return Ok((reply.text.clone(), given));
     }
@@ -149,6 +155,15 @@ fn history(state: &EpisodeState, at: TreePosition) -> Vec<Message> {
                 reasoning::answer(&reply.text).into_owned()
             };
             newest_first.push(Message::new("assistant", content));
+            // An outside agent's messages are conversations of its own.
+            let agent = turns[node.at.turn].agent.as_ref();
+            if agent.is_some_and(|agent| agent.program().is_none()) {
+                let messages = reply
+                    .transcript
+                    .iter()
+                    .flat_map(|transcript| &transcript.messages);
+                newest_first.extend(messages.rev().cloned());
+            }
             let request = &state.requests[request_id.0];
             newest_first.extend(
                 request.messages[request.prompt_start..]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minijinja::Value;
 
 use crate::data::Task;
-use crate::episode::reply::Ending;
+use crate::episode::reply::{Ending, Transcript};
 use crate::episode::request::RequestId;
 use crate::expr::is_missing;
 use crate::scenario::Message;
@@ -67,6 +67,8 @@ pub struct Turn {
     pub text: String,
     /// Why the reply ended.
     pub ending: Ending,
+    /// How the reply came about, if the turn has `tools` or an `agent`.
+    pub transcript: Option<Arc<Transcript>>,
     /// Whether the reply was given to the role, by `reply`, `reply_of` or an audit.
     pub given: bool,
     /// Whether no verdict could be read from it. `None` unless the turn gives a verdict, which means

@@ -80,6 +80,7 @@ fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
         messages: state.requests[played.request_id.0].messages.clone(),
         text: played.reply.text.clone(),
         ending: played.reply.ending,
+        transcript: played.reply.transcript.clone(),
         given: state.requests[played.request_id.0].is_given,
         undecided: is_undecided(rule, parsed),
         reward,

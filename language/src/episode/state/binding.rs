@@ -10,16 +10,16 @@ use minijinja::value::{Object, ObjectRepr};
 
 use crate::episode::choice;
 use crate::episode::reply::{Ending, Reply, TokenFigures};
-use crate::expr::{is_missing, missing, reasoning};
+use crate::expr::{from_json, is_missing, missing, reasoning};
 
 /// What a turn's id is bound to. With `choices`, that is the choice that the reply gives. It is
-/// missing if the reply was withheld or gives no choice.
+/// missing if the reply was withheld, its agent failed, or it gives no choice.
 pub(crate) fn reply_binding(reply: &Reply, choices: Option<&[String]>) -> Value {
     let Reply { text, ending, .. } = reply;
     let parts = reasoning::split(text);
     let answer = parts.as_ref().map_or(&**text, |(_, answer)| answer);
     let answer = match (choices, ending) {
-        (_, Ending::Withheld) | (Some(_), Ending::Refused) => None,
+        (_, Ending::Withheld | Ending::Failed) | (Some(_), Ending::Refused) => None,
         (None, _) => Some(answer),
         (Some(choices), _) if choices.contains(text) => return text.into(),
         // A reply that was cut off might have gone on to take its choice back.
@@ -40,11 +40,18 @@ pub(crate) fn reply_binding(reply: &Reply, choices: Option<&[String]>) -> Value 
 /// The value of `this`. `unknown` stands for each figure that only local weights give.
 pub(crate) fn this_binding(reply: &Reply, unknown: Value) -> Value {
     let figure = |read: fn(TokenFigures) -> Value| reply.figures.map_or(unknown.clone(), read);
+    let transcript = reply.transcript.as_deref();
+    let tool_calls = transcript.map_or(&[][..], |transcript| &transcript.tool_calls);
     Value::from_pairs([
         ("tokens", figure(|figures| figures.tokens.into())),
         ("cut_off", Value::from(reply.ending == Ending::CutOff)),
         ("logprob", figure(|figures| figures.logprob.into())),
         ("entropy", figure(|figures| figures.entropy.into())),
+        (
+            "calls",
+            transcript.map_or(1, |transcript| transcript.calls).into(),
+        ),
+        ("tool_calls", from_json(serde_json::json!(tool_calls))),
     ])
 }
 

@@ -129,6 +129,14 @@ impl<'s> EpisodeState<'s> {
         injections.find(|injection| injection.turn == turn && (!injection.once || is_first()))
     }
 
+    /// The branch that `node` is on. Only a function that keeps state needs to know it.
+    pub(super) fn branch(&self, node: usize) -> Vec<Key> {
+        match self.scenario.keeps_state() {
+            true => self.tree.branch(node),
+            false => Vec::new(),
+        }
+    }
+
     /// Adds the step and the task to an error.
     pub(super) fn with_context(&self, error: Error) -> Error {
         error.during(self.scenario.error_context(&self.task, self.step))

@@ -166,8 +166,8 @@ impl Tree {
         self.ancestor_indices(node).map(|node| &self.nodes[node])
     }
 
-    /// For each fork at or above `node`, outermost first, the node of the sample that leads to it.
-    pub(crate) fn branch(&self, node: usize) -> Vec<usize> {
+    /// For each fork at or above `node`, outermost first, the seed of the sample that leads to it.
+    pub(crate) fn branch(&self, node: usize) -> Vec<Key> {
         let is_sample_of_fork = |&node: &usize| {
             let node = &self.nodes[node];
             node.fork != self.nodes[node.at.parent].fork
@@ -175,6 +175,7 @@ impl Tree {
         let mut samples: Vec<_> = self
             .ancestor_indices(node)
             .filter(is_sample_of_fork)
+            .map(|node| self.nodes[node].key)
             .collect();
         samples.reverse();
         samples

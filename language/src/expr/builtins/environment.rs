@@ -49,6 +49,7 @@ pub(crate) static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.add_function("number", strings::number);
     jinja.add_function("find", strings::find);
     jinja.add_function("findall", strings::findall);
+    jinja.add_function("overlap", strings::overlap);
     jinja.add_function("word_f1", strings::word_f1);
     jinja.add_function("json", strings::json);
     jinja.add_function("distinct", strings::distinct);
@@ -81,6 +82,8 @@ pub(crate) fn function_names() -> impl Iterator<Item = &'static str> {
 /// Whether a built-in function keeps a turn or a value from having this name. Some are such common
 /// words that they can name both.
 pub(crate) fn is_reserved_function(name: &str) -> bool {
-    !matches!(name, "any" | "all" | "recall" | "reveals" | "mutate")
-        && function_names().any(|function| function == name)
+    !matches!(
+        name,
+        "any" | "all" | "recall" | "reveals" | "mutate" | "overlap"
+    ) && function_names().any(|function| function == name)
 }

@@ -135,6 +135,23 @@ pub(super) fn word_f1(state: &State, value: &Value, reference: &Value) -> Result
     Ok(2.0 * f64::from(common) / (found.len() + expected.len()).max(1) as f64)
 }
 
+/// The most words in a row that both texts have, ignoring case and punctuation.
+pub(super) fn overlap(state: &State, value: &Value, other: &Value) -> Result<usize, Error> {
+    let own = words(&answer_text(state, "overlap", value)?.unwrap_or_default());
+    let other = words(&answer_text(state, "overlap", other)?.unwrap_or_default());
+    state.consume_fuel((own.len() * other.len() / 256) as u64)?;
+    // For each word of `other`, the length of the common run that ends there and at the latest own word.
+    let mut runs = vec![0; other.len() + 1];
+    let mut longest = 0;
+    for word in &own {
+        for (index, theirs) in other.iter().enumerate().rev() {
+            runs[index + 1] = if word == theirs { runs[index] + 1 } else { 0 };
+            longest = longest.max(runs[index + 1]);
+        }
+    }
+    Ok(longest)
+}
+
 pub(super) fn number(state: &State, value: &Value) -> Result<Value, Error> {
     let text = answer_text(state, "number", value)?.unwrap_or_default();
     Ok(find_last(&text).into())

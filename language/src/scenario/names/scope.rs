@@ -17,7 +17,14 @@ const PREFIXES: [(&str, Prefix); 4] = [
     ("batch", Prefix::Batch),
 ];
 
-const TOKEN_FIGURES: [&str; 4] = ["tokens", "cut_off", "logprob", "entropy"];
+const TOKEN_FIGURES: [&str; 6] = [
+    "tokens",
+    "cut_off",
+    "logprob",
+    "entropy",
+    "calls",
+    "tool_calls",
+];
 
 /// What a game's formulas can see before each move.
 const FACTS_IN_PLAY: [(&str, GameVariable); 3] = [

@@ -13,7 +13,10 @@ use super::{order, size};
 use crate::config::{Data, Expression, HistoryScope, Named, Setting, TurnConfig, forbid};
 use crate::error::{Error, Place, unknown};
 use crate::expr::Formula;
+use crate::scenario::agent::{self, Agent};
 use crate::scenario::names::{Bound, Moment, Name, Names, Reference, require_identifier};
+use crate::scenario::tools::Offers;
+use crate::source::Source;
 
 const MAX_NAMES: usize = 1_000;
 const MAX_BLOCK_DEPTH: usize = 16;
@@ -30,9 +33,13 @@ pub(crate) fn compile(
     metrics: &Setting<Named<Expression>>,
     roles: &IndexMap<String, RoleTemplates>,
     names: Names,
+    offers: &Offers,
+    source: &Source,
 ) -> Result<Rules, Error> {
     let mut parser = Parser {
         roles,
+        offers,
+        source,
         names,
         turns: Vec::new(),
         open_blocks: Vec::new(),
@@ -68,6 +75,7 @@ struct ParsedTurn {
     /// For a block, whether it is parallel.
     parallel: Option<bool>,
     history: History,
+    agent: Option<Agent>,
     when: Option<Arc<Formula>>,
     samples: Option<Arc<Formula>>,
     messages: Option<Arc<Formula>>,
@@ -89,6 +97,8 @@ struct ParsedTurn {
 /// The first pass.
 struct Parser<'a> {
     roles: &'a IndexMap<String, RoleTemplates>,
+    offers: &'a Offers,
+    source: &'a Source,
     names: Names,
     turns: Vec<ParsedTurn>,
     /// The indices of the blocks around the turn that is being parsed.
@@ -169,6 +179,7 @@ impl Parser<'_> {
             lets: self.define_values(turn, index, false)?,
             scores: self.define_values(turn, index, true)?,
             history: self.history(turn)?,
+            agent: agent::compile(turn, self.agent_name(&id), self.offers, self.source)?,
             depth: self.open_blocks.len(),
             end: index + 1,
             place,
@@ -177,6 +188,18 @@ impl Parser<'_> {
             name,
             role,
         })
+    }
+
+    /// No function can have this name, because it has a hyphen. Several turns can have one id.
+    fn agent_name(&self, id: &str) -> String {
+        let earlier = self
+            .turns
+            .iter()
+            .filter(|turn| turn.id == id && turn.agent.is_some());
+        match earlier.count() {
+            0 => format!("agent-{id}"),
+            count => format!("agent{}-{id}", count + 1),
+        }
     }
 
     /// A turn with neither an `id` nor a role has no name.
@@ -302,6 +325,8 @@ fn check_kind(turn: &TurnConfig) -> Result<Option<bool>, Error> {
                 &turn.history,
                 &turn.messages,
                 &turn.choices,
+                &turn.tools,
+                &turn.agent,
                 &turn.reply,
                 &turn.reply_of,
                 &turn.reward,
@@ -388,6 +413,7 @@ impl ParsedTurn {
             end: self.end,
             role: self.role,
             history: self.history,
+            agent: self.agent.map(Arc::new),
         };
         let reads_this = |bound: &&Bound| bound.references.contains(&Reference::This);
         if let Some(bound) = rule.body().find(reads_this).filter(|_| rule.role.is_none()) {

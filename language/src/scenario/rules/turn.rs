@@ -1,8 +1,11 @@
 //! One turn or block, compiled.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 
 use crate::error::Place;
+use crate::scenario::agent::Agent;
 use crate::scenario::names::{Bound, Name};
 
 /// A turn or a block. Each formula is the compiled form of the key with the same name.
@@ -21,6 +24,8 @@ pub(crate) struct TurnRule {
     pub(crate) when: Option<Bound>,
     pub(crate) chat_formulas: ChatFormulas,
     pub(crate) history: History,
+    /// From `tools` or `agent`.
+    pub(crate) agent: Option<Arc<Agent>>,
     pub(crate) script: Option<Bound>,
     /// The script of each fixed opponent that has one for this turn's role.
     pub(crate) opponent_scripts: IndexMap<String, Bound>,

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::message::{TOOL_CALLS, function_of};
 use super::template::ChatTemplate;
+use super::tool_format::{CallFormat, python_json};
 
 fn calls(message: &mut Value) -> impl Iterator<Item = &mut Value> {
     let calls = message.get_mut(TOOL_CALLS).and_then(Value::as_array_mut);
@@ -20,7 +21,11 @@ fn append(text: &mut Value, separator: &str, more: &str) {
 }
 
 /// Moves the calls and results that `template` would not show into the messages' content.
-pub(crate) fn inline_unsupported(template: &ChatTemplate, messages: &mut Vec<Value>) {
+pub(crate) fn inline_unsupported(
+    template: &ChatTemplate,
+    format: CallFormat,
+    messages: &mut Vec<Value>,
+) {
     let uses_tools =
         |message: &Value| message["role"] == "tool" || message.get(TOOL_CALLS).is_some();
     if !messages.iter().any(uses_tools) {
@@ -28,7 +33,9 @@ pub(crate) fn inline_unsupported(template: &ChatTemplate, messages: &mut Vec<Val
     }
     let [shows_calls, shows_results] = probe_template(template, messages.clone());
     if !shows_calls {
-        messages.iter_mut().for_each(inline_calls);
+        for message in messages.iter_mut() {
+            inline_calls(message, format);
+        }
     }
     if !shows_results {
         *messages = inline_results(std::mem::take(messages));
@@ -71,34 +78,26 @@ fn probe_template(template: &ChatTemplate, mut messages: Vec<Value>) -> [bool; 2
     }
 }
 
-fn inline_calls(message: &mut Value) {
-    let inlined: Vec<String> = calls(message).map(|call| python_json(call)).collect();
-    for call in inlined {
-        let call = format!("<tool_call>\n{call}\n</tool_call>");
-        append(&mut message["content"], "\n", &call);
+fn inline_calls(message: &mut Value, format: CallFormat) {
+    let inlined: Vec<String> = calls(message).map(|call| call_json(call)).collect();
+    if !inlined.is_empty() {
+        append(&mut message["content"], "\n", &format.write(&inlined));
     }
     if let Some(fields) = message.as_object_mut() {
         fields.shift_remove(TOOL_CALLS);
     }
 }
 
-/// A call on one line with its name first, spaced as Python's `json.dumps` does.
-fn python_json(call: &Value) -> String {
+/// A call on one line, with its name first.
+fn call_json(call: &Value) -> String {
     let mut fields = Map::new();
     for key in ["name", "arguments"] {
         fields.extend(call.get(key).map(|value| (key.to_owned(), value.clone())));
     }
-    let call = if fields.len() == 2 {
-        &fields.into()
-    } else {
-        call
-    };
-    // Line breaks within strings are escaped, so the only ones left are the pretty-printer's.
-    let lines = format!("{call:#}");
-    let lines = lines.lines().map(str::trim_start);
-    lines
-        .map(|line| line.to_owned() + if line.ends_with(',') { " " } else { "" })
-        .collect()
+    match fields.len() {
+        2 => python_json(&fields.into()),
+        _ => python_json(call),
+    }
 }
 
 /// Turns results into user messages. Consecutive ones are joined, because many templates require

@@ -10,10 +10,10 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 const INITIAL_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A server that asks for a longer wait than this ends the run, which can be resumed later.
-pub(super) const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
+pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 /// Why one attempt at a request failed.
-pub(super) enum RequestError {
+pub(crate) enum RequestError {
     /// The same request may succeed later. The server may have said how long to wait.
     Transient(String, Option<Duration>),
     /// The server will not take this request, but may take a simpler one.
@@ -28,7 +28,9 @@ impl RequestError {
             StatusCode::BAD_REQUEST
             | StatusCode::UNPROCESSABLE_ENTITY
             | StatusCode::NOT_IMPLEMENTED => Self::Rejected(cause),
-            StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => {
+            // OpenAI gives status 429 for an empty account too, which no wait mends.
+            _ if cause.contains("insufficient_quota") => Self::Permanent(cause),
+            StatusCode::REQUEST_TIMEOUT | StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS => {
                 Self::Transient(cause, wait)
             }
             _ if status.is_server_error() || status.is_success() => Self::Transient(cause, wait),
@@ -59,13 +61,25 @@ impl From<reqwest::Error> for RequestError {
 }
 
 /// The wait after that many failed tries. It doubles with each.
-pub(super) fn backoff(tries: u32) -> Duration {
+pub(crate) fn backoff(tries: u32) -> Duration {
     let doublings = (tries - 1).min(8);
     (INITIAL_BACKOFF * (1 << doublings)).min(MAX_BACKOFF)
 }
 
-/// Reads the `Retry-After` header, which holds either seconds or a date.
-pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+/// Reads OpenAI's `retry-after-ms`, or else `Retry-After`, which holds either seconds or a date.
+pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let milliseconds = || {
+        headers
+            .get("retry-after-ms")?
+            .to_str()
+            .ok()?
+            .trim()
+            .parse::<f64>()
+            .ok()
+    };
+    if let Some(milliseconds) = milliseconds() {
+        return Duration::try_from_secs_f64(milliseconds / 1000.0).ok();
+    }
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
     let seconds = match value.trim().parse::<f64>() {
         Ok(seconds) => seconds,

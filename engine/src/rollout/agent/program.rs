@@ -1,0 +1,237 @@
+//! A turn with an `agent`: the user's own program decides what the model is asked.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::time::Duration;
+
+use coevo_agents::{AgentEnd, AgentEvent, Chat, ChatMessage, Generation, Model, OutsideAgent};
+use coevo_language::{AgentProgram, Ending};
+use tokio::sync::Semaphore;
+
+use super::recorder::{ModelCall, Recorder, Step};
+use crate::runtime::{ProgramLogs, process_config};
+use crate::{Error, Result};
+
+/// A program that has made no call by now is taken to be waiting, and lets the next one start.
+const START_TIME: Duration = Duration::from_secs(10);
+
+/// What all the runs of a scenario's outside agents share.
+pub(in crate::rollout) struct Programs {
+    /// Starting is mostly imports. If all started at once, that would use up their time limits.
+    start_permits: Semaphore,
+    /// By the agent's name.
+    records: RefCell<BTreeMap<String, TrackRecord>>,
+}
+
+#[derive(Default)]
+struct TrackRecord {
+    has_called: bool,
+    first_failure: Option<String>,
+    is_reported: bool,
+}
+
+impl Default for Programs {
+    fn default() -> Self {
+        Self {
+            start_permits: Semaphore::new(
+                std::thread::available_parallelism().map_or(1, usize::from),
+            ),
+            records: RefCell::default(),
+        }
+    }
+}
+
+impl Programs {
+    /// Is called after each batch. A failure costs one episode, unless the agent has never got as far as
+    /// calling its policy: it is then simply broken.
+    pub fn check(&self, logs: &ProgramLogs) -> Result<()> {
+        for (name, record) in self.records.borrow_mut().iter_mut() {
+            let warning = match (record.has_called, &record.first_failure) {
+                (true, None) => continue,
+                (false, Some(failure)) => {
+                    return Err(Error::Failure(format!(
+                        "no run of {name} has called its policy: {failure}"
+                    )));
+                }
+                (true, Some(failure)) => format!(
+                    "a run of {name} failed, so its reply is missing. `ROLE/failed` counts such runs. The first: {failure}"
+                ),
+                (false, None) => {
+                    format!("no run of {name} has called its policy; it must read OPENAI_BASE_URL")
+                }
+            };
+            if !std::mem::replace(&mut record.is_reported, true) {
+                logs.warn(&warning);
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&self, name: &str, change: impl FnOnce(&mut TrackRecord)) {
+        change(
+            self.records
+                .borrow_mut()
+                .entry(name.to_owned())
+                .or_default(),
+        );
+    }
+}
+
+/// One run of the program.
+pub(super) struct ProgramRun {
+    /// This is `None` before it starts.
+    process: Option<OutsideAgent>,
+    /// The role's system prompt, which goes before the program's own.
+    system: Option<String>,
+    /// The messages of the last call, which the next one usually repeats.
+    last_messages: Vec<ChatMessage>,
+    /// Whether a call has been refused, for the limit on calls or on the context.
+    is_cut_off: bool,
+}
+
+impl ProgramRun {
+    pub fn new(system: Option<String>) -> Self {
+        Self {
+            process: None,
+            system,
+            last_messages: Vec::new(),
+            is_cut_off: false,
+        }
+    }
+
+    /// Returns the program's first call, or its end.
+    pub async fn start(
+        &mut self,
+        settings: &AgentProgram,
+        (role, prompt): (&str, String),
+        programs: &Programs,
+        logs: &ProgramLogs,
+    ) -> coevo_agents::Result<AgentEvent> {
+        let permit = programs.start_permits.acquire().await;
+        let config = process_config(&settings.program, logs.sink(&settings.name));
+        let process = OutsideAgent::start(&config, settings.fresh_folder, role, prompt).await?;
+        let mut first = pin!(self.process.insert(process).next());
+        let in_time = tokio::time::timeout(START_TIME, &mut first).await;
+        drop(permit);
+        Ok(match in_time {
+            Ok(event) => event,
+            Err(_) => first.await,
+        })
+    }
+
+    /// Gives the program the model's answer, or why there is none, and waits for what it does next.
+    pub async fn answer(
+        &mut self,
+        generation: std::result::Result<&Generation, String>,
+        model: Option<&Model>,
+        recorder: &mut Recorder,
+    ) -> AgentEvent {
+        let process = self.process.as_mut().expect("it has made a call");
+        match generation {
+            Ok(generation) => {
+                let mut ids = Vec::new();
+                for completion in &generation.completions {
+                    let (message, own_ids) = recorder.add_calls(completion);
+                    recorder.add_message(&message);
+                    ids.push(own_ids);
+                }
+                process.answer(generation, &ids, model);
+            }
+            Err(cause) => {
+                self.is_cut_off = true;
+                process.reject(cause);
+            }
+        }
+        process.next().await
+    }
+
+    /// Goes on from `event` to a call that is within the limit, or to the program's end.
+    pub async fn step(
+        &mut self,
+        mut event: AgentEvent,
+        (name, max_calls): (&str, usize),
+        programs: &Programs,
+        recorder: &mut Recorder,
+    ) -> Step {
+        let mut process = self.process.take().expect("it has started");
+        let end = loop {
+            programs.note(name, |record| {
+                record.has_called |= matches!(event, AgentEvent::Call { .. })
+            });
+            match event {
+                AgentEvent::End(end) => break end,
+                AgentEvent::Call {
+                    mut chat,
+                    n,
+                    limits,
+                } if recorder.transcript.calls + n <= max_calls => {
+                    self.process = Some(process);
+                    self.record_prompt(&mut chat, recorder);
+                    return Step::Call(ModelCall { chat, n, limits });
+                }
+                AgentEvent::Call { .. } => {
+                    self.is_cut_off = true;
+                    process.refuse_more_than(max_calls);
+                    event = process.next().await;
+                }
+            }
+        };
+        match end {
+            AgentEnd::Printed(text) if self.is_cut_off => Step::Finish(text, Ending::CutOff),
+            AgentEnd::Printed(text) => Step::Finish(text, Ending::Complete),
+            // Most programs crash on a refusal. A model that goes on too long must still be scored for it.
+            AgentEnd::Failed(_) if self.is_cut_off && recorder.transcript.calls > 0 => {
+                Step::Finish(String::new(), Ending::CutOff)
+            }
+            AgentEnd::Failed(cause) => {
+                let failure = process.into_error(&cause).await;
+                programs.note(name, |record| {
+                    record.first_failure.get_or_insert(failure);
+                });
+                recorder.transcript.error = Some(cause);
+                Step::Finish(String::new(), Ending::Failed)
+            }
+        }
+    }
+
+    /// Adds the role's system prompt to the chat, and records the messages that are new.
+    fn record_prompt(&mut self, chat: &mut Chat, recorder: &mut Recorder) {
+        let messages = &mut chat.messages;
+        match (&self.system, &mut messages[0]) {
+            (Some(own), first) if first.role == "system" => {
+                first.content = format!("{own}\n\n{}", first.content)
+            }
+            (Some(own), _) => messages.insert(0, ChatMessage::new("system", own.clone())),
+            (None, _) => {}
+        }
+        let is_same =
+            |(a, b): &(&ChatMessage, &ChatMessage)| (a.role, &a.content) == (b.role, &b.content);
+        let known = self
+            .last_messages
+            .iter()
+            .zip(&*messages)
+            .take_while(is_same)
+            .count();
+        let new = match &messages[known..] {
+            // The conversation goes on, and the model's own reply has been recorded.
+            [reply, new @ ..]
+                if known == self.last_messages.len() && known > 0 && reply.role == "assistant" =>
+            {
+                new
+            }
+            _ => messages,
+        };
+        for message in new {
+            recorder.add_message(message);
+            if let Some(id) = message
+                .extra
+                .as_ref()
+                .and_then(|extra| extra.get("tool_call_id")?.as_str())
+            {
+                recorder.add_result(id, message.content.clone().into());
+            }
+        }
+        self.last_messages.clone_from(messages);
+    }
+}
