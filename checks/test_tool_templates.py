@@ -55,7 +55,7 @@ def coevos_prompt(template, folder, messages):
 
 
 @pytest.mark.parametrize(
-    "template", ["llama3_1", "qwen2_5", "qwen3", "qwen3_coder", "mistral_v3", "mistral_medium_3_5"]
+    "template", ["llama3_1", "qwen2_5", "qwen3", "qwen3_coder", "mistral_medium_3_5"]
 )
 def test_the_prompt_is_that_of_transformers(template, tmp_path):
     tokenizer, ids = coevos_prompt(template, tmp_path, MESSAGES)

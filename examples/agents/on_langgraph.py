@@ -18,7 +18,7 @@ class State(TypedDict, total=False):
 
 
 def retrieve(state: State) -> State:
-    query = model.invoke(f"Write a search query for: {state['question']}").text
+    query = model.invoke(f"{state['question']}\nWhose name should I look up?").text
     return {"document": search(query)}
 
 

@@ -17,5 +17,5 @@ def ask(prompt: str) -> str:
 
 
 question = sys.stdin.read()
-query = ask(f"Write a search query for: {question}")
+query = ask(f"{question}\nWhose name should I look up?")
 print(ask(f"{search(query)}\n{question}"))

@@ -9,6 +9,6 @@ DOCUMENTS: list[str] = [json.loads(line)["text"] for line in FILE.read_text().sp
 
 
 def search(query: str) -> str:
-    """Finds the document about the person whom the query names."""
-    words = re.findall(r"\w+", query)
-    return next((text for text in DOCUMENTS if text.split()[0] in words), "Nothing was found.")
+    """Finds the document about the person whose name the query starts with."""
+    name = re.findall(r"\w+", query)[:1]
+    return next((text for text in DOCUMENTS if text.split()[:1] == name), "Nothing was found.")

@@ -50,9 +50,10 @@ fn a_new_scenario_runs_and_says_what_to_do_next() {
         .lines()
         .filter_map(|line| line.split_once("  coevo "))
         .collect();
-    assert_eq!(commands.len(), 3);
+    assert_eq!(commands.len(), 4);
     commands
         .into_iter()
+        .filter(|(_, command)| *command != "serve runs/mine")
         .for_each(|(_, command)| drop(dir.ok(&Vec::from_iter(command.split(' ')))));
     assert!(dir.path("checking/config.json").is_file());
     assert_eq!(

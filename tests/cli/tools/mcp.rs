@@ -17,6 +17,7 @@ while read -r line; do
     esac
     echo '{"jsonrpc":"2.0","id":'$id',"result":'$result'}'
 done
+echo $count >> closed
 "#;
 
 fn dir_with_server(function: &str, call: &str) -> TestDir {
@@ -40,6 +41,8 @@ fn each_episode_has_a_server_of_its_own() {
         Vec::from_iter(turns.iter().map(|turn| text(&turn["text"]))),
         ["12"; 6]
     );
+    // Each could clean up, and so could the one that listed the tools.
+    assert_eq!(dir.text("closed"), format!("0\n{}", "2\n".repeat(6)));
     assert_contains(
         &dir.fails(
             2,

@@ -273,7 +273,7 @@ fn check_lists_commands_and_starts_none() {
 #[test]
 fn a_scenarios_own_mistake_is_refused() {
     for (function, cause) in [
-        ("{}", "needs `command`, `tool` or `mcp`"),
+        ("{}", "needs `command`, `tool`, `mcp`"),
         ("{ command = ['./absent'] }", "cannot start `./absent`"),
         ("{ command = ['sh'], processes = 0 }", "processes"),
         ("{ tool = 'calculator', rows = 3 }", "takes only"),

@@ -19,12 +19,13 @@ const END: &[u8] = b"\0coevo\0";
 /// Runs each line of its input, which is the JSON of some code.
 const LOOP: &str = r"
 def serve():
-    import json, os, traceback
+    import json, os, sys, traceback
     requests, out = os.fdopen(os.dup(0)), os.dup(1)
     os.dup2(os.open('/dev/null', os.O_RDONLY), 0)
     variables = {'__name__': '__main__'}
     for line in requests:
-        error = None
+        # `exit()` closes this.
+        sys.stdin, error = open('/dev/null'), None
         try:
             exec(compile(json.loads(line), 'code', 'exec'), variables)
         except SystemExit as exit:

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
-use coevo_agents::{AgentEnd, AgentEvent, Chat, ChatMessage, Generation, Model, OutsideAgent};
+use coevo_agents::{
+    AgentEnd, AgentEvent, Chat, ChatMessage, FinishReason, Generation, Model, OutsideAgent,
+};
 use coevo_language::{AgentProgram, Ending};
 use tokio::sync::Semaphore;
 
@@ -87,7 +89,9 @@ pub(super) struct ProgramRun {
     /// The messages of the last call, which the next one usually repeats.
     last_messages: Vec<ChatMessage>,
     /// Whether a call has been refused, for the limit on calls or on the context.
-    is_cut_off: bool,
+    was_refused: bool,
+    /// Whether the model's latest reply reached its limit on tokens.
+    was_cut_short: bool,
 }
 
 impl ProgramRun {
@@ -96,7 +100,8 @@ impl ProgramRun {
             process: None,
             system,
             last_messages: Vec::new(),
-            is_cut_off: false,
+            was_refused: false,
+            was_cut_short: false,
         }
     }
 
@@ -135,11 +140,12 @@ impl ProgramRun {
                     let (message, own_ids) = recorder.add_calls(completion);
                     recorder.add_message(&message);
                     ids.push(own_ids);
+                    self.was_cut_short = completion.finish_reason == FinishReason::Length;
                 }
                 process.answer(generation, &ids, model);
             }
             Err(cause) => {
-                self.is_cut_off = true;
+                self.was_refused = true;
                 process.reject(cause);
             }
         }
@@ -171,17 +177,20 @@ impl ProgramRun {
                     return Step::Call(ModelCall { chat, n, limits });
                 }
                 AgentEvent::Call { .. } => {
-                    self.is_cut_off = true;
+                    self.was_refused = true;
                     process.refuse_more_than(max_calls);
                     event = process.next().await;
                 }
             }
         };
+        let is_cut_off = self.was_refused || self.was_cut_short;
         match end {
-            AgentEnd::Printed(text) if self.is_cut_off => Step::Finish(text, Ending::CutOff),
+            AgentEnd::Printed(text) if is_cut_off => Step::Finish(text, Ending::CutOff),
             AgentEnd::Printed(text) => Step::Finish(text, Ending::Complete),
-            // Most programs crash on a refusal. A model that goes on too long must still be scored for it.
-            AgentEnd::Failed(_) if self.is_cut_off && recorder.transcript.calls > 0 => {
+            // Many programs crash on a refusal, and the Agents SDK on a reply that was cut short. A model
+            // that goes on too long must still be scored for it.
+            AgentEnd::Failed(cause) if is_cut_off && recorder.transcript.calls > 0 => {
+                recorder.transcript.error = Some(cause);
                 Step::Finish(String::new(), Ending::CutOff)
             }
             AgentEnd::Failed(cause) => {
