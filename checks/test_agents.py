@@ -32,7 +32,7 @@ def test_the_gradient_is_that_of_the_sampled_tokens_alone(agent, calls, tmp_path
     model = oracle.load_adapter(SMALL, run.export("main", 0, tmp_path / "adapter"))
     terms = []
     for turn in run.turns:
-        # The SDK crashes on a reply that reaches `max_tokens`, and that reply is trained all the same.
+        # The SDK crashes on a reply that reaches `max_tokens`, which is trained all the same.
         assert turn["text"] == turn["transcript"][-1]["content"].strip() or "error" in turn
         assert len(turn["calls"]) == calls
         assert abs(turn["advantage"]) == pytest.approx(0.707, abs=1e-3)

@@ -52,8 +52,10 @@ pub enum AgentEvent {
 pub enum AgentEnd {
     /// It exited with status 0, and had printed this.
     Printed(String),
-    /// The rest of a sentence that starts with the program's name.
-    Failed(String),
+    /// It exited with another status. The text is the rest of a sentence that starts with its name.
+    Crashed(String),
+    /// It passed a limit, and was killed. The text is the same kind.
+    Killed(String),
 }
 
 impl OutsideAgent {
@@ -138,7 +140,7 @@ impl OutsideAgent {
             }
         }
         self.child.kill();
-        AgentEvent::End(AgentEnd::Failed(format!(
+        AgentEvent::End(AgentEnd::Killed(format!(
             "did not finish in {:?}",
             self.timeout
         )))
@@ -153,14 +155,14 @@ impl OutsideAgent {
             }
             if self.printed.len() > MAX_PRINTED_BYTES {
                 self.child.kill();
-                return AgentEnd::Failed(format!("printed over {} MiB", MAX_PRINTED_BYTES >> 20));
+                return AgentEnd::Killed(format!("printed over {} MiB", MAX_PRINTED_BYTES >> 20));
             }
             match self.child.process.wait().await {
                 Ok(status) if status.success() => {
                     AgentEnd::Printed(String::from_utf8_lossy(&self.printed).trim().to_owned())
                 }
-                Ok(status) => AgentEnd::Failed(format!("ended with {status}")),
-                Err(error) => AgentEnd::Failed(error.to_string()),
+                Ok(status) => AgentEnd::Crashed(format!("ended with {status}")),
+                Err(error) => AgentEnd::Crashed(error.to_string()),
             }
         };
         let call = match select(pin!(self.server.calls.recv()), pin!(ended)).await {

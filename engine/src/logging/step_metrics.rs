@@ -132,10 +132,13 @@ fn add_role_metrics(
         "malformed",
         count(tool_calls().map(|call| call.name.is_none())),
     );
-    let by_agent = turns.iter().filter(|turn| turn.transcript.is_some());
     add(
         "failed",
-        count(by_agent.map(|turn| turn.ending == Ending::Failed)),
+        count(
+            transcripts
+                .iter()
+                .map(|transcript| transcript.error.is_some()),
+        ),
     );
     add("turns", count(turns.iter().map(|_| true)));
 }

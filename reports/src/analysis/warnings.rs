@@ -12,7 +12,7 @@ use crate::text::thousands;
 
 /// The key of each per-role count of turns that went wrong, and what happened to those turns.
 const TURN_PROBLEMS: [(&str, &str); 6] = [
-    ("failed", "had its agent crash or run out of time"),
+    ("failed", "ended in a crash, a time-out or a full context"),
     ("undecided", "gave a verdict that could not be read"),
     ("unread", "named no choice, or left a `let` as `none`"),
     ("withheld", "had the reply withheld by the server's filter"),

@@ -92,7 +92,7 @@ fn every_call_gets_the_advantage_of_its_run() {
 #[test]
 fn a_crash_or_a_hang_costs_one_episode() {
     let dir = dir_with_agent(
-        "ask a >&2; case $prompt in crash) echo oh no >&2; exit 3 ;; hang) sleep 600 ;; flood) yes ;; esac; \
+        "[ $prompt = crash ] && echo oh no >&2 && exit 3; ask a >&2; case $prompt in hang) sleep 600 ;; flood) yes ;; esac; \
          sleep 600 & echo fine",
     );
     let rows = ["crash", "hang", "flood", "work"].map(|what| json!({"what": what}).to_string());

@@ -57,7 +57,7 @@ impl Programs {
                     )));
                 }
                 (true, Some(failure)) => format!(
-                    "a run of {name} failed, so its reply is missing. `ROLE/failed` counts such runs. The first: {failure}"
+                    "a run of {name} failed. `ROLE/failed` counts such runs. The first: {failure}"
                 ),
                 (false, None) => {
                     format!("no run of {name} has called its policy; it must read OPENAI_BASE_URL")
@@ -184,24 +184,22 @@ impl ProgramRun {
             }
         };
         let is_cut_off = self.was_refused || self.was_cut_short;
-        match end {
-            AgentEnd::Printed(text) if is_cut_off => Step::Finish(text, Ending::CutOff),
-            AgentEnd::Printed(text) => Step::Finish(text, Ending::Complete),
+        let (cause, ending) = match end {
+            AgentEnd::Printed(text) if is_cut_off => return Step::Finish(text, Ending::CutOff),
+            AgentEnd::Printed(text) => return Step::Finish(text, Ending::Complete),
             // Many programs crash on a refusal, and the Agents SDK on a reply that was cut short. A model
             // that goes on too long must still be scored for it.
-            AgentEnd::Failed(cause) if is_cut_off && recorder.transcript.calls > 0 => {
-                recorder.transcript.error = Some(cause);
-                Step::Finish(String::new(), Ending::CutOff)
+            AgentEnd::Crashed(cause) if is_cut_off && recorder.transcript.calls > 0 => {
+                (cause, Ending::CutOff)
             }
-            AgentEnd::Failed(cause) => {
-                let failure = process.into_error(&cause).await;
-                programs.note(name, |record| {
-                    record.first_failure.get_or_insert(failure);
-                });
-                recorder.transcript.error = Some(cause);
-                Step::Finish(String::new(), Ending::Failed)
-            }
-        }
+            AgentEnd::Crashed(cause) | AgentEnd::Killed(cause) => (cause, Ending::Failed),
+        };
+        let failure = process.into_error(&cause).await;
+        programs.note(name, |record| {
+            record.first_failure.get_or_insert(failure);
+        });
+        recorder.transcript.error = Some(cause);
+        Step::Finish(String::new(), ending)
     }
 
     /// Adds the role's system prompt to the chat, and records the messages that are new.
