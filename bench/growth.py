@@ -54,7 +54,8 @@ def policies(bench: Bench) -> Iterator[Row]:
         lines += ['each = "range(10)"', "parallel = true"]
         for index, row in enumerate(binary.read_lines(HERE / "speed-prompts.jsonl")[:10]):
             lines += ["[[turns.turns]]", f'role = "r{index}"', f'when = "seat == {index}"']
-            lines += ["samples = 8"]
+            # Without `keep`, the limit on turns counts every seat's samples as multiplying.
+            lines += ["samples = 8", "keep = 0"]
             lines += [f"prompt = {json.dumps(row['question'])}", 'reward = "this.logprob"']
         scenario = bench.scratch / f"policies-{count}.toml"
         scenario.write_text("\n".join(lines))
@@ -63,9 +64,8 @@ def policies(bench: Bench) -> Iterator[Row]:
     yield compare("10 policies against 1, on the same prompts", run(1), run(10))
 
 
-def scaling(bench: Bench) -> Iterator[Row]:
-    for measurement in (tasks, prompt_length, policies):
-        yield from measurement(bench)
-
-
-MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {"scaling": scaling}
+MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "more-tasks": tasks,
+    "long-prompt": prompt_length,
+    "more-policies": policies,
+}
