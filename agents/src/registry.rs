@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use actix::{Actor, Addr};
 use coevo_backbone::VersionId;
+use futures_util::future::join_all;
 
 use crate::workers::{CallerId, Flush, Sampler, Version, WorkerGroup};
 use crate::{Error, Model, Result, Weights};
@@ -170,11 +171,22 @@ impl Registry {
         Ok(())
     }
 
-    /// Has every sampler start on the prompts that `caller` has queued with it.
-    pub fn flush_samplers(&self, caller: CallerId) {
+    /// Has every sampler take the prompts that `caller` has queued with it, and waits for them all. With
+    /// `may_pause`, long replies can be left for the caller's next flush.
+    pub async fn flush_samplers(&self, caller: CallerId, may_pause: bool) {
+        let mut samplers = Vec::new();
         for policy in self.policies.borrow().values() {
-            policy.sampler.do_send(Flush(caller));
+            if !samplers.contains(&policy.sampler) {
+                samplers.push(policy.sampler.clone());
+            }
         }
+        // A sampler that has stopped fails each of its prompts.
+        join_all(
+            samplers
+                .iter()
+                .map(|sampler| sampler.send(Flush { caller, may_pause })),
+        )
+        .await;
     }
 
     pub(crate) fn resolve(&self, reference: &PolicyRef) -> Result<Arc<Version>> {

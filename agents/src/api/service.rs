@@ -77,7 +77,7 @@ pub async fn serve_roles(
             let sampler = registry.sampler(&each.policy);
             sampled.push(sampler.map(|to| enqueue(&to, caller, request, each.version.clone())));
         }
-        registry.flush_samplers(caller);
+        registry.flush_samplers(caller, false).await;
         for (each, replies) in running.iter_mut().zip(sampled) {
             match async { replies?.await }.await {
                 Ok(replies) => each.record(replies),

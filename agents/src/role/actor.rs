@@ -68,7 +68,7 @@ pub struct Generation {
 
 /// What became of a request.
 pub enum Pending {
-    /// It is queued with a sampler, and completes after the next [`Registry::flush_samplers`].
+    /// It is queued with a sampler, and completes in the next [`Registry::flush_samplers`], unless it is paused.
     Queued(BoxFuture<'static, Result<Generation>>),
     /// The endpoint is called when this is awaited.
     Remote(BoxFuture<'static, Result<Generation>>),

@@ -41,6 +41,12 @@ impl WorkerGroup {
         self.0.iter().any(|worker| worker.device != Device::Cpu)
     }
 
+    /// Whether this many tokens are sure to be in the KV cache again at the next job. With several workers,
+    /// a prompt can go to another, and a GPU may have lowered its limits.
+    pub(super) fn can_keep(&self, tokens: usize) -> bool {
+        matches!(&*self.0, [only] if only.device == Device::Cpu && tokens <= only.limits.batch_tokens)
+    }
+
     pub async fn empty_caches(&self) -> Result<()> {
         let jobs = self
             .0

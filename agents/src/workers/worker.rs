@@ -15,7 +15,7 @@ use crate::{BatchLimits, Device, Error, Result, ask};
 pub struct Worker {
     location: Location,
     pub(super) device: Device,
-    limits: BatchLimits,
+    pub(super) limits: BatchLimits,
     warn: Warn,
 }
 

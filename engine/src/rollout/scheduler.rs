@@ -18,6 +18,7 @@ use futures_util::future::{BoxFuture, LocalBoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::Value;
+use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout_at};
 
 use super::agent::{AgentRun, AgentTurns, Context, Finished, ModelCall, Next};
@@ -62,7 +63,10 @@ enum Arrival {
         line: String,
     },
     EndpointReplies(Asker, Generation),
-    SampledBatch(Vec<(Asker, Generation)>),
+    SampledBatch {
+        ended: Vec<(Asker, Generation)>,
+        paused: Vec<Queued>,
+    },
     Agent(Next),
 }
 
@@ -102,8 +106,11 @@ pub(super) struct RolloutScheduler<'a, 's> {
     agent_turns: AgentTurns,
     /// The agents' calls that have not been sent to their roles yet.
     agent_calls: Vec<(Box<AgentRun>, ModelCall)>,
-    /// By role, the requests that wait for the next flush.
-    queued: Vec<Vec<Queued>>,
+    /// Whether a batch may be paused to take in new prompts. Steps that are played side by side would
+    /// evict each other's paused replies from the KV cache.
+    may_pause: bool,
+    /// The requests that wait for the next flush.
+    queued: Vec<Queued>,
     /// Whether a batch is being sampled.
     sampling: bool,
     /// When the queued prompts stop waiting for the calls of other episodes.
@@ -142,7 +149,8 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             waits_for_calls: synchronous && !participants.runtime.on_gpus.is_empty(),
             agent_turns: AgentTurns::default(),
             agent_calls: Vec::new(),
-            queued: participants.roles.iter().map(|_| Vec::new()).collect(),
+            may_pause: synchronous && participants.runtime.on_gpus.is_empty(),
+            queued: Vec::new(),
             sampling: false,
             batch_due: None,
             in_flight: FuturesUnordered::new(),
@@ -218,7 +226,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
 
     /// Waits for something to arrive, and meanwhile starts the next batch when it is due.
     async fn next_arrival(&mut self) -> Option<Result<Arrival>> {
-        let has_prompts = self.queued.iter().any(|queue| !queue.is_empty());
+        let has_prompts = !self.queued.is_empty();
         if self.in_flight.is_empty() {
             self.flush();
         } else if has_prompts && !self.sampling && !self.waits_for_calls {
@@ -236,8 +244,12 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         let mut ready = std::mem::take(&mut self.ready);
         ready.sort_unstable();
         ready.dedup();
-        let mut by_role: Vec<RoleRequests> =
-            self.queued.iter().map(|_| Default::default()).collect();
+        let mut by_role: Vec<RoleRequests> = self
+            .participants
+            .roles
+            .iter()
+            .map(|_| Default::default())
+            .collect();
         for episode in ready {
             self.call_functions(episode);
             self.call_game(episode);
@@ -443,13 +455,13 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                         versions,
                     },
                 );
-                messages.push(async move { message.await.map(|pending| (role, askers, pending)) });
+                messages.push(async move { message.await.map(|pending| (askers, pending)) });
             }
         }
-        for (role, askers, pending) in try_join_in_order(messages).await? {
+        for (askers, pending) in try_join_in_order(messages).await? {
             for (asker, pending) in askers.into_iter().zip(pending) {
                 match pending {
-                    Pending::Queued(generation) => self.queued[role].push((asker, generation)),
+                    Pending::Queued(generation) => self.queued.push((asker, generation)),
                     Pending::Remote(generation) => self.in_flight.push(Box::pin(async {
                         Ok(Arrival::EndpointReplies(asker, generation.await?))
                     })),
@@ -462,24 +474,29 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
 
     /// Has the queued prompts of all the roles sampled together.
     fn flush(&mut self) {
-        let queued: Vec<_> = self.queued.iter_mut().flat_map(std::mem::take).collect();
+        let queued = std::mem::take(&mut self.queued);
         if queued.is_empty() {
             return;
         }
-        self.participants
-            .runtime
-            .registry
-            .flush_samplers(self.caller);
         self.sampling = true;
         self.batch_due = None;
+        let flushed = self
+            .participants
+            .runtime
+            .registry
+            .flush_samplers(self.caller, self.may_pause);
         self.in_flight.push(Box::pin(async move {
-            // They all complete together, so waiting for each in turn costs nothing. Polling them as a
-            // set would take quadratic time, because tokio lets only 128 channels finish in one poll.
-            let mut generations = Vec::new();
-            for (asker, generation) in queued {
-                generations.push((asker, generation.await?));
+            flushed.await;
+            let mut ended = Vec::new();
+            let mut paused = Vec::new();
+            for (asker, mut generation) in queued {
+                // tokio would let only 128 channels finish in one poll, and call the rest not ready.
+                match unconstrained(&mut generation).now_or_never() {
+                    Some(generation) => ended.push((asker, generation?)),
+                    None => paused.push((asker, generation)),
+                }
             }
-            Ok(Arrival::SampledBatch(generations))
+            Ok(Arrival::SampledBatch { ended, paused })
         }));
     }
 
@@ -546,9 +563,14 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 sample,
                 finished,
             }) => self.finish_agent((episode, request_id), sample, finished)?,
-            Arrival::SampledBatch(generations) => {
+            Arrival::SampledBatch { ended, paused } => {
                 self.sampling = false;
-                for (asker, generation) in generations {
+                if !paused.is_empty() {
+                    // What calls bring later can join at the next pause.
+                    self.batch_due = Some(Instant::now());
+                    self.queued.extend(paused);
+                }
+                for (asker, generation) in ended {
                     self.answer_with(asker, generation)?;
                 }
             }
