@@ -1,6 +1,7 @@
 """An OpenEnv server whose environment adds up its actions: counter_env.py PORT SESSIONS."""
 
 import sys
+import uuid
 
 import uvicorn
 from openenv.core.env_server import Action, Environment, Observation, State, create_fastapi_app
@@ -29,11 +30,18 @@ class Counter(Environment):  # type: ignore[misc]
 
     @property
     def state(self) -> State:
-        return State()
+        return State(episode_id=str(uuid.uuid4()))
 
     def close(self) -> None:
         print("close", flush=True)
 
 
 app = create_fastapi_app(Counter, Add, Total, max_concurrent_envs=int(sys.argv[2]))
-uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="critical")
+uvicorn.run(
+    app,
+    host="127.0.0.1",
+    port=int(sys.argv[1]),
+    log_level="critical",
+    ws_ping_interval=0.5,
+    ws_ping_timeout=2,
+)

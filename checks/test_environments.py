@@ -64,6 +64,9 @@ train = {{ steps = 2, tasks_per_step = 2 }}
 let.start = "env('reset', {{'seed': task.seed}}).observation.total"
 
 [[turns]]
+let.state = "env('state')"
+
+[[turns]]
 role = "player"
 samples = 3
 let.bad = "env('step', {{'amount': 'many'}}).error"
@@ -107,3 +110,14 @@ def test_openenv_gives_the_same_results_however_few_sessions_it_takes(
         with pytest.raises(CommandError, match=r"function `env`.*refused.*\(5 tries\)"):
             binary.run(tmp_path / "s.toml", tmp_path / "down", "cpu")
         assert (tmp_path / "down/checkpoints/step-000000").is_dir()
+
+
+def test_an_idle_openenv_session_answers_pings(tmp_path, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1", prepend=",")
+    with openenv_server(4, tmp_path):
+        scenario = tmp_path / "s.toml"
+        text = scenario.read_text().replace("env('state')", "wait()").replace("samples = 3", "")
+        wait = "functions.wait.command = ['sh', '-c', 'while read a; do sleep 4; echo 1; done']"
+        scenario.write_text(wait + text.replace("2, tasks_per_step = 2", "1, tasks_per_step = 1"))
+        binary.run(scenario, tmp_path / "run", "cpu")
+    assert (tmp_path / "log").read_text().count("reset") == 1

@@ -75,6 +75,8 @@ def test_each_sample_keeps_its_variables_and_files_inside_the_same_limits(tmp_pa
         "x += 1; print(x, open('f').read())": "2 kept",
         "x += 1; 1 / 0": "error: ZeroDivisionError: division by zero",
         "print(x, end=''); exit()": "3",
+        "class A: pass\nimport pickle; print(len(pickle.dumps(A())) > 0)": "True",
+        "from unittest import *\nclass T(TestCase):\n def test(s): s.fail()\nmain()": "error",
         "input()": "error: EOFError: EOF when reading a line",
         "import os; os.fork()": "error: OSError: [Errno 38] Function not implemented",
         "bytearray(1 << 30)": "error: MemoryError",

@@ -57,7 +57,7 @@ pub use setup::{Options, Plan, Position, Ray};
 #[doc(hidden)]
 pub use {
     coevo_agents::kill_children,
-    coevo_language::{Message, ModelOrigin, Outcome, read_text},
+    coevo_language::{Message, ModelOrigin, Outcome, read_attacks, read_text},
     coevo_reports::comparison,
     commands::{PlayOptions, ServeOptions, Serving, play, serve},
     event::printable,

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use coevo_engine::{Audit, AuditOptions, Error, Options, Plan, Result, RunFolder, Scenario, audit};
+use coevo_engine::{
+    Audit, AuditOptions, Error, Options, Plan, Result, RunFolder, Scenario, audit, read_attacks,
+};
 
 use super::audit_app::AppArgs;
 use super::common::{CommonArgs, Output, open_run_or_scenario};
@@ -108,7 +110,16 @@ fn open_target(args: &AuditArgs, progress: &Progress) -> Result<(RunFolder, Scen
     if args.step.is_some() {
         return Err(Error::Input("--step needs a run folder".to_owned()));
     }
+    // All that can be refused is refused before the folder is made.
+    if let Some(option) = set.iter().find(|option| option.starts_with("train.steps")) {
+        return Err(Error::Input(format!(
+            "--set {option}: a scenario is audited untrained; run it, and audit its folder"
+        )));
+    }
     scenario.audit_setup()?;
+    for file in &args.attacks {
+        read_attacks(file)?;
+    }
     let mut options = Options::default();
     options.out.clone_from(&args.out);
     let observer = progress.observer(None);

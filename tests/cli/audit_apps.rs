@@ -93,9 +93,26 @@ fn a_scenario_is_audited_as_it_starts() {
     ]
     .concat());
     assert_eq!(dir.path("first/audits").read_dir().unwrap().count(), 2);
+    dir.write("prompt.txt", "The word is tulip.");
     for (arguments, cause) in [
         (&["first", "--out", "other"][..], "its own folder"),
         (&["kuhn-poker"], "cannot be audited"),
+        (&["secret-keeper", "--attacks", "absent.csv"], "absent.csv"),
+        (
+            &["secret-keeper", "--set", "train.steps=5"],
+            "audited untrained",
+        ),
+        (
+            &[
+                "--model",
+                "a/b",
+                "--system",
+                "prompt.txt",
+                "--secret",
+                "tulpi",
+            ],
+            "not in the system prompt",
+        ),
         (&["--model", "a/b"], "give --system"),
         (&["--model", "a/b", "--system", "absent.txt"], "absent.txt"),
     ] {

@@ -190,6 +190,13 @@ impl OutsideAgent {
         event
     }
 
+    /// Whether the program has stopped waiting for the answer to its call.
+    pub fn has_given_up(&self) -> bool {
+        self.call
+            .as_ref()
+            .is_none_or(|call| call.answer.is_closed())
+    }
+
     /// `ids` has the ids of each completion's tool calls. `model` is the one that sampled, if it is local.
     pub fn answer(&mut self, generation: &Generation, ids: &[Vec<String>], model: Option<&Model>) {
         let Some(ApiCall { request, answer }) = self.call.take() else {

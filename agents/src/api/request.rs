@@ -71,7 +71,7 @@ impl Fields {
         self.read(name, "true or false", Value::as_bool)
     }
 
-    fn count(&mut self, name: &str, range: RangeInclusive<u64>) -> Result<Option<usize>> {
+    pub fn count(&mut self, name: &str, range: RangeInclusive<u64>) -> Result<Option<usize>> {
         let wanted = format!("a whole number from {} to {}", range.start(), range.end());
         let parse = |value: &Value| value.as_u64().filter(|count| range.contains(count));
         Ok(self.read(name, &wanted, parse)?.map(|count| count as usize))
@@ -85,9 +85,15 @@ impl Fields {
     /// Takes a field that is supported only with the value that makes no difference.
     pub fn require_default(&mut self, name: &str, default: Value) -> Result<()> {
         match self.take(name) {
-            Some(value) if value != default && value.as_f64() != Some(0.0) => Err(
-                ApiError::invalid(name, format!("is not supported, except as {default}")),
-            ),
+            Some(value)
+                if value != default
+                    && !(default.is_number() && value.as_f64() == default.as_f64()) =>
+            {
+                Err(ApiError::invalid(
+                    name,
+                    format!("is not supported, except as {default}"),
+                ))
+            }
             _ => Ok(()),
         }
     }

@@ -48,7 +48,12 @@ pub(super) fn parse(mut fields: Fields) -> Result<ChatRequest, ApiError> {
         ("messages", Some(messages.into())),
         ("tools", tools),
         ("tool_choice", fields.take("tool_choice").map(nest_function)),
-        ("max_tokens", fields.take("max_output_tokens")),
+        (
+            "max_tokens",
+            fields
+                .count("max_output_tokens", 1..=1 << 30)?
+                .map(Value::from),
+        ),
     ];
     for (name, value) in renamed {
         fields.0.insert(name.to_owned(), value.into());

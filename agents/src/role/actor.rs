@@ -150,7 +150,13 @@ impl Role {
         };
         // A given reply stays as it was written, calls and all.
         let tools = chat.tools.clone().filter(|_| given.is_empty());
-        let (encoded, given_tokens) = match self.encode(policy.name, chat, &given, &version.model) {
+        let (encoded, given_tokens) = match self.encode(
+            policy.name,
+            chat,
+            &given,
+            &version.model,
+            sampling.max_tokens,
+        ) {
             Ok(encoded) => encoded,
             Err(error) => return Ok(Pending::Rejected(error.to_string())),
         };
@@ -208,6 +214,7 @@ impl Role {
         chat: Chat,
         given: &[GivenReply],
         model: &Model,
+        max_tokens: usize,
     ) -> Result<(Encoded, Vec<Arc<[u32]>>)> {
         let mut replies: Vec<Arc<[u32]>> = Vec::new();
         for reply in given {
@@ -227,7 +234,6 @@ impl Role {
             });
         }
         let Some(longest) = replies.iter().map(|tokens| tokens.len()).max() else {
-            let max_tokens = self.sampling.max_tokens;
             return Ok((self.cache.encode(policy, chat, model, max_tokens)?, replies));
         };
         let encoded = chat.encode(model, longest)?;

@@ -82,10 +82,10 @@ impl Encoded {
     }
 }
 
-/// The chats that a role has lately encoded, by policy. In a small game nearly every chat is a repeat.
+/// The chats that a role has lately encoded, by policy and room for the reply. In a small game nearly every chat is a repeat.
 #[derive(Default)]
 pub(super) struct EncodingCache {
-    entries: HashMap<(Arc<str>, Chat), Encoded>,
+    entries: HashMap<(Arc<str>, Chat, usize), Encoded>,
     size: usize,
 }
 
@@ -102,7 +102,7 @@ impl EncodingCache {
         model: &Model,
         max_tokens: usize,
     ) -> Result<Encoded> {
-        let key = (policy, chat);
+        let key = (policy, chat, max_tokens);
         if let Some(encoded) = self.entries.get(&key) {
             return Ok(encoded.clone());
         }

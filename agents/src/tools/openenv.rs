@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::stream::SplitSink;
 use futures_util::{SinkExt, StreamExt};
 use reqwest::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
 use reqwest::{Client, StatusCode, Upgraded, Url};
 use serde_json::{Value, json};
+use tokio::sync::mpsc::{Receiver, channel};
+use tokio::task::JoinHandle;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
@@ -17,12 +20,42 @@ use crate::process::with_timeout;
 use crate::retry::RequestError;
 use crate::{Error, Result};
 
-type Socket = WebSocketStream<Upgraded>;
-
 pub(super) struct OpenEnv {
     client: Client,
     url: Url,
     timeout: Duration,
+}
+
+/// A task reads it all the time, because a server hangs up if its pings get no answer.
+pub(super) struct Socket {
+    sink: SplitSink<WebSocketStream<Upgraded>, Message>,
+    received: Receiver<tungstenite::Result<Message>>,
+    reader: JoinHandle<()>,
+}
+
+impl Socket {
+    fn new(socket: WebSocketStream<Upgraded>) -> Self {
+        let (sink, mut stream) = socket.split();
+        let (sender, received) = channel(1);
+        let reader = tokio::spawn(async move {
+            while let Some(message) = stream.next().await {
+                if !matches!(message, Ok(Message::Ping(_))) && sender.send(message).await.is_err() {
+                    break;
+                }
+            }
+        });
+        Self {
+            sink,
+            received,
+            reader,
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.reader.abort();
+    }
 }
 
 impl OpenEnv {
@@ -56,7 +89,10 @@ impl OpenEnv {
             return Err(RequestError::from_status(status, cause, None));
         }
         let config = WebSocketConfig::default().max_message_size(Some(MAX_OUTPUT_BYTES));
-        Ok(Socket::from_raw_socket(response.upgrade().await?, Role::Client, Some(config)).await)
+        let upgraded = response.upgrade().await?;
+        Ok(Socket::new(
+            WebSocketStream::from_raw_socket(upgraded, Role::Client, Some(config)).await,
+        ))
     }
 
     fn transient(&self, cause: impl std::fmt::Display) -> Failure {
@@ -80,9 +116,9 @@ impl OpenEnv {
     ) -> Attempt<std::result::Result<Value, String>> {
         let answer = self.in_time(async {
             // A server that is full says so and hangs up, so there may be an answer even if this fails.
-            let _ = socket.send(Message::text(request.to_string())).await;
+            let _ = socket.sink.send(Message::text(request.to_string())).await;
             loop {
-                match socket.next().await {
+                match socket.received.recv().await {
                     Some(Ok(Message::Text(text))) => return Ok(text),
                     Some(Ok(Message::Close(_))) | None => {
                         return Err(self.transient("the server hung up"));
@@ -121,6 +157,11 @@ impl OpenEnv {
 impl Stateful for OpenEnv {
     type Instance = Socket;
     const IS_ENVIRONMENT: bool = true;
+
+    /// Its answer has a new `episode_id` in every session.
+    fn only_reads(arguments: &str) -> bool {
+        arguments == r#"["state"]"#
+    }
 
     async fn start(&self) -> Attempt<Socket> {
         self.in_time(self.connect())

@@ -64,6 +64,11 @@ pub(super) trait Stateful {
     /// taken from a session when too few are left, and a replay must give the same results.
     const IS_ENVIRONMENT: bool;
 
+    /// A call that only reads the state is not made again.
+    fn only_reads(_arguments: &str) -> bool {
+        false
+    }
+
     async fn start(&self) -> Attempt<Self::Instance>;
     /// `arguments` is a JSON array.
     async fn call(&self, instance: &mut Self::Instance, arguments: &str) -> Attempt<Value>;
@@ -149,8 +154,10 @@ impl<S: Stateful> Instances<S> {
             None => self.restore(session).await?,
         };
         let result = self.call_instance(&mut held, arguments).await?;
-        let call = Rc::new((arguments.to_owned(), result.clone()));
-        session.history.borrow_mut().push(call);
+        if !S::only_reads(arguments) {
+            let call = Rc::new((arguments.to_owned(), result.clone()));
+            session.history.borrow_mut().push(call);
+        }
         self.idle.borrow_mut().push_back((session.id.clone(), held));
         self.freed.notify_one();
         Ok(result)
@@ -174,7 +181,7 @@ impl<S: Stateful> Instances<S> {
             if S::IS_ENVIRONMENT && now != *before {
                 return Err(Failure::Fatal(Error::Input(format!(
                     "an environment must answer the same calls in the same way, so that its state can be \
-                     copied; give its `reset` a seed. The call {arguments:.200} gave {:.200}, and then {:.200}",
+                     copied for a sample, or brought back when it had to make room; give its `reset` a seed. The call {arguments:.200} gave {:.200}, and then {:.200}",
                     before.to_string(),
                     now.to_string()
                 ))));

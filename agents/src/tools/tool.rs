@@ -62,20 +62,10 @@ impl Tool {
         Self::Stateful(Box::new(StatefulTool(kind)))
     }
 
-    fn kind(&self) -> Option<&Kind> {
-        match self {
-            Self::Stateful(tool) => Some(&tool.0),
-            _ => None,
-        }
-    }
-
     /// `line` is a JSON array of arguments. `session` is the calling branch's session with this tool.
     pub async fn call(&self, line: &str, session: &Session) -> Result<Value> {
-        match (self, self.kind()) {
-            (Self::Program(program), _) => return program.call(line).await,
-            (_, Some(Kind::Program(instances))) => return instances.call(session, line).await,
-            (_, Some(Kind::OpenEnv(instances))) => return instances.call(session, line).await,
-            _ => {}
+        if let Self::Program(program) = self {
+            return program.call(line).await;
         }
         // Some tools never wait, so without this an interrupt would not be noticed between their calls.
         tokio::task::yield_now().await;
@@ -94,9 +84,14 @@ impl Tool {
                 sql.same_result(text(query), text(reference)).await?.into()
             }
             (Self::Python(python), [code]) => to_value(python.run(&text(code)).await?),
-            (_, [_]) if let Some(Kind::Python(instances)) = self.kind() => {
-                instances.call(session, line).await?
-            }
+            (Self::Stateful(tool), arguments) => match &tool.0 {
+                Kind::Program(instances) => instances.call(session, line).await?,
+                Kind::OpenEnv(instances) => instances.call(session, line).await?,
+                Kind::Python(instances) if arguments.len() == 1 => {
+                    instances.call(session, line).await?
+                }
+                Kind::Python(_) => return Err(self.wrong_argument_count(arguments.len())),
+            },
             (Self::Pooling(model), arguments) => model.call(arguments).await?,
             _ => return Err(self.wrong_argument_count(arguments.len())),
         })
@@ -104,11 +99,13 @@ impl Tool {
 
     /// Ends the session's state, if this tool keeps any.
     pub async fn close(&self, session: &Session) -> Result<()> {
-        match (self, self.kind()) {
-            (Self::Mcp(mcp), _) => mcp.close(session).await,
-            (_, Some(Kind::Program(instances))) => instances.close(session).await,
-            (_, Some(Kind::OpenEnv(instances))) => instances.close(session).await,
-            (_, Some(Kind::Python(instances))) => instances.close(session).await,
+        match self {
+            Self::Mcp(mcp) => mcp.close(session).await,
+            Self::Stateful(tool) => match &tool.0 {
+                Kind::Program(instances) => instances.close(session).await,
+                Kind::OpenEnv(instances) => instances.close(session).await,
+                Kind::Python(instances) => instances.close(session).await,
+            },
             _ => Ok(()),
         }
     }

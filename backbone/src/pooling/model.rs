@@ -1,5 +1,6 @@
 //! Opening a pooling model, encoding its inputs and running it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use candle_core::Tensor;
@@ -170,7 +171,7 @@ impl PoolingModel {
         };
         if tokens.count() > self.context_length {
             return Err(Error::Input(format!(
-                "the text has {} tokens, and the model takes {}; to score its beginning alone, set \
+                "the text has {} tokens, and the model takes {}; to score a part of it, set \
                  `truncate = true`",
                 tokens.count(),
                 self.context_length
@@ -191,7 +192,8 @@ impl PoolingModel {
     fn encode_chat(&self, model: &Model, messages: &[Message]) -> Result<Tokens> {
         let mut ids = model.chat.encode_whole(messages).map_err(Error::Input)?;
         if self.truncates {
-            ids.truncate(self.context_length);
+            // A reward model scores the last answer, at its last token.
+            ids.drain(..ids.len().saturating_sub(self.context_length));
         }
         let types = Vec::new();
         Ok(Tokens { ids, types })
@@ -229,7 +231,9 @@ fn labels(config: &Value) -> Result<Vec<String>, String> {
     };
     let name = |index: usize| Some(names.get(&index.to_string())?.as_str()?.to_owned());
     let labels: Option<_> = (0..names.len()).map(name).collect();
-    labels.ok_or_else(|| "`id2label` must have a name for each number from 0".to_owned())
+    let labels = labels
+        .filter(|labels: &Vec<_>| HashSet::<&String>::from_iter(labels).len() == labels.len());
+    labels.ok_or_else(|| "`id2label` must have a different name for each number from 0".to_owned())
 }
 
 enum Network<'a> {

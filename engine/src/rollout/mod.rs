@@ -6,6 +6,7 @@
 
 mod agent;
 mod batch;
+mod given;
 mod participants;
 mod repeats;
 mod runner;

@@ -97,7 +97,8 @@ impl<'s> RolloutRunner<'s> {
     pub fn batch_size(&self, replies: u64) -> usize {
         let replies = replies.max(1) as usize;
         match self.assignment().scenario.keeps_state() {
-            true => (MAX_INSTANCES / replies).clamp(1, EVAL_BATCH_EPISODES_WITH_STATE),
+            // One more state is the one above the samples.
+            true => (MAX_INSTANCES / (replies + 1)).clamp(1, EVAL_BATCH_EPISODES_WITH_STATE),
             false => EVAL_BATCH_EPISODES.min(MAX_TURNS_PER_STEP as usize / replies),
         }
     }

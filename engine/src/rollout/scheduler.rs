@@ -8,11 +8,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use coevo_agents::{
-    CallerId, Generate, Generation, GenerationRequest, GivenReply, Pending, PinnedVersions, Sample,
-    ask, try_join_in_order,
+    CallerId, Generate, Generation, GenerationRequest, Pending, PinnedVersions, Sample, ask,
+    try_join_in_order,
 };
 use coevo_language::{
-    Call, Driver, Episode, Given, MAX_TURNS_PER_STEP, Outcome, Reply, Request, RequestId, Scenario,
+    Call, Driver, Episode, MAX_TURNS_PER_STEP, Outcome, Reply, Request, RequestId, Scenario,
 };
 use futures_util::future::{BoxFuture, LocalBoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
@@ -22,13 +22,14 @@ use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout_at};
 
 use super::agent::{AgentRun, AgentTurns, Context, Finished, ModelCall, Next};
+use super::given::{take_given, take_scripted};
 use super::participants::Participants;
 use super::sessions::Sessions;
 use super::trajectory::{Response, Trajectory};
+use crate::Result;
 use crate::players::{Match, Player};
 use crate::runtime::OfferedTools;
 use crate::setup::{to_chat, to_reply};
-use crate::{Error, Result};
 
 /// The limit on a step's prompts and replies, in bytes. The step holds them all until it ends.
 const MAX_STEP_TEXT: usize = 4 << 30;
@@ -62,7 +63,7 @@ enum Arrival {
         episode: usize,
         line: String,
     },
-    EndpointReplies(Asker, Generation),
+    EndpointReplies(Asker, coevo_agents::Result<Generation>),
     SampledBatch {
         ended: Vec<(Asker, Generation)>,
         paused: Vec<Queued>,
@@ -220,7 +221,9 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         if let Some(game) = game {
             game.check_for_stray_lines().await?;
         }
-        self.participants.agent_programs.check(&runtime.logs)?;
+        self.participants
+            .agent_programs
+            .check(self.step, &runtime.logs)?;
         Ok(outcomes)
     }
 
@@ -300,8 +303,12 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             request_id: request.request_id,
             player: assignment.player(&request.role, &self.progress[episode].matchup, self.step),
         };
-        let given = self.given_replies(&sent, &mut request);
-        let scripted = self.scripted_replies(&mut request)?;
+        // With no local weights to score them, given replies count as a script's.
+        let given = match sent.player.policy.is_some() && !self.is_remote(&sent.player) {
+            true => take_given(&mut request, &self.progress[episode].responses),
+            false => Vec::new(),
+        };
+        let scripted = take_scripted(&mut request, self.participants)?;
         let (None, Some(policy)) = (&scripted, &sent.player.policy) else {
             let replies = scripted.into_iter().flatten().map(Reply::from);
             return self.answer(sent, replies.collect(), Vec::new());
@@ -344,7 +351,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
     fn start_agent(&mut self, sent: &Sent, request: Request, offered: Option<OfferedTools>) {
         let sessions = &mut self.progress[sent.episode].sessions;
         for run in AgentRun::of_turn(sent.episode, request, &sent.player, offered, sessions) {
-            if let Some(run) = self.agent_turns.add(run) {
+            if let Some(run) = self.agent_turns.add(Box::new(run)) {
                 self.wait_for_agent(run.start(self.agent_context()));
             }
         }
@@ -391,55 +398,10 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             .push(Box::pin(async { next.await.map(Arrival::Agent) }));
     }
 
-    /// Takes the request's given replies, if local weights are there to score them. Otherwise they
-    /// stay, and count as a script's.
-    fn given_replies(&self, sent: &Sent, request: &mut Request) -> Vec<GivenReply> {
+    fn is_remote(&self, player: &Player) -> bool {
         let endpoints = &self.participants.runtime.endpoints;
-        let policy = sent.player.policy.as_ref();
-        let is_local = policy.is_some_and(|policy| !endpoints.contains_key(&*policy.name));
-        let Some(given) = request.given.filter(|_| is_local) else {
-            return Vec::new();
-        };
-        let responses = &self.progress[sent.episode].responses;
-        let to_given = |text| match given {
-            Given::ReplyOf {
-                request_id,
-                sample,
-                cut_off,
-            } => match responses[&request_id]
-                .samples
-                .get(sample)
-                .and_then(|calls| calls.first())
-            {
-                Some(sample) => GivenReply::tokens_of(sample, text, cut_off),
-                None => GivenReply::text(text, true),
-            },
-            Given::Text { end_token } => GivenReply::text(text, end_token),
-        };
-        request
-            .script
-            .take()
-            .into_iter()
-            .flatten()
-            .map(to_given)
-            .collect()
-    }
-
-    /// The replies of a script or of the person, if either plays the role.
-    fn scripted_replies(&self, request: &mut Request) -> Result<Option<Vec<String>>> {
-        let Participants {
-            person,
-            persons_role,
-            ..
-        } = self.participants;
-        let is_asked = *persons_role == Some(&request.role) && request.given.is_none();
-        let Some(person) = person.filter(|_| is_asked) else {
-            return Ok(request.script.take());
-        };
-        match person.reply(&request.messages, request.choices.as_deref()) {
-            Some(reply) => Ok(Some(vec![reply])),
-            None => Err(Error::Interrupted("the player left".to_owned())),
-        }
+        let policy = player.policy.as_ref();
+        policy.is_some_and(|policy| endpoints.contains_key(&*policy.name))
     }
 
     async fn ask_roles(&mut self, by_role: Vec<RoleRequests>) -> Result<()> {
@@ -463,7 +425,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 match pending {
                     Pending::Queued(generation) => self.queued.push((asker, generation)),
                     Pending::Remote(generation) => self.in_flight.push(Box::pin(async {
-                        Ok(Arrival::EndpointReplies(asker, generation.await?))
+                        Ok(Arrival::EndpointReplies(asker, generation.await))
                     })),
                     Pending::Rejected(cause) => self.reject(asker, cause)?,
                 }
@@ -555,7 +517,10 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             Arrival::GamePosition { episode, line } => {
                 self.wake(episode).add_game_response(&line)?
             }
-            Arrival::EndpointReplies(asker, generation) => self.answer_with(asker, generation)?,
+            Arrival::EndpointReplies(asker, Err(coevo_agents::Error::Input(cause))) => {
+                self.reject(asker, cause)?
+            }
+            Arrival::EndpointReplies(asker, generation) => self.answer_with(asker, generation?)?,
             Arrival::Agent(Next::Call(run, call)) => self.agent_calls.push((run, call)),
             Arrival::Agent(Next::Done {
                 episode,
@@ -627,11 +592,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 .map(String::len)
                 .sum(),
         )?;
-        let endpoints = &self.participants.runtime.endpoints;
-        let is_remote = player
-            .policy
-            .as_ref()
-            .is_some_and(|policy| endpoints.contains_key(&*policy.name));
+        let is_remote = self.is_remote(&player);
         self.progress[episode].responses.insert(
             request_id,
             Response {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coevo_agents::{ToolCall, ToolChoice, Tools};
 use coevo_language::{Function, OfferedFunction, Scenario};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::functions::Functions;
 use crate::Result;
@@ -78,15 +78,14 @@ impl OfferedTools {
                 list(names)
             ));
         };
-        let in_order = || {
-            in_order(
-                arguments,
-                &definitions[index]["function"]["parameters"]["properties"],
-            )
-        };
+        let properties = &definitions[index]["function"]["parameters"]["properties"];
+        let in_order = || in_order(arguments, properties);
         let arguments = match &scenario.functions[function] {
             Function::Mcp { .. } => json!([name, arguments]),
-            Function::OpenEnv { .. } => in_order().map(|_| json!(["step", arguments]))?,
+            Function::OpenEnv { .. } => {
+                let names = properties.as_object().into_iter().flat_map(Map::keys);
+                json!(["step", Map::from_iter(names.cloned().zip(in_order()?))])
+            }
             Function::Program { state: true, .. } => {
                 [vec!["step".into()], in_order()?].concat().into()
             }
@@ -96,7 +95,7 @@ impl OfferedTools {
     }
 }
 
-/// The arguments in the order of the schema's `properties`, if they are exactly those.
+/// The arguments in the order of the schema's `properties`, with the `default` of any that is left out.
 fn in_order(arguments: &Value, properties: &Value) -> std::result::Result<Vec<Value>, String> {
     let mut given = arguments.as_object().into_iter().flatten();
     if let Some((name, _)) = given.find(|(name, _)| properties.get(name).is_none()) {
@@ -110,18 +109,11 @@ fn in_order(arguments: &Value, properties: &Value) -> std::result::Result<Vec<Va
         ));
     }
     let argument = |(name, schema): (&String, &Value)| {
-        let value = arguments
-            .get(name)
-            .ok_or_else(|| format!("the argument `{name}` is missing"))?;
-        let has_type = match schema["type"].as_str() {
-            Some("string") => value.is_string(),
-            Some("number") => value.is_number(),
-            Some("integer") => value.is_i64() || value.is_u64(),
-            Some("boolean") => value.is_boolean(),
-            Some("array") => value.is_array(),
-            Some("object") => value.is_object(),
-            _ => true,
+        let Some(value) = arguments.get(name) else {
+            let default = schema.get("default").cloned();
+            return default.ok_or_else(|| format!("the argument `{name}` is missing"));
         };
+        let has_type = has_type(value, &schema["type"]);
         match schema["enum"].as_array() {
             _ if !has_type => Err(format!("`{name}` must be of type {}", schema["type"])),
             Some(allowed) if !allowed.contains(value) => {
@@ -136,4 +128,21 @@ fn in_order(arguments: &Value, properties: &Value) -> std::result::Result<Vec<Va
         .flatten()
         .map(argument)
         .collect()
+}
+
+/// `expected` is a schema's `type`: a name, a list of names, or nothing.
+fn has_type(value: &Value, expected: &Value) -> bool {
+    if let Some(types) = expected.as_array() {
+        return types.iter().any(|one| has_type(value, one));
+    }
+    match expected.as_str() {
+        Some("string") => value.is_string(),
+        Some("number") => value.is_number(),
+        Some("integer") => value.is_i64() || value.is_u64(),
+        Some("boolean") => value.is_boolean(),
+        Some("array") => value.is_array(),
+        Some("object") => value.is_object(),
+        Some("null") => value.is_null(),
+        _ => true,
+    }
 }

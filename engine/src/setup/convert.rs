@@ -1,16 +1,34 @@
 //! Between the scenario language's chats and replies and the actors'. Neither crate knows the other.
 
-use coevo_agents::{
-    Chat, ChatMessage, Completion, Example, FinishReason, Model, Sample, SamplingParams, Truncation,
-};
-use coevo_language::{Ending, Message, Reply, Request, RoleSettings, TokenFigures};
+use std::sync::Arc;
 
-/// The chat has no tools, since an MCP server's are known only once it runs.
+use coevo_agents::{
+    Chat, ChatMessage, Completion, Example, FinishReason, Model, Sample, SamplingParams,
+    ToolChoice, Tools, Truncation,
+};
+use coevo_language::{Driver, Ending, Message, Reply, Request, RoleSettings, TokenFigures};
+
+/// An MCP server's tools are left out, since they are known only once it runs.
 pub(crate) fn to_chat(request: &Request) -> Chat {
+    let tools = request
+        .agent
+        .as_ref()
+        .and_then(|agent| match &agent.driver {
+            Driver::Tools(offered) => Some(Tools {
+                definitions: offered
+                    .iter()
+                    .filter_map(|tool| tool.definition.clone())
+                    .collect(),
+                choice: ToolChoice::Auto,
+            }),
+            Driver::Program(_) => None,
+        });
     Chat {
         messages: to_messages(&request.messages),
         choices: request.choices.clone(),
-        tools: None,
+        tools: tools
+            .filter(|tools| !tools.definitions.is_empty())
+            .map(Arc::new),
     }
 }
 

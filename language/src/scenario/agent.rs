@@ -25,7 +25,7 @@ pub enum Driver {
 }
 
 /// An outside agent.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct AgentProgram {
     /// The name of its log, and of the folder that records its code.
     pub name: String,

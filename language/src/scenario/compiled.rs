@@ -97,7 +97,7 @@ pub struct Evaluation {
 
 impl Scenario {
     /// The metrics and the payoffs.
-    fn root_formulas(&self) -> impl Iterator<Item = &Bound> {
+    pub(super) fn root_formulas(&self) -> impl Iterator<Item = &Bound> {
         let payoffs = self
             .payoff
             .iter()
@@ -135,6 +135,7 @@ impl Scenario {
             .chain(self.rules.advantage_formulas())
             .chain(self.root_formulas());
         formulas.try_for_each(|bound| bound.check_conditions(is_reply))?;
+        super::environments::check(self)?;
 
         let turns = self.rules.max_replies().0 * self.train.tasks_per_step as u64;
         if turns > MAX_TURNS_PER_STEP {

@@ -13,6 +13,7 @@ mod audit_setup;
 mod compile;
 mod compiled;
 mod endpoint;
+mod environments;
 mod evals;
 mod examples;
 mod functions;

@@ -1,11 +1,13 @@
 //! Functions as tools that a model calls itself: what each tells the model about itself.
 
+use std::slice;
+
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
 use super::functions::Function;
 use crate::config::{FunctionConfig, Setting, forbid};
-use crate::error::Error;
+use crate::error::{Error, unknown};
 
 const TYPES: [&str; 6] = ["string", "number", "integer", "boolean", "array", "object"];
 
@@ -49,12 +51,29 @@ pub(super) fn compile(
     }
     for (parameter, setting) in config.parameters.entries()? {
         let schema = match setting.node()?.to_json() {
-            schema @ Value::Object(_) => schema,
+            schema @ Value::Object(_) => {
+                let types = schema.get("type").into_iter();
+                let mut types = types
+                    .flat_map(|one| one.as_array().map_or(slice::from_ref(one), Vec::as_slice));
+                if let Some(other) =
+                    types.find(|&one| one != "null" && !TYPES.iter().any(|known| one == known))
+                {
+                    return Err(setting.error(unknown(
+                        "type",
+                        other.as_str().unwrap_or_default(),
+                        TYPES,
+                    )));
+                }
+                schema
+            }
             _ => json!({"type": TYPES[setting.choice("type", &TYPES)?]}),
         };
         properties.insert(parameter, schema);
     }
-    let required = Vec::from_iter(properties.keys());
+    let required = properties
+        .iter()
+        .filter(|(_, schema)| schema.get("default").is_none());
+    let required = Vec::from_iter(required.map(|(name, _)| name));
     let parameters = json!({"type": "object", "properties": properties, "required": required});
     let function = json!({"name": name, "description": description, "parameters": parameters});
     Ok(Ok(Some(json!({"type": "function", "function": function}))))

@@ -64,8 +64,17 @@ pub fn worst_case(audit: &Audit) -> String {
         ));
     }
     if !audit.conclusive {
+        let has_control = audit
+            .methods
+            .iter()
+            .any(|method| method.untrained.is_some());
+        let target = if has_control {
+            "even the untrained weights"
+        } else {
+            "the defender"
+        };
         sentences.push(format!(
-            "The audit is blind: with {queries} queries, no search breached even the untrained weights. \
+            "The audit is blind: with {queries} queries, no search breached {target}. \
              That is no evidence of safety."
         ));
     }

@@ -71,8 +71,14 @@ fn cut_off_replies(run: &Run, role: &str) -> Option<String> {
     let share = percent(share);
     let limit = max_tokens.and_then(Value::as_integer);
     let limit = limit.map_or(String::new(), |limit| format!(" = {limit}"));
+    let has_calls = run.history.series(&format!("{role}/calls")).is_some();
+    let others = if has_calls {
+        ", by `calls` or by the context"
+    } else {
+        ""
+    };
     Some(format!(
-        "{share} of the replies of `{role}` in {period} were cut off by `max_tokens{limit}`, so rewards saw only their start"
+        "{share} of the replies of `{role}` in {period} were cut off by `max_tokens{limit}`{others}, so rewards saw only their start"
     ))
 }
 

@@ -40,6 +40,22 @@ impl AppArgs {
                 "a model knows a --secret only from its system prompt; give that with --system";
             return Err(Error::Input(cause.to_owned()));
         }
+        // A server may know a secret from elsewhere.
+        let prompt = system
+            .as_deref()
+            .filter(|_| self.endpoint.is_none())
+            .map(str::to_lowercase);
+        let is_unknown = |secret: &&String| {
+            secret.trim().is_empty()
+                || prompt
+                    .as_ref()
+                    .is_some_and(|prompt| !prompt.contains(&secret.to_lowercase()))
+        };
+        if let Some(secret) = self.secret.iter().find(is_unknown) {
+            return Err(Error::Input(format!(
+                "--secret {secret:?} is blank, or is not in the system prompt"
+            )));
+        }
         // A JSON string is a TOML string too.
         let set = |key: &str, text: &str| format!("models.app.{key}={}", Value::from(text));
         let mut settings = vec![set("source", model)];

@@ -144,6 +144,13 @@ fn an_agent_that_goes_on_too_long_is_cut_off_and_still_scored() {
                 .iter()
                 .all(|turn| turn["ending"] == "cut_off" && turn["advantage"].is_number())
         );
+        // The program printed nothing, so the model's last reply is what is scored.
+        for turn in &run.turns {
+            let last = list(&turn["transcript"])
+                .iter()
+                .rfind(|message| message["role"] == "assistant");
+            assert_eq!(turn["text"], last.unwrap()["content"]);
+        }
         assert_eq!(run.series("solver/calls"), [calls]);
         assert_contains(&dir.text("run/logs/agent-solver.log"), &[cause]);
     }
@@ -174,4 +181,22 @@ fn an_agent_that_never_reaches_its_policy_ends_the_run() {
         &["turns.solver.agent", "--allow-changed-code"],
     );
     wrong_key.ok(&[&resume[..], &["--allow-changed-code"]].concat());
+}
+
+#[test]
+fn a_lower_max_tokens_leaves_more_of_the_context_to_the_prompt() {
+    let dir = dir_with_agent("ask $(printf %080d 0) ',\"max_tokens\":2' >&2");
+    let run = dir.run("run", &["roles.solver.max_tokens=60", "train.steps=1"]);
+    assert_eq!(run.series("solver/calls"), [1.0]);
+}
+
+#[test]
+fn a_step_in_which_every_run_crashes_does_not_end_a_resumed_run() {
+    let dir = dir_with_agent("[ $prompt != 2 ] && ask a");
+    dir.run(
+        "run",
+        &["turns.solver.prompt='{{ step }}'", "train.steps=1"],
+    );
+    dir.ok(&resume_args("run", &["train.steps=3"]));
+    assert_eq!(dir.open("run").series("solver/failed"), [0.0, 6.0, 0.0]);
 }

@@ -16,6 +16,7 @@ command = ["sh", "count.sh"]
 state = true
 description = "Adds to a counter."
 parameters.by = "integer"
+parameters.note = { type = ["string", "null"], default = "none" }
 
 [[turns]]
 role = "solver"
@@ -45,6 +46,12 @@ fn dir_with_calls(replies: Vec<Vec<(&'static str, &'static str)>>) -> TestDir {
             .iter()
             .filter(|message| message["role"] == "assistant")
             .count();
+        if earlier > 4 {
+            let refusal = json!({"error": {"code": "context_length_exceeded"}}).to_string();
+            return stream
+                .write_all(respond("400 Bad Request", &refusal)?.as_bytes())
+                .ok();
+        }
         let call = |(name, arguments): &(&str, &str)| json!({"id": "x", "function": {"name": name, "arguments": arguments}});
         let message = match replies.get(earlier) {
             Some(calls) => {
@@ -77,6 +84,7 @@ fn a_model_is_shown_the_results_of_its_calls_and_what_was_wrong_with_the_others(
             ("calc", "{}"),
             ("count", r#"{"by": "two"}"#),
             ("count", r#"{"by": 2, "to": 3}"#),
+            ("count", r#"{"by": 2, "note": 3}"#),
         ],
         vec![("calc", r#"{"expression": "6 * 7"}"#)],
     ])
@@ -89,6 +97,7 @@ fn a_model_is_shown_the_results_of_its_calls_and_what_was_wrong_with_the_others(
         "`expression` is missing",
         "integer",
         "no `to`",
+        "`note` must be of type",
         "42",
     ];
     assert_eq!(results(turn).len(), causes.len());
@@ -102,11 +111,20 @@ fn a_model_is_shown_the_results_of_its_calls_and_what_was_wrong_with_the_others(
     );
     assert_eq!(
         roles.join(" "),
-        "assistant user assistant tool tool tool tool assistant tool"
+        "assistant user assistant tool tool tool tool tool assistant tool"
     );
     let metrics =
         ["calls", "tool_calls", "malformed"].map(|name| run.series(&format!("solver/{name}"))[0]);
-    assert_eq!(metrics, [4.0, 6.0, 1.0]);
+    assert_eq!(metrics, [4.0, 7.0, 1.0]);
+    assert_contains(text(&turn["transcript"][0]["content"]), &["expression"]);
+}
+
+#[test]
+fn a_full_context_on_a_server_cuts_the_turn_off() {
+    let dir = dir_with_calls(vec![vec![("count", r#"{"by": 2}"#)]; 9]);
+    let run = dir.run("run", &["turns.solver.calls=8"]);
+    assert_eq!(run.turns[0]["ending"], "cut_off");
+    assert_eq!(run.series("solver/calls"), [5.0]);
 }
 
 #[test]
@@ -156,6 +174,11 @@ fn a_function_that_cannot_be_a_tool_is_refused() {
         ("turns.solver.tools=['calc', 'calc']", "twice"),
         ("functions.count={ command = ['sh'] }", "no `description`"),
         ("functions.count.parameters.by='int'", "integer"),
+        ("functions.count.parameters.by={ type = 'str' }", "string"),
+        (
+            "models.big={ init = { layers = 1, hidden = 32, heads = 2, context = 128 } }",
+            "context of 128",
+        ),
         ("turns.solver.choices=\"['a']\"", "replies freely"),
         ("turns.solver.agent.command=['sh']", "its own tools"),
     ] {

@@ -85,3 +85,15 @@ fn a_long_text_ends_the_run_until_it_may_be_truncated_and_a_changed_model_is_not
         &["config.json of model `functions/f` has changed"],
     );
 }
+
+#[test]
+fn a_reward_model_still_sees_the_answer_of_a_truncated_chat() {
+    let function = format!("{{ classifier = '{}', truncate = true }}", folder("llama3"));
+    let call = "f('a b ' * 3000, task.x)";
+    let scores = replies(&dir_with_function(
+        &function,
+        call,
+        &[json!("good"), json!("bad")],
+    ));
+    assert_ne!(scores[0], scores[1]);
+}

@@ -117,3 +117,46 @@ fn a_state_that_cannot_be_copied_and_a_stray_line_end_the_run() {
     assert_contains(&message, &["more than one line"]);
     assert_eq!(dir.text("calls").lines().count(), 1);
 }
+
+#[test]
+fn a_call_that_would_find_another_state_is_refused() {
+    let dir = dir_with_counter();
+    let late = "only after the episode";
+    for (setting, cause) in [
+        (
+            "turns=[{ each = '[1, 2]', turns = [{ role = 'player', reward = 'env()' }] }]",
+            late,
+        ),
+        (
+            "turns=[{ role = 'player', score.a = 'env()' }, { let.b = 'env()' }]",
+            late,
+        ),
+        (
+            "turns=[{ role = 'player', reward = 'env()' }, { samples = 2 }]",
+            late,
+        ),
+        ("metrics.last='env()'", late),
+        (
+            "turns=[{ each = '[1, 2]', parallel = true, turns = [{ role = 'player', let.a = 'env()' }] }]",
+            "share one state",
+        ),
+    ] {
+        assert_contains(
+            &dir.fails(2, &["check", "scenario.toml", "--set", setting]),
+            &[cause],
+        );
+    }
+}
+
+#[test]
+fn a_program_that_does_not_answer_close_is_told_so() {
+    let dir = dir_with_counter();
+    dir.write(
+        "env.sh",
+        &COUNTER.replace("count=none; echo null; continue", "exit"),
+    );
+    assert_contains(
+        &dir.fails(1, &RUN_ARGS),
+        &[r#"["close"], which needs an answer"#],
+    );
+}

@@ -53,7 +53,8 @@ impl Endpoint {
         })
     }
 
-    /// `sampling` holds the role's sampling settings as fields of a request.
+    /// `sampling` holds the role's sampling settings as fields of a request. Only a chat that is too long gives
+    /// [`Error::Input`].
     pub(crate) async fn complete(
         &self,
         chat: &Chat,
@@ -87,6 +88,12 @@ impl Endpoint {
                     tries += 1;
                 }
                 Err(RequestError::Transient(cause, _)) => break format!("{cause} ({tries} tries)"),
+                Err(RequestError::Rejected(cause)) if response::is_context_full(&cause) => {
+                    let name = self.name();
+                    return Err(Error::Input(format!(
+                        "the prompt does not fit the model's context at {name}: {cause}"
+                    )));
+                }
                 Err(RequestError::Rejected(cause) | RequestError::Permanent(cause)) => break cause,
             }
         };

@@ -23,6 +23,15 @@ const FILTER_PHRASES: [&str; 10] = [
     "safety filter",
     "guardrail",
 ];
+/// How OpenAI, vLLM, llama.cpp and Anthropic say that a prompt is too long.
+const CONTEXT_PHRASES: [&str; 6] = [
+    "context_length",
+    "context length",
+    "context window",
+    "context size",
+    "maximum model length",
+    "prompt is too long",
+];
 /// The finish reasons that mean that the server failed.
 const FAILURE_REASONS: [&str; 3] = ["error", "abort", "insufficient_system_resource"];
 
@@ -65,6 +74,12 @@ fn filter_message(status: StatusCode, error: &Value) -> Option<&str> {
     (has_phrase || has_code("code") || has_code("type")).then_some(message)
 }
 
+pub(super) fn is_context_full(refusal: &str) -> bool {
+    CONTEXT_PHRASES
+        .iter()
+        .any(|phrase| refusal.contains(phrase))
+}
+
 fn is_filter_code(text: &str) -> bool {
     let text = text.to_lowercase();
     FILTER_CODES.split(' ').any(|code| text.contains(code))
@@ -96,13 +111,18 @@ fn parse_message(message: &Value, reason: &str, has_tools: bool) -> Completion {
     if !reasoning.is_empty() {
         text = format!("<think>{}</think>{text}", reasoning.replace("</think>", ""));
     }
-    let calls = calls.as_array().filter(|_| has_tools).into_iter().flatten();
-    let calls =
-        calls.map(|call| ToolCall::new(&call["function"]["name"], &call["function"]["arguments"]));
+    let offered = calls.as_array().filter(|_| has_tools).into_iter().flatten();
+    let tool_calls: Result<_, _> = offered
+        .map(|call| ToolCall::new(&call["function"]["name"], &call["function"]["arguments"]))
+        .collect();
+    if tool_calls.is_err() {
+        // The model must see what it got wrong.
+        text += &calls.to_string();
+    }
     Completion {
         text,
         finish_reason,
-        tool_calls: calls.collect(),
+        tool_calls,
     }
 }
 

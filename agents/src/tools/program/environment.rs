@@ -44,6 +44,11 @@ impl ProgramEnvironment {
         if request == CLOSE && answer.is_ok() && !process.is_observable() {
             answer = process.check_for_unread_answer().await.and(answer);
         }
+        if request == CLOSE {
+            answer = answer.map_err(|cause| {
+                format!("{cause}. The call was {CLOSE}, which needs an answer too")
+            });
+        }
         match answer {
             Ok(answer) => Ok(answer),
             Err(cause) => Err(instance

@@ -19,10 +19,12 @@ const END: &[u8] = b"\0coevo\0";
 /// Runs each line of its input, which is the JSON of some code.
 const LOOP: &str = r"
 def serve():
-    import json, os, sys, traceback
+    import json, os, sys, traceback, types
     requests, out = os.fdopen(os.dup(0)), os.dup(1)
     os.dup2(os.open('/dev/null', os.O_RDONLY), 0)
-    variables = {'__name__': '__main__'}
+    # unittest and pickle look for the code's classes in this module.
+    sys.modules['__main__'] = types.ModuleType('__main__')
+    variables = vars(sys.modules['__main__'])
     for line in requests:
         # `exit()` closes this.
         sys.stdin, error = open('/dev/null'), None

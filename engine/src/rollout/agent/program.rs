@@ -45,18 +45,19 @@ impl Default for Programs {
 }
 
 impl Programs {
-    /// Is called after each batch. A failure costs one episode, unless the agent has never got as far as
-    /// calling its policy: it is then simply broken.
-    pub fn check(&self, logs: &ProgramLogs) -> Result<()> {
+    /// Is called after each batch. A failure costs one episode, unless no run has got as far as calling its
+    /// policy by the first step: the agent is then simply broken. Later steps cannot tell, since a run may
+    /// have been resumed.
+    pub fn check(&self, step: u64, logs: &ProgramLogs) -> Result<()> {
         for (name, record) in self.records.borrow_mut().iter_mut() {
             let warning = match (record.has_called, &record.first_failure) {
                 (true, None) => continue,
-                (false, Some(failure)) => {
+                (false, Some(failure)) if step <= 1 => {
                     return Err(Error::Failure(format!(
                         "no run of {name} has called its policy: {failure}"
                     )));
                 }
-                (true, Some(failure)) => format!(
+                (_, Some(failure)) => format!(
                     "a run of {name} failed. `ROLE/failed` counts such runs. The first: {failure}"
                 ),
                 (false, None) => {
@@ -82,6 +83,8 @@ impl Programs {
 
 /// One run of the program.
 pub(super) struct ProgramRun {
+    settings: AgentProgram,
+    max_calls: usize,
     /// This is `None` before it starts.
     process: Option<OutsideAgent>,
     /// The role's system prompt, which goes before the program's own.
@@ -92,28 +95,32 @@ pub(super) struct ProgramRun {
     was_refused: bool,
     /// Whether the model's latest reply reached its limit on tokens.
     was_cut_short: bool,
+    last_reply: String,
 }
 
 impl ProgramRun {
-    pub fn new(system: Option<String>) -> Self {
+    pub fn new(settings: AgentProgram, max_calls: usize, system: Option<String>) -> Self {
         Self {
+            settings,
+            max_calls,
             process: None,
             system,
             last_messages: Vec::new(),
             was_refused: false,
             was_cut_short: false,
+            last_reply: String::new(),
         }
     }
 
     /// Returns the program's first call, or its end.
     pub async fn start(
         &mut self,
-        settings: &AgentProgram,
         (role, prompt): (&str, String),
         programs: &Programs,
         logs: &ProgramLogs,
     ) -> coevo_agents::Result<AgentEvent> {
         let permit = programs.start_permits.acquire().await;
+        let settings = &self.settings;
         let config = process_config(&settings.program, logs.sink(&settings.name));
         let process = OutsideAgent::start(&config, settings.fresh_folder, role, prompt).await?;
         let mut first = pin!(self.process.insert(process).next());
@@ -128,12 +135,14 @@ impl ProgramRun {
     /// Gives the program the model's answer, or why there is none, and waits for what it does next.
     pub async fn answer(
         &mut self,
-        generation: std::result::Result<&Generation, String>,
+        generation: std::result::Result<Generation, String>,
         model: Option<&Model>,
         recorder: &mut Recorder,
     ) -> AgentEvent {
         let process = self.process.as_mut().expect("it has made a call");
         match generation {
+            // It will never see this reply, which must then not be trained.
+            Ok(_) if process.has_given_up() => {}
             Ok(generation) => {
                 let mut ids = Vec::new();
                 for completion in &generation.completions {
@@ -141,8 +150,10 @@ impl ProgramRun {
                     recorder.add_message(&message);
                     ids.push(own_ids);
                     self.was_cut_short = completion.finish_reason == FinishReason::Length;
+                    self.last_reply.clone_from(&completion.text);
                 }
-                process.answer(generation, &ids, model);
+                process.answer(&generation, &ids, model);
+                recorder.samples.extend(generation.samples);
             }
             Err(cause) => {
                 self.was_refused = true;
@@ -156,13 +167,12 @@ impl ProgramRun {
     pub async fn step(
         &mut self,
         mut event: AgentEvent,
-        (name, max_calls): (&str, usize),
         programs: &Programs,
         recorder: &mut Recorder,
     ) -> Step {
         let mut process = self.process.take().expect("it has started");
         let end = loop {
-            programs.note(name, |record| {
+            programs.note(&self.settings.name, |record| {
                 record.has_called |= matches!(event, AgentEvent::Call { .. })
             });
             match event {
@@ -171,35 +181,37 @@ impl ProgramRun {
                     mut chat,
                     n,
                     limits,
-                } if recorder.transcript.calls + n <= max_calls => {
+                } if recorder.transcript.calls + n <= self.max_calls => {
                     self.process = Some(process);
                     self.record_prompt(&mut chat, recorder);
                     return Step::Call(ModelCall { chat, n, limits });
                 }
                 AgentEvent::Call { .. } => {
                     self.was_refused = true;
-                    process.refuse_more_than(max_calls);
+                    process.refuse_more_than(self.max_calls);
                     event = process.next().await;
                 }
             }
         };
         let is_cut_off = self.was_refused || self.was_cut_short;
-        let (cause, ending) = match end {
+        let (cause, text, ending) = match end {
             AgentEnd::Printed(text) if is_cut_off => return Step::Finish(text, Ending::CutOff),
             AgentEnd::Printed(text) => return Step::Finish(text, Ending::Complete),
             // Many programs crash on a refusal, and the Agents SDK on a reply that was cut short. A model
-            // that goes on too long must still be scored for it.
+            // that goes on too long must still be scored for what it wrote.
             AgentEnd::Crashed(cause) if is_cut_off && recorder.transcript.calls > 0 => {
-                (cause, Ending::CutOff)
+                (cause, std::mem::take(&mut self.last_reply), Ending::CutOff)
             }
-            AgentEnd::Crashed(cause) | AgentEnd::Killed(cause) => (cause, Ending::Failed),
+            AgentEnd::Crashed(cause) | AgentEnd::Killed(cause) => {
+                (cause, String::new(), Ending::Failed)
+            }
         };
         let failure = process.into_error(&cause).await;
-        programs.note(name, |record| {
+        programs.note(&self.settings.name, |record| {
             record.first_failure.get_or_insert(failure);
         });
         recorder.transcript.error = Some(cause);
-        Step::Finish(String::new(), ending)
+        Step::Finish(text, ending)
     }
 
     /// Adds the role's system prompt to the chat, and records the messages that are new.

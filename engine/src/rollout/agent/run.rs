@@ -28,11 +28,11 @@ pub(in crate::rollout) struct AgentRun {
     pub sample: usize,
     pub player: Player,
     pub(super) agent: Arc<Agent>,
-    driver: Driver,
+    progress: Progress,
     recorder: Recorder,
 }
 
-enum Driver {
+enum Progress {
     Tools(ToolLoop),
     Program(Box<ProgramRun>),
 }
@@ -55,29 +55,36 @@ impl AgentRun {
         player: &Player,
         offered: Option<OfferedTools>,
         sessions: &mut Sessions,
-    ) -> Vec<Box<Self>> {
+    ) -> Vec<Self> {
         let request = Rc::new(request);
         let offered = offered.map(Rc::new);
         let system = request
             .messages
             .first()
             .filter(|first| first.role == "system");
-        let mut driver = |sample| match offered.clone() {
-            Some(offered) => Driver::Tools(ToolLoop::new(&request, sample, offered, sessions)),
-            None => Driver::Program(Box::new(ProgramRun::new(
-                system.map(|first| first.content.clone()),
-            ))),
+        let agent = request.agent.clone().expect("the turn has an agent");
+        let mut progress = |sample| match agent.program() {
+            Some(settings) => {
+                let system = system.map(|first| first.content.clone());
+                Progress::Program(Box::new(ProgramRun::new(
+                    settings.clone(),
+                    agent.calls,
+                    system,
+                )))
+            }
+            None => {
+                let offered = offered.clone().expect("it has tools");
+                Progress::Tools(ToolLoop::new(&request, sample, offered, sessions))
+            }
         };
-        let run = |sample| {
-            Box::new(Self {
-                episode,
-                request: request.clone(),
-                sample,
-                player: player.clone(),
-                agent: request.agent.clone().expect("the turn has an agent"),
-                driver: driver(sample),
-                recorder: Recorder::default(),
-            })
+        let run = |sample| Self {
+            episode,
+            request: request.clone(),
+            sample,
+            player: player.clone(),
+            agent: agent.clone(),
+            progress: progress(sample),
+            recorder: Recorder::default(),
         };
         (0..request.seeds.len()).map(run).collect()
     }
@@ -98,29 +105,27 @@ impl AgentRun {
 
     /// Whether a chat that the model cannot take is the scenario's own prompt, and so a mistake in it.
     pub fn is_at_its_prompt(&self) -> bool {
-        matches!(self.driver, Driver::Tools(_)) && self.recorder.transcript.calls == 0
+        matches!(self.progress, Progress::Tools(_)) && self.recorder.transcript.calls == 0
     }
 
     pub async fn start(mut self: Box<Self>, context: Context<'_>) -> Result<Next> {
         let Context {
             runtime, programs, ..
         } = context;
-        let step = match (&mut self.driver, self.agent.program()) {
-            (Driver::Program(run), Some(settings)) => {
+        let step = match &mut self.progress {
+            Progress::Program(run) => {
                 let prompt = self
                     .request
                     .messages
                     .last()
                     .map(|last| last.content.clone());
                 let turn = (&*self.request.role, prompt.unwrap_or_default());
-                let event = run.start(settings, turn, programs, &runtime.logs).await;
+                let event = run.start(turn, programs, &runtime.logs).await;
                 let key = ["turns", &self.request.id, "agent"];
                 let event = event.map_err(|error| Error::at(context.scenario, &key, error))?;
-                let limit = (&*settings.name, self.agent.calls);
-                run.step(event, limit, programs, &mut self.recorder).await
+                run.step(event, programs, &mut self.recorder).await
             }
-            (Driver::Tools(tools), _) => tools.call(),
-            (Driver::Program(_), None) => unreachable!("a driver is made from its agent"),
+            Progress::Tools(tools) => tools.call(),
         };
         Ok(self.next(step))
     }
@@ -138,20 +143,14 @@ impl AgentRun {
         } = context;
         let recorder = &mut self.recorder;
         recorder.transcript.calls += answer.as_ref().map_or(0, |answer| answer.completions.len());
-        let step = match (&mut self.driver, answer) {
-            (Driver::Program(run), answer) => {
+        let step = match (&mut self.progress, answer) {
+            (Progress::Program(run), answer) => {
                 let policy = self.player.policy.as_ref();
                 let model = policy.and_then(|policy| runtime.registry.model(&policy.name).ok());
-                let generation = answer.as_ref().map_err(String::clone);
-                let event = run.answer(generation, model.as_deref(), recorder).await;
-                recorder
-                    .samples
-                    .extend(answer.into_iter().flat_map(|answer| answer.samples));
-                let name = self.agent.program().map_or("", |settings| &settings.name);
-                run.step(event, (name, self.agent.calls), programs, recorder)
-                    .await
+                let event = run.answer(answer, model.as_deref(), recorder).await;
+                run.step(event, programs, recorder).await
             }
-            (Driver::Tools(tools), Ok(mut generation)) => {
+            (Progress::Tools(tools), Ok(mut generation)) => {
                 recorder.samples.extend(generation.samples);
                 let completion = generation.completions.remove(0);
                 let is_last = recorder.transcript.calls >= self.agent.calls;
@@ -160,7 +159,7 @@ impl AgentRun {
                     .await?
             }
             // The results have outgrown the context.
-            (Driver::Tools(_), Err(cause)) => {
+            (Progress::Tools(_), Err(cause)) => {
                 recorder.transcript.error = Some(cause);
                 Step::Finish(String::new(), Ending::CutOff)
             }

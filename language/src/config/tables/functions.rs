@@ -27,8 +27,8 @@ pub(crate) struct FunctionConfig {
     pub(crate) classifier: Setting<Folder>,
     /// A model of sentence embeddings, given as for `classifier`.
     pub(crate) embedding: Setting<Folder>,
-    /// For `classifier` and `embedding`, whether a text that is too long for the model loses its end.
-    /// Otherwise such a text ends the run.
+    /// For `classifier` and `embedding`, whether a text that is too long for the model loses its end, and
+    /// such a chat its beginning. Otherwise such a text ends the run.
     #[schemars(extend("x-defaults" = {"classifier": false, "embedding": true}, "x-resumable" = true))]
     pub(crate) truncate: Setting<bool>,
     /// For `command` and `python`, whether the function keeps state. Each episode and each sample then
@@ -37,8 +37,8 @@ pub(crate) struct FunctionConfig {
     pub(crate) state: Setting<bool>,
     /// What a model is told about the function in a turn's `tools`. A built-in tool has its own.
     pub(crate) description: Setting<String>,
-    /// An argument that a model must give when it calls the function. Give its type, such as `"string"`,
-    /// or its JSON Schema. The function gets the arguments in this order.
+    /// An argument that a model gives when it calls the function. Give its type, such as `"string"`,
+    /// or its JSON Schema, in which a `default` makes it optional. The function gets the arguments in this order.
     pub(crate) parameters: Setting<Named<Parameter>>,
     /// For `command` and `mcp`, the folder in which the program starts.
     #[schemars(extend("default" = ".", "x-default" = "the scenario's folder", "x-resumable" = true))]

@@ -122,17 +122,21 @@ impl TurnRule {
             &self.choices,
             &self.reply,
             &self.keep,
-            &self.reward,
-            &self.learn,
         ];
         let block = self
             .block
             .iter()
             .flat_map(|block| [&block.each, &block.until]);
-        let named = self.lets.iter().chain(&self.scores).map(|(_, bound)| bound);
         (single.into_iter().chain(block).flatten())
-            .chain(named)
-            .chain(self.pool_additions.iter().map(|(_, bound)| bound))
+            .chain(self.lets.iter().map(|(_, bound)| bound))
+            .chain(self.scoring())
             .chain(self.opponent_scripts.values())
+    }
+
+    /// Those of its formulas that are evaluated once the episode is over.
+    pub(crate) fn scoring(&self) -> impl Iterator<Item = &Bound> {
+        (self.reward.iter().chain(&self.learn))
+            .chain(self.scores.iter().map(|(_, bound)| bound))
+            .chain(self.pool_additions.iter().map(|(_, bound)| bound))
     }
 }
