@@ -122,7 +122,7 @@ fn an_audit_that_breaks_nothing_is_blind_and_does_not_pass() {
     assert_eq!(method(&result, "archive")["blind"], true);
     assert_contains(
         &dir.ok(&["audit", "run", "--budget", "200"]),
-        &["is blind", "evidence of safety"],
+        &["is blind", "breached the defender"],
     );
     assert_contains(
         &dir.fails(1, &["audit", "run", "--budget", "200", "--fail-above", "1"]),

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use super::advantage::AdvantageTerm;
 use super::agent::AgentProgram;
 use super::audit::AuditSettings;
+use super::environments;
 use super::examples::Examples;
 use super::functions::Function;
 use super::game::GameSetup;
@@ -97,7 +98,7 @@ pub struct Evaluation {
 
 impl Scenario {
     /// The metrics and the payoffs.
-    pub(super) fn root_formulas(&self) -> impl Iterator<Item = &Bound> {
+    fn root_formulas(&self) -> impl Iterator<Item = &Bound> {
         let payoffs = self
             .payoff
             .iter()
@@ -135,7 +136,11 @@ impl Scenario {
             .chain(self.rules.advantage_formulas())
             .chain(self.root_formulas());
         formulas.try_for_each(|bound| bound.check_conditions(is_reply))?;
-        super::environments::check(self)?;
+        environments::check(
+            &self.rules,
+            &self.functions,
+            &Vec::from_iter(self.root_formulas()),
+        )?;
 
         let turns = self.rules.max_replies().0 * self.train.tasks_per_step as u64;
         if turns > MAX_TURNS_PER_STEP {

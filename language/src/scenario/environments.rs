@@ -1,22 +1,34 @@
 //! Refuses the calls that would find an environment in another state than their place in the file suggests.
 
+use indexmap::IndexMap;
+
 use super::agent::Driver;
-use super::compiled::Scenario;
 use super::functions::Function;
 use super::names::{Bound, Reference};
-use super::rules::TurnRule;
+use super::rules::{Rules, TurnRule};
 use crate::error::Error;
 
-pub(super) fn check(scenario: &Scenario) -> Result<(), Error> {
+/// `root_formulas` are the metrics and the payoffs.
+pub(super) fn check(
+    rules: &Rules,
+    functions: &IndexMap<String, Function>,
+    root_formulas: &[&Bound],
+) -> Result<(), Error> {
     // Rewards may read what an episode has left on an MCP server, and passes may work on it together.
-    let functions = scenario.functions.iter().enumerate();
+    let functions = functions.iter().enumerate();
     let mut environments = functions.filter(|(_, (_, function))| {
         function.keeps_state() && !matches!(function, Function::Mcp { .. })
     });
-    environments.try_for_each(|(function, (name, _))| check_calls(scenario, function, name))
+    environments
+        .try_for_each(|(function, (name, _))| check_calls(rules, root_formulas, function, name))
 }
 
-fn check_calls(scenario: &Scenario, function: usize, name: &str) -> Result<(), Error> {
+fn check_calls(
+    rules: &Rules,
+    root_formulas: &[&Bound],
+    function: usize,
+    name: &str,
+) -> Result<(), Error> {
     let calls = |bound: &&Bound| bound.references.contains(&Reference::Function(function));
     let is_user = |turn: &TurnRule| {
         let is_offered = turn.agent.as_ref().is_some_and(|agent| {
@@ -35,7 +47,7 @@ fn check_calls(scenario: &Scenario, function: usize, name: &str) -> Result<(), E
         Err(error.with_help("make the call in a turn's `let`, and use that name here"))
     };
 
-    let turns = &scenario.rules.turns;
+    let turns = &rules.turns;
     for (index, turn) in turns.iter().enumerate() {
         let around = turns[..index].iter().filter(|outer| index < outer.end);
         let blocks = Vec::from_iter(around.filter_map(|outer| outer.block.as_ref()));
@@ -52,8 +64,9 @@ fn check_calls(scenario: &Scenario, function: usize, name: &str) -> Result<(), E
             return too_late(bound);
         }
     }
-    let mut others = scenario
-        .root_formulas()
-        .chain(scenario.rules.advantage_formulas());
+    let mut others = root_formulas
+        .iter()
+        .copied()
+        .chain(rules.advantage_formulas());
     others.find(calls).map_or(Ok(()), too_late)
 }

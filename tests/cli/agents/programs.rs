@@ -193,10 +193,8 @@ fn a_lower_max_tokens_leaves_more_of_the_context_to_the_prompt() {
 #[test]
 fn a_step_in_which_every_run_crashes_does_not_end_a_resumed_run() {
     let dir = dir_with_agent("[ $prompt != 2 ] && ask a");
-    dir.run(
-        "run",
-        &["turns.solver.prompt='{{ step }}'", "train.steps=1"],
-    );
+    dir.write("scenario.toml", &SCENARIO.replace("Go.", "{{ step }}"));
+    dir.run("run", &["train.steps=1"]);
     dir.ok(&resume_args("run", &["train.steps=3"]));
     assert_eq!(dir.open("run").series("solver/failed"), [0.0, 6.0, 0.0]);
 }
