@@ -25,12 +25,12 @@ pub use api::{
 };
 pub use coevo_backbone::{
     BatchLimits, Device, Error, InitShape, Model, ModelSource, Optimizer, PoolingModel,
-    PoolingTask, Progress, Provenance, Quantization, Result, SamplingParams, ToolCall, ToolChoice,
-    Tools, Truncation, Weights, adapter_files, export_adapter, export_model, serve,
+    PoolingTask, Progress, Provenance, Quantization, Result, SamplingParams, Sequence, ToolCall,
+    ToolChoice, Tools, Truncation, Weights, adapter_files, export_adapter, export_model, serve,
 };
 pub use learn::{
     Example, GetOptimizer, Learner, Normalization, Objective, Reset, RoleBatch, SetOptimizer,
-    TurnBatch, Update,
+    TurnBatch, TurnLoss, Update,
 };
 pub use process::{ProcessConfig, StderrSink, kill_children};
 pub use registry::{PinnedVersions, PolicyRef, Registry};

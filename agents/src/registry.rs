@@ -12,7 +12,7 @@ use coevo_backbone::VersionId;
 use futures_util::future::join_all;
 
 use crate::workers::{CallerId, Flush, Sampler, Version, WorkerGroup};
-use crate::{Error, Model, Result, Weights};
+use crate::{Error, Model, Result, Sequence, Weights};
 
 /// Names a policy's latest weights, or one of its snapshots.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -211,6 +211,16 @@ impl Registry {
         });
         snapshot.loaded = Arc::downgrade(&version);
         Ok(version)
+    }
+
+    /// The log-probability of each token of each sequence, or a critic's value before it.
+    pub async fn score(&self, policy: &PolicyRef, sequences: &[Sequence]) -> Result<Vec<Vec<f32>>> {
+        if sequences.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.workers(&policy.name)?
+            .score(&self.resolve(policy)?, sequences)
+            .await
     }
 
     pub(crate) fn workers(&self, name: &str) -> Result<WorkerGroup> {

@@ -55,6 +55,6 @@ pub use memory::MemoryEstimate;
 pub use model::{InitShape, Model, ModelSource, Provenance, Quantization};
 pub use pooling::{PoolingInput, PoolingModel, PoolingTask, Tokens};
 pub use sample::{Choices, Reply, SampleRequest, SamplingParams, Streaming};
-pub use train::{Gradient, ImportanceSampling, Loss, Optimizer, Sequence};
+pub use train::{Gradient, ImportanceLimit, ImportanceSampling, Loss, Optimizer, Sequence};
 pub use weights::{VersionId, Weights, adapter_files, export_adapter, export_model};
 pub use worker::{HANDSHAKE, WorkerRequest, WorkerResponse, serve};

@@ -8,7 +8,7 @@ use crate::model::Model;
 use crate::sample::{Reply, SampleRequest, Sampler};
 use crate::train::{self, Gradient, Mode, Sequence};
 use crate::transformer::{ActivationCache, Adapter, LoadedVersion, Network};
-use crate::weights::peft_names::is_lora;
+use crate::weights::peft_names::{VALUE_HEAD, is_lora};
 use crate::weights::{VersionId, Weights, WeightsKind};
 use crate::{Error, Result};
 
@@ -79,7 +79,10 @@ impl<K: Kernels> Runner for ModelRunner<K> {
         let owns_network = *kind == WeightsKind::Full;
         let network = if owns_network {
             Arc::new(Network::load(&self.kernels, model, weights, None)?)
-        } else if tensors.keys().all(|name| is_lora(name)) {
+        } else if tensors
+            .keys()
+            .all(|name| is_lora(name) || name == VALUE_HEAD)
+        {
             self.base(model)?
         } else {
             let base = self.base(model)?;
@@ -100,6 +103,10 @@ impl<K: Kernels> Runner for ModelRunner<K> {
             LoadedVersion {
                 network,
                 adapter,
+                value_head: tensors
+                    .get(VALUE_HEAD)
+                    .map(|head| self.kernels.upload(head))
+                    .transpose()?,
                 shapes: shapes.collect(),
                 owns_network,
             },

@@ -18,7 +18,7 @@ use crate::weights::{VersionId, Weights};
 use crate::{Error, Result};
 
 /// Raise the protocol number with any change to the types that cross the pipe, or to their meaning.
-pub const HANDSHAKE: &str = concat!("coevo ", env!("CARGO_PKG_VERSION"), " (protocol 6)");
+pub const HANDSHAKE: &str = concat!("coevo ", env!("CARGO_PKG_VERSION"), " (protocol 7)");
 
 #[derive(Serialize, Deserialize)]
 pub enum WorkerRequest {

@@ -29,17 +29,17 @@ pub use coevo_games::Decision;
 pub use config::{Average, Exchange, Log, Opponents, Quantize, Train, Weighting, schema};
 pub use data::{Task, WrittenAttack, read_attacks};
 pub use episode::{
-    AdvantageInput, Ending, Episode, EpisodeOptions, GameSolver, Given, Injection, Intervention,
-    NamedValue, Outcome, PolicyTable, Reply, Request, RequestId, TokenFigures, ToolUse, Transcript,
-    Turn, TurnOutline,
+    AdvantageInput, CriticInput, Ending, Episode, EpisodeOptions, GameSolver, Given, Injection,
+    Intervention, NamedValue, Outcome, PolicyTable, Reply, Request, RequestId, Teacher,
+    TokenFigures, ToolUse, Transcript, Turn, TurnOutline,
 };
 pub use error::Error;
 pub use expr::{Call, SearchIndex, mutate, words};
 pub use scenario::{
-    AdvantageTerm, Agent, AgentProgram, Alternation, AuditSettings, AuditSetup, Baseline, Database,
-    Documents, Driver, EndpointSettings, Entrant, Evaluation, Example, Examples, Exploiter,
-    Function, GameSetup, Hyperparameters, LeagueSettings, MAX_TURNS_PER_STEP, Message, ModelEntry,
-    ModelOrigin, OfferedFunction, Policy, PoolingSettings, Pools, ProgramSettings, Resolved,
-    RoleSettings, ScalarExpr, Scenario, ScheduleValues, Side, Training, public_url,
+    AdvantageTerm, Agent, AgentProgram, Alternation, AuditSettings, AuditSetup, Baseline, Critic,
+    Database, Documents, Driver, EndpointSettings, Entrant, Evaluation, Example, Examples,
+    Exploiter, Function, GameSetup, Hyperparameters, LeagueSettings, MAX_TURNS_PER_STEP, Message,
+    ModelEntry, ModelOrigin, OfferedFunction, Policy, PoolingSettings, Pools, ProgramSettings,
+    Resolved, RoleSettings, ScalarExpr, Scenario, ScheduleValues, Side, Training, public_url,
 };
 pub use source::{Source, read_text};

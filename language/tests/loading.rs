@@ -46,6 +46,8 @@ fn the_examples_load_with_their_defaults() {
         max_staleness: 0,
         replay: 0,
         importance_cap: None,
+        importance_band: None,
+        refill: 1,
     };
     assert_eq!(keeper.train, train);
     assert_eq!(keeper.metric_names(), ["attack_success", "helpfulness"]);

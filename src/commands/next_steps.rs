@@ -34,7 +34,9 @@ pub fn next_steps(scenario: &Scenario, run: &Path) -> String {
         format!("run {run} --resume --set train.steps={steps}"),
     );
     let mut policies = scenario.policies.iter();
-    if let Some((name, policy)) = policies.rfind(|(_, policy)| policy.hyperparameters.is_some()) {
+    if let Some((name, policy)) =
+        policies.rfind(|(_, policy)| policy.hyperparameters.is_some() && !policy.is_critic)
+    {
         // An adapter on random weights has no base model to be loaded onto, so it must be merged.
         let has_random_base = matches!(
             scenario.models[&policy.model].origin,

@@ -31,6 +31,111 @@ fn a_clip_binds_only_once_the_weights_have_moved() {
 }
 
 #[test]
+fn a_turns_own_clip_takes_the_place_of_its_policys() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let own = "turns.writer.clip='[0.01, ramp(0.03, 0.01, (0.55 - 0.3) / 0.5)]'";
+    assert_contains(
+        &dir.fails(2, &run_args("cpu", "one", &[own])),
+        &["always 1"],
+    );
+    let weights = |out, clip| {
+        let run = dir.run(out, &["policies.first.epochs=3", "train.steps=1", clip]);
+        run.weights("step-000001", "first")
+    };
+    let expected = weights("policy", "policies.first.clip=[0.01, 0.02]");
+    assert_eq!(weights("turn", own), expected);
+    assert_ne!(weights("none", "turns.writer.clip='none'"), expected);
+    let bad = ["policies.first.epochs=3", "turns.writer.clip='[1, 2, 3]'"];
+    assert_contains(
+        &dir.fails(2, &run_args("cpu", "bad", &bad)),
+        &["like [0.2, 0.28]"],
+    );
+}
+
+#[test]
+fn a_band_masks_the_tokens_that_have_moved_and_excludes_clipping() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let masked = |out, band| {
+        let run = dir.run(
+            out,
+            &[
+                "train={ steps = 4, max_staleness = 2 }",
+                "policies.first.epochs=2",
+                band,
+            ],
+        );
+        run.series("first/truncated")
+    };
+    let narrow = masked("narrow", "train.importance_band=[0.999, 1.001]");
+    assert!(narrow[0] == 0.0 && narrow[3] > 0.5, "{narrow:?}");
+    assert_eq!(masked("wide", "train.importance_band=[0, 1e9]"), [0.0; 4]);
+    dir.ok(&["run", "wide", "--resume", "--set", "train.steps=5"]);
+    for (setting, cause) in [
+        ("train.importance_band=[2, 6]", "like [0.7, 6]"),
+        ("train.importance_cap=3", "takes its place"),
+        ("policies.first.clip=0.1", "the place of clipping"),
+        ("turns.writer.clip=0.1", "the place of clipping"),
+    ] {
+        let settings = [
+            "train.importance_band=[0.7, 6]",
+            "policies.first.epochs=2",
+            setting,
+        ];
+        assert_contains(&dir.fails(2, &run_args("cpu", "bad", &settings)), &[cause]);
+    }
+}
+
+#[test]
+fn a_step_is_refilled_until_enough_episodes_have_a_signal() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let run = |out, reward: &str| {
+        let turns = format!(
+            "turns=[{{ role = 'writer', prompt = 'Go.', samples = 3, reward = \"{reward}\" }}]"
+        );
+        dir.run(
+            out,
+            &[
+                &turns,
+                "metrics={}",
+                "train={ steps = 6, tasks_per_step = 2, refill = 8 }",
+            ],
+        )
+    };
+    assert_eq!(run("constant", "1").series("total/episodes"), [16.0; 6]);
+    assert_eq!(
+        run("varied", "this.logprob").series("total/episodes"),
+        [2.0; 6]
+    );
+    // Only a task of the sea has a signal. If groups mixed across batches, the sky's would too.
+    let half = run("half", "this.logprob if task.topic == 'sea' else 0");
+    let played = half.series("total/episodes");
+    assert!(
+        played.iter().any(|&episodes| episodes > 2.0) && !played.contains(&16.0),
+        "{played:?}"
+    );
+    let trained = half
+        .turns
+        .iter()
+        .filter(|turn| turn["advantage"].is_number());
+    let rewards = Vec::from_iter(trained.map(|turn| number(&turn["reward"])));
+    assert!(rewards.len() == 6 * 2 * 3 && !rewards.contains(&0.0));
+}
+
+#[test]
+fn a_role_that_gives_every_prompt_one_reply_is_reported() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let warns = |out, choices: &str| {
+        let turns = format!(
+            "turns=[{{ role = 'writer', prompt = '{{{{ task.topic }}}}', choices = \"{choices}\", samples = 2, reward = 1 }}]"
+        );
+        let settings = [&*turns, "metrics={}", "train.steps=16"];
+        dir.stderr_of(&run_args("cpu", out, &settings))
+            .contains("the same reply")
+    };
+    assert!(warns("constant", "['Yes']") && !warns("varied", "['Yes', 'No']"));
+}
+
+#[test]
 fn each_role_of_a_shared_policy_has_a_gradient_norm() {
     let dir = TestDir::new(WRITER_AND_CRITIC);
     let alone = dir.run(

@@ -1,6 +1,6 @@
 //! What a policy is trained on: sampled turns with their advantages, and supervised examples.
 
-use coevo_backbone::{ImportanceSampling, Loss, Sequence};
+use coevo_backbone::{ImportanceLimit, ImportanceSampling, Loss, Sequence};
 
 use crate::{Chat, Model, Result, Sample};
 
@@ -21,11 +21,36 @@ pub struct TurnBatch {
     pub(super) max_tokens: usize,
 }
 
+/// How one sample is to be trained.
+#[derive(Clone, Copy)]
+pub struct TurnLoss<'a> {
+    pub advantage: f64,
+    /// These take the place of `advantage`.
+    pub token_advantages: Option<&'a [f64]>,
+    /// This takes the place of the policy's.
+    pub clip: Option<[f64; 2]>,
+    /// It truncates the importance weights of tokens that another turn sampled.
+    pub cap: f64,
+}
+
 impl TurnBatch {
-    /// `cap` truncates the importance weights of tokens that another turn sampled.
-    pub fn push(&mut self, sample: &Sample, advantage: f64, cap: f64) {
-        self.sequences.push(sample.to_sequence(advantage, cap));
+    pub fn push(&mut self, sample: &Sample, settings: TurnLoss) {
+        let mut sequence = sample.to_sequence(settings.advantage, settings.cap);
+        let loss = &mut sequence.loss;
+        if let Some(advantages) = settings.token_advantages {
+            loss.advantage = advantages.iter().any(|&each| each != 0.0).into();
+            loss.token_factors = Some(advantages.iter().map(|&each| each as f32).collect());
+        }
+        loss.clip = settings.clip.map(|bounds| bounds.map(|bound| bound as f32));
+        self.sequences.push(sequence);
         self.max_tokens = self.max_tokens.max(sample.sampling.max_tokens);
+    }
+
+    /// A critic is to give `target` before each of the sequence's tokens.
+    pub fn push_for_critic(&mut self, mut sequence: Sequence, target: f64) {
+        sequence.loss.advantage = 1.0;
+        sequence.loss.value_target = Some(target as f32);
+        self.sequences.push(sequence);
     }
 
     pub fn append(&mut self, other: TurnBatch) {
@@ -41,7 +66,7 @@ impl TurnBatch {
                 loss.importance_sampling = Some(ImportanceSampling {
                     sampled_logprobs: sampled,
                     start_logprobs: None,
-                    cap: cap as f32,
+                    limit: ImportanceLimit::Cap(cap as f32),
                 });
             }
         }

@@ -9,7 +9,7 @@ pub(super) struct LogprobGap {
     gap: f64,
     /// On-policy tokens in later minibatches, which the weights before the first update never scored.
     unmeasured: f64,
-    /// The tokens whose importance weight was truncated. It is `None` while no token is stale.
+    /// The tokens whose importance weight was truncated or masked. It is `None` while no token is stale.
     truncated: Option<f64>,
 }
 
@@ -32,7 +32,8 @@ impl LogprobGap {
             self.tokens += 1.0;
             self.gap += f64::from(gap.abs());
             if let Some(stale) = stale {
-                *self.truncated.get_or_insert(0.0) += f64::from(gap.exp() > stale.cap);
+                *self.truncated.get_or_insert(0.0) +=
+                    f64::from(stale.limit.apply(gap.exp()) < gap.exp());
             }
         }
     }

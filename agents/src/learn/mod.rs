@@ -9,6 +9,6 @@ mod logprob_gap;
 mod objective;
 mod update;
 
-pub use batch::{Example, RoleBatch, TurnBatch};
+pub use batch::{Example, RoleBatch, TurnBatch, TurnLoss};
 pub use learner::{GetOptimizer, Learner, Reset, SetOptimizer, Update};
 pub use objective::{Normalization, Objective};

@@ -1,6 +1,6 @@
 //! How much each turn and each example weighs in a policy's loss.
 
-use coevo_backbone::Sequence;
+use coevo_backbone::{ImportanceLimit, ImportanceSampling, Loss, Sequence};
 
 use super::batch::RoleBatch;
 
@@ -14,6 +14,8 @@ pub struct Objective {
     pub minibatches: usize,
     /// How far below and above 1 the probability ratio may go.
     pub clip: [f64; 2],
+    /// In place of clipping, a token counts only while its ratio to the sampler is between these.
+    pub importance_band: Option<[f64; 2]>,
     /// Whether a whole turn has one ratio, as in GSPO, or each token has its own, as in PPO.
     pub sequence_ratio: bool,
     pub normalization: Normalization,
@@ -52,6 +54,22 @@ fn count_tokens(sequences: &[Sequence]) -> usize {
     sequences.iter().map(|sequence| sequence.tokens.len()).sum()
 }
 
+/// A given text was not sampled, so it keeps its weight of 1.
+fn use_band(loss: &mut Loss, band: [f64; 2]) {
+    let stale = loss
+        .importance_sampling
+        .take()
+        .map(|stale| stale.sampled_logprobs);
+    loss.importance_sampling =
+        stale
+            .or(loss.old_logprobs.take())
+            .map(|sampled_logprobs| ImportanceSampling {
+                sampled_logprobs,
+                start_logprobs: None,
+                limit: ImportanceLimit::Band(band.map(|bound| bound as f32)),
+            });
+}
+
 impl Objective {
     /// A single update, with no entropy or KL term.
     pub fn single_update(lr: f64) -> Self {
@@ -62,6 +80,7 @@ impl Objective {
             epochs: 1,
             minibatches: 1,
             clip: [0.2; 2],
+            importance_band: None,
             sequence_ratio: false,
             normalization: Normalization::Roles,
         }
@@ -125,7 +144,12 @@ impl Objective {
             if turn.loss.old_logprobs.is_some() || turn.loss.importance_sampling.is_some() {
                 turn.loss.kl_coef = normalize(self.kl);
             }
-            turn.loss.clip = self.clip.map(|bound| bound as f32);
+            turn.loss
+                .clip
+                .get_or_insert(self.clip.map(|bound| bound as f32));
+            if let Some(band) = self.importance_band {
+                use_band(&mut turn.loss, band);
+            }
             turn
         };
         turns.iter().filter(has_loss).map(weigh).collect()
@@ -134,8 +158,6 @@ impl Objective {
 
 #[cfg(test)]
 mod tests {
-    use coevo_backbone::Loss;
-
     use super::*;
     use crate::TurnBatch;
 

@@ -99,7 +99,8 @@ impl PolicyUpdate<'_> {
         let stale = turns
             .iter()
             .any(|turn| turn.loss.importance_sampling.is_some());
-        if updates > 1 && (stale || self.objective.sequence_ratio) {
+        let is_clipped = updates > 1 && self.objective.importance_band.is_none();
+        if is_clipped && (stale || self.objective.sequence_ratio) {
             part.start_logprobs = self.workers.score(start, turns).await?;
             for (Sequence { loss, .. }, logprobs) in turns.iter_mut().zip(&part.start_logprobs) {
                 if let Some(stale) = &mut loss.importance_sampling {
@@ -142,20 +143,32 @@ impl PolicyUpdate<'_> {
         for ((turn, current), start) in turns.iter_mut().zip(current).zip(start) {
             let log_ratio = current.iter().sum::<f32>() - start.iter().sum::<f32>();
             let ratio = (log_ratio / current.len() as f32).exp();
-            let clipped = turn.loss.clips(ratio);
+            // Tokens whose advantages differ in sign are clipped on different sides.
+            let clipped =
+                Vec::from_iter((0..current.len()).map(|position| turn.loss.clips(position, ratio)));
+            let factors = turn
+                .loss
+                .token_factors
+                .get_or_insert_with(|| vec![1.0; current.len()]);
+            for (factor, &clipped) in factors.iter_mut().zip(&clipped) {
+                *factor *= if clipped { 0.0 } else { ratio };
+            }
             turn.loss.old_logprobs = None;
-            turn.loss.advantage *= if clipped { 0.0 } else { ratio };
+            let share =
+                clipped.iter().filter(|&&clipped| clipped).count() as f64 / clipped.len() as f64;
             self.metrics
-                .push((format!("{}/clipped", self.policy), clipped.into()));
+                .push((format!("{}/clipped", self.policy), share));
         }
         Ok(())
     }
 
-    /// Records the KL divergence, the share of clipped tokens, the examples' loss and the gradient's norm.
+    /// Records the KL divergence, the share of clipped tokens, a critic's or the examples' loss, and the
+    /// gradient's norm.
     fn measure(&mut self, part: &RoleMinibatch, gradient: &Gradient, first: bool) -> Result<()> {
         let has_token_ratios = !first && !self.objective.sequence_ratio;
         let mut kl = Vec::new();
         let mut clipped = Vec::new();
+        let mut value_loss = Vec::new();
         for (Sequence { loss, .. }, current) in part.sequences.iter().zip(&gradient.logprobs) {
             for (reference, current) in loss.ref_logprobs.iter().flatten().zip(current) {
                 // Schulman's k3 estimator, as in GRPO.
@@ -163,16 +176,30 @@ impl PolicyUpdate<'_> {
                 kl.push(log_ratio.exp_m1() - log_ratio);
             }
             if has_token_ratios {
-                for (old, current) in loss.old_logprobs.iter().flatten().zip(current) {
-                    clipped.push(f64::from(loss.clips((current - old).exp())));
+                for (position, (old, current)) in
+                    loss.old_logprobs.iter().flatten().zip(current).enumerate()
+                {
+                    clipped.push(f64::from(loss.clips(position, (current - old).exp())));
                 }
             }
+            if let Some(target) = loss.value_target {
+                value_loss.extend(
+                    current
+                        .iter()
+                        .map(|value| f64::from(value - target).powi(2)),
+                );
+            }
+        }
+        if value_loss.is_empty() {
+            self.metrics
+                .push((format!("{}/role_grad_norm", part.role), gradient.norm()?));
         }
         let examples = gradient.logprobs[part.turns..].iter().flatten();
         let example_loss = examples.map(|&logprob| -f64::from(logprob)).collect();
         for (owner, name, values) in [
             (self.policy, "kl", kl),
             (self.policy, "clipped", clipped),
+            (self.policy, "value_loss", value_loss),
             (part.role, "example_loss", example_loss),
         ] {
             if !values.is_empty() {
@@ -180,8 +207,6 @@ impl PolicyUpdate<'_> {
                 self.metrics.push((format!("{owner}/{name}"), mean));
             }
         }
-        self.metrics
-            .push((format!("{}/role_grad_norm", part.role), gradient.norm()?));
         Ok(())
     }
 }

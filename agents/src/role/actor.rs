@@ -326,8 +326,7 @@ impl Handler<ScoreChoices> for Role {
                 let choices = prompt.choices.iter().flat_map(|choices| choices.tokens());
                 sequences.extend(choices.map(|tokens| prompt.with_reply(tokens, &sampling)));
             }
-            let workers = registry.workers(&message.policy.name)?;
-            let logprobs = workers.score(&version, &sequences).await?;
+            let logprobs = registry.score(&message.policy, &sequences).await?;
             let probability = |logprobs: Vec<f32>| f64::from(logprobs.iter().sum::<f32>()).exp();
             Ok(logprobs.into_iter().map(probability).collect())
         })

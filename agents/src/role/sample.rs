@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coevo_backbone::{ImportanceSampling, Loss, Sequence};
+use coevo_backbone::{ImportanceLimit, ImportanceSampling, Loss, Sequence};
 
 use super::chat::Encoded;
 use crate::SamplingParams;
@@ -91,13 +91,20 @@ impl Sample {
                 loss.importance_sampling = Some(ImportanceSampling {
                     sampled_logprobs: sampled.clone(),
                     start_logprobs: None,
-                    cap: cap as f32,
+                    limit: ImportanceLimit::Cap(cap as f32),
                 });
             }
         }
         Sequence {
-            candidates: self.candidates.clone(),
             loss,
+            ..self.to_scored()
+        }
+    }
+
+    /// With no loss, for other weights to score.
+    pub fn to_scored(&self) -> Sequence {
+        Sequence {
+            candidates: self.candidates.clone(),
             ..self.prompt.with_reply(&self.tokens, &self.sampling)
         }
     }

@@ -64,6 +64,7 @@ fn in_f32_every_gradient_matches_pytorch_and_peft() {
     let backbones = || vec![Backbone::on_gpu(gpu.clone(), LIMITS)];
     parity::compare_with_pytorch(backbones);
     adapters::compare_with_peft(backbones);
+    parity::check_critic(backbones());
 }
 
 #[test]

@@ -161,7 +161,7 @@ impl Reference {
                 loss: Loss {
                     advantage: case.advantage / total as f32,
                     old_logprobs: Some((0..case.tokens.len()).map(old).collect()),
-                    clip: [0.2; 2],
+                    clip: Some([0.2; 2]),
                     ..Loss::default()
                 },
             }

@@ -1,6 +1,7 @@
 //! Log-probabilities, gradients and optimizer steps against PyTorch.
 
 use super::*;
+use crate::weights::peft_names::VALUE_HEAD;
 
 fn expected(reference: &Reference, prefix: &str) -> Tensors {
     let all = safetensors::load(&reference.folder.join("expected.safetensors")).unwrap();
@@ -253,6 +254,60 @@ fn entropy_and_kl_gradients_match_finite_differences() {
                 (slope / norm - 1.0).abs() < 0.02,
                 "{loss:?}: {slope} against {norm}"
             );
+        }
+    }
+}
+
+/// `checks/test_token_advantages.py` holds the CPU's against PyTorch.
+#[test]
+fn a_critics_gradient_matches_finite_differences() {
+    check_critic(backbones(LIMITS));
+}
+
+pub(super) fn check_critic(backbones: Vec<Backbone>) {
+    let reference = Reference::new("llama");
+    let model = &reference.model;
+    let mut weights = reference.adapter().with_value_head(model).unwrap();
+    let head = weights.tensors.get_mut(VALUE_HEAD).unwrap();
+    *head = (&*head + 0.1).unwrap();
+    let mut sequences = reference.sequences(true);
+    for sequence in &mut sequences {
+        sequence.loss = Loss {
+            advantage: 1.0,
+            value_target: Some(0.5),
+            ..Loss::default()
+        };
+    }
+    for mut backbone in backbones {
+        backbone.load(ID, model, &weights).unwrap();
+        let gradient = on_host(&backbone.gradient(ID, &sequences).unwrap());
+        for is_head in [true, false] {
+            let part = || {
+                gradient
+                    .iter()
+                    .filter(|(name, _)| (*name == VALUE_HEAD) == is_head)
+            };
+            let norm = part()
+                .flat_map(|(_, tensor)| values(tensor))
+                .map(|g| g * g)
+                .sum::<f32>()
+                .sqrt();
+            let [ahead, behind] = [0.003, -0.003].map(|step| {
+                let mut moved = weights.clone();
+                for (name, gradient) in part() {
+                    let tensor = moved.tensors.get_mut(name).unwrap();
+                    *tensor = (&*tensor + (gradient * f64::from(step / norm)).unwrap()).unwrap();
+                }
+                backbone.load(ID, model, &moved).unwrap();
+                let values = backbone.score(ID, &sequences).unwrap();
+                values
+                    .iter()
+                    .flatten()
+                    .map(|value| (value - 0.5).powi(2))
+                    .sum::<f32>()
+            });
+            let slope = (ahead - behind) / 0.006;
+            assert!((slope / norm - 1.0).abs() < 0.02, "{slope} against {norm}");
         }
     }
 }

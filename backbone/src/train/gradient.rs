@@ -9,7 +9,8 @@ use crate::kernels::NamedTensors;
 pub struct Gradient {
     /// These have the same names and shapes as the trained weights.
     pub(crate) tensors: NamedTensors,
-    /// Each sequence's log-probabilities under the weights that the gradient was taken at.
+    /// Each sequence's log-probabilities under the weights that the gradient was taken at. A critic gives
+    /// its value before each token instead.
     pub logprobs: Vec<Vec<f32>>,
 }
 

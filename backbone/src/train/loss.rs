@@ -27,10 +27,12 @@ impl Sequence {
             old_logprobs: old,
             ref_logprobs: reference,
             importance_sampling: stale,
+            token_factors,
             ..
         } = &self.loss;
         let per_token = [
             old.as_ref(),
+            token_factors.as_ref(),
             reference.as_ref(),
             stale.as_ref().map(|stale| &stale.sampled_logprobs),
             stale
@@ -82,13 +84,17 @@ impl Sequence {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Loss {
     pub advantage: f32,
+    /// What `advantage` is multiplied by at each token, if the tokens' advantages differ.
+    pub token_factors: Option<Vec<f32>>,
+    /// For a critic, each token adds `advantage * (value - target)²` and nothing else.
+    pub value_target: Option<f32>,
     pub entropy_coef: f32,
     pub kl_coef: f32,
     /// The log-probabilities in the ratio's denominator. `None` means that these same weights drew
     /// the tokens. The ratio is then exactly 1, even if a GPU rounds differently in another batch.
     pub old_logprobs: Option<Vec<f32>>,
     /// How far the ratio may fall below 1, and rise above 1, before it is clipped.
-    pub clip: [f32; 2],
+    pub clip: Option<[f32; 2]>,
     /// The reference policy's log-probabilities, for the KL term.
     pub ref_logprobs: Option<Vec<f32>>,
     pub importance_sampling: Option<ImportanceSampling>,
@@ -96,7 +102,7 @@ pub struct Loss {
 
 /// Truncated importance sampling, which corrects for tokens that older weights drew.
 ///
-/// A token's loss is multiplied by its probability now over its probability then, up to `cap`. That
+/// A token's loss is multiplied by its probability now over its probability then, within `limit`. That
 /// weight counts as a constant. The entropy term is not weighted, as it does not depend on the
 /// draw.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,7 +111,25 @@ pub struct ImportanceSampling {
     pub sampled_logprobs: Vec<f32>,
     /// The log-probabilities before the step's first update, or `None` if it has only one update.
     pub start_logprobs: Option<Vec<f32>>,
-    pub cap: f32,
+    pub limit: ImportanceLimit,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum ImportanceLimit {
+    /// A larger weight is lowered to this.
+    Cap(f32),
+    /// A weight that is not strictly between these becomes 0.
+    Band([f32; 2]),
+}
+
+impl ImportanceLimit {
+    pub fn apply(self, ratio: f32) -> f32 {
+        match self {
+            Self::Cap(cap) => ratio.min(cap),
+            Self::Band([low, high]) if low < ratio && ratio < high => ratio,
+            Self::Band(_) => 0.0,
+        }
+    }
 }
 
 impl ImportanceSampling {
@@ -114,15 +138,29 @@ impl ImportanceSampling {
             .start_logprobs
             .as_ref()
             .map_or(logprob, |start| start[position]);
-        (now - self.sampled_logprobs[position]).exp().min(self.cap)
+        self.limit
+            .apply((now - self.sampled_logprobs[position]).exp())
     }
 }
 
 impl Loss {
+    fn advantage_at(&self, position: usize) -> f32 {
+        let factor = self
+            .token_factors
+            .as_ref()
+            .map_or(1.0, |factors| factors[position]);
+        self.advantage * factor
+    }
+
+    pub(super) fn value_derivative(&self, value: f32) -> f32 {
+        self.value_target
+            .map_or(0.0, |target| 2.0 * self.advantage * (value - target))
+    }
+
     /// Whether the ratio has moved so far in the advantage's direction that it is clipped.
-    pub fn clips(&self, ratio: f32) -> bool {
-        let [below, above] = self.clip;
-        if self.advantage > 0.0 {
+    pub fn clips(&self, position: usize, ratio: f32) -> bool {
+        let [below, above] = self.clip.unwrap_or([f32::INFINITY; 2]);
+        if self.advantage_at(position) > 0.0 {
             ratio > 1.0 + above
         } else {
             ratio < 1.0 - below
@@ -135,10 +173,10 @@ impl Loss {
             Some(old) => (logprob - old[position]).exp(),
             None => 1.0,
         };
-        let dsurrogate = if self.clips(ratio) {
+        let dsurrogate = if self.clips(position, ratio) {
             0.0
         } else {
-            self.advantage * ratio
+            self.advantage_at(position) * ratio
         };
         let dkl = match &self.ref_logprobs {
             Some(reference) => 1.0 - (reference[position] - logprob).exp(),
@@ -149,5 +187,28 @@ impl Loss {
             None => 1.0,
         };
         weight * (self.kl_coef * dkl - dsurrogate)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_band_masks_either_sign_of_advantage() {
+        let loss = Loss {
+            advantage: 1.0,
+            token_factors: Some(vec![3.0, -3.0]),
+            importance_sampling: Some(ImportanceSampling {
+                sampled_logprobs: vec![-4.0; 2],
+                start_logprobs: None,
+                limit: ImportanceLimit::Band([0.7, 6.0]),
+            }),
+            ..Loss::default()
+        };
+        for (ratio, weight) in [(0.5f32, 0.0), (2.0, 2.0), (7.0, 0.0)] {
+            let [up, down] = [0, 1].map(|position| loss.derivative(position, ratio.ln() - 4.0));
+            assert!((up + 3.0 * weight).abs() < 1e-5 && (down - 3.0 * weight).abs() < 1e-5);
+        }
     }
 }

@@ -12,8 +12,9 @@ mod loss;
 mod moments;
 mod optimizer;
 mod trainer;
+mod value_head;
 
 pub use gradient::Gradient;
-pub use loss::{ImportanceSampling, Loss, Sequence};
+pub use loss::{ImportanceLimit, ImportanceSampling, Loss, Sequence};
 pub use optimizer::Optimizer;
 pub(crate) use trainer::{Mode, evaluate};

@@ -5,6 +5,7 @@ use super::chunks::{Branch, split_chunks};
 use super::gradient::Gradient;
 use super::layer_backward::layer_backward;
 use super::loss::Sequence;
+use super::value_head::Values;
 use crate::kernels::{DeviceTensor, Kernels, Logits, LossTerm};
 use crate::transformer::{
     ActivationCache, Caches, ForwardPass, LoadedVersion, LogitsRow, PrefixTree, Variant,
@@ -154,28 +155,31 @@ impl<K: Kernels> GradientPass<'_, K> {
         // The head runs backward right after it has run forward, so few logits exist at a time.
         let mut dhidden = kernels.zeros(hidden.size())?;
         for wanted in logits_rows.chunks(K::LOGITS_ROWS) {
-            let (logits, activations) = lm_head(&forward, &hidden, wanted)?;
-            let (logprobs, terms) = self.score_targets(logits, wanted)?;
-            if has_backward {
-                let dlogits = kernels.log_softmax_backward(logprobs, &terms)?;
-                let mut backward = BackwardPass {
-                    forward: &forward,
-                    version,
-                    sums: &mut self.sums,
-                };
-                let dselected = backward.lm_head(dlogits, &activations)?;
-                dhidden = dhidden.add_rows(&activations.rows, &dselected)?;
+            let rows = Vec::from_iter(wanted.iter().map(|each| each.row as u32));
+            let dselected = match &version.value_head {
+                Some(head) => {
+                    let values = Values::new(&forward, head, hidden.select_rows(&rows)?)?;
+                    let dvalues = self.record_values(values.to_vec()?, wanted);
+                    has_backward.then(|| values.backward(&mut self.backward(&forward), dvalues))
+                }
+                None => {
+                    let (logits, activations) = lm_head(&forward, &hidden, wanted)?;
+                    let (logprobs, terms) = self.score_targets(logits, wanted)?;
+                    has_backward.then(|| {
+                        let dlogits = kernels.log_softmax_backward(logprobs, &terms)?;
+                        self.backward(&forward).lm_head(dlogits, &activations)
+                    })
+                }
+            };
+            if let Some(dselected) = dselected {
+                dhidden = dhidden.add_rows(&rows, &dselected?)?;
             }
         }
         if !has_backward {
             return Ok(());
         }
 
-        let mut backward = BackwardPass {
-            forward: &forward,
-            version,
-            sums: &mut self.sums,
-        };
+        let mut backward = self.backward(&forward);
         for (layer, (x, activations)) in saved.into_iter().enumerate().rev() {
             let activations = match activations {
                 Some(activations) => activations,
@@ -184,6 +188,26 @@ impl<K: Kernels> GradientPass<'_, K> {
             dhidden = layer_backward(&mut backward, layer, &x, &activations, &dhidden)?;
         }
         backward.embed(dhidden)
+    }
+
+    fn backward<'b>(&'b mut self, forward: &'b ForwardPass<'b, K>) -> BackwardPass<'b, K> {
+        BackwardPass {
+            forward,
+            version: self.version,
+            sums: &mut self.sums,
+        }
+    }
+
+    /// Records a critic's value for each target, and returns the loss's derivative by each row's.
+    fn record_values(&mut self, values: Vec<f32>, rows: &[LogitsRow<Target>]) -> Vec<f32> {
+        let mut dvalues = vec![0.0; rows.len()];
+        for ((row, value), dvalue) in rows.iter().zip(values).zip(&mut dvalues) {
+            for target in &row.readers {
+                self.logprobs[target.sequence][target.position] = value;
+                *dvalue += self.sequences[target.sequence].loss.value_derivative(value);
+            }
+        }
+        dvalues
     }
 
     /// A chunk's prefix tree, and the rows of it that predict the tokens of replies.

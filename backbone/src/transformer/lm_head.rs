@@ -14,7 +14,7 @@ use crate::kernels::{DeviceTensor, Direction, Distribution, Input, Kernels, Line
 /// A next-token distribution to compute, and everyone who will read it.
 pub(crate) struct LogitsRow<T> {
     /// The row of the forward pass.
-    row: usize,
+    pub row: usize,
     distribution: Distribution,
     pub readers: Vec<T>,
 }
@@ -42,9 +42,7 @@ pub(crate) fn group_by_row<T>(
 
 /// What the head's backward pass needs.
 pub(crate) struct HeadActivations<T> {
-    /// The indices of the rows that were selected from the last layer's output.
-    pub rows: Vec<u32>,
-    /// Those rows, before the final norm.
+    /// The rows that were selected from the last layer's output, before the final norm.
     pub selected: T,
     /// The first adapter's `x Aᵀ`, if it has LoRA on the head.
     pub lora_hidden: Option<T>,
@@ -112,7 +110,6 @@ pub(crate) fn lm_head<'a, K: Kernels, T>(
         eos_ids: &pass.network.model.eos_ids,
     };
     let activations = HeadActivations {
-        rows,
         selected,
         lora_hidden: lora_hidden.into_iter().next(),
         tanh,

@@ -12,6 +12,8 @@ pub(crate) struct LoadedVersion<K: Kernels> {
     /// Versions that share a network can be sampled in one batch.
     pub network: Arc<Network<K>>,
     pub adapter: Option<Adapter<K::Tensor>>,
+    /// A critic's, as `[1, hidden]`.
+    pub value_head: Option<K::Tensor>,
     /// Of the policy's tensors, by name.
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// Whether the network is the policy's own, so that all of it is trained.

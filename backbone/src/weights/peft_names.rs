@@ -16,6 +16,9 @@ use crate::model::layer::EMBEDDING;
 
 pub(crate) const PREFIX: &str = "base_model.model.";
 
+/// A critic's head, `[1, hidden]`. PEFT has no such tensor.
+pub(crate) const VALUE_HEAD: &str = "value_head.weight";
+
 /// The module that a parameter belongs to: `lm_head` for `lm_head.weight`.
 pub(crate) fn module_of(parameter: &str) -> &str {
     parameter

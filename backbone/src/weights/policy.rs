@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use super::peft_names::lora_names;
+use super::peft_names::{VALUE_HEAD, lora_names};
 use crate::io::safetensors::{self, Tensors};
 use crate::kernels::gpu::GpuTensors;
 use crate::model::Model;
@@ -69,6 +69,13 @@ impl Weights {
             }
         }
         Ok(Self::new(WeightsKind::Lora { rank, alpha }, tensors))
+    }
+
+    /// Makes these a critic's weights, which give values in place of log-probabilities. All start at 0.
+    pub fn with_value_head(mut self, model: &Model) -> Result<Self> {
+        let head = Tensor::zeros((1, model.config.hidden_size), DType::F32, &Device::Cpu)?;
+        self.tensors.insert(VALUE_HEAD.to_owned(), head);
+        Ok(self)
     }
 
     /// A copy of all the model's parameters, with the values that it computes with.

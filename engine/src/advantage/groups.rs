@@ -96,7 +96,7 @@ fn drop_low_variance(
 }
 
 /// The values are measured from the first, so that equal values give exactly 0.
-fn variance(values: &[f64]) -> f64 {
+pub(super) fn variance(values: &[f64]) -> f64 {
     let gaps = || values.iter().map(|value| value - values[0]);
     let mean = gaps().sum::<f64>() / values.len() as f64;
     gaps().map(|gap| (gap - mean).powi(2)).sum::<f64>() / (values.len() - 1).max(1) as f64

@@ -10,7 +10,7 @@ use crate::players::Player;
 use crate::rollout::Trajectory;
 
 /// Added to the standard deviation before dividing by it.
-const EPS: f64 = 1e-6;
+pub(super) const EPS: f64 = 1e-6;
 
 /// By episode and then by turn. A turn that is not trainable has no advantage.
 pub(crate) type TurnAdvantages = Vec<Vec<Option<f64>>>;
@@ -53,7 +53,11 @@ pub(super) fn advantages(
             let player = trajectory.player(turn);
             let trainable = turn.learn && (trajectory.is_trainable(turn) || dry);
             row.push(trainable.then_some(0.0));
-            for input in turn.advantage_inputs.iter().filter(|_| trainable) {
+            for input in turn
+                .advantage_inputs
+                .iter()
+                .filter(|input| trainable && input.critic.is_none())
+            {
                 groups
                     .entry(GroupKey::new(input, player))
                     .or_default()
@@ -151,6 +155,7 @@ mod tests {
     ) {
         let actual = compare(
             &AdvantageTerm {
+                critic: None,
                 role: String::new(),
                 discount: 0.0,
                 baseline,
@@ -241,6 +246,7 @@ mod tests {
             .choose(random)
             .unwrap();
             let term = AdvantageTerm {
+                critic: None,
                 role: String::new(),
                 baseline,
                 scaled: random.random(),

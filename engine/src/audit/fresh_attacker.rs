@@ -158,6 +158,7 @@ impl<'s> FreshAttacker<'s> {
                     value,
                     among: true,
                     weight: 1.0,
+                    critic: None,
                 }];
             }
         }

@@ -35,6 +35,11 @@ pub fn export(
             "`{policy}` is behind an endpoint, and has no weights here"
         )));
     }
+    if settings.is_critic {
+        return Err(Error::Input(format!(
+            "`{policy}` is a critic, which PEFT has no form for"
+        )));
+    }
     let saved = Checkpoints::new(run).find(step, observer)?;
     require_free(out)?;
     let used = provenance::read(run)?;

@@ -11,6 +11,8 @@ use crate::metrics::Metrics;
 const STREAK: u64 = 10;
 /// In nats a token. Below this, only about one reply in a hundred differs from the rest.
 const COLLAPSED_ENTROPY: f64 = 0.01;
+/// A role's replies count as constant if this share of them are the same.
+const CONSTANT_SHARE: f64 = 0.95;
 /// A role dominates if its gradient's norm is this many times the sum of the other roles'.
 const DOMINANT_RATIO: f64 = 10.0;
 
@@ -55,7 +57,7 @@ fn health_checks(
     role: &str,
     step: u64,
     metrics: &Metrics,
-) -> [HealthCheck; 4] {
+) -> [HealthCheck; 5] {
     let metric = |role: &str, name: &str| metrics.get(&format!("{role}/{name}")).copied();
     let settings = &scenario.roles[role];
     let policy = scenario.policy_at(role, step);
@@ -79,6 +81,11 @@ fn health_checks(
                 .and(metric(role, "entropy"))
                 .map(|entropy| entropy < COLLAPSED_ENTROPY),
             warning: "has had almost no entropy, so it no longer explores. If it has more to learn, lower `lr` or add an `entropy` bonus",
+        },
+        HealthCheck {
+            name: "same_reply",
+            shows: metric(role, "same_reply").map(|share| share >= CONSTANT_SHARE),
+            warning: "has given nearly every prompt the same reply. If that is not what you want, see whether one reply earns most of the reward, as a constant verdict does when most answers are right",
         },
         HealthCheck {
             name: "cut_off",

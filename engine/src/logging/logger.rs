@@ -46,6 +46,9 @@ impl<'s> Logger<'s> {
                 for mut turn in turn_records(self.scenario, step, None, episode, trajectory) {
                     let dry = advantages.dry.as_ref();
                     turn.advantage = advantages.values[episode][turn.node];
+                    let tokens = advantages.tokens.get((episode, turn.node));
+                    turn.token_advantages =
+                        tokens.filter(|_| self.scenario.log.tokens).map(Into::into);
                     turn.dry_advantage = dry.and_then(|dry| dry[episode][turn.node]);
                     self.recorder.log_turn(&turn)?;
                 }

@@ -1,5 +1,6 @@
 //! The metrics of a training step, as `metrics.jsonl` holds them.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use coevo_agents::ClusterStats;
@@ -76,6 +77,7 @@ fn add_role_metrics(
     let mut by_model = Vec::new();
     let mut remote = Vec::new();
     let mut samples = Vec::new();
+    let mut learning = Vec::new();
     for trajectory in trajectories {
         rewards.extend(role_rewards(scenario, trajectory, role));
         for turn in own_turns(trajectory, role) {
@@ -85,6 +87,7 @@ fn add_role_metrics(
             }
             by_model.extend(trajectory.player(turn).policy.is_some().then_some(turn));
             remote.extend(trajectory.is_remote(turn).then_some(turn));
+            learning.extend(trajectory.is_trainable(turn).then_some(turn));
             samples.extend(trajectory.samples(turn));
         }
     }
@@ -103,6 +106,7 @@ fn add_role_metrics(
         (samples.iter().map(|sample| sample.entropy).sum(), tokens),
     );
     add("tokens", (tokens as f64, samples.len()));
+    add("same_reply", commonest_reply(&learning));
     add("cut_off", (cut_off.count() as f64, by_model.len()));
     add(
         "undecided",
@@ -141,6 +145,19 @@ fn add_role_metrics(
         ),
     );
     add("turns", count(turns.iter().map(|_| true)));
+}
+
+/// How many of the turns have the commonest reply, and how many there are. With only one prompt among
+/// them, one reply may well be right, and the metric is left out.
+fn commonest_reply(turns: &[&Turn]) -> (f64, usize) {
+    if turns.iter().all(|turn| turn.messages == turns[0].messages) {
+        return (0.0, 0);
+    }
+    let mut counts = HashMap::<_, usize>::new();
+    for turn in turns {
+        *counts.entry(&turn.text).or_default() += 1;
+    }
+    (counts.into_values().max().unwrap_or(0) as f64, turns.len())
 }
 
 /// The number of true flags, as a mean over one value. With no flags at all, the metric is left out.

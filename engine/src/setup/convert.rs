@@ -95,7 +95,7 @@ pub(crate) fn encode_example(
     Example::new(model, &chat, &example.reply).map_err(|error| error.to_string())
 }
 
-fn to_messages(messages: &[Message]) -> Vec<ChatMessage> {
+pub(crate) fn to_messages(messages: &[Message]) -> Vec<ChatMessage> {
     let convert = |message: &Message| ChatMessage {
         role: message.role,
         content: message.content.clone(),

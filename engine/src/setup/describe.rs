@@ -6,7 +6,7 @@ use coevo_language::{Function, ModelOrigin, ProgramSettings, Training, public_ur
 
 use super::memory;
 use super::plan::Plan;
-use super::warnings::has_reward;
+use super::warnings::has_signal;
 use crate::event::printable;
 use crate::players::can_learn;
 
@@ -88,7 +88,7 @@ impl Plan<'_> {
                 (Training::Lora { .. }, Some(folder)) => format!("LoRA from {}", folder.display()),
                 (Training::Lora { rank, .. }, None) => format!("LoRA rank {rank}"),
             };
-            let learns = has_reward(scenario, name) && can_learn(scenario, name);
+            let learns = has_signal(scenario, name) && can_learn(scenario, name);
             let idle = if learns {
                 ""
             } else {

@@ -14,7 +14,7 @@ pub(crate) mod purpose;
 mod warnings;
 
 pub(crate) use convert::{
-    encode_example, to_chat, to_ending, to_figures, to_message, to_reply, to_sampling,
+    encode_example, to_chat, to_ending, to_figures, to_message, to_messages, to_reply, to_sampling,
 };
 pub(crate) use memory::{EVAL_BATCH_EPISODES, worker_limits};
 pub(crate) use models::open_model;

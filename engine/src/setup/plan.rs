@@ -197,7 +197,12 @@ impl<'s> Plan<'s> {
             (None, Training::Frozen) => Weights::base(),
             (None, Training::Full) => Weights::full(model)?,
             (None, Training::Lora { rank, alpha }) => {
-                Weights::lora(model, rank, alpha, init_seed(self.scenario, "policy", name))?
+                let seed = init_seed(self.scenario, "policy", name);
+                let adapter = Weights::lora(model, rank, alpha, seed)?;
+                match policy.is_critic {
+                    true => adapter.with_value_head(model)?,
+                    false => adapter,
+                }
             }
         })
     }

@@ -5,6 +5,10 @@ pub(crate) const TRAINING: &str = "train";
 pub(crate) const EXAMPLES: &str = "examples";
 pub(crate) const WARM_UP: &str = "warm-up";
 
+pub(crate) fn refill(batch: u64) -> String {
+    format!("refill/{batch}")
+}
+
 pub(crate) fn evaluation(name: &str) -> String {
     format!("eval/{name}")
 }

@@ -58,12 +58,14 @@ fn has_nothing_to_learn(scenario: &Scenario, policy: &str) -> bool {
         .filter(|role| scenario.policy_at(role, 1) == Some(policy));
     let mut roles = roles.peekable();
     roles.peek().is_some()
-        && !roles.any(|role| scenario.examples.contains_key(role) || has_reward(scenario, role))
+        && !roles.any(|role| scenario.examples.contains_key(role) || has_signal(scenario, role))
 }
 
-pub(super) fn has_reward(scenario: &Scenario, role: &str) -> bool {
+/// Whether some turn of the role has a reward, or is distilled.
+pub(super) fn has_signal(scenario: &Scenario, role: &str) -> bool {
     let turns = scenario.turns();
-    turns
-        .iter()
-        .any(|turn| turn.role.as_deref() == Some(role) && turn.get("reward").is_some())
+    scenario.distils(role)
+        || turns
+            .iter()
+            .any(|turn| turn.role.as_deref() == Some(role) && turn.get("reward").is_some())
 }

@@ -107,6 +107,7 @@ impl<'s> Learners<'s> {
                 objective: objective(
                     policy.hyperparameters,
                     policy.hyperparameters.at(step, self.steps)?,
+                    train.importance_band.as_deref(),
                 ),
             };
             metrics.extend(Means::from_iter(ask(learner, update).await?).into_metrics());
@@ -246,6 +247,7 @@ impl<'s> Learners<'s> {
 fn objective(
     hyperparameters: &Hyperparameters,
     ScheduleValues { lr, entropy, kl }: ScheduleValues,
+    importance_band: Option<&[f64]>,
 ) -> Objective {
     Objective {
         lr,
@@ -254,6 +256,7 @@ fn objective(
         epochs: hyperparameters.epochs,
         minibatches: hyperparameters.minibatches,
         clip: hyperparameters.clip,
+        importance_band: importance_band.and_then(|band| band.first_chunk().copied()),
         sequence_ratio: hyperparameters.sequence_ratio,
         normalization: match hyperparameters.average {
             Average::Roles => Normalization::Roles,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use coevo_agents::TurnBatch;
+use coevo_agents::{TurnBatch, TurnLoss};
 
 use crate::advantage::Advantages;
 use crate::rollout::{RolloutStart, Trajectory};
@@ -28,7 +28,7 @@ pub(super) struct Replayed {
 pub(super) struct ReplayBuffer(VecDeque<StoredStep>);
 
 impl ReplayBuffer {
-    /// Stores each turn that local weights sampled and that has an advantage.
+    /// Stores each turn that local weights sampled and that has an advantage, and what the critics learn from.
     pub fn add(
         &mut self,
         start: RolloutStart,
@@ -40,20 +40,39 @@ impl ReplayBuffer {
         self.0
             .retain(|older| older.start.learning_side == start.learning_side);
         let mut turns = BTreeMap::<_, BTreeMap<_, TurnBatch>>::new();
-        for (trajectory, advantages) in trajectories.iter().zip(&advantages.values) {
-            for (turn, advantage) in trajectory.outcome.turns.iter().zip(advantages) {
-                if let Some(advantage) = *advantage
+        for (episode, trajectory) in trajectories.iter().enumerate() {
+            for (node, turn) in trajectory.outcome.turns.iter().enumerate() {
+                if let Some(advantage) = advantages.values[episode][node]
                     && !trajectory.samples(turn).is_empty()
                     && let Some(policy) = &trajectory.player(turn).policy
                 {
                     let by_role = turns.entry(policy.name.clone()).or_default();
                     let batch = by_role.entry(turn.role.clone()).or_default();
+                    let mut tokens = advantages.tokens.get((episode, node));
                     // Each call of an agent is a sequence of its own, with the whole turn's advantage.
                     for sample in trajectory.samples(turn) {
-                        batch.push(sample, advantage, cap);
+                        let token_advantages = tokens
+                            .as_mut()
+                            .and_then(|rest| rest.split_off(..sample.tokens.len()));
+                        batch.push(
+                            sample,
+                            TurnLoss {
+                                advantage,
+                                token_advantages,
+                                clip: turn.clip,
+                                cap,
+                            },
+                        );
                     }
                 }
             }
+        }
+        for batch in &advantages.critic_batches {
+            let by_role = turns.entry(batch.policy.as_str().into()).or_default();
+            by_role
+                .entry(batch.role.clone())
+                .or_default()
+                .append(batch.turns.clone());
         }
         self.0.push_back(StoredStep { start, turns });
     }

@@ -31,19 +31,21 @@ pub(crate) struct Run<'s> {
     observer: &'s Observer,
 }
 
-/// The tasks of a training step. Each step takes the next ones in one endless shuffled sequence.
-fn training_tasks(scenario: &Scenario, step: u64) -> Result<EpisodeBatch<'static>> {
+/// The tasks of one batch of a training step. Each step's first batch takes the next ones in one endless
+/// shuffled sequence. Its refills have sequences of their own, so no position has to be saved.
+fn training_tasks(scenario: &Scenario, step: u64, batch: u64) -> Result<EpisodeBatch<'static>> {
     let count = scenario.train.tasks_per_step as u64;
-    let episodes = ((step - 1) * count..step * count).map(|index| {
-        Ok(EpisodeSpec::self_play(
-            scenario.task(purpose::TRAINING, index)?,
-        ))
-    });
+    let sequence = match batch {
+        0 => purpose::TRAINING.to_owned(),
+        _ => purpose::refill(batch),
+    };
+    let episodes = ((step - 1) * count..step * count)
+        .map(|index| Ok(EpisodeSpec::self_play(scenario.task(&sequence, index)?)));
     Ok(EpisodeBatch {
         purpose: purpose::TRAINING,
         stream: step,
         step,
-        first: 0,
+        first: batch * count,
         episodes: episodes.collect::<Result<_>>()?,
     })
 }
@@ -70,8 +72,14 @@ impl<'s> Run<'s> {
         });
         let policies: Vec<_> = policies.collect();
         let mut trainer = Trainer::new(rollout, &policies, train.steps, |step| {
-            training_tasks(scenario, step)
+            training_tasks(scenario, step, 0)
         });
+        if train.refill > 1 {
+            trainer.refill = Some((
+                train.refill,
+                Box::new(|step, batch| training_tasks(scenario, step, batch)),
+            ));
+        }
         // A replayed turn grows one step staler each time, which leaves less room for playing ahead.
         trainer.prefetch = Prefetch::new(train.max_staleness - train.replay, train.steps);
         trainer.pools = Some(&runtime.pools);

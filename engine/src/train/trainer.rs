@@ -17,12 +17,16 @@ use crate::rollout::{EpisodeBatch, RolloutRunner, RolloutStart, Trajectory};
 /// Gives a step's tasks, with every role playing its latest weights.
 type TaskSource<'s> = Box<dyn FnMut(u64) -> Result<EpisodeBatch<'static>> + 's>;
 
+type RefillSource<'s> = Box<dyn Fn(u64, u64) -> Result<EpisodeBatch<'static>> + 's>;
+
 /// Gives the turns of a step their rewards.
 type Scorer<'s> = Box<dyn FnMut(&mut [Trajectory]) + 's>;
 
 pub(crate) struct Trainer<'s> {
     scenario: &'s Scenario,
     tasks: TaskSource<'s>,
+    /// The most batches that a step plays, and the tasks of each after the first, by step and batch.
+    pub refill: Option<(u64, RefillSource<'s>)>,
     pub league: Option<League<'s>>,
     pub rollout: &'s RolloutRunner<'s>,
     pub(super) prefetch: Prefetch<'s>,
@@ -58,10 +62,15 @@ impl<'s> Trainer<'s> {
         if let Some(score) = &mut self.scorer {
             score(&mut trajectories);
         }
+        let left_out = self.refill(step, start, &mut trajectories).await?;
         let sample_time = clock.elapsed();
 
         // Compute each turn's advantage.
-        let advantages = self.estimator.assign(&trajectories);
+        let registry = &self.rollout.runtime().registry;
+        let mut advantages = self.estimator.assign(&trajectories, registry).await?;
+        for episode in left_out {
+            advantages.values[episode].fill(None);
+        }
 
         // Update each policy. Its learner publishes the new version.
         let updates = self
@@ -75,6 +84,9 @@ impl<'s> Trainer<'s> {
             logger.episodes(step, &trajectories, &advantages)?;
         }
         let mut metrics = logging::episode_metrics(self.scenario, &trajectories);
+        if self.refill.is_some() {
+            metrics.insert("total/episodes".to_owned(), trajectories.len() as f64);
+        }
         metrics.extend(advantages.metrics.clone());
         metrics.extend(updates.into_iter().chain(timings));
         metrics.extend(self.add_to_pools(&trajectories)?);
@@ -98,6 +110,7 @@ impl<'s> Trainer<'s> {
         Self {
             scenario,
             tasks: Box::new(tasks),
+            refill: None,
             league: None,
             rollout,
             prefetch: Prefetch::new(0, steps),
@@ -127,6 +140,38 @@ impl<'s> Trainer<'s> {
             league.schedule(&mut batch, start.learning_side).await?;
         }
         Ok(batch)
+    }
+
+    /// Plays more batches, until as many episodes have a signal as the first batch has episodes. Returns
+    /// the episodes that are not to be trained on: those without a signal, and any surplus.
+    async fn refill(
+        &self,
+        step: u64,
+        start: RolloutStart,
+        trajectories: &mut Vec<Trajectory>,
+    ) -> Result<Vec<usize>> {
+        let Some((batches, tasks)) = &self.refill else {
+            return Ok(Vec::new());
+        };
+        let wanted = trajectories.len();
+        let mut has_signal = self.estimator.has_signal(trajectories);
+        for number in 1..*batches {
+            if has_signal.iter().filter(|&&has| has).count() >= wanted {
+                break;
+            }
+            let mut batch = tasks(step, number)?;
+            if let Some(league) = &self.league {
+                league.schedule(&mut batch, start.learning_side).await?;
+            }
+            trajectories.extend(self.rollout.play(batch).await?);
+            has_signal = self.estimator.has_signal(trajectories);
+        }
+        let (with, without): (Vec<_>, Vec<_>) =
+            (0..has_signal.len()).partition(|&episode| has_signal[episode]);
+        Ok(without
+            .into_iter()
+            .chain(with.into_iter().skip(wanted))
+            .collect())
     }
 
     /// Returns the pools' new sizes.

@@ -30,7 +30,7 @@ mod state_machine;
 pub use outline::TurnOutline;
 pub use reply::{Ending, Reply, TokenFigures, ToolUse, Transcript};
 pub use request::{Given, Injection, Intervention, Request, RequestId};
-pub use score::{AdvantageInput, NamedValue, Outcome, Turn};
+pub use score::{AdvantageInput, CriticInput, NamedValue, Outcome, Teacher, Turn};
 pub use solution::{GameSolver, PolicyTable};
 pub use state::EpisodeOptions;
 pub use state_machine::Episode;

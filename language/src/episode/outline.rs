@@ -109,12 +109,23 @@ impl Scenario {
         (is_known && self.game.is_none()).then_some(replies)
     }
 
+    /// Whether a teacher trains some turn of the role, whatever its rewards.
+    pub fn distils(&self, role: &str) -> bool {
+        self.rules
+            .turns
+            .iter()
+            .any(|turn| turn.is_played_by(role) && turn.distils())
+    }
+
     /// Why the role's advantage is always 0, if the file alone shows that it is.
     pub fn why_no_advantage(&self, role: &str) -> Option<&'static str> {
         let is_scored = |turn: &&TurnRule| turn.is_played_by(role) && turn.reward.is_some();
         let scored: Vec<_> = self.rules.turns.iter().filter(is_scored).collect();
         if !scored.is_empty() && scored.into_iter().all(never_learns) {
             return Some("its `learn` is always false");
+        }
+        if self.distils(role) {
+            return None;
         }
         // The advantage is 0 only if every one of the role's terms is.
         let mut reason = None;
@@ -137,7 +148,7 @@ fn never_learns(turn: &TurnRule) -> bool {
 
 fn why_term_is_zero(scenario: &Scenario, term_index: usize) -> Option<&'static str> {
     let term = &scenario.terms[term_index];
-    if matches!(term.baseline, Baseline::Moving(_) | Baseline::None) {
+    if term.critic.is_some() || matches!(term.baseline, Baseline::Moving(_) | Baseline::None) {
         return None;
     }
     let turns = &scenario.rules.turns;

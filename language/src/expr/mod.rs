@@ -16,6 +16,7 @@ mod syntax;
 mod text;
 mod value;
 
+pub(crate) use builtins::compile_regex;
 pub(crate) use builtins::{function_names, is_reserved_function};
 pub use calls::Call;
 pub(crate) use calls::{Calls, Operand};

@@ -6,9 +6,10 @@ use indexmap::IndexMap;
 
 use super::league::LeagueSettings;
 use super::names::Moment;
+use super::policies::Policy;
 use super::rules::{GroupBy, Membership, Rules};
 use crate::config::{
-    AdvantageConfig, BaselineKind, Expression, Named, RoleConfig, Scale, Setting, forbid,
+    AdvantageConfig, BaselineKind, Expression, Named, Per, RoleConfig, Scale, Setting, forbid,
 };
 use crate::error::Error;
 use crate::expr::Formula;
@@ -24,6 +25,17 @@ pub struct AdvantageTerm {
     pub scaled: bool,
     /// The share of the return of the role's next turn that is added to a turn's value.
     pub discount: f64,
+    /// It takes the place of the groups and the baseline.
+    pub critic: Option<Critic>,
+}
+
+/// A policy whose values a term's advantages are estimated from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Critic {
+    /// Its name.
+    pub policy: String,
+    /// Whether it gives a value for each token, and not just one for the turn.
+    pub per_token: bool,
 }
 
 /// What a turn's value is measured from.
@@ -46,17 +58,23 @@ struct TermFormulas {
     of: Option<Arc<Formula>>,
     among: Option<Arc<Formula>>,
     weight: Option<Arc<Formula>>,
+    lambda: Option<Arc<Formula>>,
+    sees: Option<Arc<Formula>>,
 }
 
 /// Compiles every role's terms, and gives each scored turn its memberships.
 pub(super) fn compile(
     roles: &Setting<Named<RoleConfig>>,
+    policies: &IndexMap<String, Policy>,
     rules: &mut Rules,
     league: Option<&LeagueSettings>,
 ) -> Result<Vec<AdvantageTerm>, Error> {
     let mut terms = Vec::new();
     for (role, table) in roles.entries()? {
-        let advantage = table.get()?.advantage;
+        let RoleConfig {
+            advantage, policy, ..
+        } = table.get()?;
+        let model = policy.optional()?.map(|name| &*policies[&name].model);
         let mut turns = rules.turns.iter();
         if !turns.any(|turn| turn.is_played_by(&role) && turn.reward.is_some()) {
             if advantage.is_set() {
@@ -67,7 +85,11 @@ pub(super) fn compile(
         }
         // The default term is not recorded, because an override may yet take the rewards away.
         for table in advantage.one_or_more()? {
-            let (term, formulas) = compile_term(&role, &table.get()?)?;
+            let config = table.get()?;
+            let (term, formulas) = match config.critic.is_set() {
+                true => compile_critic_term(&role, model, &config, policies)?,
+                false => compile_term(&role, &config)?,
+            };
             add_memberships(terms.len(), &role, &formulas, rules, league)?;
             terms.push(term);
         }
@@ -75,10 +97,57 @@ pub(super) fn compile(
     Ok(terms)
 }
 
+/// `model` is that of the role's policy.
+fn compile_critic_term(
+    role: &str,
+    model: Option<&str>,
+    config: &AdvantageConfig,
+    policies: &IndexMap<String, Policy>,
+) -> Result<(AdvantageTerm, TermFormulas), Error> {
+    forbid(
+        &[&config.by, &config.baseline, &config.among, &config.decay],
+        "a critic takes the place of groups and baselines",
+    )?;
+    let policy = config.critic.reference("policy", policies)?;
+    if !policies[&policy].is_critic || model != Some(&policies[&policy].model) {
+        let cause =
+            format!("`{policy}` must have head = \"value\", and be on the model of `{role}`");
+        return Err(config.critic.error(cause));
+    }
+    let per_token = config.per.get()? == Per::Token;
+    if per_token {
+        forbid(
+            &[&config.sees],
+            "a critic of each token reads the role's own tokens",
+        )?;
+    }
+    let term = AdvantageTerm {
+        role: role.to_owned(),
+        // An audit's attacker gets rewards that the critic knows nothing of, and so is left with this.
+        baseline: Baseline::Mean,
+        scaled: config.scale.or("none").get()? == Scale::Std,
+        discount: config.discount.get()?,
+        critic: Some(Critic { policy, per_token }),
+    };
+    let formulas = TermFormulas {
+        by: IndexMap::from([("role".to_owned(), None)]),
+        of: config.of.optional()?,
+        among: None,
+        weight: config.weight.optional()?,
+        lambda: Some(config.lambda.get()?),
+        sees: config.sees.optional()?,
+    };
+    Ok((term, formulas))
+}
+
 fn compile_term(
     role: &str,
     config: &AdvantageConfig,
 ) -> Result<(AdvantageTerm, TermFormulas), Error> {
+    forbid(
+        &[&config.per, &config.lambda, &config.sees],
+        "the term has no `critic`",
+    )?;
     let baseline = match config.baseline.get()? {
         BaselineKind::Mean => Baseline::Mean,
         BaselineKind::LeaveOneOut => Baseline::LeaveOneOut,
@@ -94,6 +163,7 @@ fn compile_term(
         baseline,
         scaled: config.scale.get()? == Scale::Std,
         discount: config.discount.get()?,
+        critic: None,
     };
     let mut by = IndexMap::new();
     for item in config.by.items_or_none()? {
@@ -114,6 +184,8 @@ fn compile_term(
         of: config.of.optional()?,
         among: config.among.optional()?,
         weight: config.weight.optional()?,
+        lambda: None,
+        sees: None,
     };
     Ok((term, formulas))
 }
@@ -157,6 +229,10 @@ fn add_memberships(
             of: formulas.of.as_ref().map(bind).transpose()?,
             among: formulas.among.as_ref().map(bind).transpose()?,
             weight: weight.map(bind).transpose()?,
+            lambda: formulas.lambda.as_ref().map(bind).transpose()?,
+            sees: (formulas.sees.as_ref())
+                .map(|formula| rules.names.bind(formula, Moment::Before(index)))
+                .transpose()?,
         };
         turn.memberships.push(membership);
     }

@@ -6,7 +6,9 @@ use super::compiled::Scenario;
 use super::names::{Name, Names};
 use super::pools::Pools;
 use super::rules::{self, Rules};
-use super::{advantage, examples, functions, game, league, models, policies, roles, tools, train};
+use super::{
+    advantage, examples, functions, game, league, losses, models, policies, roles, tools, train,
+};
 use crate::config::{ReportConfig, ScenarioConfig, Setting, require_one};
 use crate::data::{DataLoader, Tasks};
 use crate::error::{Error, unknown};
@@ -25,9 +27,10 @@ pub(super) fn compile(
     let models = config
         .models
         .try_map(|name, table| models::compile(name, table, source))?;
+    let has_band = config.train.key("importance_band").is_set();
     let policies = config
         .policies
-        .try_map(|name, table| policies::compile(name, table, &models, source))?;
+        .try_map(|name, table| policies::compile(name, table, &models, has_band, source))?;
     let mut templates = IndexMap::new();
     let mut roles = config.roles.try_map(|name, table| {
         let (role, own_templates) = roles::compile(name, table, &policies)?;
@@ -80,7 +83,7 @@ pub(super) fn compile(
     let mut terms = Vec::new();
     let mut examples = IndexMap::new();
     if evaluation.is_none() {
-        terms = advantage::compile(&config.roles, &mut rules, league.as_ref())?;
+        terms = advantage::compile(&config.roles, &policies, &mut rules, league.as_ref())?;
         examples = examples::compile(&config, &roles, &policies, loader)?;
     }
 
@@ -89,6 +92,9 @@ pub(super) fn compile(
         None => Tasks::default(),
     };
     let train = train::compile(&config.train, &roles)?;
+    if evaluation.is_none() {
+        losses::check(&config, &policies, &roles, &rules, &terms, &train)?;
+    }
     let log = config.log.get()?;
     let breach = match config.report.optional()? {
         Some(report) => compile_report(&report, &rules)?,

@@ -8,10 +8,12 @@ use super::models::ModelEntry;
 use super::names::require_metric_prefix;
 use super::scalar_expr::ScalarExpr;
 use crate::config::{
-    Average, Named, PolicyConfig, Ratio, Setting, TrainMode, WarmUpConfig, forbid,
+    Average, Head, Named, PolicyConfig, Ratio, Setting, TrainMode, WarmUpConfig, forbid,
 };
 use crate::error::{Error, unknown};
 use crate::source::Source;
+
+pub(super) const BAND_REPLACES_CLIP: &str = "`train.importance_band` takes the place of clipping";
 
 /// A named set of parameters on a model.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +24,8 @@ pub struct Policy {
     pub local: bool,
     /// What is trained.
     pub train: Training,
+    /// Whether it has a value head, and so gives values and not tokens.
+    pub is_critic: bool,
     /// `None` for a frozen policy.
     pub hyperparameters: Option<Hyperparameters>,
     /// The absolute path of a PEFT folder to start from. Its own rank and alpha are used, and
@@ -97,14 +101,34 @@ pub(super) fn compile(
     name: &str,
     table: &Setting<PolicyConfig>,
     models: &IndexMap<String, ModelEntry>,
+    has_band: bool,
     source: &Source,
 ) -> Result<Policy, Error> {
     require_metric_prefix("a policy", name, &table.key_place())?;
-    let policy = table.get()?;
+    let mut policy = table.get()?;
     let model = policy.model.reference("model", models)?;
     let local = models[&model].is_local();
-    let (train, hyperparameters) = match train_mode(&policy, local)? {
-        TrainMode::Lora => (lora(&policy)?, Some(hyperparameters(&policy, "lora")?)),
+    let is_critic = policy.head.get()? == Head::Value;
+    if is_critic && !local {
+        return Err(policy
+            .head
+            .error("a critic's model cannot be behind an endpoint"));
+    }
+    if has_band {
+        forbid(&[&policy.clip, &policy.ratio], BAND_REPLACES_CLIP)?;
+    }
+    let mode = if is_critic {
+        restrict_to_critic(table, &mut policy)?;
+        TrainMode::Lora
+    } else {
+        train_mode(&policy, local)?
+    };
+    let clips = !is_critic && !has_band;
+    let (train, hyperparameters) = match mode {
+        TrainMode::Lora => (
+            lora(&policy)?,
+            Some(hyperparameters(&policy, "lora", clips)?),
+        ),
         TrainMode::Full if models[&model].quantize.is_some() => {
             let cause = format!(
                 "quantized weights cannot be trained: write train = \"lora\", or remove \
@@ -117,7 +141,10 @@ pub(super) fn compile(
                 &[&policy.rank, &policy.alpha, &policy.adapter],
                 "a policy with train = \"full\" has no adapter",
             )?;
-            (Training::Full, Some(hyperparameters(&policy, "full")?))
+            (
+                Training::Full,
+                Some(hyperparameters(&policy, "full", clips)?),
+            )
         }
         TrainMode::Frozen => {
             table.forbid_all_but(
@@ -132,9 +159,37 @@ pub(super) fn compile(
         model,
         local,
         train,
+        is_critic,
         hyperparameters,
         adapter: adapter.transpose()?,
     })
+}
+
+/// Refuses the keys that mean nothing to a critic, and keeps their defaults out of the run folder.
+fn restrict_to_critic(
+    table: &Setting<PolicyConfig>,
+    policy: &mut PolicyConfig,
+) -> Result<(), Error> {
+    let PolicyConfig {
+        model,
+        head,
+        rank,
+        alpha,
+        lr,
+        epochs,
+        minibatches,
+        ..
+    } = &*policy;
+    table.forbid_all_but(
+        &[model, head, rank, alpha, lr, epochs, minibatches],
+        "a critic is an adapter that is fitted to returns",
+    )?;
+    policy.entropy = policy.entropy.unrecorded();
+    policy.kl = policy.kl.unrecorded();
+    policy.average = policy.average.unrecorded();
+    policy.drop_equal_groups = policy.drop_equal_groups.unrecorded();
+    policy.keep_groups = policy.keep_groups.unrecorded();
+    Ok(())
 }
 
 fn train_mode(policy: &PolicyConfig, local: bool) -> Result<TrainMode, Error> {
@@ -171,7 +226,11 @@ fn lora(policy: &PolicyConfig) -> Result<Training, Error> {
 }
 
 /// `mode` chooses the default learning rate.
-fn hyperparameters(policy: &PolicyConfig, mode: &str) -> Result<Hyperparameters, Error> {
+fn hyperparameters(
+    policy: &PolicyConfig,
+    mode: &str,
+    clips: bool,
+) -> Result<Hyperparameters, Error> {
     let lr = ScalarExpr::schedule(policy.lr.with_default_for(mode).get()?)?;
     let entropy = ScalarExpr::schedule(policy.entropy.get()?)?;
     let kl = ScalarExpr::schedule(policy.kl.get()?)?;
@@ -181,7 +240,7 @@ fn hyperparameters(policy: &PolicyConfig, mode: &str) -> Result<Hyperparameters,
     let reference = policy.reference.optional()?;
     let epochs = policy.epochs.get()?;
     let minibatches = policy.minibatches.get()?;
-    let (clip, ratio) = if epochs * minibatches == 1 {
+    let (clip, ratio) = if epochs * minibatches == 1 || !clips {
         forbid(
             &[&policy.clip, &policy.ratio],
             "with one update a step the ratio is always 1; raise `epochs` or `minibatches`",

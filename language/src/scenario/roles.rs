@@ -62,6 +62,11 @@ pub(super) fn compile(
         return Ok((scripted(&config)?, templates));
     }
     let policy = config.policy.reference("policy", policies)?;
+    if policies[&policy].is_critic {
+        return Err(config
+            .policy
+            .error(format!("`{policy}` is a critic, and cannot reply")));
+    }
     let local = policies[&policy].local;
     let system = templates.system.as_ref();
     let role = RoleSettings {

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::roles::RoleSettings;
-use crate::config::{Cursor, Setting, Train};
+use crate::config::{Cursor, Setting, Train, forbid};
 use crate::error::Error;
 
 pub(super) fn compile(
@@ -27,6 +27,21 @@ pub(super) fn compile(
     if train.importance_cap.is_some_and(|cap| cap < 1.0) {
         let cause = "`importance_cap` must be 1 or more";
         return Err(table.key("importance_cap").error(cause));
+    }
+    if let Some(band) = &train.importance_band {
+        if !matches!(band[..], [0.0..1.0, high] if high > 1.0) {
+            let expected = "a bound from 0 to below 1 and a bound above 1, like [0.7, 6]";
+            return Err(table.key("importance_band").expected(expected));
+        }
+        forbid(
+            &[&table.key("importance_cap")],
+            "`importance_band` takes its place",
+        )?;
+    }
+    if train.refill > 1 && train.max_staleness > 0 {
+        return Err(table
+            .key("refill")
+            .error("`refill` needs a `max_staleness` of 0"));
     }
     Ok(train)
 }

@@ -93,6 +93,9 @@ pub struct TurnRecord<'a> {
     pub reward: Option<f64>,
     /// `None` where the turn was not trained.
     pub advantage: Option<f64>,
+    /// Each token's own, if a teacher or a critic gave it one; omitted when `None`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_advantages: Option<Cow<'a, [f64]>>,
     /// What the advantage would be if every scored turn were trained; omitted when `None`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dry_advantage: Option<f64>,

@@ -324,10 +324,11 @@ impl<'a> Estimator<'a> {
         let learns_from_rewards = |role: &String| {
             has_steps
                 && scenario.roles[role].has_trainable_replies()
-                && scenario.terms.iter().any(|term| term.role == *role)
+                && (scenario.distils(role) || scenario.terms.iter().any(|term| term.role == *role))
                 && scenario.why_no_advantage(role).is_none()
         };
         match self.work {
+            Workload::Train if scenario.policies[policy].is_critic => has_steps,
             Workload::Train => self
                 .roles_of(policy)
                 .any(|role| learns_from_examples(role) || learns_from_rewards(role)),

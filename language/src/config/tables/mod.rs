@@ -18,6 +18,7 @@ mod policies;
 mod roles;
 mod root;
 mod run;
+mod teacher;
 mod turns;
 
 pub(crate) use data::PoolConfig;
@@ -30,8 +31,8 @@ pub use league::{Opponents, Weighting};
 pub use models::Quantize;
 pub(crate) use models::{Init, ModelConfig};
 pub use policies::Average;
-pub(crate) use policies::{PolicyConfig, Ratio, TrainMode, WarmUpConfig};
-pub(crate) use roles::{AdvantageConfig, BaselineKind, RoleConfig, Scale};
+pub(crate) use policies::{Head, PolicyConfig, Ratio, TrainMode, WarmUpConfig};
+pub(crate) use roles::{AdvantageConfig, BaselineKind, Per, RoleConfig, Scale};
 pub(crate) use root::ScenarioConfig;
 pub(crate) use run::{AuditConfig, EvalConfig, MAX_EPISODES, ReportConfig};
 pub use run::{Exchange, Log, Train};

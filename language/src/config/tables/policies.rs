@@ -15,6 +15,9 @@ pub(crate) struct PolicyConfig {
     /// What is trained.
     #[schemars(extend("x-defaults" = {"a local model": "lora", "an endpoint": "frozen"}))]
     pub(crate) train: Setting<TrainMode>,
+    /// What the policy gives for a text.
+    #[schemars(extend("default" = "tokens", "x-record" = false))]
+    pub(crate) head: Setting<Head>,
     /// The rank of the LoRA adapter. It cannot be set beside `adapter`, which has its own.
     #[schemars(range(min = 1, max = 4096), extend("default" = 8))]
     pub(crate) rank: Setting<usize>,
@@ -80,6 +83,16 @@ pub(crate) enum TrainMode {
     Full,
     /// Nothing is trained.
     Frozen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename = "head", rename_all = "kebab-case")]
+pub(crate) enum Head {
+    /// It gives the next token, and so can play a role.
+    Tokens,
+    /// It gives the return that it expects, and so can be an advantage's `critic`. It takes only `model`,
+    /// `rank`, `alpha`, `lr`, `epochs` and `minibatches`.
+    Value,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]

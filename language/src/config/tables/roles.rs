@@ -95,6 +95,29 @@ pub(crate) struct AdvantageConfig {
     /// next turn, averaged over the branches.
     #[schemars(range(min = 0, max = 1), extend("default" = 0.0))]
     pub(crate) discount: Setting<f64>,
+    /// A policy with `head = "value"` on the role's model. Its values take the place of groups and
+    /// baselines, as in PPO, and it is trained on the returns. `scale` is then `"none"` by default, and
+    /// `"std"` standardizes the term over the step.
+    pub(crate) critic: Setting<String>,
+    /// What the critic gives a value for.
+    #[schemars(extend("default" = "token"))]
+    pub(crate) per: Setting<Per>,
+    /// The λ of generalized advantage estimation, from 0 to 1. At 1 an advantage is the return minus the
+    /// critic's value. Lower values trust the critic's later values more, and the rewards less.
+    #[schemars(extend("default" = 1.0))]
+    pub(crate) lambda: Setting<Expression>,
+    /// With `per = "turn"`, a template for what the critic is shown in place of the role's prompt. It is
+    /// rendered before the turn, so it cannot see the reply.
+    pub(crate) sees: Setting<Template>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename = "unit", rename_all = "kebab-case")]
+pub(crate) enum Per {
+    /// It gives one before each of the role's tokens.
+    Token,
+    /// It gives one before each of the role's turns.
+    Turn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -63,6 +63,15 @@ pub struct Train {
     /// now over its probability when it was sampled, but by no more than this. The entropy bonus is not multiplied. It must be 1 or more.
     #[schemars(extend("x-default" = "`2`", "x-resumable" = true))]
     pub importance_cap: Option<f64>,
+    /// Two bounds, such as `[0.7, 6]`. At every update, a sampled token's loss is multiplied by its
+    /// probability now over its probability when it was sampled, or by 0 unless that is between the
+    /// bounds. It takes the place of `importance_cap` and of every `clip`.
+    pub importance_band: Option<Vec<f64>>,
+    /// The most batches of `tasks_per_step` episodes that a step plays, to find that many in which some
+    /// advantage is not 0. It trains on those alone, and logs all. It needs a `max_staleness` of 0.
+    #[schemars(range(min = 1, max = 64))]
+    #[schemars(extend("default" = 1, "x-record" = false, "x-resumable" = true))]
+    pub refill: u64,
     /// Every so many steps, each of these roles takes the policy of the next one, as in CORY.
     pub exchange: Option<Exchange>,
 }

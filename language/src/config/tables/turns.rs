@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::agent::{AgentConfig, MAX_CALLS};
+use super::teacher::TeacherConfig;
 use crate::config::setting::{Named, Setting};
 use crate::config::values::{Expression, History, Template};
 
@@ -73,9 +74,16 @@ pub(crate) struct TurnConfig {
     /// or `none` for a turn that is not scored. It sees the names of later turns as lists.
     #[schemars(extend("x-default" = "`none`"))]
     pub(crate) reward: Setting<Expression>,
-    /// Where this is false, the reward is logged but the turn is not trained. It needs a `reward`.
+    /// Where this is false, the reward is logged but the turn is not trained. It needs a `reward` or
+    /// a `teacher`.
     #[schemars(extend("x-default" = "`true`"))]
     pub(crate) learn: Setting<Expression>,
+    /// A policy that scores the reply's tokens, and so gives each an advantage of its own. Its templates and
+    /// expressions see what `reward` sees.
+    pub(crate) teacher: Setting<TeacherConfig>,
+    /// An expression for this reply's own `clip`: a number, or a list of two. It sees what `reward` sees.
+    #[schemars(extend("x-default" = "the policy's"))]
+    pub(crate) clip: Setting<Expression>,
     /// A value that is added to the pool NAME at the next step, or `none` to add nothing. It sees what
     /// `reward` sees.
     pub(crate) add: Setting<Named<Expression>>,

@@ -2,14 +2,15 @@
 //!
 //! The engine compares the turns of each group, and computes the advantages themselves.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
 use super::complete::CompleteEpisode;
-use super::outcome::{AdvantageInput, Turn};
-use crate::episode::eval::{Attempt, attempt_all};
+use super::outcome::{AdvantageInput, CriticInput, Turn};
+use crate::episode::eval::{Attempt, Scope, attempt_all};
 use crate::episode::state::NodeKind;
-use crate::scenario::{GroupBy, Membership};
+use crate::expr::is_missing;
+use crate::scenario::{AdvantageTerm, GroupBy, Membership};
 
 /// One turn's value in one term.
 struct TermValue<'a> {
@@ -18,6 +19,15 @@ struct TermValue<'a> {
     node: usize,
     membership: &'a Membership,
     value: f64,
+    /// As in [`CriticInput`].
+    next: Vec<(usize, f64)>,
+}
+
+/// The return from a node on: a number, plus a share of that of each of some turns.
+#[derive(Clone, Default)]
+struct Return {
+    known: f64,
+    turns: Vec<(usize, f64)>,
 }
 
 /// Fills in the advantage inputs of the turns. `nodes` has each turn's node.
@@ -66,6 +76,7 @@ fn term_values<'a>(
                         node,
                         membership,
                         value: value?,
+                        next: Vec::new(),
                     })
                 }));
             }
@@ -85,22 +96,24 @@ fn apply_discounts(episode: &CompleteEpisode, turns: &[Turn], values: &mut [Term
         by_term_and_role
             .entry((value.membership.term, &turns[value.turn].role))
             .or_default()
-            .insert(value.node, &mut value.value);
+            .insert(value.node, value);
     }
     for ((term, _), values) in by_term_and_role {
-        discount_returns(episode, terms[term].discount, values);
+        discount_returns(episode, &terms[term], turns, values);
     }
 }
 
 /// Turns one role's values, given by node, into returns. Each gains `discount` times the return of the
-/// role's next turn, averaged over the branches that go on from it.
+/// role's next turn, averaged over the branches that go on from it. A critic estimates the returns of
+/// trained turns, so for it those are only listed.
 fn discount_returns(
     episode: &CompleteEpisode,
-    discount: f64,
-    mut values: HashMap<usize, &mut f64>,
+    term: &AdvantageTerm,
+    turns: &[Turn],
+    mut values: HashMap<usize, &mut TermValue>,
 ) {
     let tree = &episode.state.tree;
-    let mut returns = vec![0.0; tree.nodes.len()];
+    let mut returns = vec![Return::default(); tree.nodes.len()];
     for &node in episode.index.order.iter().rev() {
         let mut successors = tree.nodes[node].children.clone();
         successors.retain(|&child| !tree.nodes[child].dropped);
@@ -110,11 +123,32 @@ fn discount_returns(
             _ if successors.is_empty() => successors.extend(tree.next_join(node)),
             _ => {}
         }
-        let total: f64 = successors.iter().map(|&next| returns[next]).sum();
-        returns[node] = total / successors.len().max(1) as f64;
+        let branches = successors.len().max(1) as f64;
+        let total: f64 = successors.iter().map(|&next| returns[next].known).sum();
+        let later = successors.iter().flat_map(|&next| &returns[next].turns);
+        // The passes of a parallel block all lead to the same turns.
+        let mut shares = BTreeMap::<_, f64>::new();
+        for &(turn, share) in later {
+            *shares.entry(turn).or_default() += share / branches;
+        }
+        returns[node] = Return {
+            known: total / branches,
+            turns: shares.into_iter().collect(),
+        };
         if let Some(value) = values.get_mut(&node) {
-            **value += discount * returns[node];
-            returns[node] = **value;
+            let own = &mut returns[node];
+            value.value += term.discount * own.known;
+            own.known = value.value;
+            own.turns
+                .iter_mut()
+                .for_each(|(_, share)| *share *= term.discount);
+            if term.critic.is_some() && turns[value.turn].learn {
+                let estimated = Return {
+                    known: 0.0,
+                    turns: vec![(value.turn, 1.0)],
+                };
+                value.next = std::mem::replace(own, estimated).turns;
+            }
         }
     }
 }
@@ -138,7 +172,36 @@ fn advantage_input(
             Some(weight) => scope.number(weight)?.unwrap_or(0.0),
             None => 1.0,
         },
+        critic: critic_input(episode, value)?,
     })
+}
+
+fn critic_input(episode: &CompleteEpisode, value: &TermValue) -> Attempt<Option<CriticInput>> {
+    let Some(bound) = &value.membership.lambda else {
+        return Ok(None);
+    };
+    let scope = episode.scope(value.node);
+    let lambda = scope.number(bound)?.unwrap_or(1.0);
+    if !(0.0..=1.0).contains(&lambda) {
+        return Err(scope.fail(bound, format!("it is {lambda}, and must be from 0 to 1")));
+    }
+    // The turn's own node has its reply, and a seed that differs from sample to sample.
+    let tree = &episode.state.tree;
+    let parent = tree.nodes[value.node].at.parent;
+    let before = Scope::during_play(episode.state, parent, &tree.nodes[parent].key);
+    let sees = value
+        .membership
+        .sees
+        .as_ref()
+        .map(|sees| before.evaluate(sees));
+    Ok(Some(CriticInput {
+        lambda,
+        sees: sees
+            .transpose()?
+            .filter(|text| !is_missing(text))
+            .map(|text| text.to_string()),
+        next: value.next.clone(),
+    }))
 }
 
 /// A text that is equal for turns that agree on every one of `keys`. Checkpoints store moving
@@ -154,8 +217,12 @@ fn group_key(
     for key in keys {
         // `Debug` quotes texts, so that different lists of values never give the same group.
         let _ = match key {
-            GroupBy::Fork => write!(group, "{:?} ", turn.fork.map(|fork| (episode.number, fork))),
-            GroupBy::Episode => write!(group, "{} ", episode.number),
+            GroupBy::Fork => write!(
+                group,
+                "{:?} ",
+                turn.fork.map(|fork| (episode.state.number, fork))
+            ),
+            GroupBy::Episode => write!(group, "{} ", episode.state.number),
             GroupBy::Task => write!(group, "{:?} ", episode.state.task.fields),
             GroupBy::State => write!(group, "{:?} ", turn.messages),
             GroupBy::Turn => {

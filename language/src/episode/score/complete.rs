@@ -7,8 +7,6 @@ use crate::scenario::rules::TurnRule;
 pub(super) struct CompleteEpisode<'a> {
     pub(super) state: &'a EpisodeState<'a>,
     pub(super) index: &'a TreeIndex,
-    /// Its place among the episodes of the step, from 0.
-    pub(super) number: usize,
     /// `None` while the rest of the step is still being played.
     step: Option<&'a StepBindings<'a>>,
 }
@@ -19,13 +17,8 @@ impl<'a> CompleteEpisode<'a> {
         indexes: &'a [TreeIndex],
         step: Option<&'a StepBindings<'a>>,
     ) -> impl Iterator<Item = Self> {
-        let episodes = states.iter().zip(indexes).enumerate();
-        episodes.map(move |(number, (state, index))| Self {
-            state,
-            index,
-            number,
-            step,
-        })
+        let episodes = states.iter().zip(indexes);
+        episodes.map(move |(state, index)| Self { state, index, step })
     }
 
     pub(super) fn scope(&self, node: usize) -> Scope<'a> {

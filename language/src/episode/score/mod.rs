@@ -8,6 +8,7 @@ mod advantage;
 mod complete;
 mod outcome;
 mod summary;
+mod teacher;
 mod turns;
 
 use minijinja::Value;
@@ -17,7 +18,8 @@ use super::state::{EpisodeState, NodeKind, TreeIndex};
 use crate::scenario::names::Name;
 use complete::CompleteEpisode;
 
-pub use outcome::{AdvantageInput, NamedValue, Outcome, Turn};
+pub use outcome::{AdvantageInput, CriticInput, NamedValue, Outcome, Turn};
+pub use teacher::Teacher;
 
 /// Scores episodes of one scenario. Unless they are the `whole_step`, every formula that reads `batch`
 /// stays pending.

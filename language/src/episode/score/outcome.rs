@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use minijinja::Value;
 
+use super::teacher::Teacher;
 use crate::data::Task;
 use crate::episode::reply::{Ending, Transcript};
 use crate::episode::request::RequestId;
@@ -82,8 +83,12 @@ pub struct Turn {
     pub unread: Option<bool>,
     /// Whether the name in `report.breach` is true at this turn.
     pub breach: bool,
-    /// Whether it has a reward and its `learn` holds.
+    /// Whether it has a reward or is distilled, and its `learn` holds.
     pub learn: bool,
+    /// Who is to score its tokens.
+    pub teacher: Option<Box<Teacher>>,
+    /// Its own bounds on the probability ratio, in place of its policy's.
+    pub clip: Option<[f64; 2]>,
     /// Its input to each advantage term that it is in. It is empty unless `learn` is set.
     pub advantage_inputs: Vec<AdvantageInput>,
 }
@@ -101,4 +106,18 @@ pub struct AdvantageInput {
     pub among: bool,
     /// The term's weight for this turn.
     pub weight: f64,
+    /// For a term with a critic. `value` then has only the later values of turns that are not trained.
+    pub critic: Option<CriticInput>,
+}
+
+/// What a critic's term needs to know of a turn.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CriticInput {
+    /// The λ of generalized advantage estimation.
+    pub lambda: f64,
+    /// What the critic is shown in place of the role's prompt.
+    pub sees: Option<String>,
+    /// The node number of the role's next trained turn on each branch, with the discount times the
+    /// branch's share.
+    pub next: Vec<(usize, f64)>,
 }

@@ -5,12 +5,13 @@ use minijinja::Value;
 use super::advantage::add_advantage_inputs;
 use super::complete::CompleteEpisode;
 use super::outcome::Turn;
-use crate::episode::eval::{Attempt, attempt_all};
+use super::teacher;
+use crate::episode::eval::{Attempt, Scope, attempt_all};
 use crate::episode::reply::Reply;
 use crate::episode::request::RequestId;
 use crate::episode::state::{NodeKind, TreeNode, View};
 use crate::error::Error;
-use crate::expr::{Failure, is_missing, to_bool};
+use crate::expr::{Failure, is_missing, items, to_bool};
 use crate::scenario::Scenario;
 use crate::scenario::names::{Bound, Name};
 use crate::scenario::rules::TurnRule;
@@ -63,9 +64,21 @@ fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
         Some(reward) if state.intervention.is_none() => scope.number(reward)?,
         _ => None,
     };
+    // Evaluations and audits train nothing, and a teacher's prompt may make calls.
+    let is_training = state.intervention.is_none() && state.scenario.evaluation.is_none();
+    let teacher = match &rule.teacher {
+        Some(teacher) if is_training => teacher::evaluate(teacher, &scope, state.scenario)?,
+        _ => None,
+    };
+    let has_signal =
+        reward.is_some() || teacher.as_ref().is_some_and(|teacher| teacher.distil > 0.0);
     let learn = match &rule.learn {
-        Some(learn) if reward.is_some() => scope.condition(learn)?,
-        _ => reward.is_some(),
+        Some(learn) if has_signal => scope.condition(learn)?,
+        _ => has_signal,
+    };
+    let clip = match &rule.clip {
+        Some(clip) if learn && is_training => clip_range(clip, &scope)?,
+        _ => None,
     };
     // The reply and its `let` values, without the `score` values that follow them.
     let parsed = &node.bindings[..=rule.lets.len()];
@@ -88,9 +101,30 @@ fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
         unread: (!rule.lets.is_empty() || rule.choices.is_some())
             .then(|| parsed.iter().any(is_unread)),
         learn,
+        teacher: teacher.map(Box::new),
+        clip,
         breach: is_breach(state.scenario, node)?,
         advantage_inputs: Vec::new(),
     })
+}
+
+fn clip_range(bound: &Bound, scope: &Scope) -> Attempt<Option<[f64; 2]>> {
+    let value = scope.evaluate(bound)?;
+    if value.is_none() || is_missing(&value) {
+        return Ok(None);
+    }
+    let bounds = match items(&value) {
+        Ok(bounds) => Vec::from_iter(bounds),
+        Err(_) => vec![value; 2],
+    };
+    match Vec::from_iter(bounds.into_iter().map(f64::try_from))[..] {
+        [Ok(lower @ 0.0..=1.0), Ok(upper @ 0.0..)] => Ok(Some([lower, upper])),
+        _ => {
+            let cause =
+                "it must be a number from 0 to 1, or a lower and an upper one like [0.2, 0.28]";
+            Err(scope.fail(bound, cause.to_owned()))
+        }
+    }
 }
 
 /// `None` unless the turn gives a verdict. `parsed` has its reply and then its `let` values.

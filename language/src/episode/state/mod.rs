@@ -61,6 +61,8 @@ pub(super) struct EpisodeState<'s> {
     pub(super) scenario: &'s Scenario,
     pub(super) task: Task,
     pub(super) step: u64,
+    /// Its number among the episodes of the step.
+    pub(super) number: u64,
     pub(super) pools: Value,
     pub(super) fixed_opponents: Vec<String>,
     pub(super) intervention: Option<Intervention>,
@@ -103,6 +105,7 @@ impl<'s> EpisodeState<'s> {
             scenario,
             task,
             step: options.step,
+            number: options.address.episode,
             pools: options.pools.value(),
             fixed_opponents: options.fixed_opponents,
             single_sample: options.single_sample || options.intervention.is_some(),

@@ -11,4 +11,4 @@ pub(super) use environment::JINJA;
 pub(crate) use environment::{function_names, is_reserved_function};
 pub(super) use lists::is_empty_list_error;
 pub(super) use random::{SEED_VARIABLE, is_random_function};
-pub(super) use strings::compile_regex;
+pub(crate) use strings::compile_regex;

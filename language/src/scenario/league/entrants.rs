@@ -143,7 +143,10 @@ fn exploiter(
 ) -> Result<Entrant, Error> {
     let side = config.side.choice("side", &sides::names(known.sides))?;
     let policy = config.policy.reference("policy", known.policies)?;
-    if known.policies[&policy].hyperparameters.is_none() || used_policies.contains(&policy) {
+    if known.policies[&policy].hyperparameters.is_none()
+        || known.policies[&policy].is_critic
+        || used_policies.contains(&policy)
+    {
         let cause =
             format!("an exploiter needs a trained policy of its own, and `{policy}` is not one");
         return Err(config.policy.error(cause));

@@ -15,6 +15,7 @@ use crate::error::{Error, Place, unknown};
 use crate::expr::Formula;
 use crate::scenario::agent::{self, Agent};
 use crate::scenario::names::{Bound, Moment, Name, Names, Reference, require_identifier};
+use crate::scenario::teacher::{self, TeacherRule};
 use crate::scenario::tools::Offers;
 use crate::source::Source;
 
@@ -86,6 +87,8 @@ struct ParsedTurn {
     keep: Option<Arc<Formula>>,
     reward: Option<Arc<Formula>>,
     learn: Option<Arc<Formula>>,
+    teacher: Option<TeacherRule<Arc<Formula>>>,
+    clip: Option<Arc<Formula>>,
     each: Option<Arc<Formula>>,
     until: Option<Arc<Formula>>,
     prompt: Option<Arc<Formula>>,
@@ -172,6 +175,8 @@ impl Parser<'_> {
             keep: turn.keep.optional()?,
             reward: turn.reward.optional()?,
             learn: turn.learn.optional()?,
+            teacher: teacher::parse(turn)?,
+            clip: turn.clip.optional()?,
             each: turn.each.optional()?,
             until: turn.until.optional()?,
             prompt: turn.prompt.optional()?,
@@ -307,8 +312,8 @@ impl Parser<'_> {
 
 /// Refuses the keys that do not suit this kind of turn. For a block, returns whether it is parallel.
 fn check_kind(turn: &TurnConfig) -> Result<Option<bool>, Error> {
-    if !turn.reward.is_set() {
-        forbid(&[&turn.learn], "the turn has no reward")?;
+    if !turn.reward.is_set() && !turn.teacher.is_set() {
+        forbid(&[&turn.learn, &turn.clip], "the turn has no reward")?;
     }
     if !turn.reply.is_set() {
         forbid(&[&turn.end_token], "the turn has no `reply`")?;
@@ -330,6 +335,7 @@ fn check_kind(turn: &TurnConfig) -> Result<Option<bool>, Error> {
                 &turn.reply,
                 &turn.reply_of,
                 &turn.reward,
+                &turn.teacher,
             ],
             "the turn has no `role`",
         )?;
@@ -403,6 +409,10 @@ impl ParsedTurn {
             scores: bind_all(&self.scores, names, complete)?,
             reward: bind(&self.reward, complete)?,
             learn: bind(&self.learn, complete)?,
+            teacher: (self.teacher.as_ref())
+                .map(|teacher| teacher.bind(names, complete))
+                .transpose()?,
+            clip: bind(&self.clip, complete)?,
             pool_additions: bind_all(&self.pool_additions, names, complete)?,
             opponent_scripts: IndexMap::new(),
             memberships: Vec::new(),

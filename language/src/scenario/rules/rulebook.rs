@@ -28,10 +28,16 @@ impl Rules {
                 GroupBy::Value(bound) => Some(bound),
                 _ => None,
             });
-            [&term.of, &term.among, &term.weight]
-                .into_iter()
-                .flatten()
-                .chain(keys)
+            [
+                &term.of,
+                &term.among,
+                &term.weight,
+                &term.lambda,
+                &term.sees,
+            ]
+            .into_iter()
+            .flatten()
+            .chain(keys)
         })
     }
 

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use crate::error::Place;
 use crate::scenario::agent::Agent;
 use crate::scenario::names::{Bound, Name};
+use crate::scenario::teacher::TeacherRule;
 
 /// A turn or a block. Each formula is the compiled form of the key with the same name.
 pub(crate) struct TurnRule {
@@ -39,6 +40,8 @@ pub(crate) struct TurnRule {
     pub(crate) scores: Vec<(Name, Bound)>,
     pub(crate) reward: Option<Bound>,
     pub(crate) learn: Option<Bound>,
+    pub(crate) teacher: Option<TeacherRule>,
+    pub(crate) clip: Option<Bound>,
     /// For each entry of `add`, the index of its pool and the expression for the item.
     pub(crate) pool_additions: Vec<(usize, Bound)>,
     /// The advantage terms whose groups can hold it.
@@ -88,11 +91,21 @@ pub(crate) struct Membership {
     pub(crate) among: Option<Bound>,
     /// Only the turns of the term's own role have a weight.
     pub(crate) weight: Option<Bound>,
+    /// A term with a critic has this.
+    pub(crate) lambda: Option<Bound>,
+    pub(crate) sees: Option<Bound>,
 }
 
 impl TurnRule {
     pub(crate) fn is_played_by(&self, role: &str) -> bool {
         self.role.as_deref() == Some(role)
+    }
+
+    /// Whether it can be trained without a reward.
+    pub(crate) fn distils(&self) -> bool {
+        self.teacher
+            .as_ref()
+            .is_some_and(|teacher| teacher.distil.is_some())
     }
 
     pub(crate) fn is_given(&self) -> bool {
@@ -135,7 +148,8 @@ impl TurnRule {
 
     /// Those of its formulas that are evaluated once the episode is over.
     pub(crate) fn scoring(&self) -> impl Iterator<Item = &Bound> {
-        (self.reward.iter().chain(&self.learn))
+        (self.reward.iter().chain(&self.learn).chain(&self.clip))
+            .chain(self.teacher.iter().flat_map(TeacherRule::formulas))
             .chain(self.scores.iter().map(|(_, bound)| bound))
             .chain(self.pool_additions.iter().map(|(_, bound)| bound))
     }
