@@ -48,7 +48,8 @@ def commands() -> Iterator[list[str]]:
         settings += [f"models.smol={TINY}"] if "smol" in scenario["models"] else []
         for name, policy in scenario["policies"].items():
             # A random model earns equal rewards, so only an entropy bonus moves its weights.
-            settings += [f"policies.{name}.entropy=0.1"] if policy.get("train") != "frozen" else []
+            learns = policy.get("train") != "frozen" and policy.get("head") != "value"
+            settings += [f"policies.{name}.entropy=0.1"] if learns else []
             settings += [f"policies.{name}.warm_up.steps=1"] if "warm_up" in policy else []
         yield ["check", file.stem, *overrides(settings)]
         yield ["run", file.stem, "--out", file.stem, *overrides(settings)]

@@ -76,8 +76,34 @@ fn returns_follow_the_branches_and_pass_through_turns_that_are_not_trained() {
 }
 
 #[test]
+fn a_critic_plays_in_a_league_whose_sides_take_turns() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let term = "[{ critic = 'values', scale = 'std', lambda = '1 - 1 / (1.5 * this.tokens)' }]";
+    let run = dir.run("run", &[
+        "policies.values={ model = 'tiny', head = 'value' }",
+        &format!("roles.critic.advantage={term}"),
+        "league={ sides = { a = ['writer'], b = ['critic'] }, payoff = 'mean(letters) > 0', alternate.every = 2, fixed.f.critic.script = 'x' }",
+        "train={ steps = 8, tasks_per_step = 4 }",
+    ]);
+    assert!(
+        run.turns
+            .iter()
+            .any(|turn| turn["role"] == "critic" && turn["policy"].is_null())
+    );
+    assert_eq!(run.series("values/value_loss").len(), 4);
+}
+
+#[test]
 fn a_critic_that_cannot_work_is_refused() {
     let dir = TestDir::new(TAGGED);
+    let game = set_args(&[
+        "policies.values={ model = 'tiny', head = 'value' }",
+        "roles.first.advantage=[{ critic = 'values', discount = 1 }]",
+    ]);
+    assert_contains(
+        &dir.fails(2, &[&["check", "kuhn-poker"], &game[..]].concat()),
+        &["final return"],
+    );
     for (setting, cause) in [
         (
             "roles.solver.advantage=[{}]",
@@ -101,6 +127,10 @@ fn a_critic_that_cannot_work_is_refused() {
         ),
         ("roles.solver.advantage=[{ lambda = 0.5 }]", "no `critic`"),
         ("roles.solver.policy=values", "cannot reply"),
+        (
+            "policies.actor.keep_groups=0.5",
+            "equal rewards teach something too",
+        ),
         ("policies.values.kl=0.1", "fitted to returns"),
     ] {
         assert_contains(

@@ -118,7 +118,21 @@ fn a_step_is_refilled_until_enough_episodes_have_a_signal() {
         .iter()
         .filter(|turn| turn["advantage"].is_number());
     let rewards = Vec::from_iter(trained.map(|turn| number(&turn["reward"])));
-    assert!(rewards.len() == 6 * 2 * 3 && !rewards.contains(&0.0));
+    assert!(rewards.len() >= 6 * 2 * 3 && !rewards.contains(&0.0));
+
+    // With no `samples` a group spans the step, and the success that a refill finds must be trained on.
+    let turns = "turns=[{ role = 'writer', prompt = 'Go.', reward = 'pick(range(8)) == 0' }]";
+    let sparse = dir.run(
+        "sparse",
+        &[turns, "metrics={}", "train={ steps = 6, refill = 8 }"],
+    );
+    let successes = Vec::from_iter(sparse.turns.iter().filter(|turn| turn["reward"] == 1.0));
+    assert!(successes.iter().any(|turn| number(&turn["episode"]) >= 4.0));
+    assert!(
+        successes
+            .iter()
+            .all(|turn| number(&turn["advantage"]) > 0.0)
+    );
 }
 
 #[test]

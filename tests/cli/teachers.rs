@@ -101,6 +101,14 @@ fn a_teacher_that_cannot_work_is_refused() {
         ),
         ("turns.pupil.teacher.reweight=0.5", "no reward"),
         ("turns.pupil.teacher.span='('", "invalid regular expression"),
+        (
+            "turns.pupil.teacher.policy=pupil",
+            "would agree with every token",
+        ),
+        (
+            "policies.pupil.drop_equal_groups=true",
+            "equal rewards teach something too",
+        ),
         ("train.refill=2", "equal rewards teach something too"),
     ] {
         assert_contains(

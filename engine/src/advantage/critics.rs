@@ -74,7 +74,8 @@ pub(super) async fn apply(
                 continue;
             };
             let trajectory = &trajectories[episode];
-            let samples = trajectory.samples(&trajectory.outcome.turns[node]);
+            let turn = &trajectory.outcome.turns[node];
+            let samples = trajectory.samples(turn);
             // A turn's one advantage goes to each of its tokens.
             let own = estimate.advantages.iter().cycle();
             for (token, own) in tokens
@@ -84,8 +85,11 @@ pub(super) async fn apply(
             {
                 *token += estimate.input.weight * own;
             }
-            for sequence in estimate.sequences {
-                turns.push_for_critic(sequence, estimate.total_return);
+            // An exploiter borrows the critic, which goes on describing the role's own policy.
+            if trajectory.player(turn).member.entrant.is_none() {
+                for sequence in estimate.sequences {
+                    turns.push_for_critic(sequence, estimate.total_return);
+                }
             }
         }
         batches.push(CriticBatch {

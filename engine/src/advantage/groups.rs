@@ -99,5 +99,5 @@ fn drop_low_variance(
 pub(super) fn variance(values: &[f64]) -> f64 {
     let gaps = || values.iter().map(|value| value - values[0]);
     let mean = gaps().sum::<f64>() / values.len() as f64;
-    gaps().map(|gap| (gap - mean).powi(2)).sum::<f64>() / (values.len() - 1).max(1) as f64
+    gaps().map(|gap| (gap - mean).powi(2)).sum::<f64>() / (values.len().max(2) - 1) as f64
 }

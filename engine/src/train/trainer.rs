@@ -143,7 +143,7 @@ impl<'s> Trainer<'s> {
     }
 
     /// Plays more batches, until as many episodes have a signal as the first batch has episodes. Returns
-    /// the episodes that are not to be trained on: those without a signal, and any surplus.
+    /// the episodes without one. DAPO drops the surplus too, but that could split a group that spans episodes.
     async fn refill(
         &self,
         step: u64,
@@ -166,11 +166,8 @@ impl<'s> Trainer<'s> {
             trajectories.extend(self.rollout.play(batch).await?);
             has_signal = self.estimator.has_signal(trajectories);
         }
-        let (with, without): (Vec<_>, Vec<_>) =
-            (0..has_signal.len()).partition(|&episode| has_signal[episode]);
-        Ok(without
-            .into_iter()
-            .chain(with.into_iter().skip(wanted))
+        Ok((0..has_signal.len())
+            .filter(|&episode| !has_signal[episode])
             .collect())
     }
 

@@ -93,7 +93,15 @@ pub(super) fn compile(
     };
     let train = train::compile(&config.train, &roles)?;
     if evaluation.is_none() {
-        losses::check(&config, &policies, &roles, &rules, &terms, &train)?;
+        let tables = losses::Tables {
+            policies: &policies,
+            roles: &roles,
+            rules: &rules,
+            terms: &terms,
+            train: &train,
+            league: league.as_ref(),
+        };
+        tables.check(&config)?;
     }
     let log = config.log.get()?;
     let breach = match config.report.optional()? {

@@ -9,6 +9,9 @@ use crate::config::{TurnConfig, forbid};
 use crate::error::Error;
 use crate::expr::{Formula, compile_regex};
 
+pub(super) const SAME_AS_PUPIL: &str =
+    "a teacher needs another `policy` or `prompt`, or it would agree with every token";
+
 /// `F` is a formula, before or after its names are bound.
 pub(crate) struct TeacherRule<F = Bound> {
     pub(crate) policy: Option<F>,
@@ -22,10 +25,6 @@ pub(crate) fn parse(turn: &TurnConfig) -> Result<Option<TeacherRule<Arc<Formula>
     let Some(teacher) = turn.teacher.optional()? else {
         return Ok(None);
     };
-    forbid(
-        &[&turn.reply],
-        "a `teacher` scores replies that were sampled",
-    )?;
     if !turn.reward.is_set() {
         forbid(&[&teacher.reweight], "the turn has no reward")?;
     }
@@ -41,9 +40,7 @@ pub(crate) fn parse(turn: &TurnConfig) -> Result<Option<TeacherRule<Arc<Formula>
             .error("a teacher needs `distil`, `reweight` or both"));
     }
     if !teacher.policy.is_set() && !teacher.prompt.is_set() {
-        let cause =
-            "a teacher needs another `policy` or `prompt`, or it would agree with every token";
-        return Err(turn.teacher.error(cause));
+        return Err(turn.teacher.error(SAME_AS_PUPIL));
     }
     let span = teacher
         .span

@@ -60,8 +60,8 @@ pub(crate) struct PolicyConfig {
     /// What the loss is the mean over.
     #[schemars(extend("default" = "roles"))]
     pub(crate) average: Setting<Average>,
-    /// Whether groups whose rewards are all equal are left out of the loss and its divisor. They are
-    /// not replaced. The groups are those of the role's first advantage term.
+    /// Whether groups whose rewards are all equal are left out of the loss and its divisor. Only
+    /// `train.refill` replaces them. The groups are those of the role's first advantage term.
     #[schemars(extend("default" = false))]
     pub(crate) drop_equal_groups: Setting<bool>,
     /// The share of each role's groups that is trained on, rounded up. The most varied groups come

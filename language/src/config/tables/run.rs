@@ -68,7 +68,7 @@ pub struct Train {
     /// bounds. It takes the place of `importance_cap` and of every `clip`.
     pub importance_band: Option<Vec<f64>>,
     /// The most batches of `tasks_per_step` episodes that a step plays, to find that many in which some
-    /// advantage is not 0. It trains on those alone, and logs all. It needs a `max_staleness` of 0.
+    /// advantage is not 0. It trains only on such episodes, and logs all. It needs a `max_staleness` of 0.
     #[schemars(range(min = 1, max = 64))]
     #[schemars(extend("default" = 1, "x-record" = false, "x-resumable" = true))]
     pub refill: u64,

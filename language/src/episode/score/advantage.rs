@@ -181,7 +181,11 @@ fn critic_input(episode: &CompleteEpisode, value: &TermValue) -> Attempt<Option<
         return Ok(None);
     };
     let scope = episode.scope(value.node);
-    let lambda = scope.number(bound)?.unwrap_or(1.0);
+    let lambda = match &episode.state.tree.nodes[value.node].kind {
+        // A script's or a server's reply has no tokens to count, and is not trained.
+        NodeKind::Reply { reply, .. } if reply.figures.is_none() => 1.0,
+        _ => scope.number(bound)?.unwrap_or(1.0),
+    };
     if !(0.0..=1.0).contains(&lambda) {
         return Err(scope.fail(bound, format!("it is {lambda}, and must be from 0 to 1")));
     }

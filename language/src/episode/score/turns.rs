@@ -64,8 +64,10 @@ fn score_turn(episode: &CompleteEpisode, played: &ReplyNode) -> Attempt<Turn> {
         Some(reward) if state.intervention.is_none() => scope.number(reward)?,
         _ => None,
     };
-    // Evaluations and audits train nothing, and a teacher's prompt may make calls.
-    let is_training = state.intervention.is_none() && state.scenario.evaluation.is_none();
+    // Evaluations, audits, scripts and servers train nothing, and a teacher's prompt may make calls.
+    let is_training = state.intervention.is_none()
+        && state.scenario.evaluation.is_none()
+        && played.reply.figures.is_some();
     let teacher = match &rule.teacher {
         Some(teacher) if is_training => teacher::evaluate(teacher, &scope, state.scenario)?,
         _ => None,
