@@ -283,3 +283,36 @@ fn workers_that_do_not_fit_the_models_are_refused() {
         assert_refused(&dir, &arguments, needed);
     }
 }
+
+/// One worker pauses its batch to take in the next turns. Two workers do not, and nor does a small cache.
+#[test]
+fn pausing_a_batch_changes_no_reply() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let uneven = [
+        TOPICS,
+        "models.tiny.init.context=512",
+        "roles.writer={ policy = 'first', max_tokens = 70, stop = ['a', 'b', 'c', 'd', 'e', 'f', 'g', 'h', 'i', 'j', 'k', 'l'] }",
+        "roles.critic.max_tokens=40",
+        "train={ steps = 1, tasks_per_step = 2 }",
+        "log.tokens=true",
+    ];
+    let paused = run_on(&dir, "cpu", "paused", &uneven);
+    let written = paused.turns.iter().filter(|turn| turn["role"] == "writer");
+    let lengths = Vec::from_iter(written.map(|turn| turn["token_ids"].as_array().unwrap().len()));
+    assert!(
+        lengths.iter().any(|&n| n < 16) && lengths.iter().any(|&n| n > 32),
+        "{lengths:?}"
+    );
+    assert!(paused.turns == run_on(&dir, "cpu,cpu", "two", &uneven).turns);
+    let small = run_on(
+        &dir,
+        "cpu",
+        "small",
+        &[&uneven[..], &["train.batch_tokens=100"]].concat(),
+    );
+    assert!(paused.turns == small.turns);
+    assert_eq!(
+        paused.weights("step-000001", "second"),
+        small.weights("step-000001", "second")
+    );
+}

@@ -22,7 +22,7 @@ use super::group::WorkerGroup;
 use super::version::Version;
 use crate::{Error, Result};
 
-/// A pause costs about as much as a tenth of one token of each reply.
+/// Pausing this often adds about 3% to the time of sampling.
 const TOKENS_BETWEEN_PAUSES: usize = 16;
 
 /// Tells apart those who queue prompts, such as the rollouts of two steps.

@@ -150,7 +150,9 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             waits_for_calls: synchronous && !participants.runtime.on_gpus.is_empty(),
             agent_turns: AgentTurns::default(),
             agent_calls: Vec::new(),
-            may_pause: synchronous && participants.runtime.on_gpus.is_empty(),
+            may_pause: synchronous
+                && participants.runtime.on_gpus.is_empty()
+                && !participants.assignment.scenario.is_one_request(),
             queued: Vec::new(),
             sampling: false,
             batch_due: None,

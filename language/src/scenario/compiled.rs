@@ -164,6 +164,11 @@ impl Scenario {
         found.map(|(name, _)| name.as_str())
     }
 
+    /// Whether an episode is just one turn's replies, with no call before or after them.
+    pub fn is_one_request(&self) -> bool {
+        self.functions.is_empty() && matches!(&self.rules.turns[..], [turn] if turn.agent.is_none())
+    }
+
     pub fn keeps_state(&self) -> bool {
         self.functions.values().any(Function::keeps_state)
     }
