@@ -26,10 +26,10 @@ use super::given::{take_given, take_scripted};
 use super::participants::Participants;
 use super::sessions::Sessions;
 use super::trajectory::{Response, Trajectory};
-use crate::Result;
 use crate::players::{Match, Player};
 use crate::runtime::OfferedTools;
 use crate::setup::{to_chat, to_reply};
+use crate::{Error, Result};
 
 /// The limit on a step's prompts and replies, in bytes. The step holds them all until it ends.
 const MAX_STEP_TEXT: usize = 4 << 30;
@@ -519,8 +519,12 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             Arrival::GamePosition { episode, line } => {
                 self.wake(episode).add_game_response(&line)?
             }
+            // The context is full. An agent can go on, and for a plain turn it is the server's failure.
             Arrival::EndpointReplies(asker, Err(coevo_agents::Error::Input(cause))) => {
-                self.reject(asker, cause)?
+                match asker {
+                    Asker::Agent(_) => self.reject(asker, cause)?,
+                    Asker::Episode(..) => return Err(Error::Failure(cause)),
+                }
             }
             Arrival::EndpointReplies(asker, generation) => self.answer_with(asker, generation?)?,
             Arrival::Agent(Next::Call(run, call)) => self.agent_calls.push((run, call)),
