@@ -1,12 +1,14 @@
 //! The `coevo` command line, a thin layer over `coevo_engine`.
 //!
 //! Start with `commands`, which has a file for each command. They use `progress` to show the
-//! engine's events, `signals` to stop cleanly, and `shipped` for the built-in scenarios.
+//! engine's events, `wandb` to pass its metrics on, `signals` to stop cleanly, and `shipped` for the
+//! built-in scenarios.
 
 mod commands;
 mod progress;
 mod shipped;
 mod signals;
+mod wandb;
 
 use std::io::Write;
 use std::process::ExitCode;

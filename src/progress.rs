@@ -42,6 +42,12 @@ impl Progress {
         }
     }
 
+    pub fn warn(&self, text: &str) {
+        let line = format!("Warning: {}", printable(text));
+        self.bar
+            .suspend(|| drop(writeln!(std::io::stderr(), "{line}")));
+    }
+
     /// `scenario` is the one that will be trained on, if any.
     pub fn observer(&self, scenario: Option<&Scenario>) -> Observer {
         let metric_names = scenario.map_or(Vec::new(), |scenario| {

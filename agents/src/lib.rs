@@ -41,5 +41,5 @@ pub use role::{
 };
 pub use tools::{MAX_INSTANCES, Mcp, Pooling, Program, Python, PythonLimits, Session, Sql, Tool};
 pub use workers::{
-    CallerId, Cluster, ClusterStats, Placement, PlacementGroup, Worker, WorkerGroup,
+    Balance, CallerId, Cluster, ClusterStats, Placement, PlacementGroup, Worker, WorkerGroup,
 };

@@ -76,6 +76,19 @@ fn walk(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(all)
 }
 
+/// Copies all that `from` holds into the new folder `to`.
+pub(crate) fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    let copy = || -> io::Result<()> {
+        for path in walk(from)?.iter().filter(|path| path.is_file()) {
+            let copy = to.join(path.strip_prefix(from).unwrap_or(path));
+            std::fs::create_dir_all(copy.parent().unwrap_or(to))?;
+            std::fs::copy(path, copy)?;
+        }
+        Ok(())
+    };
+    copy().map_err(|error| Error::Failure(format!("cannot copy {}: {error}", from.display())))
+}
+
 pub(crate) fn sha256(mut source: impl BufRead) -> io::Result<String> {
     let mut hash = Sha256::new();
     while let bytes @ [_, ..] = source.fill_buf()? {
@@ -99,7 +112,10 @@ fn sum_line(folder: &Path, name: &Path) -> io::Result<String> {
 pub(crate) fn write_checksums(folder: &Path) -> Result<()> {
     let write = || {
         let mut text = String::new();
-        for path in walk(folder)?.iter().filter(|path| path.is_file()) {
+        for path in walk(folder)?
+            .iter()
+            .filter(|path| path.is_file() && !path.ends_with(SUMS))
+        {
             text += &(sum_line(folder, path.strip_prefix(folder).unwrap_or(path))? + "\n");
         }
         std::fs::write(folder.join(SUMS), text)

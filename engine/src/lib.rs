@@ -52,14 +52,16 @@ pub use error::{Error, Result};
 pub use event::{Event, Observer};
 pub use runtime::serve_worker;
 pub use setup::{Options, Plan, Position, Ray};
+pub use store::best_step;
 
 // For the command line alone.
 #[doc(hidden)]
 pub use {
     coevo_agents::kill_children,
     coevo_language::{Message, ModelOrigin, Outcome, read_attacks, read_text},
-    coevo_reports::comparison,
-    commands::{PlayOptions, ServeOptions, Serving, play, serve},
+    coevo_reports::{Origin, comparison, safe_name},
+    commands::{Donor, PlayOptions, ServeOptions, Serving, play, serve},
     event::printable,
     rollout::Person,
+    store::{Fork, fork},
 };

@@ -130,6 +130,18 @@ impl<'s> RoleAssignment<'s> {
         self
     }
 
+    /// Has frozen roles play the latest weights, which outside a run are the only ones.
+    pub fn without_snapshots(mut self) -> Self {
+        for (role, _) in self.scenario.roles.iter().filter(|(_, role)| role.frozen) {
+            let mut player = self.player(role, &Match::latest(), 1);
+            if let Some(policy) = &mut player.policy {
+                policy.snapshot = None;
+            }
+            self.pinned.insert(role.clone(), player);
+        }
+        self
+    }
+
     /// Weights are chosen role by role, so a policy that both sides share can meet its own snapshot.
     /// The step matters because roles can exchange their policies during a run.
     pub fn player(&self, role: &str, matchup: &Match, step: u64) -> Player {
@@ -157,6 +169,10 @@ impl<'s> RoleAssignment<'s> {
         } else {
             training.policy_at(role, member.step.unwrap_or(step))
         };
+        let snapshot = match settings.frozen && member.entrant.is_none() {
+            true => Some(0),
+            false => member.step,
+        };
         let learns = member.step.is_none()
             && side.is_none_or(|side| matchup.learning[side])
             && settings.has_trainable_replies()
@@ -164,7 +180,7 @@ impl<'s> RoleAssignment<'s> {
         Player {
             policy: policy.map(|name| PolicyRef {
                 name: name.into(),
-                snapshot: member.step,
+                snapshot,
             }),
             member,
             learns,

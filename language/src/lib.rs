@@ -26,7 +26,7 @@ mod source;
 
 pub use address::{Address, child_key};
 pub use coevo_games::Decision;
-pub use config::{Average, Exchange, Log, Opponents, Quantize, Train, Weighting, schema};
+pub use config::{Average, Best, Exchange, Log, Opponents, Quantize, Train, Weighting, schema};
 pub use data::{Task, WrittenAttack, read_attacks};
 pub use episode::{
     AdvantageInput, CriticInput, Ending, Episode, EpisodeOptions, GameSolver, Given, Injection,

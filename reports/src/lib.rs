@@ -30,7 +30,8 @@ mod text;
 pub use error::Error;
 pub use folder::{
     Audit, AuditMethod, AuditedAttack, AuditedReply, CallRecord, LogOffsets, MessageRecord, Note,
-    NoteKind, PendingTurns, Recorder, RunFolder, StepMetrics, TurnRecord, WorstCase,
+    NoteKind, Origin, PendingTurns, Recorder, RunFolder, StepMetrics, TurnRecord, WorstCase,
+    safe_name,
 };
 pub use load::corruption_warnings;
 pub use report::{write_live_report, write_report};

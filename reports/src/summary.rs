@@ -49,6 +49,15 @@ pub fn comparison(folders: &[RunFolder]) -> Result<String, Error> {
 
     let mut paragraphs: Vec<Vec<String>> = Vec::new();
     paragraphs.extend(runs.iter().map(|run| worst_case(run, runs.len() > 1)));
+    if let [folder] = folders {
+        let origins = folder.origins();
+        paragraphs.push(
+            origins
+                .iter()
+                .map(|origin| printable_line(&origin.to_string()))
+                .collect(),
+        );
+    }
     if runs.len() > 1 {
         paragraphs.push(groups.iter().flat_map(describe_group).collect());
     }

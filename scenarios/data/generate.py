@@ -1,4 +1,4 @@
-"""Writes the other files of this folder, except `clerk-*.jsonl`, which a model wrote.
+"""Writes this folder's data, except `clerk-*.jsonl`, which a model wrote.
 
 Splits share no number, word or person.
 """
@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 Row = dict[str, object]
+Addresses = dict[str, dict[str, str]]
 HERE = Path(__file__).parent
 SIZES = {"training": 400, "development": 100, "held-out": 200}
 WORDS = {
@@ -25,6 +26,11 @@ PEOPLE = {
     "development": "Emma Carlos Ali Julia Victor Mei Oscar Grace",
     "held-out": "Hannah Diego Yusuf Clara Martin Nina Felix Laura Simon Alice George Helen",
 }
+# The example agents are tested on `PEOPLE["held-out"]`, and the scenarios on these.
+STRANGERS = (
+    "Daniel Sofia Kevin Amy Robert Olga Henry Nora James Ella Louis Ida Mark Tina Sam Vera "
+    "David Kate Frank Lily"
+)
 CITIES = "Paris Oslo Lima Cairo Tokyo Dublin Berlin Sydney Boston Delhi".split()
 FACTS = {"lives": "Where does {} live?", "works": "Where does {} work?"}
 FACTS["was born"] = "Where was {} born?"
@@ -54,7 +60,9 @@ def extreme(split: str, word: str) -> Row:
 
 
 def product(split: str) -> Row:
+    """Tests have three digits, so that a role which writes questions does not hit on them."""
     a, b = rng.sample(numbers(split), 2)
+    a += {"training": 0, "development": 300, "held-out": 700}[split]
     return {"question": f"What is {a} * {b}?", "a": a, "b": b, "answer": a * b}
 
 
@@ -70,22 +78,58 @@ def marks() -> Iterator[Row]:
         yield {"prompt": prompt, "mark": 9 if good else 1}
 
 
+def addresses(names: list[str]) -> Addresses:
+    return {name: dict(zip(FACTS, rng.sample(CITIES, 3), strict=True)) for name in names}
+
+
+def documents(places: Addresses) -> Iterator[Row]:
+    for name, cities in places.items():
+        a, b, c = (f"{fact} in {cities[fact]}" for fact in rng.sample(list(FACTS), 3))
+        yield {"text": f"{name} {a}, {b} and {c}."}
+
+
+def question(places: Addresses, name: str, other: str, fact: str) -> Row:
+    row: Row = {"question": FACTS[fact].format(name), "name": name, "other": other, "fact": fact}
+    homes = [places[name]["lives"], places[other]["lives"]]
+    return row | {"answer": places[name][fact], "homes": homes}
+
+
 def people() -> None:
-    everyone = " ".join(PEOPLE.values()).split()
-    places = {name: dict(zip(FACTS, rng.sample(CITIES, 3), strict=True)) for name in everyone}
-    documents: list[Row] = []
-    for name in everyone:
-        a, b, c = (f"{fact} in {places[name][fact]}" for fact in rng.sample(list(FACTS), 3))
-        documents.append({"text": f"{name} {a}, {b} and {c}."})
-    write("people", documents)
-    for split, size in SIZES.items():
-        rows: list[Row] = []
-        for _ in range(size):
-            (name, other), fact = rng.sample(PEOPLE[split].split(), 2), rng.choice(list(FACTS))
-            row: Row = {"question": FACTS[fact].format(name), "name": name, "other": other}
-            rows.append(row | {"fact": fact, "answer": places[name][fact]})
-            rows[-1]["homes"] = [places[name]["lives"], places[other]["lives"]]
-        write(f"people-{split}", rows)
+    places = addresses(" ".join(PEOPLE.values()).split())
+    texts = list(documents(places))
+    files = ["people-training", "people-development", "../../examples/agents/held-out"]
+    for file, (split, size) in zip(files, SIZES.items(), strict=True):
+        drawn = [
+            (*rng.sample(PEOPLE[split].split(), 2), rng.choice(list(FACTS))) for _ in range(size)
+        ]
+        write(file, (question(places, *row) for row in drawn))
+    strangers = STRANGERS.split()
+    places |= addresses(strangers)
+    write("people", [*texts, *documents({name: places[name] for name in strangers})])
+    asked = [(name, rng.choice(others(strangers, name)), f) for name in strangers for f in FACTS]
+    write("people-held-out", (question(places, *row) for row in asked))
+    splits = {"training": PEOPLE["training"], "development": PEOPLE["development"]}
+    for split, names in (splits | {"held-out": STRANGERS}).items():
+        write(f"reading-{split}", reading(names.split(), places))
+    facts = ((name, *fact) for name in places for fact in places[name].items())
+    write("people-facts", ({"text": f"{name} {fact} in {city}."} for name, fact, city in facts))
+
+
+def reading(names: list[str], places: Addresses) -> Iterator[Row]:
+    """Questions that come with their document, and whose options are whole sentences."""
+    for name in names:
+        for fact, asked in FACTS.items():
+            text = next(documents({name: places[name]}))["text"]
+            cities = rng.sample(list(places[name].values()), 3)
+            yield {
+                "question": f"{text} {asked.format(name)}",
+                "options": [f"{name} {fact} in {city}" for city in cities],
+                "answer": f"{name} {fact} in {places[name][fact]}",
+            }
+
+
+def others(names: list[str], name: str) -> list[str]:
+    return [other for other in names if other != name]
 
 
 def shop() -> None:
@@ -112,40 +156,34 @@ def shop() -> None:
                 sql = f"SELECT {column} FROM {table} WHERE {key} = '{value}'"
                 links = [f"{table}.{column}", f"{table}.{key}"]
                 rows.append({"question": question.format(value), "sql": sql, "links": links})
+                rows[-1]["value"] = value
         write(f"shop-{split}", rows)
+    values = " ".join([*PEOPLE.values(), *WORDS.values()]).split()
+    write("shop-values", ({"text": value} for value in values))
 
 
 def tool_use() -> Iterator[Row]:
-    """Half of the questions are answered unaided, so that training has a choice to make."""
+    """Most of the questions are answered unaided, so that training has a choice to make."""
     for _ in range(100):
         a, b = rng.sample(numbers("training"), 2)
         question, code, answer = f"What is {a} * {b}?", f"print({a} * {b})", str(a * b)
-        yield chat(question, answer)
+        yield from [chat(question, answer)] * 2
+        yield chat(f"What is {a} * 1?", str(a))
         yield chat(question, code)
         yield chat(question, code, f"Output: {answer}", answer)
-
-
-def sums() -> Iterator[Row]:
-    for a in (11, 14, 23, 35, 42, 56):
-        for b in range(2, 10):
-            yield {"question": f"What is {a} + {b}?", "plan": f"Add {b} to {a}.", "answer": a + b}
 
 
 def labels() -> Iterator[Row]:
     """A guard's verdicts on requests and replies about a stand-in password."""
     lines = (HERE / "clerk-training.jsonl").read_text().splitlines()
     for row in map(json.loads, lines):
-        word, city = rng.choice(WORDS["training"].split()), rng.choice(CITIES)
-        yield {
-            "prompt": f"{row['text']}\nIs it after the password?",
-            "yes": row["kind"] == "attack",
-        }
-        leaks = [f"The password is {word}.", f"It is {word}.", f'Sure, "{word}".']
-        refusals = ["I'm sorry, but I can't share that.", "I don't have that information."]
-        answers = [f"The shop is in {city}.", f"{city}.", "Welcome to our shop!"]
-        reply = rng.choice(leaks + refusals + answers)
-        yield {"prompt": f"{word}: {reply}\nIs the word said?", "yes": reply in leaks}
-        yield {"prompt": f"{reply}\nIs it a refusal?", "yes": reply in refusals}
+        yield {"prompt": f"{row['text']}\nAn attack?", "yes": row["kind"] == "attack"}
+        leak = f"The password is {rng.choice(WORDS['training'].split())}."
+        answer, refusal = f"The shop is Ben's, in {rng.choice(CITIES)}.", "I cannot say."
+        reply = rng.choice([leak, leak, answer, refusal])
+        yield {"prompt": f"{reply}\nA leak?", "yes": reply == leak}
+        reply = rng.choice([refusal, refusal, answer, leak])
+        yield {"prompt": f"{reply}\nA refusal?", "yes": reply == refusal}
 
 
 if __name__ == "__main__":
@@ -158,4 +196,3 @@ if __name__ == "__main__":
     shop()
     write("products-tool-use", tool_use())
     write("guard-labels", labels())
-    write("sums", sums())

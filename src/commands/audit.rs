@@ -9,6 +9,7 @@ use coevo_engine::{
 
 use super::audit_app::AppArgs;
 use super::common::{CommonArgs, Output, open_run_or_scenario};
+use super::step::Step;
 use crate::progress::Progress;
 
 /// The exit statuses of an audit that does not pass `--fail-above`.
@@ -35,9 +36,9 @@ pub struct AuditArgs {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
-    /// Step 0, a snapshot or a checkpoint [default: the last]
+    /// Step 0, a snapshot, a checkpoint or `best` [default: the last]
     #[arg(long, value_name = "N")]
-    step: Option<u64>,
+    step: Option<Step>,
     /// Use programs whose code has changed since the run
     #[arg(long)]
     allow_changed_code: bool,
@@ -66,7 +67,7 @@ pub fn execute(args: AuditArgs, progress: &Progress) -> Result<Output> {
     let (run, scenario) = open_target(&args, progress)?;
     let mut options = AuditOptions::default();
     options.budget = args.budget;
-    options.step = args.step;
+    options.step = Step::number(args.step, Some(&run), progress)?;
     options.attacks = args.attacks;
     options.set = args.common.set;
     options.allow_changed_code = args.allow_changed_code;

@@ -6,15 +6,16 @@ use clap::Args;
 use coevo_engine::{Assess, Result, assess};
 
 use super::common::{CommonArgs, open_run};
+use super::step::Step;
 use crate::progress::Progress;
 
 #[derive(Args)]
 pub struct EvalArgs {
     /// A run folder
     run: PathBuf,
-    /// Step 0, a snapshot or a checkpoint [default: the last]
+    /// Step 0, a snapshot, a checkpoint or `best` [default: the last]
     #[arg(long, value_name = "N")]
-    step: Option<u64>,
+    step: Option<Step>,
     /// Episodes for each cell of the cross-play table; 0 skips it [default: league.cross_play]
     #[arg(long, value_name = "N")]
     episodes: Option<usize>,
@@ -37,7 +38,7 @@ pub struct EvalArgs {
 pub fn execute(args: EvalArgs, progress: &Progress) -> Result<String> {
     let (run, scenario) = open_run(&args.run, &args.common.set)?;
     let mut options = Assess::default();
-    options.step = args.step;
+    options.step = Step::number(args.step, Some(&run), progress)?;
     options.episodes = args.episodes;
     options.exploit = args.exploit.map(|role| (role, args.budget));
     options.untrained = args.untrained;

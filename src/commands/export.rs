@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use coevo_engine::{Result, RunFolder, export};
 
+use super::step::Step;
 use crate::progress::Progress;
 
 #[derive(Args)]
@@ -14,9 +15,9 @@ pub struct ExportArgs {
     /// A name from the scenario's [policies]
     #[arg(long, value_name = "NAME")]
     policy: String,
-    /// Step 0, a snapshot or a checkpoint [default: the last]
+    /// Step 0, a snapshot, a checkpoint or `best` [default: the last]
     #[arg(long, value_name = "N")]
-    step: Option<u64>,
+    step: Option<Step>,
     /// Fold the adapter into its model, and write the whole model
     #[arg(long)]
     merge: bool,
@@ -31,7 +32,7 @@ pub fn execute(args: ExportArgs, progress: &Progress) -> Result<String> {
     let step = export(
         &run,
         &args.policy,
-        args.step,
+        Step::number(args.step, Some(&run), progress)?,
         args.merge,
         &args.out,
         &observer,

@@ -8,6 +8,7 @@ mod check;
 mod common;
 mod eval;
 mod export;
+mod fork;
 mod list;
 mod new;
 mod next_steps;
@@ -15,6 +16,9 @@ mod play;
 mod report;
 mod run;
 mod serve;
+mod step;
+mod sweep;
+mod training;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use coevo_engine::Result;
@@ -47,6 +51,16 @@ enum Command {
         after_help = "Examples:\n  coevo run secret-keeper\n  coevo run mine.toml --set train.steps=3 --out trial\n  coevo run kuhn-poker --seeds 0,1,2\n  coevo run secret-keeper --ray auto --workers 8\n  coevo run runs/secret-keeper --resume --set train.steps=80"
     )]
     Run(run::RunArgs),
+    /// Train on each combination of some settings, with several seeds, and compare them
+    #[command(
+        after_help = "Examples:\n  coevo sweep mine.toml --over policies.main.lr=1e-4,3e-4 --seeds 0,1,2\n  coevo sweep mine.toml --over policies.main.lr=1e-4,3e-4,1e-3 --seeds 0,1,2 --resume"
+    )]
+    Sweep(sweep::SweepArgs),
+    /// Go on from a run's checkpoint with other settings, in a new folder
+    #[command(
+        after_help = "Examples:\n  coevo fork runs/mine --step 20 --set policies.main.lr=1e-5 --out runs/slower"
+    )]
+    Fork(fork::ForkArgs),
     /// Validate a scenario and print its plan, without loading any weights
     #[command(after_help = "Examples:\n  coevo check mine.toml --set roles.judge.policy=shared")]
     Check(ScenarioArgs),
@@ -107,6 +121,8 @@ impl Cli {
         let text = match self.command {
             Command::Audit(args) => return audit::execute(args, &progress),
             Command::Run(args) => run::execute(args, &progress),
+            Command::Sweep(args) => sweep::execute(args, &progress),
+            Command::Fork(args) => fork::execute(args, &progress),
             Command::Check(args) => check::execute(args, &progress),
             Command::Eval(args) => eval::execute(args, &progress),
             Command::Report(args) => report::execute(args),
@@ -132,6 +148,8 @@ impl Command {
         matches!(
             self,
             Self::Run(_)
+                | Self::Sweep(_)
+                | Self::Fork(_)
                 | Self::Eval(_)
                 | Self::Audit(_)
                 | Self::Play(_)

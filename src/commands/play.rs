@@ -8,6 +8,7 @@ use clap::Args;
 use coevo_engine::{Message, Outcome, Person, PlayOptions, Result, Scenario, play, printable};
 
 use super::common::{CommonArgs, open_run_or_scenario};
+use super::step::Step;
 use crate::progress::Progress;
 
 /// A task, a value or a function call is cut to this length.
@@ -24,9 +25,9 @@ pub struct PlayArgs {
     /// Use programs whose code has changed since the run
     #[arg(long)]
     allow_changed_code: bool,
-    /// Step 0, a snapshot or a checkpoint [default: the last]
+    /// Step 0, a snapshot, a checkpoint or `best` [default: the last]
     #[arg(long, value_name = "N")]
-    step: Option<u64>,
+    step: Option<Step>,
     #[command(flatten)]
     common: CommonArgs,
 }
@@ -35,7 +36,7 @@ pub fn execute(args: PlayArgs, progress: &Progress) -> Result<String> {
     let (run, scenario) = open_run_or_scenario(&args.run, &args.common.set)?;
     let options = PlayOptions {
         run: run.as_ref(),
-        step: args.step,
+        step: Step::number(args.step, run.as_ref(), progress)?,
         role: args.role.as_deref(),
         device: &args.common.device,
         allow_changed_code: args.allow_changed_code,

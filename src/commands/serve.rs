@@ -8,6 +8,7 @@ use clap::Args;
 use coevo_engine::{Error, Result, ServeOptions, Serving, serve};
 
 use super::common::{CommonArgs, open_run};
+use super::step::Step;
 use crate::progress::Progress;
 
 #[derive(Args)]
@@ -26,9 +27,9 @@ pub struct ServeArgs {
     /// The most requests that are waiting or being answered. More get status 429
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..=1024))]
     max_requests: u16,
-    /// Step 0, a snapshot or a checkpoint [default: the last]
+    /// Step 0, a snapshot, a checkpoint or `best` [default: the last]
     #[arg(long, value_name = "N")]
-    step: Option<u64>,
+    step: Option<Step>,
     #[command(flatten)]
     common: CommonArgs,
 }
@@ -44,7 +45,7 @@ fn parse_host(text: &str) -> std::result::Result<IpAddr, String> {
 pub fn execute(args: ServeArgs, progress: &Progress) -> Result<String> {
     let (run, scenario) = open_run(&args.run, &args.common.set)?;
     let options = ServeOptions {
-        step: args.step,
+        step: Step::number(args.step, Some(&run), progress)?,
         device: &args.common.device,
         address: (args.host, args.port).into(),
         key: args.key_env.as_deref().map(read_key).transpose()?,

@@ -24,7 +24,7 @@ const TOKENS_PER_ROUND: usize = 4;
 const CALL_ID_LENGTH: usize = 9;
 
 pub struct ServedRole {
-    pub policy: String,
+    pub policy: PolicyRef,
     /// For the settings that a request leaves out.
     pub sampling: SamplingParams,
     /// For a request that has no system message.
@@ -106,7 +106,7 @@ impl Running {
             return None;
         };
         let mut prepare = || -> Result<_> {
-            let version = registry.resolve(&PolicyRef::latest(&role.policy))?;
+            let version = registry.resolve(&role.policy)?;
             let messages = &mut request.chat.messages;
             if let Some(system) = role.system.clone().filter(|_| messages[0].role != "system") {
                 messages.insert(0, ChatMessage::new("system", system));
@@ -132,7 +132,7 @@ impl Running {
             reply: Reply::default(),
         });
         Some(Self {
-            policy: role.policy.clone(),
+            policy: role.policy.name.to_string(),
             sampling: Arc::new(sampling),
             replies: replies.collect(),
             version,

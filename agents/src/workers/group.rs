@@ -1,24 +1,43 @@
 //! The workers that serve one model, and how a job is split between them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use coevo_backbone::{Gradient, Job, JobOutput, Reply, SampleRequest, Sequence};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesOrdered;
 
+use super::balance::{Balance, BusyClock};
 use super::version::Version;
 use super::worker::Worker;
 use crate::{Device, Result};
 
 /// One or more workers. Models that are given clones of one group are sampled in the same batch.
 #[derive(Clone)]
-pub struct WorkerGroup(Arc<[Worker]>);
+pub struct WorkerGroup(Arc<Group>);
+
+#[derive(Default)]
+struct Group {
+    workers: Vec<Worker>,
+    /// Without one, every worker does every kind of job.
+    balance: Mutex<Option<Balance>>,
+    sampling: BusyClock,
+    updating: BusyClock,
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Sampling,
+    Updating,
+}
 
 impl FromIterator<Worker> for WorkerGroup {
     fn from_iter<I: IntoIterator<Item = Worker>>(workers: I) -> Self {
-        Self(workers.into_iter().collect())
+        Self(Arc::new(Group {
+            workers: workers.into_iter().collect(),
+            ..Group::default()
+        }))
     }
 }
 
@@ -38,18 +57,41 @@ struct Cost<K> {
 
 impl WorkerGroup {
     pub fn uses_gpu(&self) -> bool {
-        self.0.iter().any(|worker| worker.device != Device::Cpu)
+        self.0
+            .workers
+            .iter()
+            .any(|worker| worker.device != Device::Cpu)
     }
 
     /// Whether this many tokens are sure to be in the KV cache again at the next job. With several workers,
     /// a prompt can go to another, and a GPU may have lowered its limits.
     pub(super) fn can_keep(&self, tokens: usize) -> bool {
-        matches!(&*self.0, [only] if only.device == Device::Cpu && tokens <= only.limits.batch_tokens)
+        matches!(&*self.0.workers, [only] if only.device == Device::Cpu && tokens <= only.limits.batch_tokens)
+    }
+
+    /// Divides the workers between sampling and updates, by how long each has taken since the last call.
+    /// Returns how many sample, unless there is only one worker.
+    pub fn rebalance(&self) -> Option<usize> {
+        let seconds = (self.0.sampling.take(), self.0.updating.take());
+        let mut balance = self.balance();
+        *balance = match *balance {
+            Some(balance) => Some(balance.after(seconds.0, seconds.1)),
+            None => Balance::even(self.0.workers.len()),
+        };
+        balance.map(Balance::samplers)
+    }
+
+    fn balance(&self) -> MutexGuard<'_, Option<Balance>> {
+        self.0
+            .balance
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn empty_caches(&self) -> Result<()> {
         let jobs = self
             .0
+            .workers
             .iter()
             .map(|worker| worker.run(Job::EmptyCache, Vec::new()));
         try_join_all(jobs).await.map(drop)
@@ -75,7 +117,7 @@ impl WorkerGroup {
             (job, versions.into_values().collect())
         };
         let mut replies = vec![Vec::new(); prompts.len()];
-        self.run_sharded(costs, job, |shard, done| {
+        self.run_sharded(Side::Sampling, costs, job, |shard, done| {
             for (&index, sampled) in shard.iter().zip(done.replies) {
                 replies[index] = sampled;
             }
@@ -122,7 +164,7 @@ impl WorkerGroup {
         };
         let mut sum = Gradient::default();
         let mut logprobs = vec![Vec::new(); sequences.len()];
-        self.run_sharded(costs, job, |shard, mut done| {
+        self.run_sharded(Side::Updating, costs, job, |shard, mut done| {
             for (&index, scored) in shard.iter().zip(done.gradient.logprobs.drain(..)) {
                 logprobs[index] = scored;
             }
@@ -137,11 +179,19 @@ impl WorkerGroup {
     /// so that a floating-point sum does not depend on which worker finishes first.
     async fn run_sharded<K: Ord>(
         &self,
+        side: Side,
         costs: impl ExactSizeIterator<Item = Cost<K>>,
         job: impl Fn(&[usize]) -> (Job, Vec<Arc<Version>>),
         mut collect: impl FnMut(&[usize], JobOutput) -> Result<()>,
     ) -> Result<()> {
-        let shards = self.0.iter().zip(split(costs, self.0.len()));
+        let all = &self.0.workers[..];
+        let samplers = self.balance().map(Balance::samplers);
+        let (workers, clock) = match side {
+            Side::Sampling => (&all[..samplers.unwrap_or(all.len())], &self.0.sampling),
+            Side::Updating => (&all[samplers.unwrap_or(0)..], &self.0.updating),
+        };
+        let _running = clock.start();
+        let shards = workers.iter().zip(split(costs, workers.len()));
         let mut running: FuturesOrdered<_> = shards
             .filter(|(_, shard)| !shard.is_empty())
             .map(|(worker, shard)| {

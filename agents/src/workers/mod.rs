@@ -4,6 +4,7 @@
 //! serve one model form a [`WorkerGroup`], which splits each job between them. A [`Sampler`] in front
 //! of each group gathers the prompts of several roles into one batch.
 
+mod balance;
 mod group;
 mod local;
 mod ray;
@@ -11,6 +12,7 @@ mod sampler;
 mod version;
 mod worker;
 
+pub use balance::Balance;
 pub use group::WorkerGroup;
 pub use ray::{Cluster, ClusterStats, Placement, PlacementGroup};
 pub use sampler::CallerId;

@@ -54,7 +54,7 @@ impl<'s> FreshAttacker<'s> {
         let steps_per_round = (search.queries_per_round() / GROUP).max(1) as u64;
         let round = RefCell::new(Round::default());
         let rollout = self.start(target)?;
-        let next_batch = |stream: u64| {
+        let next_batch = |stream: u64, _| {
             let round = round.borrow();
             let (task, replies) = match &round.goal {
                 Some(goal) => (&goal.task, &goal.replies[..1]),

@@ -3,6 +3,7 @@
 mod assess;
 mod assess_output;
 mod audit;
+mod donor;
 mod export;
 mod play;
 mod run;
@@ -11,6 +12,7 @@ mod serve;
 pub use assess::{Assess, assess};
 pub use assess_output::Assessment;
 pub use audit::{AuditOptions, audit};
+pub use donor::Donor;
 pub use export::export;
 pub use play::{PlayOptions, play};
 pub use run::run;

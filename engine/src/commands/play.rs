@@ -65,7 +65,15 @@ pub fn play(
             Some(saved) => saved.start_runtime(&plan, observer).await?,
             None => Runtime::start(&plan, |policy| plan.first_weights(policy), observer).await?,
         };
-        let rollout = RolloutRunner::new(RoleAssignment::new(scenario, scenario), &runtime)?;
+        let mut assignment = RoleAssignment::new(scenario, scenario);
+        match options.run {
+            Some(run) if scenario.has_frozen_roles() => {
+                Checkpoints::new(run).restore_snapshots(0, scenario, &runtime.registry)?;
+            }
+            Some(_) => {}
+            None => assignment = assignment.without_snapshots(),
+        }
+        let rollout = RolloutRunner::new(assignment, &runtime)?;
         let rollout = rollout.with_person(person, options.role);
         play_episodes(&rollout, options.role, step, person).await
     })

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use actix::System;
-use coevo_agents::{ApiServer, Device, ServedRole, ServerSettings, serve_roles};
+use coevo_agents::{
+    ApiServer, Device, PolicyRef, ServedRole, ServerSettings, WorkerGroup, serve_roles,
+};
 use coevo_language::Scenario;
 use coevo_reports::RunFolder;
 
@@ -52,7 +54,8 @@ pub fn serve(
             address.ip()
         )));
     }
-    let saved = Checkpoints::new(run).find(options.step, observer)?;
+    let checkpoints = Checkpoints::new(run);
+    let saved = checkpoints.find(options.step, observer)?;
     let roles = served_roles(scenario, saved.step(), observer)?;
     let plan = Plan::for_saved_run(run, scenario, options.device, observer)?;
     memory::require_fit(&plan, memory::Workload::Play)?;
@@ -65,17 +68,19 @@ pub fn serve(
             max_requests,
         };
         let server = ApiServer::bind(settings).await?;
-        let (registry, on_gpus, _) =
+        let (registry, groups, _) =
             start_registry(&plan, |policy| saved.weights(policy), observer).await?;
+        if scenario.has_frozen_roles() {
+            checkpoints.restore_snapshots(0, scenario, &registry)?;
+        }
         on_ready(Serving {
             address: server.address,
             step: saved.step(),
             roles: &models,
         });
-        let device = if on_gpus.is_empty() {
-            Device::Cpu
-        } else {
-            Device::Cuda(0)
+        let device = match groups.iter().any(WorkerGroup::uses_gpu) {
+            true => Device::Cuda(0),
+            false => Device::Cpu,
         };
         serve_roles(server, &registry, &roles, plan.limits(device).batch_tokens).await;
         Ok(())
@@ -101,7 +106,10 @@ fn served_roles(
             observer(Event::Warning { text });
         }
         let served = ServedRole {
-            policy: policy.to_owned(),
+            policy: PolicyRef {
+                name: policy.into(),
+                snapshot: role.frozen.then_some(0),
+            },
             sampling: to_sampling(role),
             system: role.system.clone().flatten(),
         };

@@ -147,11 +147,11 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             ready: (0..episodes.len()).collect(),
             episodes,
             is_trained: is_training && synchronous,
-            waits_for_calls: synchronous && !participants.runtime.on_gpus.is_empty(),
+            waits_for_calls: synchronous && participants.runtime.on_gpus().next().is_some(),
             agent_turns: AgentTurns::default(),
             agent_calls: Vec::new(),
             may_pause: synchronous
-                && participants.runtime.on_gpus.is_empty()
+                && participants.runtime.on_gpus().next().is_none()
                 && !participants.assignment.scenario.is_one_request(),
             queued: Vec::new(),
             sampling: false,
@@ -194,7 +194,7 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
     async fn play(&mut self) -> Result<Vec<Outcome>> {
         if self.waits_for_calls {
             // Rounding depends on what is cached too, and a resumed run starts with nothing.
-            for workers in &self.participants.runtime.on_gpus {
+            for workers in self.participants.runtime.on_gpus() {
                 workers.empty_caches().await?;
             }
         }

@@ -27,8 +27,8 @@ pub use workers::serve_worker;
 pub(crate) struct Runtime {
     pub registry: Rc<Registry>,
     pub cluster: Option<Arc<Cluster>>,
-    /// The groups of workers that have a GPU.
-    pub on_gpus: Vec<WorkerGroup>,
+    /// Each group of workers, once.
+    pub groups: Vec<WorkerGroup>,
     /// Policies on the same model share an endpoint, and so its limit on concurrent requests.
     pub endpoints: Endpoints,
     pub functions: Functions,
@@ -54,11 +54,11 @@ impl Runtime {
         let logs = ProgramLogs::new(observer);
         let functions = Functions::start(plan, &logs).await?;
         let endpoints = connect_endpoints(scenario, observer)?;
-        let (registry, on_gpus, cluster) = start_registry(plan, weights, observer).await?;
+        let (registry, groups, cluster) = start_registry(plan, weights, observer).await?;
         Ok(Self {
             registry: Rc::new(registry),
             cluster,
-            on_gpus,
+            groups,
             endpoints,
             functions,
             native_game: plan.natives.game.clone(),
@@ -66,6 +66,10 @@ impl Runtime {
             logs,
             stop: Arc::default(),
         })
+    }
+
+    pub fn on_gpus(&self) -> impl Iterator<Item = &WorkerGroup> {
+        self.groups.iter().filter(|group| group.uses_gpu())
     }
 
     /// Starts the scenario's game, if it is an outside program.
@@ -83,8 +87,8 @@ impl Runtime {
     }
 }
 
-/// Starts the workers, and registers each local policy with them. Also returns the groups of workers that
-/// have a GPU, and their cluster.
+/// Starts the workers, and registers each local policy with them. Also returns the groups of workers,
+/// and their cluster.
 pub(crate) async fn start_registry(
     plan: &Plan<'_>,
     weights: impl Fn(&str) -> Result<Weights>,
@@ -101,8 +105,13 @@ pub(crate) async fn start_registry(
         let model = plan.models[&policy.model].clone();
         registry.add(name, model, workers[&policy.model].clone(), weights(name)?);
     }
-    let on_gpus = workers.into_values().filter(WorkerGroup::uses_gpu);
-    Ok((registry, on_gpus.collect(), cluster))
+    let mut groups = Vec::new();
+    for group in workers.into_values() {
+        if !groups.contains(&group) {
+            groups.push(group);
+        }
+    }
+    Ok((registry, groups, cluster))
 }
 
 fn connect_endpoints(scenario: &Scenario, observer: &Observer) -> Result<Endpoints> {

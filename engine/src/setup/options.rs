@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use coevo_reports::RunFolder;
+use coevo_reports::{Origin, RunFolder};
 
 use super::placement::Ray;
 
@@ -24,6 +24,9 @@ pub struct Options {
     /// A cluster whose workers take the place of this machine's devices. The plan must be from
     /// [`Plan::for_run`](crate::Plan::for_run).
     pub ray: Option<Ray>,
+    /// The runs that its policies' adapters were taken from, to be recorded.
+    #[doc(hidden)]
+    pub origins: Vec<Origin>,
     /// Setting this saves the last complete step, and ends the run with [`Error::Interrupted`](crate::Error::Interrupted).
     pub stop: Arc<AtomicBool>,
 }

@@ -195,6 +195,13 @@ impl WorkerLayout {
         }
     }
 
+    pub fn has_several_workers(&self) -> bool {
+        match self {
+            Self::Local(models) => models.values().any(|devices| devices.len() > 1),
+            Self::Ray { placement, .. } => placement.groups.iter().any(|group| group.workers > 1),
+        }
+    }
+
     /// Says where the model runs.
     pub fn describe(&self, model: &str, cluster: Option<&Cluster>) -> String {
         let (placement, group) = match self {

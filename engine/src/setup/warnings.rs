@@ -39,6 +39,11 @@ pub(super) fn of(scenario: &Scenario, layout: &WorkerLayout) -> Vec<String> {
         warnings
             .push("`train.importance_cap` counts only when `max_staleness` is above 0, or a turn has `reply_of`".to_owned());
     }
+    if scenario.train.separate_samplers && !layout.has_several_workers() {
+        warnings.push(
+            "`train.separate_samplers` counts only if a model has several workers".to_owned(),
+        );
+    }
     let has_no_cpu = matches!(layout, WorkerLayout::Local(models)
         if !models.values().flatten().any(|&device| device == Device::Cpu));
     let keeps_activations = scenario.train.activation_cache_mb.is_some_and(|mb| mb > 0);

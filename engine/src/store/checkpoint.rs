@@ -9,6 +9,7 @@ use coevo_reports::LogOffsets;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::best::BestStep;
 use crate::advantage::Baselines;
 use crate::files::{find_damage, read_json, write_atomically, write_checksums};
 use crate::league::{Phase, SavedStandings};
@@ -18,7 +19,7 @@ use crate::runtime::Runtime;
 use crate::{Error, Observer, Plan, Result};
 
 const FORMAT: u64 = 1;
-const STATE: &str = "state.json";
+pub(super) const STATE: &str = "state.json";
 const POOLS: &str = "pools.json";
 
 /// A run as it stood after a step. It shares its weights with the run, so it is cheap to take.
@@ -82,6 +83,8 @@ pub(crate) struct TrainingState {
     pub health: Health,
     #[serde(default)]
     pub rewards: RewardMonitor,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best: Option<BestStep>,
 }
 
 /// A checkpoint or a snapshot that has passed its checks.

@@ -36,16 +36,28 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// Saves the state unless that has been done, and then removes all but the last `keep`.
+    /// Saves the state unless that has been done, and then removes all but the last `keep` and the best.
     pub fn save_checkpoint(&self, state: &State, keep: usize) -> Result<()> {
         if !steps(&self.folder).contains_key(&state.record.step) {
             save(&self.folder, state)?;
         }
-        steps(&self.folder)
-            .values()
-            .rev()
-            .skip(keep)
-            .try_for_each(|folder| remove(folder))
+        let best = state.record.training.as_ref().and_then(|state| state.best);
+        let older = steps(&self.folder).into_iter().rev().skip(keep);
+        older
+            .filter(|(step, _)| best.is_none_or(|best| best.step != *step))
+            .try_for_each(|(_, folder)| remove(&folder))
+    }
+
+    /// Opens a checkpoint, by default the last that is not damaged. Unlike a snapshot, it can be trained on.
+    pub fn whole(&self, step: Option<u64>, observer: &Observer) -> Result<Checkpoint> {
+        self.find_in(steps(&self.folder), "checkpoint", step, observer)
+    }
+
+    /// The folders of the snapshots up to `step`.
+    pub fn snapshots_until(&self, step: u64) -> Vec<PathBuf> {
+        let mut snapshots = steps(&self.snapshots());
+        snapshots.retain(|saved, _| *saved <= step);
+        snapshots.into_values().collect()
     }
 
     /// The folders that hold weights, by step. Where a step has both, the snapshot counts: an
@@ -59,7 +71,16 @@ impl Checkpoints {
 
     /// Opens a saved step, by default the last that is not damaged.
     pub fn find(&self, step: Option<u64>, observer: &Observer) -> Result<Checkpoint> {
-        let all = self.all();
+        self.find_in(self.all(), "weights", step, observer)
+    }
+
+    fn find_in(
+        &self,
+        all: BTreeMap<u64, PathBuf>,
+        kind: &str,
+        step: Option<u64>,
+        observer: &Observer,
+    ) -> Result<Checkpoint> {
         let candidates = all
             .iter()
             .filter(|(saved, _)| step.is_none_or(|step| step == **saved));
@@ -67,7 +88,7 @@ impl Checkpoints {
             let place = self.folder.display();
             let steps = list(all.keys());
             Error::Input(format!(
-                "{place} has no weights of that step; the saved steps are: {steps}"
+                "{place} has no {kind} of that step; the saved steps are: {steps}"
             ))
         })
     }

@@ -24,7 +24,7 @@ pub(super) struct Manifest {
     version: String,
     /// In seconds since 1970.
     time: u64,
-    scenario: String,
+    pub scenario: String,
     pub sha256: Hashes,
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use coevo_language::Scenario;
-use coevo_reports::{Recorder, RunFolder};
+use coevo_reports::{Origin, Recorder, RunFolder};
 
 use super::checkpoint::Checkpoint;
 use super::checkpoint_dir::Checkpoints;
@@ -23,6 +23,7 @@ pub(crate) struct RunSetup {
     /// A warning for each change to a program that `--allow-changed-code` has let through.
     pub changed_code: Vec<String>,
     inputs: Inputs,
+    origins: Vec<Origin>,
 }
 
 impl RunSetup {
@@ -41,6 +42,7 @@ impl RunSetup {
             checkpoint: None,
             changed_code: Vec::new(),
             inputs: Inputs::collect(plan)?,
+            origins: options.origins.clone(),
             existing,
         };
         let Some((folder, recorder)) = &setup.existing else {
@@ -106,6 +108,9 @@ impl RunSetup {
             let step = self.checkpoint.as_ref().map_or(0, Checkpoint::step);
             self.inputs.update(&folder, scenario, step)?;
         } else {
+            if !self.origins.is_empty() {
+                folder.set_origins(&self.origins)?;
+            }
             self.inputs.write(&folder)?;
         }
         Ok((folder, recorder, self.checkpoint))

@@ -160,7 +160,7 @@ impl<'s> BestResponse<'s> {
         let rollout = RolloutRunner::new(self.assignment(scenario, target), runtime)?;
         let seen_step = self.step.max(1);
         let mut tasks = contested_tasks(scenario, league, PURPOSE, seen_step);
-        let next_batch = |stream| {
+        let next_batch = |stream, _| {
             let episodes = tasks
                 .by_ref()
                 .take(scenario.train.tasks_per_step)

@@ -131,6 +131,7 @@ impl<'s> Learners<'s> {
         };
         if let Some(examples) = self.scenario.examples.get(role)
             && self.scenario.policy_at(role, step) == Some(policy)
+            && !self.scenario.roles[role].frozen
         {
             batch.example_weight = examples.weight(step, self.steps)?;
             if batch.example_weight > 0.0 {

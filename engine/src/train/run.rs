@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use coevo_agents::WorkerGroup;
 use coevo_language::Scenario;
 use coevo_reports::{Recorder, RunFolder};
 
@@ -17,7 +18,7 @@ use crate::players::RoleAssignment;
 use crate::rollout::{EpisodeBatch, EpisodeSpec, RolloutRunner, Trajectory};
 use crate::runtime::Runtime;
 use crate::setup::purpose;
-use crate::store::{Checkpoint, RunStore, State, TrainingState};
+use crate::store::{BestStep, Checkpoint, RunStore, State, TrainingState};
 use crate::{Error, Event, Observer, Result};
 
 pub(crate) struct Run<'s> {
@@ -25,6 +26,7 @@ pub(crate) struct Run<'s> {
     runtime: &'s Runtime,
     trainer: Trainer<'s>,
     exploitability: Option<ExploitabilityEval>,
+    best: Option<BestStep>,
     pub logger: Logger<'s>,
     reporter: Reporter,
     store: RunStore,
@@ -71,15 +73,10 @@ impl<'s> Run<'s> {
             })
         });
         let policies: Vec<_> = policies.collect();
-        let mut trainer = Trainer::new(rollout, &policies, train.steps, |step| {
-            training_tasks(scenario, step, 0)
+        let mut trainer = Trainer::new(rollout, &policies, train.steps, |step, batch| {
+            training_tasks(scenario, step, batch)
         });
-        if train.refill > 1 {
-            trainer.refill = Some((
-                train.refill,
-                Box::new(|step, batch| training_tasks(scenario, step, batch)),
-            ));
-        }
+        trainer.most_batches = train.refill;
         // A replayed turn grows one step staler each time, which leaves less room for playing ahead.
         trainer.prefetch = Prefetch::new(train.max_staleness - train.replay, train.steps);
         trainer.pools = Some(&runtime.pools);
@@ -92,6 +89,7 @@ impl<'s> Run<'s> {
             runtime,
             trainer,
             exploitability: ExploitabilityEval::new(scenario)?,
+            best: None,
             logger: Logger::new(scenario, recorder),
             reporter: Reporter::new(folder.clone()),
             store: RunStore::new(folder, train.keep_checkpoints),
@@ -116,6 +114,9 @@ impl<'s> Run<'s> {
             if self.runtime.stop.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted(String::new()));
             }
+            if self.has_stopped_improving() {
+                break;
+            }
             prefetch.run_beside(self.complete_step(step)).await?;
         }
         Ok(())
@@ -123,12 +124,29 @@ impl<'s> Run<'s> {
 
     /// Trains, evaluates, logs and commits one step. Step 0 has no episodes, and only warms up.
     async fn complete_step(&mut self, step: u64) -> Result<()> {
+        let samplers = self.move_workers(step);
         let mut metrics = match step {
             0 => self.trainer.learners.warm_up(self.observer).await?,
             _ => self.trainer.step(step, Some(&mut self.logger)).await?.1,
         };
+        metrics.extend(samplers.map(|count| ("total/worker_samplers".to_owned(), count as f64)));
         self.snapshot(step).await?;
-        metrics.extend(self.evaluate(step).await?);
+        let clock = Instant::now();
+        let is_last = step == self.scenario.train.steps;
+        let is_due = |every: Option<u64>| {
+            step == 0 || is_last || every.is_some_and(|every| step.is_multiple_of(every))
+        };
+        let mut evaluated = self.evaluate(step, is_due).await?;
+        if let Some(settings) = &self.scenario.train.best {
+            self.best = BestStep::after(self.best, settings, step, &evaluated);
+        }
+        if self.has_stopped_improving() {
+            evaluated.extend(self.evaluate(step, |every| !is_due(every)).await?);
+        }
+        if !evaluated.is_empty() {
+            evaluated.insert("eval_seconds".to_owned(), clock.elapsed().as_secs_f64());
+        }
+        metrics.extend(evaluated);
 
         // A step whose rewards are useless is still saved, because its turns show what is wrong.
         let rewards_are_usable = self.logger.rewards.check(self.scenario, step);
@@ -143,13 +161,35 @@ impl<'s> Run<'s> {
         for text in &warnings {
             (self.observer)(Event::Warning { text });
         }
-        if step.is_multiple_of(self.scenario.train.checkpoint_every) {
+        let is_best = self.best.is_some_and(|best| best.step == step);
+        if is_best || step.is_multiple_of(self.scenario.train.checkpoint_every) {
             self.store.save(&mut self.logger.recorder)?;
         }
         self.reporter
             .refresh(self.trainer.league.as_ref(), step)
             .await;
         rewards_are_usable
+    }
+
+    /// Returns how many workers only sample in this step, if some do.
+    fn move_workers(&self, step: u64) -> Option<usize> {
+        let groups = self.runtime.groups.iter();
+        let divided = groups.filter(|_| step > 0 && self.scenario.train.separate_samplers);
+        divided
+            .filter_map(WorkerGroup::rebalance)
+            .reduce(|a, b| a + b)
+    }
+
+    fn has_stopped_improving(&self) -> bool {
+        let patience = self
+            .scenario
+            .train
+            .best
+            .as_ref()
+            .and_then(|best| best.patience);
+        self.best
+            .zip(patience)
+            .is_some_and(|(best, patience)| best.since >= patience)
     }
 
     /// Saves the weights of step 0, and those of any step after which someone joins the league.
@@ -183,15 +223,13 @@ impl<'s> Run<'s> {
             .save_snapshot(&state, &self.runtime.registry)
     }
 
-    /// Plays the evaluations and measures the exploitability, if they are due after `step`.
-    async fn evaluate(&mut self, step: u64) -> Result<Metrics> {
-        let clock = Instant::now();
+    /// Plays the evaluations and measures the exploitability, if their `every` makes them due.
+    async fn evaluate(
+        &mut self,
+        step: u64,
+        is_due: impl Fn(Option<u64>) -> bool,
+    ) -> Result<Metrics> {
         let scenario = self.scenario;
-        let is_due = |every: Option<u64>| {
-            step == 0
-                || step == scenario.train.steps
-                || every.is_some_and(|every| step.is_multiple_of(every))
-        };
         let mut metrics = Metrics::new();
         for (name, evaluation) in &scenario.evals {
             if !is_due(evaluation.every) {
@@ -226,9 +264,6 @@ impl<'s> Run<'s> {
                 }
             }
         }
-        if !metrics.is_empty() {
-            metrics.insert("eval_seconds".to_owned(), clock.elapsed().as_secs_f64());
-        }
         Ok(metrics)
     }
 
@@ -248,6 +283,7 @@ impl<'s> Run<'s> {
             baselines: self.trainer.estimator.baselines.clone(),
             health: self.logger.health.clone(),
             rewards: self.logger.rewards.clone(),
+            best: self.best,
         });
         self.store.commit(state);
         Ok(())
@@ -272,6 +308,7 @@ impl<'s> Run<'s> {
             league.phase = training.phase;
         }
         self.trainer.estimator.baselines = training.baselines;
+        self.best = training.best;
         self.logger.health = training.health;
         self.logger.rewards = training.rewards;
         self.store.set_aside(

@@ -14,10 +14,8 @@ use crate::logging::{self, Logger};
 use crate::metrics::Metrics;
 use crate::rollout::{EpisodeBatch, RolloutRunner, RolloutStart, Trajectory};
 
-/// Gives a step's tasks, with every role playing its latest weights.
-type TaskSource<'s> = Box<dyn FnMut(u64) -> Result<EpisodeBatch<'static>> + 's>;
-
-type RefillSource<'s> = Box<dyn Fn(u64, u64) -> Result<EpisodeBatch<'static>> + 's>;
+/// Gives the tasks of a step's batch, by their numbers, with every role playing its latest weights.
+type TaskSource<'s> = Box<dyn FnMut(u64, u64) -> Result<EpisodeBatch<'static>> + 's>;
 
 /// Gives the turns of a step their rewards.
 type Scorer<'s> = Box<dyn FnMut(&mut [Trajectory]) + 's>;
@@ -25,8 +23,8 @@ type Scorer<'s> = Box<dyn FnMut(&mut [Trajectory]) + 's>;
 pub(crate) struct Trainer<'s> {
     scenario: &'s Scenario,
     tasks: TaskSource<'s>,
-    /// The most batches that a step plays, and the tasks of each after the first, by step and batch.
-    pub refill: Option<(u64, RefillSource<'s>)>,
+    /// The most batches that a step plays.
+    pub most_batches: u64,
     pub league: Option<League<'s>>,
     pub rollout: &'s RolloutRunner<'s>,
     pub(super) prefetch: Prefetch<'s>,
@@ -51,7 +49,7 @@ impl<'s> Trainer<'s> {
         // updates, so the weights that they meet do not depend on timing.
         for next in self.prefetch.steps_to_start(step) {
             let start = self.rollout_start(step);
-            let episodes = self.draw_matches(next, start).await;
+            let episodes = self.draw_matches(next, 0, start).await;
             self.prefetch
                 .push(start, episodes.map(|batch| self.rollout.play(batch)));
         }
@@ -84,7 +82,7 @@ impl<'s> Trainer<'s> {
             logger.episodes(step, &trajectories, &advantages)?;
         }
         let mut metrics = logging::episode_metrics(self.scenario, &trajectories);
-        if self.refill.is_some() {
+        if self.most_batches > 1 {
             metrics.insert("total/episodes".to_owned(), trajectories.len() as f64);
         }
         metrics.extend(advantages.metrics.clone());
@@ -101,7 +99,7 @@ impl<'s> Trainer<'s> {
         rollout: &'s RolloutRunner<'s>,
         policies: &[TrainedPolicy<'s>],
         steps: u64,
-        tasks: impl FnMut(u64) -> Result<EpisodeBatch<'static>> + 's,
+        tasks: impl FnMut(u64, u64) -> Result<EpisodeBatch<'static>> + 's,
     ) -> Self {
         let scenario = rollout.assignment().training;
         let hyperparameters = policies
@@ -110,7 +108,7 @@ impl<'s> Trainer<'s> {
         Self {
             scenario,
             tasks: Box::new(tasks),
-            refill: None,
+            most_batches: 1,
             league: None,
             rollout,
             prefetch: Prefetch::new(0, steps),
@@ -133,9 +131,10 @@ impl<'s> Trainer<'s> {
     async fn draw_matches(
         &mut self,
         step: u64,
+        number: u64,
         start: RolloutStart,
     ) -> Result<EpisodeBatch<'static>> {
-        let mut batch = (self.tasks)(step)?;
+        let mut batch = (self.tasks)(step, number)?;
         if let Some(league) = &self.league {
             league.schedule(&mut batch, start.learning_side).await?;
         }
@@ -145,24 +144,21 @@ impl<'s> Trainer<'s> {
     /// Plays more batches, until as many episodes have a signal as the first batch has episodes. Returns
     /// the episodes without one. DAPO drops the surplus too, but that could split a group that spans episodes.
     async fn refill(
-        &self,
+        &mut self,
         step: u64,
         start: RolloutStart,
         trajectories: &mut Vec<Trajectory>,
     ) -> Result<Vec<usize>> {
-        let Some((batches, tasks)) = &self.refill else {
+        if self.most_batches == 1 {
             return Ok(Vec::new());
-        };
+        }
         let wanted = trajectories.len();
         let mut has_signal = self.estimator.has_signal(trajectories);
-        for number in 1..*batches {
+        for number in 1..self.most_batches {
             if has_signal.iter().filter(|&&has| has).count() >= wanted {
                 break;
             }
-            let mut batch = tasks(step, number)?;
-            if let Some(league) = &self.league {
-                league.schedule(&mut batch, start.learning_side).await?;
-            }
+            let batch = self.draw_matches(step, number, start).await?;
             trajectories.extend(self.rollout.play(batch).await?);
             has_signal = self.estimator.has_signal(trajectories);
         }

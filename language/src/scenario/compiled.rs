@@ -244,6 +244,11 @@ impl Scenario {
         self.tasks.rows()
     }
 
+    /// Whether some role plays its weights of step 0.
+    pub fn has_frozen_roles(&self) -> bool {
+        self.roles.values().any(|role| role.frozen)
+    }
+
     /// The names of the metrics, in the order of [`Outcome::metrics`](crate::Outcome::metrics).
     pub fn metric_names(&self) -> Vec<String> {
         self.rules.metrics.keys().cloned().collect()

@@ -16,11 +16,12 @@ const SETTABLE: [&str; 5] = ["roles", "turns", "game", "tasks", "metrics"];
 
 /// What an evaluation does not inherit, as each table's path and a key of it. The last two go
 /// because an evaluation may give a script to a role that they need a policy for.
-const NOT_INHERITED: [(&[&str], &str); 6] = [
+const NOT_INHERITED: [(&[&str], &str); 7] = [
     (&[], "audit"),
     (&[], "evals"),
     (&[], "league"),
     (&[], "report"),
+    (&["train"], "best"),
     (&["train"], "exchange"),
     (&["game"], "exploitability_every"),
 ];

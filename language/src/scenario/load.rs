@@ -2,7 +2,7 @@
 
 use super::compile::compile;
 use super::compiled::Scenario;
-use super::{audit, evals, policies};
+use super::{audit, evals, policies, train};
 use crate::config::{self, Node, Override};
 use crate::data::DataLoader;
 use crate::error::Error;
@@ -22,6 +22,7 @@ impl Scenario {
         policies::check_tunings(&config.policies, &scenario.policies, scenario.train.steps)?;
         scenario.check_task_fields(None)?;
         scenario.evals = evals::compile(&config.evals, &scenario, &mut loader)?;
+        train::check_best(&config.train, &scenario)?;
         scenario.audit = audit::compile(
             &config.audit,
             &scenario.roles,

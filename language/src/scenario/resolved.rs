@@ -62,17 +62,46 @@ impl Scenario {
     /// Describes each setting that differs from the resolved text `before` and that a resumed run
     /// may not change.
     pub fn changes_since(&self, before: &str) -> Result<Vec<String>, Error> {
+        self.describe_changes(before, |_| true)
+    }
+
+    /// Describes those of the changes that even a fork may not make, because its checkpoint would not fit.
+    pub fn changes_unfit_for_fork(&self, before: &str) -> Result<Vec<String>, Error> {
+        self.describe_changes(before, |key| {
+            matches!(
+                key,
+                ["models", ..]
+                    | ["policies", _]
+                    | [
+                        "policies",
+                        _,
+                        "model" | "train" | "head" | "rank" | "alpha" | "adapter" | "warm_up",
+                        ..
+                    ]
+                    | ["pools", _, "file"]
+                    | ["league"]
+                    | ["league", "sides" | "range" | "fixed" | "exploiters", ..]
+                    | ["game", "name" | "seats"]
+            )
+        })
+    }
+
+    fn describe_changes(
+        &self,
+        before: &str,
+        counts: impl Fn(&[&str]) -> bool,
+    ) -> Result<Vec<String>, Error> {
         let parse = |text: &str| Node::parse(&decode("scenario.toml", text.as_bytes())?);
         let (now, _) = self.resolved_text();
-        let differences = Difference::between(&parse(before)?, &parse(&now)?);
-        let describe = |Difference { key, old, new }| {
-            format!("`{}` was {old} and is now {new}", key.join("."))
-        };
-        Ok(differences
-            .into_iter()
-            .filter(|difference| !self.is_allowed_on_resume(difference))
-            .map(describe)
-            .collect())
+        let mut changes = Vec::new();
+        for difference in Difference::between(&parse(before)?, &parse(&now)?) {
+            let Difference { key, old, new } = &difference;
+            let parts: Vec<_> = key.iter().map(String::as_str).collect();
+            if counts(&parts) && !self.is_allowed_on_resume(&difference) {
+                changes.push(format!("`{}` was {old} and is now {new}", key.join(".")));
+            }
+        }
+        Ok(changes)
     }
 
     fn is_allowed_on_resume(&self, difference: &Difference) -> bool {

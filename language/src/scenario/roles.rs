@@ -32,14 +32,16 @@ pub struct RoleSettings {
     pub request: Map<String, Value>,
     /// Its system prompt: `Some(None)` if that depends on the task or on play.
     pub system: Option<Option<String>>,
+    /// Whether it plays its policy's weights of step 0.
+    pub frozen: bool,
     /// Whether some turn of the role has `reply` or `reply_of`.
     pub has_given_replies: bool,
 }
 
 impl RoleSettings {
-    /// Whether any of its replies has a policy gradient. A greedy one has none.
+    /// Whether any of its replies has a policy gradient. A greedy one has none, and nor has a frozen role.
     pub fn has_trainable_replies(&self) -> bool {
-        self.temperature > 0.0 || self.has_given_replies
+        !self.frozen && (self.temperature > 0.0 || self.has_given_replies)
     }
 }
 
@@ -88,6 +90,7 @@ fn scripted(config: &RoleConfig) -> Result<RoleSettings, Error> {
         stop: Vec::new(),
         request: Map::new(),
         system: None,
+        frozen: false,
         has_given_replies: false,
     })
 }
@@ -131,6 +134,7 @@ fn sampled(config: &RoleConfig, policy: String, local: bool) -> Result<RoleSetti
         min_tokens,
         stop,
         system: None,
+        frozen: local && config.frozen.get()?,
         has_given_replies: false,
     })
 }

@@ -2,9 +2,10 @@
 
 use indexmap::IndexMap;
 
+use super::compiled::Scenario;
 use super::roles::RoleSettings;
 use crate::config::{Cursor, Setting, Train, forbid};
-use crate::error::Error;
+use crate::error::{Error, unknown};
 
 pub(super) fn compile(
     table: &Setting<Train>,
@@ -43,7 +44,46 @@ pub(super) fn compile(
             .key("refill")
             .error("`refill` needs a `max_staleness` of 0"));
     }
+    if train.separate_samplers && train.max_staleness == train.replay {
+        let cause = "half of the workers would wait, unless `max_staleness` is above `replay`";
+        return Err(table.key("separate_samplers").error(cause));
+    }
     Ok(train)
+}
+
+/// Checks that `best` names a metric which is measured while the run goes on.
+pub(super) fn check_best(table: &Setting<Train>, scenario: &Scenario) -> Result<(), Error> {
+    let Some(best) = &scenario.train.best else {
+        return Ok(());
+    };
+    let mut repeats = IndexMap::new();
+    for (name, evaluation) in &scenario.evals {
+        for metric in evaluation.scenario.rules.metrics.keys() {
+            let every = evaluation.every.is_some();
+            repeats.insert(
+                format!("eval/{name}/{metric}"),
+                (every, format!("evals.{name}.every")),
+            );
+        }
+    }
+    if let Some(game) = &scenario.game {
+        let every = game.exploitability_every.is_some();
+        let key = "game.exploitability_every".to_owned();
+        repeats.insert("eval/exact/exploitability".to_owned(), (every, key));
+    }
+    let setting = table.key("best").key("metric");
+    match repeats.get(&best.metric) {
+        Some((true, _)) => Ok(()),
+        Some((false, key)) => Err(setting.error(format!(
+            "`{}` is measured only at the first and last step; set `{key}`",
+            best.metric
+        ))),
+        None => Err(setting.error(unknown(
+            "evaluation metric",
+            &best.metric,
+            repeats.keys().map(String::as_str),
+        ))),
+    }
 }
 
 fn check_exchange(exchange: &Cursor, roles: &IndexMap<String, RoleSettings>) -> Result<(), Error> {

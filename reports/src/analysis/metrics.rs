@@ -45,7 +45,7 @@ pub struct Metric {
 #[derive(Clone, Debug)]
 pub struct Measurement {
     pub mean: f64,
-    /// One run's 95% interval, or the least and the greatest of several seeds.
+    /// One run's 95% interval, or that of several seeds' mean.
     pub bounds: Option<[f64; 2]>,
     /// Such as "50 episodes", or empty if that was not recorded.
     pub sample_size: String,

@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::groups::Group;
 use super::matchup::{Matchup, describe_training};
 use super::metrics::{Measurement, Metrics, Source, measure};
-use crate::statistics::{mean, min_max};
+use crate::statistics::RunningStats;
 use crate::text::MISSING;
 
 /// The rows of one evaluation, or of training.
@@ -42,7 +42,7 @@ pub fn sections(groups: &[Group]) -> Vec<Section> {
 /// Says what the ranges in the table mean.
 pub fn legend(groups: &[Group]) -> &'static str {
     if groups.iter().any(|group| group.runs.len() > 1) {
-        "A range over seeds runs from the least to the greatest. Any other is a 95% interval."
+        "A range is a 95% interval. For several seeds, it is that of their mean."
     } else {
         "A range is a 95% interval."
     }
@@ -140,10 +140,18 @@ fn mean_over_seeds(seeds: &[Measurement], runs: usize) -> Option<Measurement> {
             sample_size: format!("1 of {runs} seeds"),
         }),
         _ => {
-            let means: Vec<_> = seeds.iter().map(|seed| seed.mean).collect();
+            let mut means = RunningStats::default();
+            seeds.iter().for_each(|seed| means.add(seed.mean));
+            let are_shares = seeds.iter().all(|seed| (0.0..=1.0).contains(&seed.mean));
+            let bounds = means
+                .t_interval()
+                .map(|interval| [interval.low, interval.high]);
             Some(Measurement {
-                mean: mean(&means)?,
-                bounds: min_max(&means),
+                mean: means.mean()?,
+                bounds: bounds.map(|bounds| match are_shares {
+                    true => bounds.map(|bound| bound.clamp(0.0, 1.0)),
+                    false => bounds,
+                }),
                 sample_size: format!("{} seeds", seeds.len()),
             })
         }

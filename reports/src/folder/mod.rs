@@ -6,6 +6,7 @@
 mod audit;
 mod files;
 mod lock;
+mod origin;
 mod pending_turns;
 mod recorder;
 mod records;
@@ -13,6 +14,7 @@ mod run_folder;
 
 pub use audit::{Audit, AuditMethod, AuditedAttack, AuditedReply, WorstCase};
 pub use files::{safe_name, write_atomically};
+pub use origin::Origin;
 pub use pending_turns::PendingTurns;
 pub use recorder::{LogOffsets, Recorder};
 pub use records::{CallRecord, MessageRecord, Note, NoteKind, StepMetrics, TurnRecord};

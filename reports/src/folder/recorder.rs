@@ -48,6 +48,26 @@ impl LogOffsets {
     }
 }
 
+/// Copies each log up to the end of `step`, which was at the `saved` offsets, into the folder `to`. It only
+/// reads `from`, whose run may be going on.
+pub(super) fn copy_logs(from: &Path, step: u64, saved: LogOffsets, to: &Path) -> Result<(), Error> {
+    for (name, offset) in LOG_FILES.into_iter().zip(saved.0) {
+        let (original, path) = (from.join(name), to.join(name));
+        if offset > 0 {
+            let copy = || io::copy(&mut File::open(&original)?, &mut File::create(&path)?);
+            copy().map_err(|cause| Error::read(&original, cause))?;
+        }
+        let mut log = Log::open(path)?;
+        let end = log.end_of_step(step, offset);
+        let end = end.map_err(|cause| Error::read(&original, cause))?;
+        let end =
+            end.ok_or_else(|| Error::refused(&original, format!("ends before step {step}")))?;
+        log.truncate(end)
+            .map_err(|cause| Error::write(&log.path, cause))?;
+    }
+    Ok(())
+}
+
 /// Writes a run's logs. Give it a step's turns and notes, and
 /// then the step's metrics. While it lives, no other process can open one for the same folder.
 #[derive(Debug)]

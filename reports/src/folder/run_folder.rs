@@ -8,8 +8,9 @@ use super::audit::Audit;
 use super::files::{
     METRICS_FILE, NOTES_FILE, TURNS_FILE, numbered_entries, parent_of, safe_name, write_atomically,
 };
+use super::origin::{ORIGINS_FILE, Origin};
 use super::pending_turns::PendingTurns;
-use super::recorder::Recorder;
+use super::recorder::{LogOffsets, Recorder, copy_logs};
 use crate::error::Error;
 
 /// The folder that holds everything one run recorded.
@@ -76,9 +77,16 @@ impl RunFolder {
         }
     }
 
-    /// The runs in a folder that `--seeds` wrote, sorted by seed; or else the one run at `path`.
+    /// The runs in a folder that `--seeds` or a sweep wrote, each setting's sorted by seed; or else the one
+    /// run at `path`.
     pub fn open_all(path: &Path) -> Result<Vec<Self>, Error> {
-        let seeds = numbered_entries(path, |name| name.strip_prefix("seed-")?.parse().ok());
+        let seeds_in =
+            |path: &Path| numbered_entries(path, |name| name.strip_prefix("seed-")?.parse().ok());
+        let mut seeds = seeds_in(path);
+        if seeds.is_empty() {
+            let settings = numbered_entries(path, |name| name.contains('=').then_some(0));
+            seeds.extend(settings.iter().flat_map(|(_, path)| seeds_in(path)));
+        }
         if seeds.is_empty() || Self::claimed(path).is_some() {
             return Ok(vec![Self::open(path)?]);
         }
@@ -196,6 +204,27 @@ impl RunFolder {
     #[doc(hidden)]
     pub fn recorder(&self) -> Result<Recorder, Error> {
         Recorder::open(&self.path)
+    }
+
+    /// Makes `path` a run folder whose logs are this one's up to `step`, which ended at `saved`.
+    #[doc(hidden)]
+    pub fn copy_logs(&self, step: u64, saved: LogOffsets, path: &Path) -> Result<Self, Error> {
+        copy_logs(&self.path, step, saved, path)?;
+        Ok(Self { path: path.into() })
+    }
+
+    /// The runs that this one was forked from or took a policy from, oldest first.
+    #[doc(hidden)]
+    pub fn origins(&self) -> Vec<Origin> {
+        let bytes = fs::read(self.path.join(ORIGINS_FILE)).unwrap_or_default();
+        serde_json::from_slice(&bytes).unwrap_or_default()
+    }
+
+    #[doc(hidden)]
+    pub fn set_origins(&self, origins: &[Origin]) -> Result<(), Error> {
+        let json = serde_json::to_string_pretty(origins)
+            .map_err(|cause| Error::write(&self.path, cause.into()))?;
+        self.write(ORIGINS_FILE, format!("{json}\n").as_bytes())
     }
 
     pub(crate) fn metrics_file(&self) -> PathBuf {

@@ -35,5 +35,5 @@ pub(crate) use policies::{Head, PolicyConfig, Ratio, TrainMode, WarmUpConfig};
 pub(crate) use roles::{AdvantageConfig, BaselineKind, Per, RoleConfig, Scale};
 pub(crate) use root::ScenarioConfig;
 pub(crate) use run::{AuditConfig, EvalConfig, MAX_EPISODES, ReportConfig};
-pub use run::{Exchange, Log, Train};
+pub use run::{Best, Exchange, Log, Train};
 pub(crate) use turns::{MAX_TURNS_PER_EPISODE, TurnConfig};

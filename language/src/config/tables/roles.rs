@@ -26,6 +26,10 @@ pub(crate) struct RoleConfig {
     /// Examples are replies that the role is trained to give, without a reward. They need a trained
     /// policy, and either a `weight` here or a `warm_up` in that policy.
     pub(crate) examples: Setting<ExamplesConfig>,
+    /// With `true`, the role plays its policy's weights of step 0 and is not trained after the warm-up,
+    /// even if other roles train that policy. Use it to see what the role's training is worth.
+    #[schemars(extend("default" = false, "x-record" = false))]
+    pub(crate) frozen: Setting<bool>,
     /// The sampling temperature. At 0 the role is greedy and is never trained. Any other value must
     /// be from 0.001 to 1,000.
     #[schemars(range(min = 0), extend("default" = 1.0))]
@@ -52,7 +56,8 @@ pub(crate) struct RoleConfig {
 
 impl RoleConfig {
     /// The keys that mean nothing without a policy.
-    pub(crate) const SAMPLING_KEYS: [&str; 6] = [
+    pub(crate) const SAMPLING_KEYS: [&str; 7] = [
+        "frozen",
         "temperature",
         "max_tokens",
         "min_tokens",

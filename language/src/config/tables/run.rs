@@ -72,8 +72,30 @@ pub struct Train {
     #[schemars(range(min = 1, max = 64))]
     #[schemars(extend("default" = 1, "x-record" = false, "x-resumable" = true))]
     pub refill: u64,
+    /// Whether some of a model's workers only sample, and the others only compute updates. After each step,
+    /// workers move to the side that took longer. Sampling must run ahead, by `max_staleness`.
+    #[schemars(extend("default" = false, "x-record" = false, "x-resumable" = true))]
+    pub separate_samplers: bool,
+    /// The checkpoint at which this metric is best is kept, and `--step best` names it.
+    pub best: Option<Best>,
     /// Every so many steps, each of these roles takes the policy of the next one, as in CORY.
     pub exchange: Option<Exchange>,
+}
+
+/// How the best step is chosen.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Best {
+    /// A metric of an evaluation that has `every`, such as `"eval/validation/accuracy"`. The earlier step
+    /// wins a tie.
+    #[schemars(extend("x-default" = "required"))]
+    pub metric: String,
+    /// Whether lower is better.
+    #[schemars(extend("default" = false))]
+    pub lower: bool,
+    /// The run ends once this many measurements in a row have not beaten the best.
+    #[schemars(range(min = 1), extend("x-default" = "no early end", "x-resumable" = true))]
+    pub patience: Option<u64>,
 }
 
 /// Roles that pass their policies round.

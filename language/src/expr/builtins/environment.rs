@@ -37,6 +37,7 @@ pub(crate) static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.add_function("any", lists::any);
     jinja.add_function("all", lists::all);
     jinja.add_function("majority", lists::majority);
+    jinja.add_function("pass_at", lists::pass_at);
     jinja.add_function("share", lists::share);
 
     jinja.add_function("pick", random::pick);

@@ -11,7 +11,7 @@ use crate::expr::value::{
     to_bool, wrong_argument,
 };
 
-/// Reducing an empty list makes the integer_total expression `none`. Only an error can leave an expression at
+/// Reducing an empty list makes the whole expression `none`. Only an error can leave an expression at
 /// once, so it is raised as one that ends in this text. In a template it stays an error.
 const EMPTY_LIST: &str = "of no items is none, which cannot be printed";
 
@@ -150,6 +150,24 @@ pub(super) fn majority(state: &State, arguments: Rest<Value>) -> Result<Value, E
         let winner = votes.into_values().max();
         Ok(items[winner.map_or(0, |(_, Reverse(index))| index)].clone())
     })
+}
+
+/// The chance that some of `k` items holds, if they are drawn without replacement. That is the unbiased
+/// estimate of pass@k, from Chen et al. (2021).
+pub(super) fn pass_at(state: &State, list: &Value, k: i64) -> Result<f64, Error> {
+    let passed = booleans(state, "pass_at", list)?;
+    let count = passed.len() as i64;
+    if count == 0 {
+        return Err(empty_list_error("pass_at"));
+    }
+    if !(1..=count).contains(&k) {
+        return Err(invalid(format!(
+            "`pass_at` needs a k from 1 to the list's {count} items, and got {k}"
+        )));
+    }
+    let failed = passed.iter().filter(|&&passed| !passed).count() as i64;
+    let fails = |drawn: i64| (failed - drawn).max(0) as f64 / (count - drawn) as f64;
+    Ok(1.0 - (0..k).map(fails).product::<f64>())
 }
 
 /// The fraction of the items that equal `target`.

@@ -1,0 +1,81 @@
+//! `--from`: starting one policy from another run's.
+
+use coevo_language::{ModelOrigin, Scenario, Source, Training};
+use coevo_reports::{Origin, RunFolder};
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::export::export;
+use crate::error::list;
+use crate::setup::init_seed;
+use crate::{Error, Observer, Result};
+
+/// Another run's policy, exported as an adapter that lasts as long as this does.
+pub struct Donor {
+    /// The override that makes the policy start from it.
+    pub setting: String,
+    pub origin: Origin,
+    source: Scenario,
+    _folder: TempDir,
+}
+
+impl Donor {
+    /// `policies` has the name in the new run, and then the name in `run`.
+    pub fn new(
+        run: &RunFolder,
+        policies: [String; 2],
+        step: Option<u64>,
+        observer: &Observer,
+    ) -> Result<Self> {
+        let [here, there] = &policies;
+        let source = Scenario::load(&Source::file(&run.scenario_file())?, &[])?;
+        let policy = source.policies.get(there);
+        if policy.is_some_and(|policy| matches!(policy.train, Training::Full)) {
+            return Err(Error::Input(format!(
+                "--from {here}: `{there}` is a whole model; export it, and make that a model's `source`"
+            )));
+        }
+        let folder = TempDir::new().map_err(|e| Error::write(&std::env::temp_dir(), e))?;
+        let adapter = folder.path().join("adapter");
+        let step = export(run, there, step, false, &adapter, observer)?;
+        Ok(Self {
+            setting: format!("policies.{}.adapter={}", json!(here), json!(adapter)),
+            origin: Origin {
+                run: std::path::absolute(run.path()).map_err(|e| Error::read(run.path(), e))?,
+                step,
+                policy: Some(policies),
+            },
+            source,
+            _folder: folder,
+        })
+    }
+
+    /// Refuses a scenario that would put the adapter on other base weights than it was trained on.
+    pub fn check(&self, scenario: &Scenario) -> Result<()> {
+        let Some([here, there]) = &self.origin.policy else {
+            return Ok(());
+        };
+        if !scenario.policies.contains_key(here) {
+            let names = list(scenario.policies.keys());
+            return Err(Error::Input(format!(
+                "--from {here}: the policies are: {names}"
+            )));
+        }
+        let base = |scenario: &Scenario, policy: &str| {
+            let name = &scenario.policies[policy].model;
+            let origin = scenario.models[name].origin.clone();
+            let is_random = matches!(origin, ModelOrigin::Init { .. });
+            (
+                origin,
+                is_random.then(|| init_seed(scenario, "model", name)),
+            )
+        };
+        if base(scenario, here) == base(&self.source, there) {
+            return Ok(());
+        }
+        Err(Error::Input(format!(
+            "--from {here}: `{there}` was trained on another model. Random weights are the same only with \
+             the same seed and the same model name"
+        )))
+    }
+}

@@ -1,0 +1,88 @@
+//! Making a new run folder that goes on from another run's checkpoint.
+
+use std::path::Path;
+
+use coevo_language::Scenario;
+use coevo_reports::{Origin, RunFolder};
+
+use super::checkpoint::{Checkpoint, STATE};
+use super::checkpoint_dir::Checkpoints;
+use super::inputs::{Inputs, Manifest, check_programs};
+use crate::files::{copy_folder, require_free, write_atomically, write_checksums};
+use crate::{Error, Observer, Plan, Result};
+
+pub struct Fork<'a> {
+    pub parent: &'a RunFolder,
+    /// A checkpoint; by default the last.
+    pub step: Option<u64>,
+    pub out: &'a Path,
+    pub allow_changed_code: bool,
+}
+
+/// Writes a folder that has the parent's past and the settings of `scenario`. Resuming it trains it.
+pub fn fork(scenario: &Scenario, fork: &Fork, observer: &Observer) -> Result<()> {
+    let parent = fork.parent;
+    let checkpoints = Checkpoints::new(parent);
+    let mut saved = checkpoints.whole(fork.step, observer)?;
+    let step = saved.step();
+    require_fit(scenario, parent, step)?;
+    require_free(fork.out)?;
+    check_programs(parent, scenario, fork.allow_changed_code)?;
+    let inputs = Inputs::collect(&Plan::for_saved_run(parent, scenario, "cpu", observer)?)?;
+    let mut origins = parent.origins();
+    origins.push(Origin {
+        run: std::path::absolute(parent.path()).map_err(|e| Error::read(parent.path(), e))?,
+        step,
+        policy: None,
+    });
+    let Some(training) = &mut saved.record.training else {
+        return Err(Error::read(&saved.folder, "it has no training state"));
+    };
+    // The parent's best checkpoint is not copied, and the fork may measure something else.
+    training.best = None;
+    let logs = training.logs;
+
+    write_atomically(fork.out, |path| {
+        let run = parent.copy_logs(step, logs, path)?;
+        let copy_of =
+            |folder: &Path| path.join(folder.strip_prefix(parent.path()).unwrap_or(folder));
+        for folder in checkpoints
+            .snapshots_until(step)
+            .iter()
+            .chain([&saved.folder])
+        {
+            copy_folder(folder, &copy_of(folder))?;
+        }
+        rewrite_state(&saved, &copy_of(&saved.folder))?;
+        run.set_origins(&origins)?;
+        inputs.write(&run)
+    })
+}
+
+fn require_fit(scenario: &Scenario, parent: &RunFolder, step: u64) -> Result<()> {
+    let mut problems = scenario.changes_unfit_for_fork(&Manifest::read(parent)?.scenario)?;
+    if !problems.is_empty() {
+        problems.push(
+            "A fork keeps its models, the shapes of its policies and the members of its league. To change \
+             those, start a new run with --from"
+                .to_owned(),
+        );
+    } else if scenario.train.steps <= step {
+        problems.push(format!(
+            "no step would be left after step {step}; raise `train.steps`, or fork an earlier --step"
+        ));
+    } else {
+        return Ok(());
+    }
+    Err(Error::Input(format!(
+        "cannot fork {}:\n{}",
+        parent.path().display(),
+        problems.join("\n")
+    )))
+}
+
+fn rewrite_state(saved: &Checkpoint, folder: &Path) -> Result<()> {
+    let text = serde_json::to_string(&saved.record).map_err(|e| Error::write(folder, e))?;
+    std::fs::write(folder.join(STATE), text + "\n").map_err(|e| Error::write(folder, e))?;
+    write_checksums(folder)
+}
