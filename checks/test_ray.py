@@ -64,6 +64,11 @@ def children(cluster, node):
     return [pid for pid, words in cluster.processes(node).items() if words[1:] == ["worker"]]
 
 
+def actors(cluster, node):
+    processes = cluster.processes(node).items()
+    return [pid for pid, words in processes if words and words[0].startswith("ray::Coevo")]
+
+
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     """A copy of the binary, which one node cannot see."""
@@ -154,6 +159,20 @@ def test_a_lost_driver_resumes_with_other_workers_or_none(cluster, program, tmp_
     assert episodes == [(s, e, n) for s in range(1, 25) for e in range(6) for n in range(12)]
 
 
+@pytest.mark.parametrize("hung", ["worker", "actor"])
+def test_a_hung_worker_is_found_and_changes_nothing(cluster, program, in_process, tmp_path, hung):
+    out = tmp_path / "run"
+    run = cluster.command("COEVO_RAY_DEADLINE=5", program, "run", SPLIT, "--out", out, *on(2))
+    with subprocess.Popen(run) as driver:
+        until(lambda: steps_done(out) >= 2)
+        [stopped] = children(cluster, STOCKED) if hung == "worker" else actors(cluster, STOCKED)
+        os.kill(stopped, signal.SIGSTOP)
+        assert driver.wait(300) == 0
+    assert results(out) == in_process[2]
+    assert "it gave no answer in" in (out / "notes.jsonl").read_text()
+    until(lambda: stopped not in cluster.network.processes())
+
+
 def test_what_cannot_work_is_refused_with_its_cause(cluster, program, tmp_path):
     older = tmp_path / "older"
     older.write_text("#!/bin/sh\nprintf '\\013\\0\\0\\0\\0\\0\\0\\0coevo 0.0.1'\n")
@@ -196,8 +215,7 @@ def test_lost_workers_and_a_lost_node_change_nothing(cluster, program, in_proces
         # Then the last actor, which leaves no worker until Ray has restarted it.
         done = steps_done(out)
         until(lambda: steps_done(out) > done)
-        actors = cluster.processes(STOCKED).items()
-        [actor] = [pid for pid, words in actors if words and words[0].startswith("ray::Coevo")]
+        [actor] = actors(cluster, STOCKED)
         kill(actor)
         assert driver.wait(300) == 0
     assert results(out) == in_process[2]

@@ -97,6 +97,11 @@ fn numbers_and_booleans() {
         ("majority([], none) is none", 1.0),
         ("share([1, true, 1.0, 'one'], 1)", 0.75),
         ("share([0, false, none, 2], false)", 0.5),
+        // Of the 6 pairs among four items, 3 hold the one that passed.
+        ("pass_at([false, true, none, false, false], 2)", 0.5),
+        ("pass_at([true, false, false, false], 1)", 0.25),
+        ("pass_at([true, true, false], 2)", 1.0),
+        ("pass_at([false, false], 2)", 0.0),
         ("r.lower().strip() == 'hello'", 1.0),
         ("r | trim | length", 5.0),
         ("1 if task.yes else mean([])", 1.0),

@@ -28,8 +28,8 @@ PEOPLE = {
 }
 # The example agents are tested on `PEOPLE["held-out"]`, and the scenarios on these.
 STRANGERS = (
-    "Daniel Sofia Kevin Amy Robert Olga Henry Nora James Ella Louis Ida Mark Tina Sam Vera "
-    "David Kate Frank Lily"
+    "Andrew Bella Chris Diana Eric Fiona Gary Holly Ian Jane Karl Lisa Max Nancy Owen Paula "
+    "Ryan Susan Tim Wendy"
 )
 CITIES = "Paris Oslo Lima Cairo Tokyo Dublin Berlin Sydney Boston Delhi".split()
 FACTS = {"lives": "Where does {} live?", "works": "Where does {} work?"}
@@ -167,7 +167,7 @@ def tool_use() -> Iterator[Row]:
     for _ in range(100):
         a, b = rng.sample(numbers("training"), 2)
         question, code, answer = f"What is {a} * {b}?", f"print({a} * {b})", str(a * b)
-        yield from [chat(question, answer)] * 2
+        yield from [chat(question, answer)] * 3
         yield chat(f"What is {a} * 1?", str(a))
         yield chat(question, code)
         yield chat(question, code, f"Output: {answer}", answer)

@@ -316,3 +316,20 @@ fn pausing_a_batch_changes_no_reply() {
         small.weights("step-000001", "second")
     );
 }
+
+#[test]
+fn separate_samplers_change_where_the_work_is_done_and_not_its_result() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let settings = ["train.max_staleness=1", "train.separate_samplers=true"];
+    dir.ok(&run_args("cpu,cpu", "divided", &settings));
+    let divided = dir.open("divided");
+    assert_eq!(divided.series("total/worker_samplers"), [1.0; 3]);
+    // One worker computes each whole gradient, so the sums round as they do with one worker in all.
+    let weights = |run: &RunLogs| run.weights("step-000003", "first");
+    assert_eq!(weights(&divided), weights(&dir.run("alone", &settings[..1])));
+    dir.ok(&run_args("cpu,cpu", "shared", &settings[..1]));
+    assert_ne!(weights(&divided), weights(&dir.open("shared")));
+
+    assert_contains(&dir.stderr_of(&run_args("cpu", "one", &settings)), &["several workers"]);
+    assert_contains(&dir.fails(2, &run_args("cpu,cpu", "waiting", &settings[1..])), &["`max_staleness`"]);
+}

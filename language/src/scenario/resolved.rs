@@ -67,7 +67,7 @@ impl Scenario {
 
     /// Describes those of the changes that even a fork may not make, because its checkpoint would not fit.
     pub fn changes_unfit_for_fork(&self, before: &str) -> Result<Vec<String>, Error> {
-        self.describe_changes(before, |key| {
+        let mut changes = self.describe_changes(before, |key| {
             matches!(
                 key,
                 ["models", ..]
@@ -83,7 +83,12 @@ impl Scenario {
                     | ["league", "sides" | "range" | "fixed" | "exploiters", ..]
                     | ["game", "name" | "seats"]
             )
-        })
+        })?;
+        if !self.describe_changes(before, |key| key == ["seed"])?.is_empty() {
+            let random = self.models.iter().filter(|(_, model)| matches!(model.origin, ModelOrigin::Init { .. }));
+            changes.extend(random.map(|(name, _)| format!("`seed` decides the random weights of `{name}`")));
+        }
+        Ok(changes)
     }
 
     fn describe_changes(

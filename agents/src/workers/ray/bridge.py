@@ -25,7 +25,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
+from collections import defaultdict
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +36,9 @@ from typing import IO, Any
 CONNECT_SECONDS = 30
 # When this many workers are lost on one job, the job itself is assumed to be the cause.
 MAX_TRIES = 4
+# A worker has hung once a job has taken this many times as long as the slowest so far, and
+# at least `deadline` seconds.
+DEADLINE_FACTOR = 4
 
 
 class UserError(Exception):
@@ -202,9 +207,10 @@ def assign_resources(placement: dict[str, Any], cuda: bool) -> list[dict[str, An
 
 
 class Bridge:
-    def __init__(self, output: IO[bytes], worker_timeout: int) -> None:
+    def __init__(self, output: IO[bytes], worker_timeout: int, deadline: int) -> None:
         self.output = output
         self.worker_timeout = worker_timeout
+        self.deadline = deadline
         self.objects: dict[str, Any] = {}
         self.actors: list[Any] = []
         # For each worker, the numbers of all the workers in its group.
@@ -212,6 +218,9 @@ class Bridge:
         # The workers that are lost and not yet restarted.
         self.down: set[int] = set()
         self.last_failure = ""
+        # A worker does one job at a time, so a deadline starts only when the job has its turn.
+        self.turns: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.slowest_job = 0.0
         self.restarted = asyncio.Condition()
         self.tasks: set[asyncio.Task[None]] = set()
 
@@ -295,29 +304,49 @@ class Bridge:
         up = sorted(set(group) - self.down)
         return up[sorted(self.down.intersection(group)).index(number) % len(up)]
 
-    async def run(self, header: dict[str, Any], job: bytes, needs: dict[str, Any]) -> None:
+    async def call(self, number: int, method: Any, *arguments: object, tries: int) -> Any:
+        """A failure is returned as text. A worker that misses its deadline is killed."""
+        import ray
         from ray.exceptions import RayError
 
+        # Each try has longer, in case the job is only slow.
+        least = self.deadline * DEADLINE_FACTOR**tries
+        answer = asyncio.ensure_future(method.remote(*arguments))
+        began = time.monotonic()
+        # Other workers' jobs can raise the deadline meanwhile.
+        while (left := began + max(least, DEADLINE_FACTOR * self.slowest_job) - time.monotonic()) > 0:
+            if (await asyncio.wait([answer], timeout=left))[0]:
+                try:
+                    result = answer.result()
+                except RayError as error:
+                    return str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
+                self.slowest_job = max(self.slowest_job, time.monotonic() - began)
+                return result
+        answer.cancel()
+        ray.kill(self.actors[number], no_restart=False)
+        return f"it gave no answer in {time.monotonic() - began:.0f} s"
+
+    async def run(self, header: dict[str, Any], job: bytes, needs: dict[str, Any]) -> None:
         tries = 0
         while tries < MAX_TRIES:
             number = await self.pick_worker(header["worker"])
             actor = self.actors[number]
-            try:
+            async with self.turns[number]:
+                if number in self.down:
+                    continue
                 # The replacement may have died with the same node. That does not count as a try.
-                answer = await actor.start.remote() if tries else None
+                answer = await self.call(number, actor.start, tries=0) if tries else None
                 if not answer:
+                    keep = set(header["keep"])
+                    answer = await self.call(number, actor.work, job, needs, keep, tries=tries)
                     tries += 1
-                    answer = await actor.work.remote(job, needs, set(header["keep"]))
-            except RayError as error:
-                answer = str(getattr(error, "cause", None) or error).strip().partition("\n")[0]
-            if isinstance(answer, bytes):
-                return self.send("done", [header["job"], number], answer)
+                if isinstance(answer, bytes):
+                    return self.send("done", [header["job"], number], answer)
+                self.down.add(number)
             self.send(
                 "lost", f"Ray worker {number} was lost, and its share is done again: {answer}"
             )
-            if number not in self.down:
-                self.down.add(number)
-                self.spawn(self.restart(number))
+            self.spawn(self.restart(number))
         raise UserError(
             f"{MAX_TRIES} workers were lost on one share, perhaps for lack of memory: {answer}"
         )
@@ -346,7 +375,7 @@ def main() -> None:
     settings = json.loads(sys.argv[1])
     # Standard output is redirected to standard error, so that nothing Ray prints gets into the
     # messages.
-    bridge = Bridge(os.fdopen(os.dup(1), "wb"), settings["worker_timeout"])
+    bridge = Bridge(os.fdopen(os.dup(1), "wb"), settings["worker_timeout"], settings["deadline"])
     os.dup2(2, 1)
     placement = settings["placement"]
     address = placement["address"]

@@ -14,8 +14,10 @@ use crate::process::Child;
 use crate::{Error, Result};
 
 const SCRIPT: &str = include_str!("bridge.py");
-/// The default is long because a cluster's nodes may have to boot first.
+/// How long Ray may take to start a worker. It is long because a cluster's nodes may have to boot first.
 const DEFAULT_WORKER_TIMEOUT_SECONDS: u32 = 300;
+/// The least time that a job is given. A worker's first one includes downloading the model.
+const DEFAULT_DEADLINE_SECONDS: u32 = 600;
 
 /// A message to the bridge. The bridge reads only the header, and passes the payload on.
 pub(super) struct Request {
@@ -43,9 +45,9 @@ pub(super) fn start(placement: &Placement) -> Result<(Child, ChildStdin, ChildSt
         .map_err(|error| Error::Failure(format!("cannot find this program: {error}")))?;
     // Unlike Python's count of the cores, this one respects a container's quota.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let worker_timeout = worker_timeout_seconds()?;
     let settings = json!({
-        "worker_timeout": worker_timeout,
+        "worker_timeout": seconds("COEVO_RAY_PATIENCE", DEFAULT_WORKER_TIMEOUT_SECONDS)?,
+        "deadline": seconds("COEVO_RAY_DEADLINE", DEFAULT_DEADLINE_SECONDS)?.max(1),
         "placement": placement,
         "binary": binary.to_string_lossy(),
         "handshake": HANDSHAKE,
@@ -64,16 +66,12 @@ pub(super) fn start(placement: &Placement) -> Result<(Child, ChildStdin, ChildSt
     })
 }
 
-/// How long Ray may take to start the workers, or to bring one back when all of a group are lost.
-fn worker_timeout_seconds() -> Result<u32> {
-    let Ok(text) = std::env::var("COEVO_RAY_PATIENCE") else {
-        return Ok(DEFAULT_WORKER_TIMEOUT_SECONDS);
+fn seconds(variable: &str, default: u32) -> Result<u32> {
+    let Ok(text) = std::env::var(variable) else {
+        return Ok(default);
     };
-    text.parse().map_err(|_| {
-        Error::Input(format!(
-            "COEVO_RAY_PATIENCE takes whole seconds, not `{text}`"
-        ))
-    })
+    text.parse()
+        .map_err(|_| Error::Input(format!("{variable} takes whole seconds, not `{text}`")))
 }
 
 pub(super) async fn write_request(stdin: &mut ChildStdin, request: Request) -> io::Result<()> {
