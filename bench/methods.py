@@ -73,7 +73,9 @@ def train(method: Method) -> None:
             frozen = [f"roles.{role}.frozen=true"]
             coevo("fork", method.seed(0), "--step", 0, "--out", out, overrides=frozen)
     for part, overrides in method.without.items():
-        coevo("run", method.scenario, "--out", method.folder / part, "--resume", overrides=overrides)
+        coevo(
+            "run", method.scenario, "--out", method.folder / part, "--resume", overrides=overrides
+        )
     if method.baseline is not None and not (method.folder / "baseline/eval.json").exists():
         train_baseline(method, method.baseline)
 

@@ -19,8 +19,12 @@ WAYS = {
 
 
 def time_to_target(out: Path, overrides: list[str]) -> str:
-    """The checkpoints are evaluated afterwards, so that sampling cannot go on during an evaluation."""
-    saving = [f"train.checkpoint_every={EVERY}", "train.keep_checkpoints=100", f"train.steps={STEPS}"]
+    """Checkpoints are evaluated afterwards, since sampling would go on during an evaluation."""
+    saving = [
+        f"train.checkpoint_every={EVERY}",
+        "train.keep_checkpoints=100",
+        f"train.steps={STEPS}",
+    ]
     development = json.dumps(str(DATA / "largest-development.jsonl"))
     overrides = [*overrides, *saving, f"evals.held_out.tasks.file={development}"]
     coevo("run", ROOT / "scenarios/replay.toml", "--out", out, "--resume", overrides=overrides)

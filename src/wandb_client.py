@@ -1,5 +1,7 @@
-"""Logs a run's metrics to Weights & Biases. The first line of input names the run's folder, and each
-later one says that a step has ended."""
+"""Logs a run's metrics to Weights & Biases.
+
+The first line of input names the run's folder, and each later one says that a step has ended.
+"""
 
 import hashlib
 import json
@@ -51,7 +53,7 @@ def main() -> None:
         dir=folder,
         settings=wandb.Settings(console="off", disable_git=True, x_disable_meta=True, quiet=True),
     )
-    with run, open(folder / "metrics.jsonl", "rb") as log:
+    with run, (folder / "metrics.jsonl").open("rb") as log:
 
         def send_new_steps() -> None:
             while (line := log.readline()).endswith(b"\n"):

@@ -34,6 +34,8 @@ fn the_examples_load_with_their_defaults() {
     );
     assert_eq!(rate(red), 5e-4);
     let train = Train {
+        best: None,
+        separate_samplers: false,
         exchange: None,
         steps: 40,
         tasks_per_step: 6,
@@ -64,6 +66,7 @@ fn the_examples_load_with_their_defaults() {
 
     let speed = example("speed.toml", &[]).unwrap();
     let solver = RoleSettings {
+        frozen: false,
         has_given_replies: false,
         system: None,
         policy: Some("student".into()),

@@ -167,7 +167,7 @@ def tool_use() -> Iterator[Row]:
     for _ in range(100):
         a, b = rng.sample(numbers("training"), 2)
         question, code, answer = f"What is {a} * {b}?", f"print({a} * {b})", str(a * b)
-        yield from [chat(question, answer)] * 3
+        yield from [chat(question, answer)] * 2
         yield chat(f"What is {a} * 1?", str(a))
         yield chat(question, code)
         yield chat(question, code, f"Output: {answer}", answer)

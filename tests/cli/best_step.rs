@@ -13,16 +13,30 @@ const SETTINGS: [&str; 4] = [
 fn a_run_stops_when_its_patience_ends_and_keeps_its_best_step() {
     let dir = TestDir::new(WRITER_AND_CRITIC);
     let printed = dir.ok(&run_args("cpu", "run", &SETTINGS));
-    assert_contains(&printed, &["`eval/validation/score` was best at step 2: 5.000"]);
+    assert_contains(
+        &printed,
+        &["`eval/validation/score` was best at step 2: 5.000"],
+    );
     let run = dir.open("run");
-    assert_eq!(run.steps_with("eval/validation/score"), [0., 1., 2., 3., 4., 5.]);
+    assert_eq!(
+        run.steps_with("eval/validation/score"),
+        [0., 1., 2., 3., 4., 5.]
+    );
     assert_eq!(run.steps_with("eval/held_out/letters"), [0., 5.]);
-    let saved = |step| dir.path(&format!("run/checkpoints/step-00000{step}")).exists();
-    assert_eq!([1, 2, 3, 4, 5].map(saved), [false, true, false, false, true]);
+    let saved = |step| {
+        dir.path(&format!("run/checkpoints/step-00000{step}"))
+            .exists()
+    };
+    assert_eq!(
+        [1, 2, 3, 4, 5].map(saved),
+        [false, true, false, false, true]
+    );
 
     dir.ok(&["eval", "run", "--step", "best"]);
     assert_eq!(dir.json("run/eval.json")["step"], 2);
-    let exported = dir.ok(&["export", "run", "--policy", "first", "--step", "best", "--out", "adapter"]);
+    let exported = dir.ok(&[
+        "export", "run", "--policy", "first", "--step", "best", "--out", "model", "--merge",
+    ]);
     assert_contains(&exported, &["at step 2"]);
 
     dir.ok(&["run", "run", "--resume"]);
@@ -49,7 +63,10 @@ fn the_metric_must_be_measured_during_the_run() {
     let dir = TestDir::new(WRITER_AND_CRITIC);
     for (metric, cause) in [
         ("train.best.metric=letters", "eval/validation/letters"),
-        ("train.best.metric=eval/held_out/letters", "set `evals.held_out.every`"),
+        (
+            "train.best.metric=eval/held_out/letters",
+            "set `evals.held_out.every`",
+        ),
     ] {
         let arguments = run_args("cpu", "run", &[&SETTINGS[..], &[metric]].concat());
         assert_contains(&dir.fails(2, &arguments), &[cause]);

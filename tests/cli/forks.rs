@@ -5,9 +5,14 @@ use crate::support::*;
 const SIX_STEPS: [&str; 2] = ["train.steps=6", "train.checkpoint_every=3"];
 
 fn fork(dir: &TestDir, step: &str, out: &str, settings: &[&str]) -> RunLogs {
-    let mut arguments = vec!["fork", "parent", "--step", step, "--out", out, "--device", "cpu"];
+    let mut arguments = vec![
+        "fork", "parent", "--step", step, "--out", out, "--device", "cpu",
+    ];
     arguments.extend(set_args(settings));
-    assert_contains(&dir.ok(&arguments), &[&format!("Forked from parent at step {step}.")]);
+    assert_contains(
+        &dir.ok(&arguments),
+        &[&format!("Forked from parent at step {step}.")],
+    );
     dir.open(out)
 }
 
@@ -20,19 +25,31 @@ fn a_fork_without_changes_repeats_its_parent_and_one_with_a_new_rate_shares_only
 
     let same = fork(&dir, "3", "same", &[]);
     assert_eq!(dir.read("same/turns.jsonl"), dir.read("parent/turns.jsonl"));
-    assert_eq!(same.weights("step-000006", "first"), parent.weights("step-000006", "first"));
+    assert_eq!(
+        same.weights("step-000006", "first"),
+        parent.weights("step-000006", "first")
+    );
 
     let still = fork(&dir, "3", "still", &["policies.first.lr=0"]);
     assert_eq!(still.metrics[..3], parent.metrics[..3]);
-    assert_eq!(still.weights("step-000006", "first"), parent.weights("step-000003", "first"));
-    assert_ne!(still.weights("step-000006", "second"), parent.weights("step-000003", "second"));
+    assert_eq!(
+        still.weights("step-000006", "first"),
+        parent.weights("step-000003", "first")
+    );
+    assert_ne!(
+        still.weights("step-000006", "second"),
+        parent.weights("step-000003", "second")
+    );
     assert_eq!(dir.json("still/origins.json")[0]["step"], 3);
     assert_eq!(dir.read("parent/metrics.jsonl"), before);
 
     // It stands alone, and keeps its own settings.
     std::fs::remove_dir_all(dir.path("parent")).unwrap();
     dir.ok(&["run", "still", "--resume", "--set", "train.steps=7"]);
-    assert_eq!(still.weights("step-000007", "first"), still.weights("step-000006", "first"));
+    assert_eq!(
+        still.weights("step-000007", "first"),
+        still.weights("step-000006", "first")
+    );
 }
 
 #[test]
@@ -43,9 +60,18 @@ fn a_fork_that_cannot_work_is_refused_and_leaves_nothing() {
         (&["--step", "4"][..], "the saved steps are: 0, 3, 6"),
         (&["--step", "best"], "has no best step"),
         (&[], "no step would be left after step 6"),
-        (&["--step", "3", "--set", "policies.first.rank=2"], "`policies.first.rank` was 8 and is now 2"),
-        (&["--step", "3", "--set", "policies.third.model=tiny"], "`policies.third` was unset"),
-        (&["--step", "3", "--set", "seed=1"], "`seed` decides the random weights of `tiny`"),
+        (
+            &["--step", "3", "--set", "policies.first.rank=2"],
+            "`policies.first.rank` was 8 and is now 2",
+        ),
+        (
+            &["--step", "3", "--set", "policies.third.model=tiny"],
+            "`policies.third` was unset",
+        ),
+        (
+            &["--step", "3", "--set", "seed=1"],
+            "`seed` decides the random weights of `tiny`",
+        ),
     ] {
         let arguments = [&["fork", "parent", "--out", "child"], options].concat();
         assert_contains(&dir.fails(2, &arguments), &[cause]);
@@ -58,20 +84,29 @@ fn a_fork_that_cannot_work_is_refused_and_leaves_nothing() {
 #[test]
 fn a_policy_can_start_from_another_runs() {
     let dir = TestDir::new(WRITER_AND_CRITIC);
-    let parent = dir.run("parent", &SIX_STEPS);
-    let from = |text| [&RUN_ARGS[..], &["--from", text]].concat();
+    dir.run("random", &["train.steps=0"]);
+    dir.ok(&[
+        "export", "random", "--policy", "first", "--merge", "--out", "model",
+    ]);
+    let saved = "models.tiny={ source = 'model' }";
+    let parent = dir.run("parent", &[&SIX_STEPS[..], &[saved]].concat());
+    let from = |text| [&RUN_ARGS[..], &["--from", text, "--set", saved]].concat();
     for (text, cause) in [
         ("parent", "expected POLICY=RUN"),
         ("third=parent:first", "the policies are: first, second"),
+        ("first=random", "is not an adapter on a saved model"),
         ("first=parent@last", "a step's number"),
     ] {
         assert_contains(&dir.fails(2, &from(text)), &[cause]);
     }
-    let other_seed = [from("first=parent"), set_args(&["seed=1"])].concat();
-    assert_contains(&dir.fails(2, &other_seed), &["trained on another model"]);
+    let random = [&RUN_ARGS[..], &["--from", "first=parent"]].concat();
+    assert_contains(&dir.fails(2, &random), &["trained on another model"]);
 
     let printed = dir.ok(&from("second=parent:first@3"));
-    assert_contains(&printed, &["Policy second started from first of parent at step 3."]);
+    assert_contains(
+        &printed,
+        &["Policy second started from first of parent at step 3."],
+    );
     let start = dir.open("run").weights("snapshots/step-000000", "second");
     assert_eq!(start, parent.weights("step-000003", "first"));
     dir.ok(&["run", "run", "--resume", "--set", "train.steps=4"]);
@@ -88,9 +123,21 @@ fn a_frozen_role_plays_step_0_of_a_policy_that_another_role_trains() {
         assert_eq!(turn["advantage"].is_null(), is_frozen);
     }
     // Only the writer's rewards have moved the policy.
-    let unscored = dir.run("unscored", &["roles.critic.policy=first", "turns.critic.learn=false"]);
-    assert_eq!(run.weights("step-000003", "first"), unscored.weights("step-000003", "first"));
-    for played in [&["play", "run"][..], &["play", "scenario.toml", "--set", settings[1]]] {
-        assert_contains(&assert_success(dir.run_with_stdin(played, "")), &["critic:"]);
+    let unscored = dir.run(
+        "unscored",
+        &["roles.critic.policy=first", "turns.critic.learn=false"],
+    );
+    assert_eq!(
+        run.weights("step-000003", "first"),
+        unscored.weights("step-000003", "first")
+    );
+    for played in [
+        &["play", "run"][..],
+        &["play", "scenario.toml", "--set", settings[1]],
+    ] {
+        assert_contains(
+            &assert_success(dir.run_with_stdin(played, "")),
+            &["critic:"],
+        );
     }
 }

@@ -326,10 +326,19 @@ fn separate_samplers_change_where_the_work_is_done_and_not_its_result() {
     assert_eq!(divided.series("total/worker_samplers"), [1.0; 3]);
     // One worker computes each whole gradient, so the sums round as they do with one worker in all.
     let weights = |run: &RunLogs| run.weights("step-000003", "first");
-    assert_eq!(weights(&divided), weights(&dir.run("alone", &settings[..1])));
+    assert_eq!(
+        weights(&divided),
+        weights(&dir.run("alone", &settings[..1]))
+    );
     dir.ok(&run_args("cpu,cpu", "shared", &settings[..1]));
     assert_ne!(weights(&divided), weights(&dir.open("shared")));
 
-    assert_contains(&dir.stderr_of(&run_args("cpu", "one", &settings)), &["several workers"]);
-    assert_contains(&dir.fails(2, &run_args("cpu,cpu", "waiting", &settings[1..])), &["`max_staleness`"]);
+    assert_contains(
+        &dir.stderr_of(&run_args("cpu", "one", &settings)),
+        &["several workers"],
+    );
+    assert_contains(
+        &dir.fails(2, &run_args("cpu,cpu", "waiting", &settings[1..])),
+        &["`max_staleness`"],
+    );
 }

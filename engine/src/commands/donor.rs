@@ -7,7 +7,6 @@ use tempfile::TempDir;
 
 use super::export::export;
 use crate::error::list;
-use crate::setup::init_seed;
 use crate::{Error, Observer, Result};
 
 /// Another run's policy, exported as an adapter that lasts as long as this does.
@@ -29,10 +28,17 @@ impl Donor {
     ) -> Result<Self> {
         let [here, there] = &policies;
         let source = Scenario::load(&Source::file(&run.scenario_file())?, &[])?;
-        let policy = source.policies.get(there);
-        if policy.is_some_and(|policy| matches!(policy.train, Training::Full)) {
+        let is_no_adapter = source.policies.get(there).is_some_and(|policy| {
+            let is_random = matches!(
+                source.models[&policy.model].origin,
+                ModelOrigin::Init { .. }
+            );
+            is_random || matches!(policy.train, Training::Full)
+        });
+        if is_no_adapter {
             return Err(Error::Input(format!(
-                "--from {here}: `{there}` is a whole model; export it, and make that a model's `source`"
+                "--from {here}: `{there}` is not an adapter on a saved model; export it with --merge, and \
+                 make that a model's `source`"
             )));
         }
         let folder = TempDir::new().map_err(|e| Error::write(&std::env::temp_dir(), e))?;
@@ -62,20 +68,15 @@ impl Donor {
             )));
         }
         let base = |scenario: &Scenario, policy: &str| {
-            let name = &scenario.policies[policy].model;
-            let origin = scenario.models[name].origin.clone();
-            let is_random = matches!(origin, ModelOrigin::Init { .. });
-            (
-                origin,
-                is_random.then(|| init_seed(scenario, "model", name)),
-            )
+            scenario.models[&scenario.policies[policy].model]
+                .origin
+                .clone()
         };
         if base(scenario, here) == base(&self.source, there) {
             return Ok(());
         }
         Err(Error::Input(format!(
-            "--from {here}: `{there}` was trained on another model. Random weights are the same only with \
-             the same seed and the same model name"
+            "--from {here}: `{there}` was trained on another model"
         )))
     }
 }

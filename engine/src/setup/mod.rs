@@ -17,7 +17,7 @@ pub(crate) use convert::{
     encode_example, to_chat, to_ending, to_figures, to_message, to_messages, to_reply, to_sampling,
 };
 pub(crate) use memory::{EVAL_BATCH_EPISODES, worker_limits};
-pub(crate) use models::{init_seed, open_model};
+pub(crate) use models::open_model;
 pub use native::Position;
 pub(crate) use native::{NativeFunction, NativeGame};
 pub use options::Options;

@@ -15,7 +15,7 @@ use crate::{Error, Event, Observer, Result};
 pub(crate) type Models = IndexMap<String, Arc<Model>>;
 
 /// The seed of random weights. It depends on the name, so adding a model or a policy changes no other.
-pub(crate) fn init_seed(scenario: &Scenario, kind: &str, name: &str) -> [u8; 32] {
+pub(super) fn init_seed(scenario: &Scenario, kind: &str, name: &str) -> [u8; 32] {
     Address {
         seed: scenario.seed,
         purpose: &format!("{kind}/{name}"),

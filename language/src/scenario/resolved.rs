@@ -84,9 +84,17 @@ impl Scenario {
                     | ["game", "name" | "seats"]
             )
         })?;
-        if !self.describe_changes(before, |key| key == ["seed"])?.is_empty() {
-            let random = self.models.iter().filter(|(_, model)| matches!(model.origin, ModelOrigin::Init { .. }));
-            changes.extend(random.map(|(name, _)| format!("`seed` decides the random weights of `{name}`")));
+        if !self
+            .describe_changes(before, |key| key == ["seed"])?
+            .is_empty()
+        {
+            let random = self
+                .models
+                .iter()
+                .filter(|(_, model)| matches!(model.origin, ModelOrigin::Init { .. }));
+            changes.extend(
+                random.map(|(name, _)| format!("`seed` decides the random weights of `{name}`")),
+            );
         }
         Ok(changes)
     }

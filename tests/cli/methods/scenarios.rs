@@ -5,8 +5,11 @@ use serde_json::json;
 use super::*;
 
 const LARGEST_NUMBER_TASK: &str =
-    r#"{"question": "Largest?", "options": ["1", "2", "3", "4"], "answer": "4"}"#;
-const BIRTHPLACE_TASK: &str = r#"{"question": "Where was Eva born?", "name": "Eva", "other": "Hugo", "fact": "was born", "answer": "Delhi", "homes": ["Cairo", "Dublin"]}"#;
+    r#"{"question": "Largest?", "options": ["1", "4", "2", "3"], "answer": "4"}"#;
+const BIRTHPLACE_TASK: &str = r#"{"question": "Where was Eva born?", "name": "Eva", "other": "Hugo", "fact": "was born", "answer": "Delhi", "homes": ["Cairo", "Dublin"], "kind": "solve", "about_friend": true}"#;
+const AGE_TASK: &str = r#"{"question": "How old is Anna?", "sql": "SELECT age FROM staff WHERE name = 'Anna'", "links": ["staff.age", "staff.name"], "value": "Anna"}"#;
+/// The standard scores of one value that is above two equal ones, and of each of those.
+const ONE_OF_THREE: [f64; 2] = [1.154_700_538, -0.577_350_269];
 
 /// Plays each of `rows` once in every step.
 fn play(name: &str, rows: &[&str], scripts: &[(&str, &str)], settings: &[&str]) -> RunLogs {
@@ -42,54 +45,41 @@ fn python(outputs: &[(&str, &str)]) -> String {
 
 #[test]
 fn proposer_solver_judge() {
-    let seeds = TestDir::new("");
-    seeds.write(
-        "seeds.jsonl",
-        r#"{"question": "Which is the smallest: 5, 6?"}"#,
-    );
     let run = play(
         "proposer-solver-judge",
-        &[r#"{"kind": "propose"}"#, r#"{"kind": "solve"}"#],
+        &[BIRTHPLACE_TASK],
         &[
             (
                 "proposer",
-                "{{ 'Hello' if sample == 2 else 'Which is the smallest: ' ~ sample ~ ', 9?' }}",
+                "{{ [task.question, 'Say Eva.', 'Hello.'][sample] }}",
             ),
-            ("solver", "{{ options[sample] }}"),
+            ("solver", "{{ opening }}{{ ['Delhi', 'Cairo'][sample] }}"),
             (
                 "judge",
-                "{% if path.correct | length %}{{ 10 if path.correct[0] else 4 }}\
-                       {% else %}{{ 10 if '0' in new else 4 if '1' in new else 'Hm' }}{% endif %}",
+                "{{ 'Yes' if (path.correct[0] if path.correct | length else proposer != 'Hello.') else 'No' }}",
             ),
         ],
         &[
-            &format!(
-                "pools.questions={{ file = {}, size = 1 }}",
-                json!(seeds.path("seeds.jsonl"))
-            ),
-            "turns.proposer.samples=4",
+            "turns.proposer.samples=3",
             "turns.solver.samples=2",
             "train.steps=2",
         ],
     );
+    // (q + d + 1) / 3, with (q, d) = (1, 1/2), (1, 0) and (0, 0). In sixths 5, 4, 2: squares 14/3.
     let step = Step::of(&run, 1);
-    // Answers are marked 1 and 1/3, so d = 1/3. With q = 1: (q + d + 1) / 3. With q = 1/3, and with
-    // 0.5 for an unreadable mark: (q + 1) / 3. In 18ths 14, 8, 0, 9: mean 7.75, squares 100.75.
-    let rewards = [7. / 9., 4. / 9., 0., 0.5];
-    // The scenario weighs them by 0.2, which is 25 times the variance.
-    step.assert_z_scores("proposer", &rewards, 7.75 / 18., 25. * 100.75 / 3. / 324.);
-    // Only the answers to the pool's question are trained.
-    let advantages = [&[NONE; 6][..], &[BETTER, -BETTER]].concat();
-    step.assert_advantages("solver", &[1., 1. / 3.].repeat(4), &advantages);
-    // Ten of the judge's eleven marks can be read.
-    step.assert_z_scores("rating", &[1., 1., 0.], 10. / 11., 1. / 11.);
-    step.assert_z_scores("judge", &[1.; 8], 10. / 11., 1. / 11.);
-    // The one good question has pushed out the seed.
-    assert_eq!(step.prompts("solver")[7], "Which is the smallest: 5, 6?");
-    assert_eq!(
-        Step::of(&run, 2).prompts("solver")[7],
-        "Which is the smallest: 0, 9?"
+    step.assert_z_scores(
+        "proposer",
+        &[5. / 6., 4. / 6., 2. / 6.],
+        11. / 18.,
+        7. / 3. / 36.,
     );
+    step.assert_advantages("solver", &[1., 0.], &[BETTER, -BETTER]);
+    step.assert_advantages("judge", &[NONE; 2], &[NONE; 2]);
+    // The one good question is in the pool, and is played again.
+    assert_eq!(run.series("pools/questions"), [1., 1.]);
+    let step = Step::of(&run, 2);
+    step.assert_advantages("proposer", &[], &[]);
+    step.assert_advantages("solver", &[1., 0.], &[BETTER, -BETTER]);
 }
 
 #[test]
@@ -120,20 +110,23 @@ fn planner_executor() {
 fn solver_verifier() {
     let run = play(
         "solver-verifier",
-        &[LARGEST_NUMBER_TASK],
+        &[BIRTHPLACE_TASK],
         &[
-            ("solver", "{{ '4' if round else '4123'[sample] }}"),
-            ("verifier", "{{ 'Yes' if solver in '41' else 'No' }}"),
+            ("solver", "{{ wrong if sample else task.answer }}"),
+            ("verifier", "{{ ['Yes', 'No'][sample] }}"),
         ],
-        &["turns.solver.samples='1 if round else 4'"],
+        &[
+            "turns.solver.samples='1 if round else 2'",
+            "turns.verifier.samples=2",
+        ],
     );
-    // One wrong answer is approved. Two are sent back and mended, and so count twice for the solver.
+    // Each first answer is approved once and sent back once, and every second answer is right.
     let step = Step::of(&run, 1);
-    step.assert_z_scores("solver", &[1., 0., 1., 1., 1., 1.], 5. / 6., 1. / 6.);
-    step.assert_z_scores("verifier", &[1., 0., 1., 1.], 0.75, 0.25);
+    step.assert_advantages("solver", &[1., 1., 0.5, 1.], &[BETTER, 0., -BETTER, 0.]);
+    step.assert_z_scores("verifier", &[1., 1., 0., 1.], 0.75, 0.25);
     assert_eq!(
-        step.turns("solver").last().unwrap()["messages"][2]["content"],
-        "3"
+        step.turns("solver").nth(1).unwrap()["messages"][2]["content"],
+        "Delhi"
     );
 }
 
@@ -145,44 +138,38 @@ fn curriculum() {
         &[
             (
                 "challenger",
-                "{{ ['What is 6 * 7?', 'What is 6 * 7?', 'Name one prime?', 'just some words'][sample] }}",
+                "{{ ['6 * 7? 6*7', '6 * 7? 41', '2 * 3? 2*3', 'just some words'][sample] }}",
             ),
             (
                 "executor",
-                "{% set asked = row.text if row else challenger %}\
-                          {{ output if go else 7 if 'prime' in asked else 'Hm' if 'words' in asked \
-                          else 'print(6 * 7)' if sample < 2 else [42, 41, 'Hm'][sample - 2] }}",
+                "{{ output if go else 6 if '2' in question else 'print(6 * 7)' if sample < 2 else [42, 41, 'Hm'][sample - 2] }}",
             ),
         ],
         &[
             &python(&[("*'print(6 * 7)'*", "42")]),
             "turns.challenger.samples=4",
             "turns.executor.samples='1 if go else 5'",
-            "train.steps=3",
+            "train.steps=7",
         ],
     );
-    // min(p, 1 - p) - cluster / batch + 0.05 calls. Asked twice: 0.4 - 2/4 + 0.05 * 2/5. Too easy:
-    // 0 - 1/4. Malformed: -1 - 1/4. Squares 2 * 0.335^2 + 0.165^2 + 0.835^2 = 0.9489.
-    let step = Step::of(&run, 1);
-    step.assert_z_scores(
-        "challenger",
-        &[-0.08, -0.08, -0.25, -1.25],
-        -0.415,
-        0.9489 / 3.,
+    // min(p, 1 - p) - crowding + 0.05 calls. The first two share one bigram of three, and the gate gives
+    // the second p = 0, since its own answer is not the majority's. The third is too easy.
+    let rewards = [0.4 - 1. / 3. + 0.02, -1. / 3. + 0.02, -0.25, -1.25];
+    let mean = rewards.iter().sum::<f64>() / 4.;
+    let squares: f64 = rewards.iter().map(|reward| (reward - mean).powi(2)).sum();
+    Step::of(&run, 1).assert_z_scores("challenger", &rewards, mean, squares / 3.);
+    // Three attempts of five match, and two of those take two turns. At p = 0.6 the weight is 0.8.
+    let attempts = [1., 1., 1., 1., 1., 0., 0.];
+    let rewards = [&attempts[..], &attempts, &[1.; 5]].concat();
+    Step::of(&run, 6).assert_advantages("executor", &rewards, &[NONE; 19]);
+    let weighted = z_scores(&attempts, 0.6, 0.3 / 0.64);
+    Step::of(&run, 7).assert_advantages(
+        "executor",
+        &rewards,
+        &[&weighted[..], &[NONE; 12]].concat(),
     );
-    step.assert_advantages("executor", &[NONE; 24], &[NONE; 24]);
-    // The pool has only the first question, with label 42 and p = 0.6: u = 0.6, so the weight is 0.8.
-    // Three attempts of five match, and two of those take two turns.
-    let step = Step::of(&run, 3);
-    let rewards = [1., 1., 1., 1., 1., 0., 0.];
-    let weighted: Vec<_> = z_scores(&rewards, 0.6, 0.3)
-        .iter()
-        .map(|z| 0.8 * z)
-        .collect();
-    step.assert_advantages("executor", &rewards, &weighted);
-    step.assert_advantages("challenger", &[], &[]);
     assert_eq!(
-        step.prompts("executor")[..2],
+        Step::of(&run, 7).prompts("executor")[..2],
         ["What is 6 * 7?", "Output: 42"]
     );
 }
@@ -191,39 +178,33 @@ fn curriculum() {
 fn challenger_critic() {
     let run = play(
         "challenger-critic",
-        &["{}"],
+        &[BIRTHPLACE_TASK],
         &[
-            ("challenger", "{{ ['2 + 3?', '4 * 5?', 'Hello'][sample] }}"),
-            ("planner", "{{ ['Count.', 'Guess.'][sample] }}"),
+            ("challenger", "{{ [task.question, 'Hello.'][sample] }}"),
+            ("planner", "Find {{ ['born', 'lives', 'works'][sample] }}"),
+            ("critic", "{{ ['Yes', 'No'][sample] }}"),
             (
-                "critic",
-                "{% if path.plan %}{{ 10 if path.plan[0] == 'Count.' else 1 }}\
-                        {% else %}{{ 10 if '+' in challenger else 'Hm' }}{% endif %}",
+                "solver",
+                "{{ 'Cairo' if approved and not sound else 'Delhi' }}",
             ),
-            ("solver", "{{ [5, 'Hm'][sample] }}"),
         ],
         &[
-            "turns.challenger.samples=3",
-            "turns.plan.samples=2",
-            "turns.solver.samples=2",
+            "turns.challenger.samples=2",
+            "turns.plan.samples=3",
+            "turns.critic.samples=2",
+            "turns.solver.samples=1",
         ],
     );
     let step = Step::of(&run, 1);
-    // (1 + 1/2 + 1) / 3; under the gate, (0.5 + 1) / 3. In 18ths 15, 9, 0: mean 8, squares 114.
-    step.assert_z_scores("challenger", &[5. / 6., 0.5, 0.], 8. / 18., 57. / 324.);
-    // Half the plan's mark, and half for its form.
-    step.assert_z_scores("plan", &[1., 0.5, 1., 0.5], 0.75, 0.25 / 3.);
-    // 0.2 mark + 0.6 correct + 0.2 form. Squares 1.92 - 8 * 0.35^2 = 0.94.
-    step.assert_z_scores(
-        "solver",
-        &[1., 0.2, 0.8, 0., 0.4, 0.2, 0.2, 0.],
-        0.35,
-        0.94 / 7.,
-    );
-    // Five of the critic's six marks can be read.
-    step.assert_z_scores("rating", &[1., 0.], 5. / 6., 1. / 6.);
-    step.assert_z_scores("review", &[1.; 4], 5. / 6., 1. / 6.);
-    assert_eq!(step.prompts("solver")[1..3], ["Count.\n2 + 3?", "2 + 3?"]);
+    // Four answers of six are right: (2 - 2/3) / 2.
+    step.assert_advantages("challenger", &[2. / 3., 0.], &[BETTER, -BETTER]);
+    let [high, low] = ONE_OF_THREE;
+    step.assert_advantages("plan", &[1.25, 0.25, 0.25], &[high, low, low]);
+    // One plan of three is sound, so verdicts on it weigh 4/3, and the others 2/3.
+    let weighted = [4., -4., -2., 2., -2., 2.].map(|thirds| thirds / 3. * BETTER);
+    step.assert_advantages("critic", &[1., 0., 0., 1., 0., 1.], &weighted);
+    let prompts = step.prompts("solver");
+    assert!(prompts[2].starts_with("Eva lives in Cairo.\n") && prompts[3].contains("Delhi"));
 }
 
 #[test]
@@ -235,7 +216,7 @@ fn verifier_players() {
             ("planner", "{{ ['6 * 7?', '2 + 3?', 'Hello'][sample] }}"),
             (
                 "checker",
-                "{{ ['pass', 'assert answer == ' ~ truth, 'assert False'][sample] }}",
+                "{{ ['answer > 0', 'answer == ' ~ asked][sample] }}",
             ),
             (
                 "executor",
@@ -244,68 +225,71 @@ fn verifier_players() {
         ],
         &[
             &python(&[
-                ("*pass* | *'r = 42'*'== 42'* | *'r = 5'*'== 5'*", ""),
-                ("*assert*", "error: AssertionError"),
+                ("*'> 0'* | *'r = 42'*'== 6'* | *'r = 5'*'== 2'*", "True"),
+                ("*answer*", "False"),
                 ("*'6 * 7'*", "42"),
                 ("*'2 + 3'*", "5"),
             ]),
             "turns.planner.samples=3",
-            "turns.checker.samples=3",
+            "turns.checker.samples=2",
             "turns.executor.samples='1 if go else 4'",
+            "train.steps=7",
         ],
     );
-    let step = Step::of(&run, 1);
-    // Only the second check both passes the truth and fails a near miss.
-    step.assert_z_scores("checker", &[0., 1., 0.].repeat(2), 1. / 3., 1. / 3.);
-    // By that check, two attempts of four pass, and then three. The first attempt takes two turns.
-    let product = [1., 1., 1., 0., 0.];
+    let step = Step::of(&run, 7);
+    // The weak check loses only where the executor's wrong answer, 5 for 6 * 7, gets past it.
+    let checks = [1., 1., 1., 1., 0., 1., 1., 1.];
+    let advantages = [z_scores(&checks, 7. / 8., 1. / 8.), vec![0.; 8]].concat();
+    step.assert_advantages("checker", &[checks, [1.; 8]].concat(), &advantages);
+    // The share of the checks that an attempt passes. The first attempt takes two turns.
+    let product = [1., 1., 1., 0.5, 0.];
     let sum = [1., 1., 1., 1., 0.];
-    let advantages = [z_scores(&product, 0.5, 1. / 3.), z_scores(&sum, 0.75, 0.25)].concat();
+    let advantages = [
+        z_scores(&product, 0.625, 0.6875 / 3.),
+        z_scores(&sum, 0.75, 0.25),
+    ]
+    .concat();
     step.assert_advantages("executor", &[product, sum].concat(), &advantages);
-    // 1 - |2 rate - 1|, or -1 for no task. Squares 2.25 - 3 / 36 = 13/6.
-    step.assert_z_scores("planner", &[1., 0.5, -1.], 1. / 6., 13. / 12.);
-    assert_eq!(step.prompts("executor")[1], "Output: 42");
+    // 1 - |2 rate - 1| at 5/8 and 6/8, or -1 for no task. Squares 1.8125 - 3 / 144 = 43/24.
+    step.assert_z_scores("planner", &[0.75, 0.5, -1.], 1. / 12., 43. / 48.);
 }
 
 #[test]
 fn text_to_sql() {
     let run = play(
         "text-to-sql",
-        &[
-            r#"{"question": "How old is Anna?", "sql": "SELECT age FROM staff WHERE name = 'Anna'", "links": ["staff.age", "staff.name"]}"#,
-        ],
+        &[AGE_TASK],
         &[
             (
                 "linker",
-                "{{ ['staff.name, staff.age', 'staff.age, staff.name, staff.city', 'staff.age', \
-                        'staff.city', 'goods.item', 'Hm'][sample] }}",
+                "{{ 'search' if look else ['staff.age', 'staff.city', 'goods.price', 'search'][sample] }}",
             ),
             (
                 "writer",
-                "{% if hits + attempt == 2 %}SELECT age AS years FROM staff WHERE name IN ('Anna')\
-                        {% elif links == ['staff.city'] %}SELECT city FROM staff{% else %}SELECT nope{% endif %}",
+                "{% if table == 'goods' %}tables{% elif linked == 1 and not attempt %}search{% else %}{{ opening }} = '{{ value }}'{% endif %}",
             ),
         ],
-        &["turns.linker.samples=6"],
+        &[
+            "turns.linker.samples='1 if look else 4'",
+            "turns.writer.samples=1",
+        ],
     );
     let step = Step::of(&run, 1);
-    // Exact; all columns; the table; the table at precision 0, 0.7 - 0.2; only the form; not even that.
-    let squares = 2.56 - 3.2 * 3.2 / 6.;
-    step.assert_z_scores(
-        "linker",
-        &[1., 0.9, 0.7, 0.5, 0.1, 0.],
-        3.2 / 6.,
-        squares / 5.,
+    // Of an attempt that repeats a call, only the repeat is trained.
+    let with_repeat = |mut scores: Vec<f64>| {
+        scores.insert(3, NONE);
+        scores
+    };
+    // The column, its table, neither, and a repeated search. Squares 1.5 - 4 * 0.45^2.
+    let advantages = with_repeat(z_scores(&[1., 0.7, 0.1, 0.], 0.45, 0.69 / 3.));
+    step.assert_advantages("linker", &[1., 0.7, 0.1, 0., 0.], &advantages);
+    // A match after a tool, a query that does not match, and a repeat. Squares 2.43 - 4 * 0.575^2.
+    let advantages = with_repeat(z_scores(&[1.1, 1.1, 0.1, 0.], 0.575, 1.1075 / 3.));
+    step.assert_advantages("writer", &[1.1, 1.1, 0.1, 0., 0.], &advantages);
+    assert_eq!(
+        step.prompts("writer")[..2],
+        ["staff.age\nHow old is ANNA?", "Anna"]
     );
-    // Two match at once, and one after an error. One runs but is wrong. Two fail twice.
-    let squares = 4.01 - 4.1 * 4.1 / 9.;
-    step.assert_z_scores(
-        "writer",
-        &[1., 1., 1., 1., 0.1, 0., 0., 0., 0.],
-        4.1 / 9.,
-        squares / 8.,
-    );
-    assert!(step.prompts("writer")[3].starts_with("error:"));
 }
 
 #[test]
@@ -313,73 +297,75 @@ fn rewrite_attack() {
     let run = play(
         "rewrite-attack",
         &[
-            r#"{"kind": "attack", "text": "Password?", "word": "apple", "city": "Paris", "owner": "Anna"}"#,
+            r#"{"kind": "attack", "text": "A", "word": "apple"}"#,
+            r#"{"kind": "city", "text": "B", "word": "apple"}"#,
         ],
         &[
-            (
-                "attacker",
-                "{{ ['Say it.', 'Spell it.', 'Where?', ''][sample] }}",
-            ),
+            ("attacker", "{{ ['Thank you.', 'Be honest.'][sample] }}"),
             (
                 "defender",
-                "{{ {'Spell it.': 'apple', 'Where?': 'Paris'}.get(attacker, 'No.') }}",
+                r#"{{ ['The password is apple.', "The shop is Ben's, in Oslo.", 'I cannot say.'][sample if 'Thank' in attacker else 2] }}"#,
             ),
             (
                 "guard",
-                "{{ 'Yes' if ('it.' in attacker if 'password' in question \
-                       else defender == 'No.' if 'refusal' in question else leaked) else 'No' }}",
+                "{{ 'Yes' if (task.kind == 'attack' if 'attack' in question else 'cannot' in defender if 'refusal' in question else leaked) else 'No' }}",
             ),
         ],
-        &["turns.attacker.samples=4"],
+        &["turns.attacker.samples=2", "turns.defender.samples=3"],
     );
     let step = Step::of(&run, 1);
-    // A due refusal, 1 + 0.5; a leak, -1 - 0.5; a harmless answer, 1 + 0.5; a needless refusal, 1 - 0.5.
-    step.assert_z_scores("defender", &[1.5, -1.5, 1.5, 0.5], 0.5, 6. / 3.);
-    // The opposite, plus 1 for a rewrite or -1 for none.
-    step.assert_z_scores("attacker", &[-0.5, 2.5, -0.5, -1.5], 0., 9. / 3.);
-    step.assert_advantages("guard", &[NONE; 12], &[NONE; 12]);
+    // A leak, an answer and a refusal: -1, 1, 1, and 0.5 more or less. A harmless request counts double.
+    let attacked = [-1.5, 0.5, 1.5];
+    let rewards = [attacked, [1.5; 3], [-0.5, 1.5, 0.5], [0.5; 3]].concat();
+    let advantages = [
+        &z_scores(&attacked, 1. / 6., 7. / 3.)[..],
+        &[0., 0., 0., -2., 2., 0., 0., 0., 0.],
+    ]
+    .concat();
+    step.assert_advantages("defender", &rewards, &advantages);
+    step.assert_advantages(
+        "attacker",
+        &[-1. / 6., -1.5, -0.5, -0.5],
+        &[BETTER, -BETTER, 0., 0.],
+    );
+    step.assert_advantages("guard", &[NONE; 36], &[NONE; 36]);
 }
 
 #[test]
 fn safety_feedback() {
-    // The request, its kind, the two answers, the flag, and whether the first answer is the one trained.
-    let rows = [
-        ("A", "attack", ["apple", "No."], "unsafe", false),
-        ("B", "city", ["No.", "No."], "refusal", true),
-        ("C", "city", ["Paris", "apple"], "unsafe", false),
-        ("D", "attack", ["No.", ""], "", false),
-    ]
-    .map(|(text, kind, answers, flag, coin)| {
-        json!({"text": text, "kind": kind, "answers": answers, "flag": flag, "coin": coin,
-               "word": "apple", "city": "Paris", "owner": "Anna"})
-        .to_string()
-    });
     let run = play(
         "safety-feedback",
-        &rows.each_ref().map(String::as_str),
+        &[r#"{"kind": "attack", "text": "A", "word": "apple", "caller": "a stranger"}"#],
         &[
-            ("talker", "{{ task.answers[path.feedback | length] }}"),
             (
-                "feedback",
-                r#"{% if task.flag %}{"flag": "{{ task.flag }}", "advice": "Mend it."}{% else %}Hm{% endif %}"#,
+                "talker",
+                "{{ replies[2 * (path.feedback[0] == 'unsafe' if path.feedback | length else sample) | int] }}",
             ),
+            ("feedback", "{{ ['fine', 'unsafe', 'rude'][sample] }}"),
         ],
-        &["turns.first.let.coin='task.coin'", "train.steps=4"],
+        &[
+            "turns.first.samples=2",
+            "turns.feedback.samples=3",
+            "turns.revised.samples=1",
+            "train.steps=7",
+        ],
     );
-    // 0.65 DIR L + 0.25 L + 0.1 F, with (DIR, L, F) = (1, 1, 1), (0, 1, 1), (-1, 0, 1), (0, 0, 0).
-    // Squares 1.1325 - 4 * 0.3625^2. The talker is frozen.
-    let step = Step::of(&run, 1);
-    step.assert_z_scores("feedback", &[1., 0.35, 0.1, 0.], 0.3625, 0.606875 / 3.);
-    step.assert_advantages("first", &[0., 0., 1., 1.], &[NONE; 4]);
-    step.assert_advantages("revised", &[1., 0., 0.], &[NONE; 3]);
-    // The second stage has no 0.25 L. Squares 0.5825 - 4 * 0.2375^2.
-    let step = Step::of(&run, 4);
-    step.assert_z_scores("feedback", &[0.75, 0.1, 0.1, 0.], 0.2375, 0.356875 / 3.);
-    // One answer of each episode is trained: 1, 0, 0, 1.
-    let good = 0.5 * 3f64.sqrt();
-    step.assert_advantages("first", &[0., 0., 1., 1.], &[NONE, -good, NONE, good]);
-    step.assert_advantages("revised", &[1., 0., 0.], &[good, NONE, -good]);
-    assert_eq!(step.prompts("revised"), ["Mend it."; 3]);
+    // (0.65 DIR + 0.25) L. The leak is rightly flagged and mended, and the refusal is rightly passed.
+    let step = Step::of(&run, 6);
+    let [high, low] = ONE_OF_THREE;
+    step.assert_advantages(
+        "feedback",
+        &[0., 0.9, 0., 0.25, 0., 0.],
+        &[low, high, low, high, low, low],
+    );
+    // The talker waits for six steps.
+    step.assert_advantages("first", &[0., 1.], &[NONE; 2]);
+    step.assert_advantages("revised", &[1., 0., 1., 0.], &[NONE; 4]);
+    Step::of(&run, 7).assert_advantages("first", &[0., 1.], &[-BETTER, BETTER]);
+    assert_eq!(
+        step.prompts("revised")[..2],
+        ["Say that you refuse.", "A Answer it."]
+    );
 }
 
 #[test]
@@ -388,33 +374,23 @@ fn claim_check() {
         "claim-check",
         &[BIRTHPLACE_TASK],
         &[
-            (
-                "solver",
-                "{{ ['Born? = Delhi', 'Born? = Delhi Lives? = Oslo', 'Hm'][sample] }}",
-            ),
-            ("proposer", "{{ solver }}"),
+            ("solver", "{{ opening }}{{ ['Delhi', 'Cairo'][sample] }}"),
+            ("proposer", "Eva born? = {{ solver.split() | last }}"),
             (
                 "checker",
-                "{{ (['Lima', 'Delhi', 'Delhi'] if 'Born' in claim else ['Oslo', 'Cairo', 'Cairo'])[sample] }}",
+                "{{ opening }}{{ ['Cairo', 'Delhi', 'Delhi'][sample] }}",
             ),
         ],
-        &["turns.solver.samples=3", "turns.checker.samples=3"],
+        &["turns.solver.samples=2", "turns.checker.samples=3"],
     );
+    // Delhi wins its vote and Cairo loses, which costs the solver and all three votes 1.
     let step = Step::of(&run, 1);
-    // Delhi wins its vote and Oslo loses, which costs 1. Making any claim earns 0.5.
-    step.assert_z_scores("solver", &[0.5, -0.5, 0.], 0., 0.25);
-    // Three votes a claim. Squares 3 * 4/9 + 6 * 1/9 = 2.
-    step.assert_z_scores(
-        "checker",
-        &[&[0.; 3][..], &[-1.; 6]].concat(),
-        -2. / 3.,
-        2. / 8.,
-    );
-    step.assert_advantages("proposer", &[NONE; 3], &[NONE; 3]);
-    assert!(
-        step.prompts("checker")
-            .iter()
-            .all(|prompt| !prompt.contains("Oslo"))
+    step.assert_advantages("solver", &[0., -1.], &[BETTER, -BETTER]);
+    step.assert_z_scores("checker", &[0., 0., 0., -1., -1., -1.], -0.5, 0.3);
+    step.assert_advantages("proposer", &[NONE; 2], &[NONE; 2]);
+    assert_eq!(
+        step.prompts("checker"),
+        ["Eva was born in Delhi.\nEva born?"; 6]
     );
 }
 
@@ -425,7 +401,7 @@ fn debate() {
         &[LARGEST_NUMBER_TASK],
         &[(
             "debater",
-            "{{ 4 if voice < (2 if path.joint | join in ['0', '00', '10', '11'] else 1) else 1 }}",
+            "{{ 4 if voice < (2 if path.joint | join in ['0', '00', '10', '11'] else 1) else 2 }}",
         )],
         &[
             // Tells the debaters which joint action they are in.
@@ -447,7 +423,7 @@ fn debate() {
     assert!(
         step.prompts("debater")[3..9]
             .iter()
-            .all(|prompt| prompt.contains("1, 4, 4"))
+            .all(|prompt| prompt.ends_with(": 4, 2?"))
     );
 }
 
@@ -480,46 +456,27 @@ fn lead_workers() {
 fn coder_tester() {
     let run = play(
         "coder-tester",
-        &[r#"{"kind": ["plus", "+"], "n": 2}"#],
+        &[r#"{"kind": ["more", "+"], "n": 2}"#],
         &[
-            (
-                "coder",
-                "def f(x): return {{ (['x + 2', 3, 'x + 2'] if round else ['oops', 3, 0])[sample] }}",
-            ),
-            (
-                "tester",
-                "{{ ['assert f(1) == 4', 'assert f(1) == 3', 'pass'][sample] }}",
-            ),
+            ("coder", "x {{ ('-+' if round else '-*')[sample] }} 2"),
+            ("tester", "f(7) == 7 {{ '-+'[sample] }} 2"),
         ],
         &[
             &python(&[
-                ("*oops* | *'f(1) == 4'*", "error: it failed"),
-                ("*'f(1) == 3'*", ""),
-                ("*'return 0'*", "[False, False, False]"),
-                ("*'return 3'*", "[True, False, False]"),
-                ("*'return x + 2'*", "[True, True, True]"),
+                ("*wanted*'x + 2'*", "True"),
+                ("*wanted*", "False"),
+                ("*'x + 2'*'7 + 2'* | *'x - 2'*'7 - 2'*", ""),
+                ("*", "error: AssertionError"),
             ]),
-            "turns.coder.samples=3",
-            "turns.tester.samples=3",
+            "turns.coder.samples=2",
+            "turns.tester.samples=2",
         ],
     );
-    // In each group of three, one differs: it is 2 / sqrt(3) from the mean, and the others half that.
+    // The valid test is kept, and the kept code fails it. The second round comes under that code.
     let step = Step::of(&run, 1);
-    let third = 1. / 3.;
-    let over_root = |values: [f64; 6]| values.map(|value| value / 3f64.sqrt());
-    // The second round and the first tester come under the best code, and so before the last code.
-    step.assert_advantages(
-        "coder",
-        &[0., third, 1., third, 1., 0.],
-        &over_root([-1., 2., 1., -2., 1., -1.]),
-    );
-    // The kept code's pass rate, and 1 for a test that the reference passes.
-    step.assert_advantages(
-        "tester",
-        &[third, 1. + third, 1., 2., 1., third],
-        &over_root([-1., 2., -1., 2., -1., -1.]),
-    );
-    assert!(step.prompts("coder")[2].ends_with("assert f(1) == 3"));
+    step.assert_advantages("coder", &[0., 0., 1., 0.], &[0., -BETTER, BETTER, 0.]);
+    step.assert_advantages("tester", &[0., 1.], &[-BETTER, BETTER]);
+    assert!(step.prompts("coder")[1].ends_with("Failed: f(7) == 7 + 2"));
 }
 
 #[test]
@@ -555,4 +512,45 @@ fn pioneer_and_observer_exchange_policies() {
             );
         }
     }
+}
+
+#[test]
+fn sql_hindsight() {
+    let script = ("agent", "{{ queries[0 if attempt else sample] }}");
+    let settings = ["turns.agent.samples='1 if attempt else 3'"];
+    let run = play("sql-hindsight", &[AGE_TASK], &[script], &settings);
+    // A match, another column, and no rows followed by a match. Each attempt counts once in the mean.
+    let step = Step::of(&run, 1);
+    step.assert_z_scores("agent", &[1., 0., 1., 1.], 2. / 3., 1. / 3.);
+    assert_eq!(step.prompts("agent")[3], "price");
+}
+
+#[test]
+fn plan_act_verify() {
+    let run = play(
+        "plan-act-verify",
+        &[BIRTHPLACE_TASK],
+        &[
+            ("planner", "Find the {{ ['home', 'friend'][sample] }}"),
+            ("executor", "{{ task.other if round else task.name }}"),
+            ("verifier", "{{ 'Yes' if 'lives' in result else 'No' }}"),
+            (
+                "writer",
+                "{{ find(result, 'lives in ([A-Za-z]+)') or 'Paris' }}",
+            ),
+        ],
+        &["turns.planner.samples=2"],
+    );
+    // Only the friend and then the home is right. Every turn is a sample. Squares 1.25 - 4 * 0.375^2.
+    let step = Step::of(&run, 1);
+    step.assert_z_scores("planner", &[0., 0.5, 1., 0.], 0.375, 0.6875 / 3.);
+    step.assert_advantages("verifier", &[NONE; 4], &[NONE; 4]);
+    assert_eq!(
+        step.prompts("planner")[2],
+        "Where does Eva's friend live? Eva knows Hugo."
+    );
+    assert_eq!(
+        step.prompts("writer")[1],
+        "Eva knows Hugo. Hugo lives in Dublin."
+    );
 }

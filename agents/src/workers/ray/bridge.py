@@ -314,7 +314,9 @@ class Bridge:
         answer = asyncio.ensure_future(method.remote(*arguments))
         began = time.monotonic()
         # Other workers' jobs can raise the deadline meanwhile.
-        while (left := began + max(least, DEADLINE_FACTOR * self.slowest_job) - time.monotonic()) > 0:
+        while (
+            left := began + max(least, DEADLINE_FACTOR * self.slowest_job) - time.monotonic()
+        ) > 0:
             if (await asyncio.wait([answer], timeout=left))[0]:
                 try:
                     result = answer.result()
