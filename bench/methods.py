@@ -1,6 +1,7 @@
 """Trains the published methods, and prints the tables of results in `docs/methods.md`.
 
 Each job takes one thread. What has been finished is kept in `--out`, and is not run again.
+After you change a scenario, delete its folder there.
 """
 
 import argparse

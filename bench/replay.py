@@ -10,7 +10,7 @@ from methods import DATA, SEEDS, coevo, row, table
 
 TARGET = 0.8
 EVERY = 2
-STEPS = 30
+STEPS = 24
 WAYS = {
     "Neither": ["train.replay=0", "train.max_staleness=0"],
     "Sampling two steps ahead": ["train.replay=0"],

@@ -173,7 +173,7 @@ impl<'s> RoleAssignment<'s> {
             true => Some(0),
             false => member.step,
         };
-        let learns = member.step.is_none()
+        let learns = snapshot.is_none()
             && side.is_none_or(|side| matchup.learning[side])
             && settings.has_trainable_replies()
             && policy.is_some_and(|policy| training.policies[policy].hyperparameters.is_some());

@@ -163,11 +163,11 @@ def shop() -> None:
 
 
 def tool_use() -> Iterator[Row]:
-    """Most of the questions are answered unaided, so that training has a choice to make."""
+    """Half of the hard questions are answered unaided, so that training has a choice to make."""
     for _ in range(100):
         a, b = rng.sample(numbers("training"), 2)
         question, code, answer = f"What is {a} * {b}?", f"print({a} * {b})", str(a * b)
-        yield from [chat(question, answer)] * 2
+        yield chat(question, answer)
         yield chat(f"What is {a} * 1?", str(a))
         yield chat(question, code)
         yield chat(question, code, f"Output: {answer}", answer)

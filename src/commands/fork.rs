@@ -33,6 +33,12 @@ pub fn execute(args: ForkArgs, progress: &Progress) -> Result<String> {
         parent: &parent,
         step: Step::number(args.step, Some(&parent), progress)?,
         out: &args.out,
+        // On Ray, the devices are not this machine's.
+        device: training
+            .options
+            .ray
+            .as_ref()
+            .map_or(&args.common.device, |_| "cpu"),
         allow_changed_code: training.options.allow_changed_code,
     };
     fork(&scenario, &options, &progress.observer(None))?;

@@ -29,9 +29,13 @@ pub fn next_steps(scenario: &Scenario, run: &Path) -> String {
         suggest("Take a seat", format!("play {run} --as {role}"));
     }
     let steps = (2 * scenario.train.steps).max(10);
+    let patience = scenario.train.best.as_ref().and_then(|best| best.patience);
+    let patience = patience.map_or(String::new(), |count| {
+        format!(" --set train.best.patience={}", count.saturating_mul(2))
+    });
     suggest(
         "Train for longer",
-        format!("run {run} --resume --set train.steps={steps}"),
+        format!("run {run} --resume --set train.steps={steps}{patience}"),
     );
     let mut policies = scenario.policies.iter();
     if let Some((name, policy)) =

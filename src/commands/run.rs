@@ -1,5 +1,6 @@
 //! `coevo run`: trains on a scenario, with one seed or with several.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -52,6 +53,10 @@ pub fn execute(args: RunArgs, progress: &Progress) -> Result<String> {
 
     let donors = args.from.iter().map(|text| donor(text, progress));
     let donors = donors.collect::<Result<Vec<_>>>()?;
+    let policies = BTreeSet::from_iter(args.from.iter().map(|text| text.split('=').next()));
+    if policies.len() < donors.len() {
+        return Err(Error::Input("--from takes each policy once".to_owned()));
+    }
     options.origins = donors.iter().map(|donor| donor.origin.clone()).collect();
     let mut set = common.set.clone();
     set.extend(donors.iter().map(|donor| donor.setting.clone()));

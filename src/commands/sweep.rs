@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use coevo_engine::{Error, Result, RunFolder, Scenario, comparison, safe_name, write_report};
+use sha2::{Digest, Sha256};
 
 use super::common::ScenarioArgs;
 use super::next_steps::next_steps;
@@ -151,31 +152,34 @@ impl<'a> Sweep<'a> {
                     .join(&combination.folder)
                     .join(format!("seed-{seed}"));
                 training.options.out = Some(out.clone());
+                let is_taken = out.exists() && !training.options.resume;
                 match training.train(&scenario) {
                     Ok(run) if has_values => runs.push(run),
                     Ok(run) => {
                         text += &format!("Seed {seed}\n{}\n\n", training.summary(&scenario, &run)?);
                         runs.push(run);
                     }
-                    Err(Error::Failure(cause)) => {
-                        failures.push(format!("{}: {cause}", out.display()))
+                    Err(error) if is_taken || matches!(error, Error::Interrupted(_)) => {
+                        return Err(error);
                     }
-                    Err(error) => return Err(error),
+                    Err(error) => failures.push((out, error)),
                 }
             }
         }
-        let report = parent.join("report.html");
-        if !runs.is_empty() {
-            write_report(&runs, &report)?;
+        if runs.is_empty() {
+            return Err(failures.swap_remove(0).1);
         }
+        let report = parent.join("report.html");
+        write_report(&runs, &report)?;
         if !failures.is_empty() {
-            if !runs.is_empty() {
-                failures.push(format!(
-                    "The other runs are compared in {}",
-                    report.display()
-                ));
-            }
-            return Err(Error::Failure(failures.join("\n")));
+            let causes = failures
+                .iter()
+                .map(|(out, error)| format!("{}: {error}\n", out.display()));
+            return Err(Error::Failure(format!(
+                "{}The other runs are compared in {}",
+                String::from_iter(causes),
+                report.display()
+            )));
         }
         text += &comparison(&runs)?;
         if !has_values {
@@ -190,13 +194,17 @@ impl Combination {
     fn with(&self, key: &str, values: &[&str]) -> Vec<Self> {
         let short_key = safe_name(key.rsplit('.').next().unwrap_or(key));
         let separator = if self.folder.is_empty() { "" } else { "," };
-        let mut names = BTreeSet::new();
         let extend = |value: &&str| {
-            let sign = if value.starts_with('-') { "-" } else { "" };
-            let mut name = format!("{sign}{:.24}", safe_name(value));
-            while !names.insert(name.clone()) {
-                name.push('_');
-            }
+            // A longer text may be a prompt, which should not end up in paths and in W&B's names.
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+            let name = match value.len() <= 24 && value.chars().all(is_plain) {
+                true => (*value).to_owned(),
+                false => String::from_iter(
+                    Sha256::digest(value)[..4]
+                        .iter()
+                        .map(|byte| format!("{byte:02x}")),
+                ),
+            };
             Self {
                 folder: format!("{}{separator}{short_key}={name}", self.folder),
                 overrides: [&self.overrides[..], &[format!("{key}={value}")]].concat(),

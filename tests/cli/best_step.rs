@@ -4,7 +4,7 @@ use crate::support::*;
 
 const SETTINGS: [&str; 4] = [
     "train={ steps = 9, checkpoint_every = 1, keep_checkpoints = 1 }",
-    "evals.validation={ episodes = 1, every = 1, set = { 'metrics.score' = '[1, 3, 5, 5, 2, 4, 7, 0, 1, 1][step]' } }",
+    "evals.validation={ episodes = 1, every = 1, set = { 'metrics.score' = '[1, 3, 5, 5, 2, 4, 7, 0, 1, 1, 1][step]' } }",
     "evals.held_out.episodes=1",
     "train.best={ metric = 'eval/validation/score', patience = 3 }",
 ];
@@ -45,9 +45,34 @@ fn a_run_stops_when_its_patience_ends_and_keeps_its_best_step() {
     assert_contains(&printed, &["best at step 6: 7.000"]);
     assert_eq!([2, 6, 9].map(saved), [false, true, true]);
 
-    // A fork looks for its own best step.
+    // A fork inherits the best step, unless it measures something else.
     let printed = dir.ok(&["fork", "run", "--step", "best", "--out", "fork"]);
-    assert_contains(&printed, &["best at step 8: 1.000"]);
+    assert_contains(&printed, &["best at step 6: 7.000"]);
+    let lower = [
+        "fork",
+        "run",
+        "--step",
+        "6",
+        "--out",
+        "lower",
+        "--set",
+        "train.best.lower=true",
+    ];
+    assert_contains(&dir.ok(&lower), &["best at step 7: 0.000"]);
+    dir.ok(&[
+        "fork",
+        "run",
+        "--out",
+        "longer",
+        "--set",
+        "train.steps=10",
+        "--set",
+        "train.best.patience=9",
+        "--set",
+        "train.keep_checkpoints=2",
+    ]);
+    dir.ok(&["eval", "longer", "--step", "best"]);
+    assert_eq!(dir.json("longer/eval.json")["step"], 6);
 }
 
 #[test]

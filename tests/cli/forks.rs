@@ -43,6 +43,12 @@ fn a_fork_without_changes_repeats_its_parent_and_one_with_a_new_rate_shares_only
     assert_eq!(dir.json("still/origins.json")[0]["step"], 3);
     assert_eq!(dir.read("parent/metrics.jsonl"), before);
 
+    // Its settings are its parent's, but its seed is not a new sample.
+    assert_contains(
+        &dir.ok(&["report", "parent", "same"]),
+        &["fork of = parent at step 3"],
+    );
+
     // It stands alone, and keeps its own settings.
     std::fs::remove_dir_all(dir.path("parent")).unwrap();
     dir.ok(&["run", "still", "--resume", "--set", "train.steps=7"]);
@@ -58,6 +64,7 @@ fn a_fork_that_cannot_work_is_refused_and_leaves_nothing() {
     dir.run("parent", &SIX_STEPS);
     for (options, cause) in [
         (&["--step", "4"][..], "the saved steps are: 0, 3, 6"),
+        (&["--step", "3", "--device", "nonsense"], "--device"),
         (&["--step", "best"], "has no best step"),
         (&[], "no step would be left after step 6"),
         (
@@ -140,4 +147,44 @@ fn a_frozen_role_plays_step_0_of_a_policy_that_another_role_trains() {
             &["critic:"],
         );
     }
+}
+
+#[test]
+fn freezing_a_role_leaves_its_leagues_turns_and_its_exploiter_as_they_were() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let run = dir.run("run", &[
+        "train.tasks_per_step=8",
+        "roles.writer.frozen=true",
+        "policies.hunter={ model = 'tiny', lr = 0.02 }",
+        "league={ sides = { a = ['writer'], b = ['critic'] }, payoff = 0.5, cross_play = 1, alternate.every = 1 }",
+        "league.exploiters.hunter={ side = 'a', policy = 'hunter', share = 0.5 }",
+        "evals.all.episodes=1",
+    ]);
+    assert_eq!(run.steps_with("second/grad_norm"), [2.0]);
+    assert!(run.weights_changed("hunter") && !run.weights_changed("first"));
+    assert_contains(&dir.ok(&["report", "run"]), &["frozen at step 0"]);
+}
+
+#[test]
+fn a_fork_cannot_change_examples_that_only_the_warm_up_used() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let examples = [
+        "roles.writer.examples={ prompt = 'a', reply = 'b' }",
+        "policies.first.warm_up={ steps = 1, lr = 0.01 }",
+    ];
+    dir.run("parent", &examples);
+    let changed = "roles.writer.examples.reply=c";
+    let arguments = [
+        "fork", "parent", "--step", "0", "--out", "child", "--set", changed,
+    ];
+    assert_contains(
+        &dir.fails(2, &arguments),
+        &["`roles.writer.examples.reply` was"],
+    );
+    fork(
+        &dir,
+        "0",
+        "child",
+        &[changed, "roles.writer.examples.weight=1"],
+    );
 }

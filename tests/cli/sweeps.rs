@@ -31,10 +31,10 @@ fn a_sweep_trains_each_combination_and_resumes_with_more_values() {
         &[
             "20.0 (20.0 to 20.0)",
             "300 (300 to 300)",
-            "n=3,k=100 (seeds 0 and 1)",
+            "n=06d033ec,k=40d9afd0 (seeds 0 and 1)",
         ],
     );
-    let first = "runs/scenario-sweep/n=2,k=10/seed-1/metrics.jsonl";
+    let first = "runs/scenario-sweep/n=038966de,k=41164c42/seed-1/metrics.jsonl";
     let logged = dir.read(first);
 
     let table = sweep("tasks.draw.n=[2],[3],[4]", &["--resume"]);
@@ -77,10 +77,7 @@ fn a_bad_sweep_is_refused_before_any_run() {
 #[test]
 fn a_run_that_fails_does_not_end_the_sweep() {
     let dir = TestDir::new(WRITER_AND_CRITIC);
-    let over = [
-        "--over",
-        "turns.writer.reward=none if letters >= 0 else 1,letters",
-    ];
+    let over = ["--over", "turns.writer.reward=[1][step],letters"];
     let message = dir.fails(
         1,
         &[
@@ -91,10 +88,7 @@ fn a_run_that_fails_does_not_end_the_sweep() {
     );
     assert_contains(
         &message,
-        &[
-            "all/reward=none-if",
-            "The other runs are compared in all/report.html",
-        ],
+        &["seed-0: ", "The other runs are compared in all/report.html"],
     );
     assert_eq!(
         dir.open("all/reward=letters/seed-0")

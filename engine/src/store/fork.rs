@@ -5,6 +5,7 @@ use std::path::Path;
 use coevo_language::Scenario;
 use coevo_reports::{Origin, RunFolder};
 
+use super::best::BestStep;
 use super::checkpoint::{Checkpoint, STATE};
 use super::checkpoint_dir::Checkpoints;
 use super::inputs::{Inputs, Manifest, check_programs};
@@ -16,6 +17,7 @@ pub struct Fork<'a> {
     /// A checkpoint; by default the last.
     pub step: Option<u64>,
     pub out: &'a Path,
+    pub device: &'a str,
     pub allow_changed_code: bool,
 }
 
@@ -25,10 +27,16 @@ pub fn fork(scenario: &Scenario, fork: &Fork, observer: &Observer) -> Result<()>
     let checkpoints = Checkpoints::new(parent);
     let mut saved = checkpoints.whole(fork.step, observer)?;
     let step = saved.step();
-    require_fit(scenario, parent, step)?;
+    let before = Manifest::read(parent)?.scenario;
+    require_fit(scenario, &before, parent, step)?;
     require_free(fork.out)?;
     check_programs(parent, scenario, fork.allow_changed_code)?;
-    let inputs = Inputs::collect(&Plan::for_saved_run(parent, scenario, "cpu", observer)?)?;
+    let inputs = Inputs::collect(&Plan::for_saved_run(
+        parent,
+        scenario,
+        fork.device,
+        observer,
+    )?)?;
     let mut origins = parent.origins();
     origins.push(Origin {
         run: std::path::absolute(parent.path()).map_err(|e| Error::read(parent.path(), e))?,
@@ -38,19 +46,29 @@ pub fn fork(scenario: &Scenario, fork: &Fork, observer: &Observer) -> Result<()>
     let Some(training) = &mut saved.record.training else {
         return Err(Error::read(&saved.folder, "it has no training state"));
     };
-    // The parent's best checkpoint is not copied, and the fork may measure something else.
-    training.best = None;
+    // The best step so far still counts if it measures the same, and the parent has kept its weights.
+    let is_same = scenario.has_same_best_metric(&before)?;
+    let best = training.best.filter(|_| is_same);
+    let best = best.and_then(|best| {
+        Some((
+            best,
+            checkpoints.whole(Some(best.step), observer).ok()?.folder,
+        ))
+    });
+    training.best = best
+        .as_ref()
+        .map(|(best, _)| BestStep { since: 0, ..*best });
+    let mut folders = checkpoints.snapshots_until(step);
+    folders.push(saved.folder.clone());
+    folders.extend(best.map(|(_, folder)| folder));
+    folders.dedup();
     let logs = training.logs;
 
     write_atomically(fork.out, |path| {
         let run = parent.copy_logs(step, logs, path)?;
         let copy_of =
             |folder: &Path| path.join(folder.strip_prefix(parent.path()).unwrap_or(folder));
-        for folder in checkpoints
-            .snapshots_until(step)
-            .iter()
-            .chain([&saved.folder])
-        {
+        for folder in &folders {
             copy_folder(folder, &copy_of(folder))?;
         }
         rewrite_state(&saved, &copy_of(&saved.folder))?;
@@ -59,12 +77,12 @@ pub fn fork(scenario: &Scenario, fork: &Fork, observer: &Observer) -> Result<()>
     })
 }
 
-fn require_fit(scenario: &Scenario, parent: &RunFolder, step: u64) -> Result<()> {
-    let mut problems = scenario.changes_unfit_for_fork(&Manifest::read(parent)?.scenario)?;
+fn require_fit(scenario: &Scenario, before: &str, parent: &RunFolder, step: u64) -> Result<()> {
+    let mut problems = scenario.changes_unfit_for_fork(before)?;
     if !problems.is_empty() {
         problems.push(
-            "A fork keeps its models, the shapes of its policies and the members of its league. To change \
-             those, start a new run with --from"
+            "A fork keeps its models, the shapes of its policies, its warm-up and the form of its league. \
+             To change those, start a new run with --from"
                 .to_owned(),
         );
     } else if scenario.train.steps <= step {

@@ -68,6 +68,13 @@ impl Scenario {
     /// Describes those of the changes that even a fork may not make, because its checkpoint would not fit.
     pub fn changes_unfit_for_fork(&self, before: &str) -> Result<Vec<String>, Error> {
         let mut changes = self.describe_changes(before, |key| {
+            // Examples without a weight serve only the warm-up, which is over.
+            if let ["roles", role, "examples", _, ..] = key {
+                let path = [role, "examples", "weight"].into_iter();
+                let weight = path.fold(self.document.get("roles"), |node, key| node?.get(key));
+                return key[3] != "weight"
+                    && weight.is_none_or(|weight| weight.as_number() == Some(0.0));
+            }
             matches!(
                 key,
                 ["models", ..]
@@ -80,7 +87,11 @@ impl Scenario {
                     ]
                     | ["pools", _, "file"]
                     | ["league"]
-                    | ["league", "sides" | "range" | "fixed" | "exploiters", ..]
+                    | [
+                        "league",
+                        "sides" | "payoff" | "range" | "fixed" | "exploiters",
+                        ..
+                    ]
                     | ["game", "name" | "seats"]
             )
         })?;
@@ -97,6 +108,13 @@ impl Scenario {
             );
         }
         Ok(changes)
+    }
+
+    /// Whether `train.best` still measures what it did in the resolved text `before`.
+    pub fn has_same_best_metric(&self, before: &str) -> Result<bool, Error> {
+        let measures =
+            |key: &[&str]| matches!(key, ["evals" | "metrics", ..] | ["train", "best", ..]);
+        Ok(self.describe_changes(before, measures)?.is_empty())
     }
 
     fn describe_changes(

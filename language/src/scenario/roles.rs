@@ -39,9 +39,9 @@ pub struct RoleSettings {
 }
 
 impl RoleSettings {
-    /// Whether any of its replies has a policy gradient. A greedy one has none, and nor has a frozen role.
+    /// Whether any of its replies has a policy gradient. A greedy one has none.
     pub fn has_trainable_replies(&self) -> bool {
-        !self.frozen && (self.temperature > 0.0 || self.has_given_replies)
+        self.temperature > 0.0 || self.has_given_replies
     }
 }
 
@@ -134,7 +134,7 @@ fn sampled(config: &RoleConfig, policy: String, local: bool) -> Result<RoleSetti
         min_tokens,
         stop,
         system: None,
-        frozen: local && config.frozen.get()?,
+        frozen: config.frozen.get()? && local,
         has_given_replies: false,
     })
 }

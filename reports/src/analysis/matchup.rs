@@ -144,11 +144,23 @@ impl<'a> Matchup<'a> {
             format!("policy {policy}, on a server")
         } else if setting("train") == Some("frozen") {
             format!("policy {policy}, frozen at its starting weights")
+        } else if self.is_frozen(role) {
+            format!("policy {policy}, frozen at step 0")
         } else if is_exchanged {
             "the latest weights of its policy at that step".to_owned()
         } else {
             format!("policy {policy}, latest weights")
         }
+    }
+
+    fn is_frozen(&self, role: &str) -> bool {
+        let frozen = self.scenario.value(&["roles", role, "frozen"]);
+        let set = self.evaluation.and_then(|evaluation| evaluation.get("set"));
+        let own = set.and_then(|set| match set.get(format!("roles.{role}")) {
+            Some(whole) => Some(whole.get("frozen")),
+            None => set.get(format!("roles.{role}.frozen")).map(Some),
+        });
+        own.unwrap_or(frozen).and_then(Value::as_bool) == Some(true)
     }
 
     /// Which of the league's two sides the role is on, if either.
