@@ -46,7 +46,9 @@ mod audit;
 mod commands;
 
 pub use coevo_language::{Scenario, Source, schema};
-pub use coevo_reports::{Audit, RunFolder, StepMetrics, Summary, write_report};
+pub use coevo_reports::{
+    Audit, RunFolder, StepMetrics, Summary, write_report, write_report_with_secrets,
+};
 pub use commands::{Assess, Assessment, AuditOptions, assess, audit, export, run};
 pub use error::{Error, Result};
 pub use event::{Event, Observer};

@@ -33,6 +33,6 @@ pub use folder::{
     NoteKind, PendingTurns, Recorder, RunFolder, StepMetrics, TurnRecord, WorstCase,
 };
 pub use load::corruption_warnings;
-pub use report::{write_live_report, write_report};
+pub use report::{keep_report_alive, write_live_report, write_report, write_report_with_secrets};
 pub use statistics::{Estimate, Interval, RunningStats, Z_95, evenly_spaced};
 pub use summary::{Summary, comparison};

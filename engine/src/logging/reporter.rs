@@ -1,8 +1,10 @@
 //! Keeping a run's `report.html` and `league.json` up to date.
 
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use coevo_reports::{RunFolder, write_live_report, write_report};
+use coevo_reports::{RunFolder, keep_report_alive, write_live_report, write_report};
 use serde_json::json;
 
 use crate::Result;
@@ -12,19 +14,33 @@ use crate::league::League;
 const MIN_PAUSE: Duration = Duration::from_secs(10);
 /// The pause after a report is at least this many times what it took, which bounds its share of the run.
 const PAUSE_PER_COST: u32 = 50;
+/// An open page takes a minute without one to mean that the run was killed.
+const HEARTBEAT: Duration = Duration::from_secs(5);
 /// The most members of each side that `league.json` holds.
 const MAX_MEMBERS: usize = 24;
 
 pub(crate) struct Reporter {
     folder: RunFolder,
     due: Instant,
+    /// Dropping it ends the heartbeat.
+    _heartbeat: Sender<()>,
 }
 
 impl Reporter {
     pub fn new(folder: RunFolder) -> Self {
+        let (heartbeat, ended) = mpsc::channel();
+        let run = folder.clone();
+        // It has a thread of its own, because a step can keep this one busy for any length of time.
+        // If that cannot start, an open page only stops reloading early.
+        let _ = thread::Builder::new().spawn(move || {
+            while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                let _ = keep_report_alive(&run);
+            }
+        });
         Self {
             folder,
             due: Instant::now(),
+            _heartbeat: heartbeat,
         }
     }
 

@@ -66,6 +66,10 @@ impl Axis {
         }
     }
 
+    pub fn ends(&self) -> [f64; 2] {
+        [self.low, self.high]
+    }
+
     /// How far along the axis `value` lies, from 0 to 1.
     pub fn fraction(&self, value: f64) -> f64 {
         ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0)

@@ -1,13 +1,10 @@
-//! What every SVG chart shares: its size, font, grid and caption.
-
-use std::io;
+//! What every SVG chart shares: its size, font and grid.
 
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use serde::Serialize;
 
 use super::axis::Axis;
-use super::palette::Colour;
 use crate::text::{printable_line, shorten};
 
 /// plotters rounds to whole units, so a chart is drawn this much larger than it is shown.
@@ -19,38 +16,45 @@ const FONT_SIZE: f64 = 12.0 * 1.24 * ZOOM as f64;
 pub const TEXT_COLOUR: RGBColor = RGBColor(0x5b, 0x65, 0x72);
 const GRID_COLOUR: RGBColor = RGBColor(0xe6, 0xe9, 0xed);
 
-pub type DrawError = DrawingAreaErrorKind<io::Error>;
-pub type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub type DrawError = Box<dyn std::error::Error>;
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 pub type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<Axis, Axis>>;
 
-/// A chart and its caption. The caption is kept out of the SVG, so that the page can wrap it.
+/// The values at the ends of each axis, and where they are as a fraction of the chart's size.
 #[derive(Serialize)]
-pub struct Figure {
-    pub title: String,
-    pub subtitle: Option<String>,
-    pub notes: Vec<String>,
-    pub legend: Vec<(String, Colour)>,
-    pub svg: String,
+pub struct Frame {
+    x: [f64; 2],
+    y: [f64; 2],
+    left: [f64; 2],
+    top: [f64; 2],
 }
 
-impl Figure {
-    pub fn full_title(&self) -> String {
-        let subtitle = self.subtitle.as_deref().unwrap_or_default();
-        format!("{} {subtitle}", self.title)
-    }
-}
-
-/// The result is safe to put in a page as it is, because plotters escapes every label.
-pub fn draw_svg(draw: impl FnOnce(&Area) -> Result<(), DrawError>) -> Result<String, DrawError> {
+/// Calls `draw` between two labelled axes. The SVG is safe to put in a page as it is, because
+/// plotters escapes every label.
+pub fn draw_svg(
+    x: (&Axis, &str),
+    y: (&Axis, &str),
+    draw: impl FnOnce(&mut Plot) -> Result<(), DrawError>,
+) -> Result<(String, Frame), DrawError> {
     let mut svg = String::new();
-    {
-        let size = (WIDTH * ZOOM, HEIGHT * ZOOM);
+    let size = (WIDTH * ZOOM, HEIGHT * ZOOM);
+    let x_ends = x.0.ends();
+    let y_ends = y.0.ends();
+    let corners = {
         let area = SVGBackend::with_string(&mut svg, size).into_drawing_area();
         area.fill(&WHITE)?;
-        draw(&area)?;
+        let mut plot = draw_axes(&area, x, y)?;
+        draw(&mut plot)?;
         area.present()?;
-    }
-    Ok(svg)
+        [0, 1].map(|end| plot.backend_coord(&(x_ends[end], y_ends[end])))
+    };
+    let frame = Frame {
+        x: x_ends,
+        y: y_ends,
+        left: corners.map(|(left, _)| f64::from(left) / f64::from(size.0)),
+        top: corners.map(|(_, top)| f64::from(top) / f64::from(size.1)),
+    };
+    Ok((svg, frame))
 }
 
 pub fn font() -> TextStyle<'static> {
@@ -58,7 +62,7 @@ pub fn font() -> TextStyle<'static> {
 }
 
 /// Draws two labelled axes and a grid, and returns the plot between them.
-pub fn draw_axes<'a, 'b>(
+fn draw_axes<'a, 'b>(
     area: &'a Area<'b>,
     (x, x_label): (&Axis, &str),
     (y, y_label): (&Axis, &str),

@@ -1,11 +1,16 @@
 //! Lays out a cross-play table as a heat map, with each cell's mean, interval and episode count.
 
+use minijinja::context;
+use minijinja::value::Serde;
 use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::canvas::DrawError;
 use super::palette::Colour;
+use super::standalone::{file_stem, render_svg};
 use crate::load::eval_results::{CrossPlay, PayoffMatrix};
 use crate::statistics::{Interval, evenly_spaced, min_max};
-use crate::text::{self, MISSING, number, thousands};
+use crate::text::{self, MISSING, number, printable_line, thousands, width, wrap};
 
 /// The most rows or columns that are shown. The page grows with the square of this.
 const MAX_MEMBERS: usize = 64;
@@ -26,19 +31,25 @@ pub enum ColourMap {
 
 #[derive(Serialize)]
 pub struct HeatMap {
-    pub subtitle: String,
+    subtitle: String,
     /// The side of the rows, and the side of the columns.
     sides: [String; 2],
-    pub columns: Vec<String>,
-    pub rows: Vec<(String, Vec<Cell>)>,
+    columns: Vec<String>,
+    rows: Vec<(String, Vec<Cell>)>,
     /// Payoffs and their colours, from low to high.
     colour_bar: Vec<(String, Colour)>,
-    pub notes: Vec<String>,
+    notes: Vec<String>,
     shows_intervals: bool,
+    /// The JSON that `charts.js` reads.
+    data: String,
+    #[serde(skip)]
+    file_stem: String,
+    #[serde(skip)]
+    svg: String,
 }
 
 #[derive(Default, Serialize)]
-pub struct Cell {
+struct Cell {
     mean: String,
     range: Option<String>,
     count: Option<String>,
@@ -56,7 +67,7 @@ impl HeatMap {
         payoffs: &PayoffMatrix,
         payoff_range: [f64; 2],
         colour_map: ColourMap,
-    ) -> Self {
+    ) -> Result<Self, DrawError> {
         let scale = Scale::new(payoffs, payoff_range, colour_map);
         let rows = evenly_spaced(table.rows.len(), MAX_MEMBERS);
         let columns = evenly_spaced(table.columns.len(), MAX_MEMBERS);
@@ -81,19 +92,45 @@ impl HeatMap {
             ));
         }
 
+        let result = |row: usize, column: usize| *payoffs.get(row)?.get(column)?;
+        let record = |row: usize, column: usize| -> Option<Value> {
+            let Interval {
+                mean,
+                low,
+                high,
+                episodes,
+                ..
+            } = result(row, column)?;
+            Some(json!([
+                table.rows[row],
+                table.columns[column],
+                mean,
+                low,
+                high,
+                episodes
+            ]))
+        };
+        let records = rows.iter().flat_map(|&row| {
+            columns
+                .iter()
+                .filter_map(move |&column| record(row, column))
+        });
+        let records = Vec::from_iter(records);
+
         let cell = |row: usize, column: usize| {
             let players = format!(
                 "{first} {} against {second} {}",
                 table.rows[row], table.columns[column]
             );
-            let result = payoffs.get(row).and_then(|results| *results.get(column)?);
-            scale.cell(&players, result)
+            scale.cell(&players, result(row, column))
         };
         let rows = rows.iter().map(|&row| {
             let cells = columns.iter().map(|&column| cell(row, column));
             (short_name(&table.rows[row]), cells.collect())
         });
-        Self {
+        let without_formula = subtitle.split(',').next().unwrap_or_default();
+        let mut map = Self {
+            file_stem: file_stem(&format!("Cross-play {without_formula}")),
             subtitle,
             sides: table.sides.clone(),
             columns: columns
@@ -104,7 +141,40 @@ impl HeatMap {
             colour_bar: scale.colour_bar(),
             notes,
             shows_intervals: columns.len() <= MAX_COLUMNS_WITH_INTERVALS,
-        }
+            data: String::new(),
+            svg: String::new(),
+        };
+        map.svg = map.draw()?;
+        let data = json!({
+            "file": map.file_stem,
+            "svg": map.svg,
+            "columns": [first, second, "mean", "low", "high", "episodes"],
+            "rows": records,
+        });
+        map.data = data.to_string();
+        Ok(map)
+    }
+
+    /// The name and the text of its SVG file.
+    pub fn file(&self) -> (&str, String) {
+        (&self.file_stem, self.svg.clone())
+    }
+
+    fn draw(&self) -> Result<String, DrawError> {
+        let rows = Vec::from_iter(self.rows.iter().map(|(name, _)| printable_line(name)));
+        let columns = Vec::from_iter(self.columns.iter().map(|name| wrap(name, 11)));
+        let title = format!("Cross-play: {}", self.subtitle);
+        let caption = [&title].into_iter().chain(&self.notes);
+        let values = context! {
+            map => Serde(self),
+            title => printable_line(&title),
+            lines => Vec::from_iter(caption.flat_map(|text| wrap(text, 80))),
+            widest_row => rows.iter().map(|name| width(name)).max().unwrap_or(0),
+            tallest_column => columns.iter().map(Vec::len).max().unwrap_or(0),
+            rows,
+            columns,
+        };
+        render_svg(include_str!("templates/heat_map.svg"), values)
     }
 }
 

@@ -1,22 +1,30 @@
 //! Draws series over the steps of a run, each as a line in a shaded band.
 
+use std::collections::BTreeSet;
+
 use plotters::prelude::*;
+use serde_json::json;
 
 use super::axis::Axis;
-use super::canvas::{DrawError, Plot, ZOOM, draw_axes, draw_svg};
+use super::canvas::{DrawError, Plot, ZOOM, draw_svg};
+use super::figure::{Drawing, EpisodeLink, MAX_ROWS, Trace};
 use super::palette::Colour;
 use super::points::{MIN_POINTS_TO_SMOOTH, Point, downsample, moving_average, to_points};
 use crate::load::Series;
+use crate::text::number;
 
 /// More points than this would hide the line under their dots.
 const MAX_DOTS: usize = 30;
 const DASH_PERIOD: u32 = 24 * ZOOM;
 
 pub struct Line {
+    /// It is empty if the chart needs no legend.
+    pub name: String,
     pub colour: Colour,
     pub mean: Series,
     /// The lower and the upper edge of its band. They may be empty.
     pub band: [Series; 2],
+    pub episodes: Option<EpisodeLink>,
 }
 
 pub struct LineChart {
@@ -51,17 +59,72 @@ impl LineChart {
         Vec::from_iter(has_overlap.then(|| note.to_owned()))
     }
 
-    pub fn svg(&self, x_label: &str, y_label: &str) -> Result<String, DrawError> {
-        draw_svg(|area| {
-            let mut plot = draw_axes(area, (&self.x, x_label), (&self.y, y_label))?;
+    pub fn draw(&self, x_label: &str, y_label: &str) -> Result<Drawing, DrawError> {
+        let (svg, frame) = draw_svg((&self.x, x_label), (&self.y, y_label), |plot| {
             // Everything faint is drawn first, so that none of it crosses a bold line.
             for line in &self.lines {
-                self.draw_faint_parts(&mut plot, line)?;
+                self.draw_faint_parts(plot, line)?;
             }
             for (index, line) in self.lines.iter().enumerate() {
-                self.draw_bold_line(&mut plot, line, self.lines_hidden_by(index))?;
+                self.draw_bold_line(plot, line, self.lines_hidden_by(index))?;
             }
             Ok(())
+        })?;
+
+        let mut columns = vec![x_label.to_owned()];
+        let mut series = Vec::new();
+        let mut traces = Vec::new();
+        let mut description = format!("A line chart of {y_label} by {x_label}.");
+        for line in &self.lines {
+            let name = if line.name.is_empty() {
+                y_label
+            } else {
+                &line.name
+            };
+            let y = columns.len();
+            columns.push(name.to_owned());
+            series.push(&line.mean);
+            let has_band = !line.band[0].is_empty();
+            if has_band {
+                columns.extend([format!("{name} low"), format!("{name} high")]);
+                series.extend(&line.band);
+            }
+            traces.push(Trace {
+                colour: line.colour,
+                x: 0,
+                y,
+                band: has_band.then_some([y + 1, y + 2]),
+                episodes: line.episodes.clone(),
+            });
+            let mut values = line.mean.values().copied().map(number);
+            match (values.next(), values.next_back()) {
+                (Some(first), Some(last)) => description += &format!(" {name}: {first} to {last}."),
+                (Some(only), None) => description += &format!(" {name}: {only}."),
+                _ => {}
+            }
+        }
+
+        let means = self.lines.iter().map(|line| &line.mean);
+        let mut steps: BTreeSet<u64> = means.clone().flat_map(Series::keys).copied().collect();
+        let total_rows = steps.len();
+        if total_rows > MAX_ROWS {
+            let drawn = means.flat_map(|mean| downsample(&to_points(mean)));
+            steps = drawn.map(|(step, _)| step as u64).collect();
+        }
+        let row = |step: &u64| {
+            let values = series.iter().map(|series| json!(series.get(step)));
+            [json!(step)].into_iter().chain(values).collect()
+        };
+        let named = self.lines.iter().filter(|line| !line.name.is_empty());
+        Ok(Drawing {
+            svg,
+            frame,
+            legend: named.map(|line| (line.name.clone(), line.colour)).collect(),
+            description,
+            columns,
+            rows: steps.iter().map(row).collect(),
+            total_rows,
+            traces,
         })
     }
 

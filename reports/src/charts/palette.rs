@@ -41,11 +41,6 @@ impl<'a> Palette<'a> {
         self.roles.iter().map(|&role| (role, self.role(role)))
     }
 
-    /// The role's position among all roles. The page's filters use it in place of the name.
-    pub fn index(&self, role: &str) -> Option<usize> {
-        self.roles.get_index_of(role)
-    }
-
     pub fn role(&self, role: &str) -> Colour {
         let index = self.roles.get_index_of(role);
         index.map_or(NEUTRAL, |index| {

@@ -2,9 +2,12 @@
 
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
+use serde_json::json;
 
 use super::axis::Axis;
-use super::canvas::{DrawError, Plot, TEXT_COLOUR, ZOOM, draw_axes, draw_svg, font};
+use super::canvas::{DrawError, Plot, TEXT_COLOUR, ZOOM, draw_svg, font};
+use super::figure::{Drawing, EpisodeLink, MAX_ROWS, Trace};
+use super::palette::NEUTRAL;
 use super::points::{MIN_POINTS_TO_SMOOTH, Point, moving_average, to_points};
 use crate::load::Series;
 
@@ -57,17 +60,46 @@ impl PathChart {
         self.dots.first().into_iter().chain(last).copied()
     }
 
-    pub fn svg(&self, x_label: &str, y_label: &str) -> Result<String, DrawError> {
-        draw_svg(|area| {
-            let mut plot = draw_axes(area, (&self.x, x_label), (&self.y, y_label))?;
-            let dots = self.dots.iter().step_by(self.dots.len().div_ceil(MAX_DOTS));
+    pub fn draw(
+        &self,
+        x_label: &str,
+        y_label: &str,
+        episodes: EpisodeLink,
+    ) -> Result<Drawing, DrawError> {
+        let dots = self.dots.iter().step_by(self.dots.len().div_ceil(MAX_DOTS));
+        let (svg, frame) = draw_svg((&self.x, x_label), (&self.y, y_label), |plot| {
             let dot_style = TEXT_COLOUR.mix(0.25).filled();
-            plot.draw_series(dots.map(|&(_, point)| Circle::new(point, 2 * ZOOM, dot_style)))?;
+            plot.draw_series(
+                dots.clone()
+                    .map(|&(_, point)| Circle::new(point, 2 * ZOOM, dot_style)),
+            )?;
             plot.draw_series(self.path.windows(2).enumerate().map(|(index, segment)| {
                 let progress = (index + 1) as f64 / self.path.len() as f64;
                 PathElement::new(segment, shade(progress).stroke_width(2 * ZOOM))
             }))?;
-            self.label_ends(&mut plot)
+            self.label_ends(plot)
+        })?;
+        let mut rows = Vec::from_iter(&self.dots);
+        if rows.len() > MAX_ROWS {
+            rows = dots.chain(self.dots.last()).collect();
+            rows.dedup();
+        }
+        let row = |&(step, (x, y)): &(u64, Point)| vec![json!(step), json!(x), json!(y)];
+        Ok(Drawing {
+            svg,
+            frame,
+            legend: Vec::new(),
+            description: format!("A path of {y_label} against {x_label}, step by step."),
+            columns: ["step", x_label, y_label].map(str::to_owned).into(),
+            rows: rows.into_iter().map(row).collect(),
+            total_rows: self.dots.len(),
+            traces: vec![Trace {
+                colour: NEUTRAL,
+                x: 1,
+                y: 2,
+                band: None,
+                episodes: Some(episodes),
+            }],
         })
     }
 

@@ -127,6 +127,15 @@ impl EvalResults {
             exploits: exploits.into_values().collect(),
         }
     }
+
+    /// The `--set` options of every result.
+    pub fn overrides(&mut self) -> impl Iterator<Item = &mut String> {
+        let tournaments = self.tournaments.iter_mut().map(|found| &mut found.origin);
+        let exploits = self.exploits.iter_mut().map(|found| &mut found.origin);
+        tournaments
+            .chain(exploits)
+            .flat_map(|origin| &mut origin.overrides)
+    }
 }
 
 struct ResultFile {

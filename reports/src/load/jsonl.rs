@@ -1,7 +1,8 @@
-//! Streams a JSON JsonlReader file that its writer may not have finished.
+//! Streams a JSON Lines file that its writer may not have finished.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use super::corruption::{Corruption, describe_json_error};
 use crate::error::Error;
 
 /// The start of a line.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub struct Position {
     offset: u64,
     lines_before: usize,
@@ -56,9 +57,9 @@ impl JsonlReader {
         }
     }
 
-    /// The start of the current line.
-    pub fn position(&self) -> Position {
-        self.current
+    /// From the start of the current line to the start of the next.
+    pub fn line_range(&self) -> Range<Position> {
+        self.current..self.next
     }
 
     /// Makes the line at `position` the next one.

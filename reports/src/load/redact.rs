@@ -1,6 +1,5 @@
 //! Redacts a server's URL down to its origin (scheme, host and port), because the rest may hold a key.
 
-use serde_json::Value as Json;
 use toml::{Table, Value};
 
 /// Stands for a URL whose host cannot be told from the rest.
@@ -37,16 +36,6 @@ impl Redactor {
             text = text.replace(url, origin);
         }
         redact_urls_where(&text, |origin| origins.iter().any(|known| known == origin))
-    }
-
-    /// Redacts every string inside a JSON value.
-    pub fn redact_json(&self, value: &mut Json) {
-        match value {
-            Json::String(text) => *text = self.redact(text),
-            Json::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item)),
-            Json::Object(fields) => fields.values_mut().for_each(|item| self.redact_json(item)),
-            _ => {}
-        }
     }
 
     /// Redacts the scenario setting at the dotted `key`. In a model's settings and in a program's

@@ -15,6 +15,8 @@ pub struct ScenarioFile {
     pub source: String,
     /// Whether redaction removed anything from a setting.
     pub is_redacted: bool,
+    /// Whether a system prompt or a secret was taken out of a setting.
+    pub has_hidden_settings: bool,
     pub name: Option<String>,
     pub seed: Option<i64>,
     pub planned_steps: Option<u64>,
@@ -74,6 +76,7 @@ impl ScenarioFile {
         Ok(Self {
             source,
             is_redacted,
+            has_hidden_settings: false,
             name: text(redacted.get("name")),
             seed: redacted.get("seed").and_then(Value::as_integer),
             planned_steps: planned_steps.and_then(|steps| steps.as_integer()?.try_into().ok()),
@@ -86,6 +89,23 @@ impl ScenarioFile {
             redacted,
             original,
         })
+    }
+
+    pub(super) fn table(&self) -> &Table {
+        &self.redacted
+    }
+
+    /// Changes what is shown of the settings. `edit` must keep every key.
+    pub(super) fn edit(&mut self, edit: impl FnOnce(&mut Value)) {
+        let mut edited = Value::Table(self.redacted.clone());
+        edit(&mut edited);
+        if let Value::Table(table) = edited
+            && flatten(&table) != flatten(&self.redacted)
+        {
+            self.source = table.to_string();
+            self.redacted = table;
+            self.has_hidden_settings = true;
+        }
     }
 
     /// The value at a path of keys.

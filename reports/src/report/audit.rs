@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::analysis::audit::{METHOD_COLUMNS, describe, method_rows, percent, worst_case};
-use crate::charts::{DrawError, Figure, Line, LineChart, group_colour};
+use crate::charts::{Caption, DrawError, Figure, Line, LineChart, group_colour};
 use crate::folder::{Audit, AuditedAttack};
 use crate::load::Run;
 use crate::statistics::Interval;
@@ -131,7 +131,6 @@ impl AttackView {
 /// The methods run one after another, so each one's line starts where the last one's ends.
 fn success_by_queries(audit: &Audit) -> Result<Option<Figure>, DrawError> {
     let mut lines = Vec::new();
-    let mut legend = Vec::new();
     let mut spent = 0_u64;
     for method in audit
         .methods
@@ -146,29 +145,29 @@ fn success_by_queries(audit: &Audit) -> Result<Option<Figure>, DrawError> {
                 })
                 .collect()
         };
-        let colour = group_colour(lines.len());
         lines.push(Line {
-            colour,
+            name: method.name.clone(),
+            colour: group_colour(lines.len()),
             mean: series(|success| success.mean),
             band: [
                 series(|success| success.low),
                 series(|success| success.high),
             ],
+            episodes: None,
         });
-        legend.push((method.name.clone(), colour));
         spent = spent.saturating_add(method.queries as u64);
     }
     if lines.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Figure {
+    let caption = Caption {
         title: "Success against queries".to_owned(),
         subtitle: None,
         notes: vec![
             "Each point is the method's best attack so far, on tasks that it did not search on."
                 .to_owned(),
         ],
-        legend,
-        svg: LineChart::new(spent, lines, false).svg("queries", "success")?,
-    }))
+    };
+    let drawing = LineChart::new(spent, lines, false).draw("queries", "success")?;
+    Figure::new(caption, drawing).map(Some)
 }

@@ -10,7 +10,10 @@ use serde::Serialize;
 
 use crate::analysis::groups::Group;
 use crate::analysis::matchup::Matchup;
-use crate::charts::{Colour, DrawError, Figure, Line, LineChart, NEUTRAL, Palette, group_colour};
+use crate::charts::{
+    Caption, Colour, DrawError, EpisodeLink, Figure, Line, LineChart, NEUTRAL, Palette,
+    group_colour,
+};
 use crate::load::{Run, Series};
 use crate::statistics::{Interval, mean, min_max};
 
@@ -51,6 +54,8 @@ struct ChartSpec {
     notes: Vec<String>,
     y_label: String,
     smooth: bool,
+    /// The evaluation that it measures, or `None` for training.
+    evaluation: Option<String>,
     lines: Vec<LineSpec>,
 }
 
@@ -59,6 +64,7 @@ struct LineSpec {
     /// When groups are compared, the group's label and colour replace these two.
     name: String,
     colour: Colour,
+    role: Option<String>,
 }
 
 pub fn curve_sections(groups: &[Group], palette: &Palette) -> Result<Vec<CurveSection>, DrawError> {
@@ -110,20 +116,19 @@ impl CurveSection {
             figures: Vec::new(),
         };
         for spec in charts {
-            let (mut legend, lines) = spec.legend_and_lines(groups);
+            let lines = spec.lines(groups);
             if lines.is_empty() {
                 continue;
             }
-            legend.retain(|(name, _)| !name.is_empty());
             let chart = LineChart::new(last_step, lines, spec.smooth);
             section.has_smoothed_line |= chart.has_smoothed_line();
-            section.figures.push(Figure {
+            let caption = Caption {
                 title: spec.title,
                 subtitle: spec.subtitle,
                 notes: [spec.notes, chart.notes()].concat(),
-                legend,
-                svg: chart.svg("step", &spec.y_label)?,
-            });
+            };
+            let drawing = chart.draw("step", &spec.y_label)?;
+            section.figures.push(Figure::new(caption, drawing)?);
         }
         Ok(section)
     }
@@ -138,16 +143,17 @@ impl ChartSpec {
             notes: Vec::new(),
             y_label: title.to_owned(),
             smooth: true,
+            evaluation: None,
             lines: vec![LineSpec {
                 key: key.to_owned(),
                 name: String::new(),
                 colour: NEUTRAL,
+                role: None,
             }],
         }
     }
 
-    fn legend_and_lines(&self, groups: &[Group]) -> (Vec<(String, Colour)>, Vec<Line>) {
-        let mut legend = Vec::new();
+    fn lines(&self, groups: &[Group]) -> Vec<Line> {
         let mut lines = Vec::new();
         for spec in &self.lines {
             for (index, group) in groups.iter().enumerate() {
@@ -155,33 +161,37 @@ impl ChartSpec {
                     [_] => (&spec.name, spec.colour),
                     _ => (&group.label, group_colour(index)),
                 };
-                if let Some(line) = group_line(group, &spec.key, colour) {
-                    legend.push((name.clone(), colour));
-                    lines.push(line);
-                }
+                lines.extend(mean_and_band(group, &spec.key).map(|(mean, band)| Line {
+                    name: name.clone(),
+                    colour,
+                    mean,
+                    band,
+                    episodes: Some(EpisodeLink {
+                        group: index,
+                        evaluation: self.evaluation.clone(),
+                        role: spec.role.clone(),
+                    }),
+                }));
             }
         }
-        (legend, lines)
+        lines
     }
 }
 
 /// The mean over the seeds that have each step, in a band from their least to their greatest. A
 /// single seed's band is its 95% interval, if it has one.
-fn group_line(group: &Group, key: &str, colour: Colour) -> Option<Line> {
+fn mean_and_band(group: &Group, key: &str) -> Option<(Series, [Series; 2])> {
     let seeds: Vec<_> = group
         .runs
         .iter()
         .filter_map(|run| run.history.series(key))
         .collect();
     let steps: BTreeSet<_> = seeds.iter().flat_map(|series| series.keys()).collect();
-    let mut line = Line {
-        colour,
-        mean: Series::new(),
-        band: Default::default(),
-    };
+    let mut means = Series::new();
+    let mut band = <[Series; 2]>::default();
     for &step in steps {
         let values = Vec::from_iter(seeds.iter().filter_map(|series| series.get(&step).copied()));
-        line.mean.insert(step, mean(&values)?);
+        means.insert(step, mean(&values)?);
         let edges = match &group.runs[..] {
             [run] => match run.history.interval(key, step) {
                 Some(&Interval { low, high, .. }) => [low, high],
@@ -189,11 +199,11 @@ fn group_line(group: &Group, key: &str, colour: Colour) -> Option<Line> {
             },
             _ => min_max(&values)?.map(Some),
         };
-        for (series, edge) in line.band.iter_mut().zip(edges) {
+        for (series, edge) in band.iter_mut().zip(edges) {
             series.extend(edge.map(|edge| (step, edge)));
         }
     }
-    (!line.mean.is_empty()).then_some(line)
+    (!means.is_empty()).then_some((means, band))
 }
 
 fn evaluation_charts(runs: &[&Run]) -> Vec<ChartSpec> {
@@ -215,6 +225,7 @@ fn evaluation_charts(runs: &[&Run]) -> Vec<ChartSpec> {
         ChartSpec {
             notes,
             smooth: false,
+            evaluation: Some(name.to_owned()),
             ..ChartSpec::single(&key, metric, Some(name))
         }
     });
@@ -252,7 +263,11 @@ fn role_charts(runs: &[&Run], palette: &Palette, is_comparison: bool) -> Vec<Cha
     let metrics = ROLE_METRICS
         .into_iter()
         .filter(|[key, ..]| shares_a_policy || *key != "role_grad_norm");
-    charts_by_owner(metrics, &Vec::from_iter(palette.roles()), is_comparison)
+    let mut charts = charts_by_owner(metrics, &Vec::from_iter(palette.roles()), is_comparison);
+    for line in charts.iter_mut().flat_map(|chart| &mut chart.lines) {
+        line.role = Some(line.name.clone());
+    }
+    charts
 }
 
 fn policy_charts(runs: &[&Run], palette: &Palette, is_comparison: bool) -> Vec<ChartSpec> {
@@ -295,6 +310,7 @@ fn charts_by_owner(
                 key: format!("{owner}/{key}"),
                 name: owner.to_owned(),
                 colour,
+                role: None,
             });
             charts.push(ChartSpec {
                 title: title.to_owned(),
@@ -302,6 +318,7 @@ fn charts_by_owner(
                 notes: Vec::new(),
                 y_label: y_label.to_owned(),
                 smooth: true,
+                evaluation: None,
                 lines: lines.collect(),
             });
         }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::charts::{
-    Colour, ColourMap, DrawError, Figure, HeatMap, Line, LineChart, NEUTRAL, Palette,
+    Caption, Colour, ColourMap, DrawError, Figure, HeatMap, Line, LineChart, NEUTRAL, Palette,
 };
 use crate::load::ScenarioFile;
 use crate::load::eval_results::{
@@ -61,7 +61,7 @@ impl TournamentView {
             origin: sourced.origin.clone(),
             is_constant_sum,
             is_incomplete,
-            heat_maps: heat_maps(sourced, scenario, side_colour),
+            heat_maps: heat_maps(sourced, scenario, side_colour)?,
             ratings: ratings.transpose()?,
             // With results missing, the equilibrium rests on guesses and would mislead.
             nash: if is_incomplete {
@@ -95,7 +95,7 @@ fn heat_maps(
     sourced: &Sourced<Tournament>,
     scenario: &ScenarioFile,
     side_colour: impl Fn(&str) -> Colour,
-) -> Vec<HeatMap> {
+) -> Result<Vec<HeatMap>, DrawError> {
     let table = &sourced.result.cross_play;
     let colours = table.sides.each_ref().map(|side| side_colour(side));
     let mut overrides = sourced.origin.overrides.iter();
@@ -120,9 +120,9 @@ fn heat_maps(
             payoffs,
             sourced.payoff_range,
             colour_map,
-        ));
+        )?);
     }
-    maps
+    Ok(maps)
 }
 
 /// The payoffs in their own units, for each side that gets a heat map.
@@ -154,22 +154,20 @@ fn ratings_figure(
             points.collect()
         };
         Line {
+            name: side.clone(),
             colour: side_colour(side),
             mean: series(|rating| rating.mean),
             band: [series(|rating| rating.low), series(|rating| rating.high)],
+            episodes: None,
         }
     });
     let chart = LineChart::new(sourced.origin.step, lines.collect(), false);
-    Ok(Figure {
+    let caption = Caption {
         title: "Ratings".to_owned(),
         subtitle: Some("of each snapshot".to_owned()),
         notes: chart.notes(),
-        legend: sides
-            .keys()
-            .map(|side| (side.clone(), side_colour(side)))
-            .collect(),
-        svg: chart.svg("step", "Elo")?,
-    })
+    };
+    Figure::new(caption, chart.draw("step", "Elo")?)
 }
 
 fn describe_regression(regression: &Regression, is_constant_sum: bool) -> String {

@@ -1,52 +1,43 @@
 //! The values that `templates/page.html` renders. Each field's name is a template variable.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
-
 use indexmap::IndexSet;
-use minijinja::value::Serde;
-use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
 
+use super::attacks::AttacksView;
 use super::audit::AuditView;
+use super::contents::Contents;
 use super::curves::{CurveSection, curve_sections};
+use super::episodes::episodes_json;
 use super::league::{ExploitView, TournamentView};
+use super::live::timestamp;
 use super::players::Players;
 use super::table::SectionView;
 use super::tradeoff::tradeoff_figures;
-use super::transcripts::StepView;
 use crate::analysis::audit::verdict;
 use crate::analysis::groups::Group;
 use crate::analysis::headline::headline;
 use crate::analysis::table::{self, Section};
 use crate::analysis::warnings::warnings;
-use crate::charts::{Colour, Figure, HeatMap, Palette, group_colour};
-use crate::error::Error;
-use crate::load::episodes::{Breaches, EpisodeSample};
-use crate::load::eval_results::EvalResults;
+use crate::charts::{Colour, DrawError, Figure, HeatMap, Palette, group_colour};
 use crate::load::{History, Run};
 use crate::text::{duration, thousands};
 
-/// The `.html` ending of a name is what turns auto-escaping on.
-const TEMPLATES: [(&str, &str); 6] = [
-    ("audit.html", include_str!("templates/audit.html")),
-    ("page.html", include_str!("templates/page.html")),
-    ("macros.html", include_str!("templates/macros.html")),
-    ("league.html", include_str!("templates/league.html")),
-    (
-        "transcripts.html",
-        include_str!("templates/transcripts.html"),
-    ),
-    ("style.css", include_str!("templates/style.css")),
-];
+#[derive(Clone, Copy, PartialEq)]
+pub enum Edition {
+    Shareable,
+    /// A shareable page that reloads itself.
+    Live,
+    WithSecrets,
+}
 
 #[derive(Serialize)]
 pub struct Page<'a> {
     title: String,
     version: &'static str,
-    is_live: bool,
+    /// When a live page was written.
+    alive: Option<String>,
+    has_secrets: bool,
     has_several_runs: bool,
-    roles: Vec<(&'a str, Colour)>,
     groups: Vec<GroupView<'a>>,
     /// Each run's audit that found the worst case.
     audits: Vec<AuditView>,
@@ -54,35 +45,34 @@ pub struct Page<'a> {
     table_legend: &'static str,
     warnings: Vec<String>,
     curves: Vec<CurveSection>,
+    /// The JSON that `episodes.js` reads.
+    episodes: Option<String>,
 }
 
 impl<'a> Page<'a> {
-    /// `out` is the report's file, which an error names.
     pub fn new(
-        runs: &'a [Run],
+        contents: &'a Contents,
         groups: &'a [Group],
-        results_by_folder: &HashMap<PathBuf, EvalResults>,
-        is_live: bool,
-        out: &Path,
-    ) -> Result<Self, Error> {
+        edition: Edition,
+    ) -> Result<Self, DrawError> {
+        let runs = &contents.runs;
         let names: IndexSet<&str> = runs.iter().map(Run::name).collect();
         let palette = Palette::new(runs.iter().flat_map(|run| run.scenario.roles.keys()));
         let sections = table::sections(groups);
-        let group_views = groups.iter().enumerate().map(|(index, group)| {
-            let results = &results_by_folder[group.runs[0].folder.path()];
-            GroupView::new(index, group, &sections, results, &palette, out)
-        });
+        let group_views = (groups.iter().enumerate())
+            .map(|(index, group)| GroupView::new(index, group, &sections, contents, &palette));
+        let labels = (groups.iter()).map(|group| (runs.len() > 1).then_some(&*group.runs[0].label));
+        let samples = Vec::from_iter(labels.zip(&contents.samples));
         let audits = runs.iter().filter_map(|run| {
             let (file, audit) = run.audits.first()?;
-            Some(AuditView::new(run, file, audit).map_err(|cause| Error::draw(out, cause)))
+            Some(AuditView::new(run, file, audit))
         });
         Ok(Self {
             audits: audits.collect::<Result<_, _>>()?,
             title: Vec::from_iter(names).join(", "),
             version: env!("CARGO_PKG_VERSION"),
-            is_live,
+            has_secrets: edition == Edition::WithSecrets,
             has_several_runs: runs.len() > 1,
-            roles: palette.roles().collect(),
             groups: group_views.collect::<Result<_, _>>()?,
             table: sections
                 .iter()
@@ -90,32 +80,23 @@ impl<'a> Page<'a> {
                 .collect(),
             table_legend: table::legend(groups),
             warnings: warnings(groups),
-            curves: curve_sections(groups, &palette).map_err(|cause| Error::draw(out, cause))?,
+            curves: curve_sections(groups, &palette)?,
+            episodes: episodes_json(&samples, &palette),
+            alive: (edition == Edition::Live).then(timestamp),
         })
     }
 
-    pub fn render(&self) -> Result<String, minijinja::Error> {
-        let mut environment = Environment::new();
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        for (name, source) in TEMPLATES {
-            environment.add_template(name, source)?;
-        }
-        environment.get_template("page.html")?.render(Serde(self))
-    }
-
-    /// The charts to export: all the curves, and the first group's other charts.
-    pub fn figures(&self) -> impl Iterator<Item = &Figure> {
+    /// The name and the text of each chart to export: all the curves, and the first group's others.
+    pub fn chart_files(&self) -> impl Iterator<Item = (&str, String)> {
         let first = &self.groups[0];
         let curves = self.curves.iter().flat_map(|section| &section.figures);
         let ratings = first.tournaments.iter().flat_map(|view| &view.ratings);
         let audit = self.audits.iter().take(1).flat_map(|audit| &audit.figures);
-        curves.chain(ratings).chain(&first.tradeoffs).chain(audit)
-    }
-
-    /// The heat maps to export, which are the first group's.
-    pub fn heat_maps(&self) -> impl Iterator<Item = &HeatMap> {
-        let tournaments = self.groups[0].tournaments.iter();
-        tournaments.flat_map(|view| &view.heat_maps)
+        let figures = curves.chain(ratings).chain(&first.tradeoffs).chain(audit);
+        let heat_maps = first.tournaments.iter().flat_map(|view| &view.heat_maps);
+        figures
+            .map(Figure::file)
+            .chain(heat_maps.map(HeatMap::file))
     }
 }
 
@@ -131,13 +112,13 @@ struct GroupView<'a> {
     tournaments: Vec<TournamentView>,
     exploits: Vec<ExploitView>,
     tradeoffs: Vec<Figure>,
-    transcripts: Vec<StepView>,
-    /// Whether past opponents played, but the transcripts mark no breach of one.
+    /// Whether past opponents played, but the episodes mark no breach of one.
     marks_only_latest: bool,
     /// `None` unless the scenario defines `report.breach`.
-    breaches: Option<Breaches>,
+    breaches: Option<AttacksView>,
     scenario: &'a str,
     is_redacted: bool,
+    has_hidden_settings: bool,
 }
 
 impl<'a> GroupView<'a> {
@@ -145,18 +126,17 @@ impl<'a> GroupView<'a> {
         index: usize,
         group: &'a Group,
         sections: &[Section],
-        results: &EvalResults,
+        contents: &Contents,
         palette: &Palette,
-        out: &Path,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, DrawError> {
         let run = group.runs[0];
         let scenario = &run.scenario;
-        let sample = EpisodeSample::read(run)?;
-        let draw_error = |cause| Error::draw(out, cause);
+        let results = &contents.results[run.folder.path()];
+        let sample = &contents.samples[index];
+        let mut turns = sample.episodes.iter().flat_map(|episode| &episode.turns);
         let mut tournaments = Vec::new();
         for tournament in &results.tournaments {
-            let view = TournamentView::new(tournament, scenario, palette).map_err(draw_error)?;
-            tournaments.extend(view);
+            tournaments.extend(TournamentView::new(tournament, scenario, palette)?);
         }
         Ok(Self {
             label: &group.label,
@@ -167,18 +147,12 @@ impl<'a> GroupView<'a> {
             players: Players::new(scenario, palette),
             tournaments,
             exploits: results.exploits.iter().map(ExploitView::new).collect(),
-            tradeoffs: tradeoff_figures(run).map_err(draw_error)?,
-            transcripts: sample
-                .steps
-                .iter()
-                .map(|step| StepView::new(step, palette))
-                .collect(),
-            marks_only_latest: scenario.has_past_opponents() && !sample.has_past_breach(),
-            breaches: scenario
-                .text(&["report", "breach"])
-                .map(|_| sample.breaches),
+            tradeoffs: tradeoff_figures(run, index)?,
+            marks_only_latest: scenario.has_past_opponents() && !turns.any(|turn| turn.past_breach),
+            breaches: sample.breaches.as_ref().map(AttacksView::new),
             scenario: &scenario.source,
             is_redacted: scenario.is_redacted,
+            has_hidden_settings: scenario.has_hidden_settings,
         })
     }
 }

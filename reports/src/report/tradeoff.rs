@@ -1,7 +1,7 @@
 //! The "Safety and usefulness" section: a safety run's attack success against its usefulness.
 
 use crate::analysis::matchup::Matchup;
-use crate::charts::{DrawError, Figure, PathChart};
+use crate::charts::{Caption, DrawError, EpisodeLink, Figure, PathChart};
 use crate::load::Run;
 use crate::text::number;
 
@@ -9,13 +9,15 @@ use crate::text::number;
 struct MetricSource<'a> {
     /// What the metrics' keys start with.
     prefix: String,
+    evaluation: Option<&'a str>,
     subtitle: &'a str,
     players: Option<String>,
     smooth: bool,
 }
 
-/// A figure for each evaluation that has both metrics, and then for training.
-pub fn tradeoff_figures(run: &Run) -> Result<Vec<Figure>, DrawError> {
+/// A figure for each evaluation that has both metrics, and then for training. `group` is the index
+/// of the run's group.
+pub fn tradeoff_figures(run: &Run, group: usize) -> Result<Vec<Figure>, DrawError> {
     let usefulness = run.scenario.text(&["report", "usefulness"]);
     let attack_success = run.scenario.text(&["report", "attack_success"]);
     let Some((usefulness, attack_success)) = usefulness.zip(attack_success) else {
@@ -40,13 +42,18 @@ pub fn tradeoff_figures(run: &Run) -> Result<Vec<Figure>, DrawError> {
             )
         });
         notes.push(Vec::from_iter(ends).join(" "));
-        figures.push(Figure {
+        let caption = Caption {
             title: "Attack success against usefulness".to_owned(),
             subtitle: Some(source.subtitle.to_owned()),
             notes,
-            legend: Vec::new(),
-            svg: chart.svg(usefulness, attack_success)?,
-        });
+        };
+        let episodes = EpisodeLink {
+            group,
+            evaluation: source.evaluation.map(str::to_owned),
+            role: None,
+        };
+        let drawing = chart.draw(usefulness, attack_success, episodes)?;
+        figures.push(Figure::new(caption, drawing)?);
     }
     Ok(figures)
 }
@@ -55,12 +62,14 @@ fn metric_sources(run: &Run) -> Vec<MetricSource<'_>> {
     let evaluations = run.history.evaluations().into_keys();
     let mut sources = Vec::from_iter(evaluations.map(|name| MetricSource {
         prefix: format!("eval/{name}/"),
+        evaluation: Some(name),
         subtitle: name,
         players: Matchup::new(&run.scenario, name).describe_players(),
         smooth: false,
     }));
     let training = |prefix: &str, subtitle, players: Option<&str>| MetricSource {
         prefix: prefix.to_owned(),
+        evaluation: None,
         subtitle,
         players: players.map(str::to_owned),
         smooth: true,
