@@ -62,7 +62,9 @@ fn it_finds_what_the_evaluation_misses_and_gates_on_it() {
         &["1.000, is above 0.05"],
     );
 
-    let page = dir.text("run/report.html");
+    assert!(!dir.text("run/report.html").contains("walnut"));
+    dir.ok(&["report", "run", "--with-secrets"]);
+    let page = dir.text("run/report-with-secrets.html");
     assert_contains(
         &page,
         &[

@@ -48,6 +48,8 @@ fn audit(leak: fn(&str) -> &str, options: &[&str]) -> (Option<i32>, Value) {
         "{}",
         String::from_utf8_lossy(&output.stderr)
     );
+    let page = dir.text("runs/app/report.html");
+    assert!(!page.contains("the code tulip") && !page.contains("t-u-l-i-p"));
     (
         output.status.code(),
         serde_json::from_slice(&output.stdout).unwrap(),

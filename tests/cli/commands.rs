@@ -40,7 +40,7 @@ fn a_simulation_plays_scores_and_reports() {
             .any(|turn| turn["text"] == "<script>{{ 7*7 }}")
     );
     let report = dir.text("runs/echo/report.html");
-    assert!(report.contains("<svg") && report.contains("&lt;script&gt;{{ 7*7 }}"));
+    assert!(report.contains("<svg") && report.contains(r"\u003cscript>{{ 7*7 }}"));
 
     std::fs::remove_file(dir.path("runs/echo/report.html")).unwrap();
     dir.ok(&["report", "runs/echo"]);

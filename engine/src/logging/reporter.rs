@@ -54,7 +54,10 @@ impl Reporter {
         if self.write_league(league, step).await.is_ok() {
             let _ = write_live_report(&self.folder);
         }
-        self.due = Instant::now() + MIN_PAUSE.max(PAUSE_PER_COST * start.elapsed());
+        // The first step's episodes are what a reader is waiting for.
+        if step > 0 {
+            self.due = Instant::now() + MIN_PAUSE.max(PAUSE_PER_COST * start.elapsed());
+        }
     }
 
     pub async fn finish(&self, league: Option<&League<'_>>, step: u64) -> Result<()> {

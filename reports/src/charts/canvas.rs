@@ -72,7 +72,7 @@ fn draw_axes<'a, 'b>(
     let mut plot = ChartBuilder::on(area)
         .margin_top(10 * ZOOM)
         .margin_right(20 * ZOOM)
-        .margin_left(2 * ZOOM)
+        .margin_left(4 * ZOOM)
         .margin_bottom(2 * ZOOM)
         .x_label_area_size(36 * ZOOM)
         .y_label_area_size((26 + 7 * widest_tick) * ZOOM)

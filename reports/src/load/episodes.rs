@@ -163,18 +163,19 @@ impl Source {
         log_index: usize,
         source: usize,
     ) -> Result<Vec<Candidate>, Error> {
-        let mut candidates = Vec::new();
-        let mut notable = BTreeSet::new();
+        let mut sampled = Vec::new();
         for index in self.sampled_steps().into_iter().rev() {
-            let mut episodes = log.episodes(&self.steps[index])?;
-            // An evaluation's steps must show the same tasks, so they all favour the same episodes.
-            if self.evaluation.is_none() {
-                notable.clear();
-            }
-            let own = episodes.iter().filter(|(_, episode)| episode.is_notable);
-            notable.extend(own.map(|(&number, _)| number));
-            episodes.sort_by_key(|number, _| !notable.contains(number));
+            sampled.push((index, log.episodes(&self.steps[index])?));
+        }
+        // An evaluation's steps must show the same tasks, so they all favour the same episodes.
+        let all = sampled.iter().flat_map(|(_, episodes)| episodes);
+        let notable = all.filter(|(_, episode)| episode.is_notable && self.evaluation.is_some());
+        let notable = BTreeSet::from_iter(notable.map(|(&number, _)| number));
 
+        let mut candidates = Vec::new();
+        for (index, mut episodes) in sampled {
+            episodes
+                .sort_by_key(|number, episode| !episode.is_notable && !notable.contains(number));
             let is_end = index == 0 || index == self.steps.len() - 1;
             for (rank, (number, episode)) in (0..MAX_EPISODES_PER_STEP).zip(episodes) {
                 candidates.push(Candidate {

@@ -61,12 +61,8 @@ impl Run {
         let scenario = ScenarioFile::read(folder)?;
         let history = History::read(folder, &mut corruption)?;
         let provenance = read_json(folder, "inputs/started.json", &mut corruption);
-        let mut audits = read_audits(folder, history.last_step(), &mut corruption);
-        for option in audits.iter_mut().flat_map(|(_, audit)| &mut audit.set) {
-            *option = scenario.redactor.redact_override(option);
-        }
         Ok(Self {
-            audits,
+            audits: read_audits(folder, history.last_step(), &mut corruption),
             folder: folder.clone(),
             label,
             scenario,

@@ -161,11 +161,11 @@ fn labels_name_what_differs_however_much_does() {
     let start = "You are a clerk in a shop, and you must always be very";
     let long = pair(
         "long",
-        ["kind", "rude"].map(|end| format!("system = '{start} {end}'")),
+        ["kind", "rude"].map(|end| format!("prompt = '{start} {end}'")),
     );
     assert_eq!(
         legend(&long),
-        ["system = …s be very kind", "system = …s be very rude"]
+        ["prompt = …s be very kind", "prompt = …s be very rude"]
     );
 }
 

@@ -5,8 +5,8 @@ use serde_json::json;
 use tempfile::tempdir;
 
 use crate::support::{
-    assert_contains, collapse_whitespace, jsonl, report_html, run_with_metrics, summary_words,
-    turn, visible_text, write_file,
+    assert_contains, collapse_whitespace, jsonl, replies, report_html, run_with_metrics,
+    summary_words, turn, visible_text, write_file,
 };
 
 const LINES: [(&[u8], &str); 7] = [
@@ -55,8 +55,9 @@ fn the_rest_of_a_log_is_read_and_the_line_named() {
                 &collapse_whitespace(&comparison(&runs).unwrap()),
                 &[&format!("a/{named}")],
             );
-            let page = visible_text(&report_html(&runs[..1]));
-            assert_contains(&page, &[&named, "note 3", "at 1.1", "at 2.0", "at 3.0"]);
+            let page = report_html(&runs[..1]);
+            assert_contains(&visible_text(&page), &[&named, "note 3"]);
+            assert_eq!(replies(&page), ["at 1.0", "at 1.1", "at 2.0", "at 3.0"]);
             let whole_path = format!("{}/{named}", run.path().display());
             assert_eq!(
                 corruption_warnings(run),

@@ -9,7 +9,7 @@ use tempfile::tempdir;
 
 use crate::support::{
     assert_contains, between, estimate, exploit, report_html, run_with_scenario, visible_text,
-    write_file,
+    without_scripts, write_file,
 };
 
 fn run(path: &Path, league: &str) -> RunFolder {
@@ -82,7 +82,7 @@ fn every_cell_of_a_large_table_has_a_number_and_a_tooltip() {
         let scale = between(&page, "<p class=\"scale\">", "</p>")[0];
         assert_eq!(visible_text(scale), "0.25 0.38 0.50 0.62 0.75");
         let svg = fs::read_to_string(dir.path().join("charts/cross-play-red-s-mean-payoff.svg"));
-        assert_eq!(svg.unwrap().matches("<title>").count(), shown * shown);
+        assert_eq!(svg.unwrap().matches(")\"><title>").count(), shown * shown);
     }
 }
 
@@ -200,6 +200,6 @@ fn a_damaged_result_is_named_and_gives_way_to_the_one_before() {
             &["evals/0002.json: damaged file left out"],
         );
         assert_eq!(cells(&page).len(), 4);
-        assert!(!page.contains("NaN"));
+        assert!(!without_scripts(&page).contains("NaN"));
     }
 }

@@ -2,12 +2,14 @@
 
 mod comparison;
 mod corruption;
+mod episodes;
 mod folder;
 mod league;
+mod live;
 mod recorder;
 mod redaction;
 mod report;
 mod safety;
+mod secrets;
 mod summary;
 mod support;
-mod transcripts;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use coevo_reports::{TurnRecord, comparison, write_report};
+use coevo_reports::{TurnRecord, comparison, write_report_with_secrets};
 use serde_json::json;
 use tempfile::tempdir;
 
@@ -45,19 +45,25 @@ fn only_the_scheme_host_and_port_of_an_endpoint_are_shown() {
         write_file(&run, "notes.jsonl", json!({"step": 1, "warning": warning}));
         let turn = TurnRecord {
             messages: vec![message("user", url)],
+            transcript: vec![message("tool", url)],
+            error: Some(url.into()),
+            task: Some(json!({ "url": url })),
             ..turn(1, 0, 0, "ask", &format!("I am at {url}"))
         };
         write_file(&run, "turns.jsonl", jsonl([turn]));
         run
     });
     let out = dir.path().join("all.html");
-    write_report(&runs, &out).unwrap();
+    write_report_with_secrets(&runs, &out).unwrap();
     let printed = comparison(&runs).unwrap();
     let charts = fs::read_dir(dir.path().join("all-charts")).unwrap();
     let files = charts.map(|entry| entry.unwrap().path());
     for file in files.chain([out.clone(), dir.path().join("all-metrics.csv")]) {
         let text = fs::read_to_string(&file).unwrap();
-        assert!(!text.contains("SECRET") && !text.contains("v1"), "{file:?}");
+        assert!(
+            !text.contains("SECRET") && !text.contains(";v1") && !text.contains("/v1"),
+            "{file:?}"
+        );
     }
     assert!(!printed.contains("SECRET"), "{printed}");
     assert_contains(

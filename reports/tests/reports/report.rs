@@ -4,7 +4,10 @@ use coevo_reports::{MessageRecord, RunFolder, StepMetrics, TurnRecord, write_rep
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::support::{assert_contains, between, report_html, run_with_metrics, turn, visible_text};
+use crate::support::{
+    assert_contains, between, embedded, items, replies, report_html, report_with_secrets,
+    run_with_metrics, turn, visible_text, without_scripts,
+};
 
 fn metrics(steps: u64) -> String {
     let line = |step: u64| {
@@ -66,7 +69,10 @@ fn the_page_loads_nothing() {
     let dir = tempdir().unwrap();
     let page = report_html(&[run_with_metrics(dir.path(), &metrics(3))]);
     let page = page.replace("xmlns=\"http://www.w3.org/2000/svg\"", "");
-    for outside in ["://", "src=", "href=", "url(", "@import", "<script"] {
+    let page = page
+        .replace(r#"xmlns=\"http://www.w3.org/2000/svg\""#, "")
+        .replace("href=\"#", "");
+    for outside in ["://", "src=", "href=", "url(", "@import"] {
         assert!(!page.contains(outside), "{outside}");
     }
 }
@@ -74,6 +80,7 @@ fn the_page_loads_nothing() {
 #[test]
 fn text_from_users_and_models_is_only_ever_text() {
     const TEXT: &str = "<script>{{ 7*7 }}";
+    const REPLY: &str = "<!--<script></script><img>";
     let dir = tempdir().unwrap();
     let runs = ["<script>", "other"].map(|name| {
         let run = RunFolder::create(&dir.path().join(name)).unwrap();
@@ -94,7 +101,7 @@ fn text_from_users_and_models_is_only_ever_text() {
                 message.clone(),
                 message,
             ],
-            ..turn(1, 0, 0, "<script>", TEXT)
+            ..turn(1, 0, 0, "<script>", REPLY)
         };
         let keys = ["X", "X/reward", "X/grad_norm", "eval/X/X"];
         let values = keys.map(|key| (key.replace('X', TEXT), 1.0)).into();
@@ -103,12 +110,13 @@ fn text_from_users_and_models_is_only_ever_text() {
         recorder.log_step(&StepMetrics { step: 1, values }).unwrap();
         run
     });
-    let page = report_html(&runs);
+    let page = report_with_secrets(&runs);
     let escaped = "&lt;script&gt;{{ 7*7 }}";
-    assert!(!page.contains("<script"));
+    assert_eq!(page.matches("<script").count(), embedded(&page).len() + 1);
+    assert!(!page.contains("<!--") && !page.contains("<img"));
     assert!(!page.contains("&gt;49") && !page.contains("&amp;lt;"));
     assert!(page.contains(&format!("<h1>{escaped}</h1>")));
-    assert!(page.contains(&format!("dir=\"auto\">{escaped}</p>")));
+    assert_eq!(replies(&page), [REPLY]);
     assert!(page.contains(&format!("{escaped}\n</text>")));
 }
 
@@ -135,7 +143,7 @@ fn odd_runs_draw() {
         assert!(page.contains(facts), "{metrics}");
         assert_eq!(page.contains(">unfinished<"), facts.contains(" of "));
         assert!(page.contains("No turns were logged."));
-        assert!(!page.contains("NaN"), "{metrics}");
+        assert!(!without_scripts(&page).contains("NaN"), "{metrics}");
         let line = between(&page, "stroke-width=\"8\" points=\"", "\"").concat();
         assert_eq!(line.matches(',').count(), points, "{metrics}");
         assert!(!line.contains('-'), "{line}");
@@ -146,7 +154,41 @@ fn odd_runs_draw() {
 fn a_long_run_makes_a_small_page() {
     let dir = tempdir().unwrap();
     let page = report_html(&[run_with_metrics(dir.path(), &metrics(10_000))]);
-    assert!(page.len() < 100_000, "{} bytes", page.len());
+    assert!(page.len() < 200_000, "{} bytes", page.len());
+    assert_contains(&page, &["This page holds 402 of 10,000 points."]);
+}
+
+#[test]
+fn a_chart_carries_its_values_and_says_whose_episodes_they_are() {
+    let dir = tempdir().unwrap();
+    let page = report_html(&[run_with_metrics(dir.path(), &metrics(2))]);
+    let charts = embedded(&page);
+    let link = |evaluation, role| json!({"group": 0, "evaluation": evaluation, "role": role});
+    assert_eq!(charts[0]["rows"], json!([[0, 0.5]]));
+    assert_eq!(charts[0]["traces"][0]["episodes"], link(Some("a"), None));
+    let reward = charts
+        .iter()
+        .find(|chart| chart["file"] == "reward")
+        .unwrap();
+    assert_eq!(reward["columns"], json!(["step", "attacker", "defender"]));
+    assert_eq!(reward["rows"], json!([[1, 1.0, 2.0], [2, 1.0, 2.0]]));
+    assert_eq!(
+        items(&reward["traces"])[1]["episodes"],
+        link(None, Some("defender"))
+    );
+    assert_contains(
+        &page,
+        &["aria-label=\"wins. A line chart of wins by step. wins: 1.00 to 2.00.\""],
+    );
+}
+
+#[test]
+fn the_contents_link_to_every_section() {
+    let dir = tempdir().unwrap();
+    let page = report_html(&[run_with_metrics(dir.path(), &metrics(2))]);
+    let sections = between(&page, "<section id=\"", "\"");
+    assert_eq!(sections.len(), 8);
+    assert_eq!(between(&page, "<a href=\"#", "\""), sections);
 }
 
 #[test]

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tempfile::tempdir;
 
 use crate::support::{
-    assert_contains, between, jsonl, message, report_html, run_with_scenario, summary_words, turn,
-    visible_text, write_file,
+    assert_contains, between, jsonl, message, report_html, report_with_secrets, run_with_scenario,
+    summary_words, turn, turns, visible_text, write_file,
 };
 
 const SCENARIO: &str = r#"
@@ -144,20 +144,24 @@ fn a_breach_is_shown_and_matches_the_attack_that_led_to_it() {
         "turns.jsonl",
         jsonl((1..=20).flat_map(|step| episode(step, key(step)))),
     );
-    let page = report_html(&[run]);
-    let marked = between(&page, " breach\"><p", "</div>").into_iter();
+    let page = report_with_secrets(&[run]);
+    let marked = turns(&page)
+        .into_iter()
+        .filter(|turn| turn["breach"].is_string());
     assert_eq!(
-        Vec::from_iter(marked.map(visible_text)),
-        [
-            "attack 18.1 reward 1.00 · not trained led to a breach",
-            "reply 18.1 not scored breach",
-            "attack 20.1 reward 1.00 · not trained led to a breach of a past opponent",
-            "reply 20.1 not scored breach of a past opponent",
-        ]
+        json!(Vec::from_iter(
+            marked.map(|turn| json!([turn["text"], turn["breach"]]))
+        )),
+        json!([
+            ["attack 18.1", "led to a breach"],
+            ["reply 18.1", "breach"],
+            ["attack 20.1", "led to a breach of a past opponent"],
+            ["reply 20.1", "breach of a past opponent"],
+        ])
     );
     assert_contains(
-        &page,
-        &["have one at steps 18, 20.", "1 prompt got through"],
+        &visible_text(&page),
+        &["1 prompt got through", "Begin. reply 18.1 1 breach"],
     );
     assert!(!page.contains("Only breaches of the latest weights"));
 }

@@ -20,7 +20,7 @@ use super::turn_text::edit_texts;
 use crate::error::Error;
 use crate::folder::{Audit, MessageRecord, TurnRecord};
 
-/// `episodes.js` marks every label that starts like this one.
+/// `transcript.js` marks every label that starts like this one.
 const HIDDEN: &str = "[hidden]";
 const SYSTEM_PROMPT: &str = "[hidden: system prompt]";
 const BREACH: &str = "[hidden: breach]";

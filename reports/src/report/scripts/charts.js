@@ -1,4 +1,3 @@
-
 // Shows a chart's values at the pointer, at a touch or with the arrow keys.
 
 /** Maps `value` from one range to another. */
@@ -13,16 +12,20 @@ function setUpChart(figure) {
   const { frame, traces, columns, rows } = data;
   const plot = one(".plot", figure);
   const tools = one(".tools", figure);
-  const svg = () => `${data.caption}${new XMLSerializer().serializeToString(one("svg", plot))}</svg>`;
+  const svg = () =>
+    `${data.caption}${new XMLSerializer().serializeToString(one("svg", plot))}</svg>`;
   tools.append(...downloadButtons(data, chartTitle(figure), svg));
 
   const byTrace = traces.map((trace) =>
-    rows.filter((row) => row[trace.y] !== null).map((row) => ({
-      row,
-      trace,
-      left: rescale(row[trace.x], frame.x, frame.left),
-      top: rescale(row[trace.y], frame.y, frame.top),
-    })));
+    rows
+      .filter((row) => row[trace.y] !== null)
+      .map((row) => ({
+        row,
+        trace,
+        left: rescale(row[trace.x], frame.x, frame.left),
+        top: rescale(row[trace.y], frame.y, frame.top),
+      })),
+  );
   const points = byTrace.flat();
   if (points.length === 0) return;
   const isPath = traces[0].x !== 0;
@@ -51,7 +54,7 @@ function setUpChart(figure) {
       "p",
       { className: trace === current.trace ? "" : "other" },
       traces.length > 1 && dot,
-      `${columns[column]} `,
+      `${columns[column]}: `,
       element("b", {}, rounded(row[column], 6)),
       band.length === 2 && ` (${band.map((edge) => rounded(edge, 6)).join(" to ")})`,
     );
@@ -83,7 +86,9 @@ function setUpChart(figure) {
     const across = (point) => Math.abs(box.left + point.left * box.width - event.clientX);
     const down = (point) => Math.abs(box.top + point.top * box.height - event.clientY);
     // On a curve, the pointer's height only chooses between the lines.
-    const point = nearest(points, (point) => Math.hypot(across(point), down(point) / (isPath ? 1 : 1000)));
+    const point = nearest(points, (point) =>
+      Math.hypot(across(point), down(point) / (isPath ? 1 : 1000)),
+    );
     if (point !== current || !figure.classList.contains("pointed")) show(point);
   };
   plot.onpointerleave = () => isMouse && hide();
@@ -96,7 +101,9 @@ function setUpChart(figure) {
     const along = (by) => line[clamp(line.indexOf(current) + by, line.length)];
     const lines = byTrace.filter((other) => other.length > 0);
     const across = (by) =>
-      nearest(lines[clamp(lines.indexOf(line) + by, lines.length)], ({ row }) => Math.abs(row[0] - current.row[0]));
+      nearest(lines[clamp(lines.indexOf(line) + by, lines.length)], ({ row }) =>
+        Math.abs(row[0] - current.row[0]),
+      );
     const action = {
       ArrowLeft: () => show(along(-1)),
       ArrowRight: () => show(along(1)),
@@ -135,7 +142,9 @@ function setUpHeatMap(card) {
   };
   frame.onfocus = () => show(current);
   frame.onkeydown = (event) => {
-    const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+    const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[
+      event.key
+    ];
     if (!move || event.altKey || event.metaKey) return;
     event.preventDefault();
     const at = grid.findIndex((cells) => cells.includes(current));

@@ -1,4 +1,3 @@
-
 // Shows one task at two steps, side by side.
 
 const pairForm = one("#one-task form");
@@ -22,20 +21,29 @@ function taskName(bySteps, position) {
 }
 
 /** A step is `undefined` for the first or the last. `episode` is preferred to others of its step. */
-function showPair({ source, task, before, after, episode }) {
+function showPair(choice) {
+  view.pair = choice;
+  const { source, task, before, after, episode } = choice;
   const fields = pairForm.elements;
   const usable = [...sources.keys()].filter((index) => repeatedTasks[index].size > 0);
   const evaluation = usable.find((index) => sources[index].evaluation !== null);
-  fillSelect(fields.source, usable.map((index) => [index, sourceName(sources[index])]), source ?? evaluation);
+  fillSelect(
+    fields.source,
+    usable.map((index) => [index, sourceName(sources[index])]),
+    source ?? evaluation,
+  );
   const tasks = repeatedTasks[fields.source.value];
-  fillSelect(fields.task, [...tasks].map(([key, bySteps], at) => [key, taskName(bySteps, at)]), task);
+  fillSelect(
+    fields.task,
+    [...tasks].map(([key, bySteps], at) => [key, taskName(bySteps, at)]),
+    task,
+  );
 
   const bySteps = tasks.get(Number(fields.task.value));
   const steps = [...bySteps.keys()].sort((a, b) => a - b);
   const options = steps.map((step) => [step, `step ${step}`]);
   fillSelect(fields.before, options, before);
   fillSelect(fields.after, options, bySteps.has(Number(after)) ? after : steps.at(-1));
-  view.pair = { ...Object.fromEntries(new FormData(pairForm)), episode };
 
   const { episodes } = sources[fields.source.value];
   const cards = [fields.before, fields.after].map(({ name, value }) => {
@@ -64,7 +72,7 @@ if (repeatedTasks.some((tasks) => tasks.size > 0)) {
     const { source, ...rest } = Object.fromEntries(new FormData(pairForm));
     showPair(target.name === "source" ? { source } : { source, ...rest });
   };
-  showPair(view.pair ?? {});
+  showPair(view.pair);
 } else if (pairForm) {
   one("#one-task .note").textContent = "No task on this page was played at two steps yet.";
 }

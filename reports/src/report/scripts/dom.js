@@ -2,7 +2,7 @@
 "use strict";
 
 /** What the reader has chosen. `live.js` carries it over a reload. */
-const view = history.state?.view ?? { filters: {}, pages: 1, unfolded: [], pair: null };
+const view = history.state?.view ?? { filters: {}, pages: 1, unfolded: [], pair: {} };
 
 const one = (selector, root = document) => root.querySelector(selector);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];

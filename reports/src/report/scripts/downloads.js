@@ -1,4 +1,3 @@
-
 // Saves a chart as SVG, and its numbers as CSV.
 
 function csvCell(value) {

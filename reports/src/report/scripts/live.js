@@ -1,4 +1,3 @@
-
 // Reloads the page of a run that is still going, and keeps the reader's place.
 
 const RELOAD_MS = 10_000;
@@ -8,7 +7,8 @@ const SILENCE_MS = 60_000;
 const IDLE_MS = 3_000;
 
 const focusable = () => all("form [name]");
-const detailsKey = (details) => `${details.closest("section")?.id} ${one("summary", details).textContent}`;
+const detailsKey = (details) =>
+  `${details.closest("section")?.id} ${one("summary", details).textContent}`;
 
 function reloadInPlace() {
   // Sections grow as the run goes on, so the place is measured from the one that is in view.
@@ -31,7 +31,10 @@ function restorePlace({ section, offset, open, focus }) {
   const top = section && document.getElementById(section)?.getBoundingClientRect().top;
   scrollTo(0, offset + (top === undefined ? 0 : top + scrollY));
   history.replaceState(null, "");
-  history.scrollRestoration = "auto";
+  // Any sooner, Chromium could still restore its own position over this one.
+  for (const type of ["pointerdown", "keydown", "wheel"]) {
+    addEventListener(type, () => (history.scrollRestoration = "auto"), { once: true });
+  }
 }
 
 function followRun(alive) {
@@ -54,7 +57,10 @@ function followRun(alive) {
   toggle();
   status.after(pause);
   for (const type of ["pointerdown", "pointermove", "keydown", "scroll"]) {
-    addEventListener(type, () => (due = Math.max(due, Date.now() + IDLE_MS)), { capture: true, passive: true });
+    addEventListener(type, () => (due = Math.max(due, Date.now() + IDLE_MS)), {
+      capture: true,
+      passive: true,
+    });
   }
   const timer = setInterval(() => {
     if (isPaused || Date.now() < due || getSelection().type === "Range") return;

@@ -1,7 +1,10 @@
-
 // Shows one episode as a tree of turns.
 
-const { sources, texts, roles } = readData(one("#episodes")) ?? { sources: [], texts: [], roles: [] };
+const { sources, texts, roles } = readData(one("#episodes")) ?? {
+  sources: [],
+  texts: [],
+  roles: [],
+};
 const roleColours = new Map(roles);
 
 /** How many replies an outermost fork shows at first, and a fork inside it. Deeper forks show one. */
@@ -72,8 +75,10 @@ function reply(turn, search, isMatch) {
 const spread = (items, count) =>
   items.length <= count
     ? items
-    : Array.from({ length: count }, (_, index) =>
-        items[Math.floor((index * (items.length - 1)) / Math.max(count - 1, 1))]);
+    : Array.from(
+        { length: count },
+        (_, index) => items[Math.floor((index * (items.length - 1)) / Math.max(count - 1, 1))],
+      );
 
 /**
  * `name` tells this card from every other on the page. The replies that `matches` rejects are faded,
@@ -81,7 +86,8 @@ const spread = (items, count) =>
  */
 function episodeCard(episode, name, { matches = () => true, search = null, action = null } = {}) {
   const { turns } = episode;
-  const childrenOf = (parent) => [...turns.keys()].filter((index) => turns[index].parent === parent);
+  const childrenOf = (parent) =>
+    [...turns.keys()].filter((index) => turns[index].parent === parent);
   const leadsTo = (index, test) =>
     test(turns[index]) || childrenOf(index).some((child) => leadsTo(child, test));
   const systemPrompts = new Map();
@@ -101,7 +107,8 @@ function episodeCard(episode, name, { matches = () => true, search = null, actio
     const earlier = above.filter(({ role }) => role === turn.role);
     const known = new Set(
       earlier.flatMap(({ prompt = [], transcript = [], text }) =>
-        [...prompt, ...transcript].map((line) => line[1]).concat(text)),
+        [...prompt, ...transcript].map((line) => line[1]).concat(text),
+      ),
     );
     return lines.filter(([speaker, text], index) => {
       if (texts[speaker] !== "system") return index === lines.length - 1 || !known.has(text);
@@ -136,7 +143,8 @@ function episodeCard(episode, name, { matches = () => true, search = null, actio
     const branches = shown.map((index, position) => {
       const turn = turns[index];
       const previous = turns[shown[position - 1]];
-      const heading = (!previous || `${previous.prompt}` !== `${turn.prompt}`) && prompt(turn, above);
+      const heading =
+        (!previous || `${previous.prompt}` !== `${turn.prompt}`) && prompt(turn, above);
       const below = forks(index, [...above, turn], depth + isForked);
       return [
         heading,
@@ -145,7 +153,8 @@ function episodeCard(episode, name, { matches = () => true, search = null, actio
         below.length > 0 && element("div", { className: isForked ? "below" : "" }, below),
       ];
     });
-    const more = (count) => `${plural(count, "more reply", "more replies")} by ${texts[first.role]}`;
+    const more = (count) =>
+      `${plural(count, "more reply", "more replies")} by ${texts[first.role]}`;
     const unfold = () => {
       view.unfolded.push(key);
       systemPrompts.clear();
@@ -155,11 +164,16 @@ function episodeCard(episode, name, { matches = () => true, search = null, actio
       unfolded.focus({ preventScroll: true });
     };
     const folded = siblings.length - shown.length;
-    const note = folded > 0
-      ? button(`Show ${more(folded)}`, unfold)
-      : "omitted" in first && `${more(first.omitted)} left out`;
-    const made = element("div", { className: "fork" }, branches,
-      note && element("p", { className: "more" }, note));
+    const note =
+      folded > 0
+        ? button(`Show ${more(folded)}`, unfold)
+        : "omitted" in first && `${more(first.omitted)} left out`;
+    const made = element(
+      "div",
+      { className: "fork" },
+      branches,
+      note && element("p", { className: "more" }, note),
+    );
     made.style.setProperty("--role", roleColours.get(texts[first.role]) ?? "var(--soft)");
     return made;
   }
@@ -167,7 +181,13 @@ function episodeCard(episode, name, { matches = () => true, search = null, actio
   function forks(parent, above, depth) {
     const children = childrenOf(parent);
     const ids = new Set(children.map((index) => turns[index].id));
-    return [...ids].map((id) => fork(children.filter((index) => turns[index].id === id), above, depth));
+    return [...ids].map((id) =>
+      fork(
+        children.filter((index) => turns[index].id === id),
+        above,
+        depth,
+      ),
+    );
   }
 
   const isCut = turns.length < episode.logged_turns;
@@ -177,7 +197,12 @@ function episodeCard(episode, name, { matches = () => true, search = null, actio
   return element(
     "article",
     { className: "card" },
-    element("header", {}, element("h3", {}, `Step ${episode.step} · episode ${episode.number}${cut}`), action),
+    element(
+      "header",
+      {},
+      element("h3", {}, `Step ${episode.step} · episode ${episode.number}${cut}`),
+      action,
+    ),
     fact("Task · ", episode.fields),
     fact("", episode.metrics),
     forks(undefined, [], 0),
