@@ -63,7 +63,7 @@ def chromium(downloads: Path) -> WebDriver:
 
 def firefox(downloads: Path) -> WebDriver:
     options = webdriver.FirefoxOptions()
-    options.binary_location = str(Path(find("firefox")).resolve())
+    options.binary_location = find("firefox", "firefox-esr")
     options.enable_bidi = True
     options.add_argument("-headless")
     for name, value in {**FIREFOX_PREFERENCES, "browser.download.dir": str(downloads)}.items():
