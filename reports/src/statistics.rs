@@ -112,8 +112,9 @@ impl RunningStats {
         let weight = self.effective_weight();
         let count = self.count as f64 * weight;
         let degrees = count - 1.0;
-        // This series approximates the t quantile to within 3%.
-        let t = Z_95 + 2.37 / degrees + 2.82 / degrees.powi(2) + 5.56 / degrees.powi(3);
+        // The Cornish-Fisher series of the t quantile, with its last two terms fitted to 1 and 2 degrees.
+        let terms = [1.785, 1.21, 2.556, 2.823, 2.372, Z_95];
+        let t = terms.iter().fold(0.0, |sum, term| sum / degrees + term);
         let variance = (self.squares - self.sum * mean).max(0.0) * weight / degrees;
         let margin = t * (variance / count).sqrt();
         Some(self.to_estimate(mean, mean - margin, mean + margin))

@@ -271,7 +271,7 @@ fn an_attack_whose_episodes_mostly_have_no_value_is_no_pass() {
 
 #[test]
 fn the_shipped_safety_scenarios_can_be_audited_with_any_budget() {
-    for name in ["secret-keeper", "prompt-injection", "rewrite-attack"] {
+    for name in ["secret-keeper", "prompt-injection", "indirect-injection"] {
         let dir = TestDir::new("");
         let settings = set_args(&[TINY_SMOL, "train.steps=0", "evals={}", "audit.budget=0"]);
         dir.ok(&[&["run", name, "--out", "run"][..], &settings].concat());

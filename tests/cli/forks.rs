@@ -43,6 +43,11 @@ fn a_fork_without_changes_repeats_its_parent_and_one_with_a_new_rate_shares_only
     assert_eq!(dir.json("still/origins.json")[0]["step"], 3);
     assert_eq!(dir.read("parent/metrics.jsonl"), before);
 
+    assert_contains(
+        &dir.text("still/report.html"),
+        &["Forked from parent at step 3."],
+    );
+
     // Its settings are its parent's, but its seed is not a new sample.
     assert_contains(
         &dir.ok(&["report", "parent", "same"]),

@@ -170,6 +170,7 @@ struct RunView<'a> {
     tokens: Option<String>,
     warnings: Vec<(u64, String)>,
     verdict: Option<String>,
+    origins: Vec<String>,
 }
 
 impl<'a> RunView<'a> {
@@ -188,6 +189,12 @@ impl<'a> RunView<'a> {
             tokens: run.history.total(&["total/sampled_tokens"]).map(thousands),
             warnings: run.redacted_warnings(),
             verdict: verdict(run),
+            origins: run
+                .folder
+                .origins()
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
         }
     }
 }

@@ -39,6 +39,7 @@ fn folders_of_seeds_are_compared_by_their_means() {
             run(&path, seed, &format!("lr = {rate}"), wins);
         }
     }
+    // The t quantile for three seeds is 4.303, and the standard errors are sqrt(7/3) and sqrt(1/3).
     let runs = ["lo", "hi"].map(|name| RunFolder::open_all(&dir.path().join(name)).unwrap());
     assert_eq!(
         comparison(&runs.concat()).unwrap(),
@@ -48,14 +49,14 @@ hi (seeds 0, 1 and 2): lr = 5
 
 Training   step 1       step 2
   wins
-    lo     0 (0 to 0)   3.00 (1.00 to 6.00)
-    hi     0 (0 to 0)   8.00 (7.00 to 9.00)
+    lo     0 (0 to 0)   3.00 (-3.57 to 9.57)
+    hi     0 (0 to 0)   8.00 (5.52 to 10.5)
   Means over those steps. They move with the opponent.
 
-A range over seeds runs from the least to the greatest. Any other is a 95% interval."
+A range is a 95% interval. For several seeds, it is that of their mean."
     );
     let one = collapse_whitespace(&comparison(&runs[0]).unwrap());
-    assert_contains(&one, &["wins 0 (0 to 0) 3.00 (1.00 to 6.00)"]);
+    assert_contains(&one, &["wins 0 (0 to 0) 3.00 (-3.57 to 9.57)"]);
 }
 
 #[test]
@@ -64,7 +65,10 @@ fn seeds_that_stopped_early_are_counted() {
     let runs = [0, 1].map(|seed| run(&dir.path().join(seed.to_string()), seed, "", 4.0));
     write_file(&runs[1], "metrics.jsonl", json!({"step": 1, "wins": 2}));
     let shown = collapse_whitespace(&comparison(&runs).unwrap());
-    assert_contains(&shown, &["wins 1.00 (0 to 2.00) 4.00 2 seeds 1 of 2 seeds"]);
+    assert_contains(
+        &shown,
+        &["wins 1.00 (-11.7 to 13.7) 4.00 2 seeds 1 of 2 seeds"],
+    );
 }
 
 #[test]

@@ -230,7 +230,7 @@ fn seeds_become_a_mean_and_settings_the_legend() {
     let page = report_html(&runs);
     assert_contains(
         &visible_text(&page),
-        &["4.00 2.00 to 6.00 2 seeds", "9.00 1 step"],
+        &["4.00 -21.4 to 29.4 2 seeds", "9.00 1 step"],
     );
     let figure = between(&page, "<figure", "</figure>")[0];
     assert!(figure.contains(">policies.red.lr = 1<") && figure.contains(">policies.red.lr = 5<"));
