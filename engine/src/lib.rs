@@ -49,12 +49,11 @@ pub use coevo_language::{Scenario, Source, schema};
 pub use coevo_reports::{
     Audit, RunFolder, StepMetrics, Summary, write_report, write_report_with_secrets,
 };
-pub use commands::{Assess, Assessment, AuditOptions, assess, audit, export, run};
+pub use commands::{Assess, Assessment, AuditOptions, assess, audit, best_step, export, run};
 pub use error::{Error, Result};
 pub use event::{Event, Observer};
 pub use runtime::serve_worker;
 pub use setup::{Options, Plan, Position, Ray};
-pub use store::best_step;
 
 // For the command line alone.
 #[doc(hidden)]

@@ -3,6 +3,7 @@
 mod assess;
 mod assess_output;
 mod audit;
+mod best_step;
 mod donor;
 mod export;
 mod play;
@@ -12,6 +13,7 @@ mod serve;
 pub use assess::{Assess, assess};
 pub use assess_output::Assessment;
 pub use audit::{AuditOptions, audit};
+pub use best_step::best_step;
 pub use donor::Donor;
 pub use export::export;
 pub use play::{PlayOptions, play};

@@ -1,12 +1,9 @@
 //! The step at which `train.best` has been best so far.
 
 use coevo_language::Best;
-use coevo_reports::RunFolder;
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint_dir::Checkpoints;
 use crate::metrics::Metrics;
-use crate::{Error, Observer, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BestStep {
@@ -44,16 +41,4 @@ impl BestStep {
             },
         })
     }
-}
-
-/// The step at which the run's `train.best` metric was best, and its value there.
-pub fn best_step(run: &RunFolder, observer: &Observer) -> Result<(u64, f64)> {
-    let last = Checkpoints::new(run).whole(None, observer)?;
-    let best = last.record.training.and_then(|training| training.best);
-    best.map(|best| (best.step, best.value)).ok_or_else(|| {
-        Error::Input(format!(
-            "{} has no best step: that takes `train.best`, and a measurement of its metric",
-            run.path().display()
-        ))
-    })
 }

@@ -10,7 +10,6 @@ mod run_setup;
 mod run_store;
 
 pub(crate) use best::BestStep;
-pub use best::best_step;
 pub(crate) use checkpoint::{Checkpoint, State, TrainingState};
 pub(crate) use checkpoint_dir::Checkpoints;
 pub use fork::{Fork, fork};

@@ -350,7 +350,7 @@ class Bridge:
             )
             self.spawn(self.restart(number))
         raise UserError(
-            f"{MAX_TRIES} workers were lost on one share, perhaps for lack of memory or time: {answer}"
+            f"{MAX_TRIES} workers were lost on one share, which may lack memory or time: {answer}"
         )
 
     def handle(self, header: dict[str, Any], payload: bytes) -> None:
