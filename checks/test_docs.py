@@ -10,7 +10,7 @@ executed. Any other block needs a marker, which is an HTML comment on a line jus
     <!-- illustration -->   A `text` block that is only there to be looked at.
     <!-- not run: WHY -->   A `sh` block that cannot run here. Its coevo commands are still parsed.
 
-Two more markers make each `coevo run` of a block cheaper, and can be combined with the others:
+Two more markers make each run or sweep of a block cheaper, and can be combined with the others:
 
     <!-- set: KEY=VALUE ... -->   Add these overrides.
     <!-- tiny model -->           Replace the model `smol` with a tiny random one.
@@ -50,7 +50,7 @@ overrides=("$@")
 # A server that a block leaves running ends with it.
 trap 'for job in $(jobs -p); do pkill -P "$job"; kill "$job"; done 2>/dev/null || true' EXIT
 coevo() {
-    if [ "$1" = run ]; then "$COEVO" "$@" "${overrides[@]}"; else "$COEVO" "$@"; fi
+    if [[ $1 = run || $1 = sweep ]]; then "$COEVO" "$@" "${overrides[@]}"; else "$COEVO" "$@"; fi
 }
 cargo() {
     [ "${*:1:3}" = "run --release --" ] && coevo "${@:4}"

@@ -4,9 +4,6 @@
 //! requests to endpoints start at once. Prompts for local weights are queued with the samplers, and are
 //! sampled as one batch when the scheduler flushes them. An agent's calls of its model join those prompts.
 
-mod agents;
-mod calls;
-
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -17,14 +14,14 @@ use coevo_agents::{
 use coevo_language::{
     Call, Driver, Episode, MAX_TURNS_PER_STEP, Outcome, Reply, Request, RequestId, Scenario,
 };
-use futures_util::future::{BoxFuture, LocalBoxFuture};
+use futures_util::future::{BoxFuture, LocalBoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::Value;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout_at};
 
-use super::agent::{AgentRun, AgentTurns, ModelCall, Next};
+use super::agent::{AgentRun, AgentTurns, Context, Finished, ModelCall, Next};
 use super::given::{take_given, take_scripted};
 use super::participants::Participants;
 use super::sessions::Sessions;
@@ -181,6 +178,19 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
             .collect())
     }
 
+    async fn close_sessions(&self) -> Result<()> {
+        let functions = &self.participants.runtime.functions;
+        let sessions = self
+            .progress
+            .iter()
+            .flat_map(|progress| progress.sessions.iter());
+        let sessions =
+            sessions.filter(|(function, _)| self.scenario.functions[*function].keeps_state());
+        let closing =
+            sessions.map(|(function, session)| functions.close(self.scenario, function, session));
+        join_all(closing).await.into_iter().collect()
+    }
+
     async fn play(&mut self) -> Result<Vec<Outcome>> {
         if self.waits_for_calls {
             // Rounding depends on what is cached too, and a resumed run starts with nothing.
@@ -260,7 +270,22 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 self.route(episode, request, &mut by_role)?;
             }
         }
-        self.route_agent_calls(&mut by_role);
+        for (run, ModelCall { chat, n, limits }) in std::mem::take(&mut self.agent_calls) {
+            let role = &mut by_role[self.role_index(&run.request)];
+            role.requests.push(GenerationRequest {
+                chat,
+                policy: run
+                    .player
+                    .policy
+                    .clone()
+                    .expect("only a policy's turn has an agent"),
+                seeds: run.seeds(n),
+                given: Vec::new(),
+                is_trained: self.is_trained && run.player.learns,
+                limits,
+            });
+            role.askers.push(Asker::Agent(run));
+        }
         self.ask_roles(by_role).await
     }
 
@@ -324,6 +349,57 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
         index.expect("a turn's role is checked when the scenario loads")
     }
 
+    /// Starts a run of the agent for each of the turn's samples.
+    fn start_agent(&mut self, sent: &Sent, request: Request, offered: Option<OfferedTools>) {
+        let sessions = &mut self.progress[sent.episode].sessions;
+        for run in AgentRun::of_turn(sent.episode, request, &sent.player, offered, sessions) {
+            if let Some(run) = self.agent_turns.add(Box::new(run)) {
+                self.wait_for_agent(run.start(self.agent_context()));
+            }
+        }
+    }
+
+    fn finish_agent(
+        &mut self,
+        turn: (usize, RequestId),
+        sample: usize,
+        finished: Finished,
+    ) -> Result<()> {
+        if let Some(waiting) = self.agent_turns.finish(turn, sample, finished) {
+            self.wait_for_agent(waiting.start(self.agent_context()));
+        }
+        let Some((player, finished)) = self.agent_turns.take_if_complete(turn) else {
+            return Ok(());
+        };
+        let (episode, request_id) = turn;
+        let (replies, samples) = finished
+            .into_iter()
+            .map(|each| (each.reply, each.samples))
+            .unzip();
+        self.answer(
+            Sent {
+                episode,
+                request_id,
+                player,
+            },
+            replies,
+            samples,
+        )
+    }
+
+    fn agent_context(&self) -> Context<'a> {
+        Context {
+            scenario: self.scenario,
+            runtime: self.participants.runtime,
+            programs: &self.participants.agent_programs,
+        }
+    }
+
+    fn wait_for_agent(&mut self, next: impl Future<Output = Result<Next>> + 'a) {
+        self.in_flight
+            .push(Box::pin(async { next.await.map(Arrival::Agent) }));
+    }
+
     fn is_remote(&self, player: &Player) -> bool {
         let endpoints = &self.participants.runtime.endpoints;
         let policy = player.policy.as_ref();
@@ -385,6 +461,51 @@ impl<'a, 's> RolloutScheduler<'a, 's> {
                 }
             }
             Ok(Arrival::SampledBatch { ended, paused })
+        }));
+    }
+
+    fn call_functions(&mut self, episode: usize) {
+        let Participants {
+            runtime, person, ..
+        } = self.participants;
+        let scenario = self.scenario;
+        for call in self.episodes[episode].take_calls() {
+            let session = self.progress[episode]
+                .sessions
+                .get(call.function, &call.branch);
+            self.progress[episode].outstanding += 1;
+            self.in_flight.push(Box::pin(async move {
+                let result = runtime
+                    .functions
+                    .call(scenario, call.function, &call.arguments, &session)
+                    .await?;
+                if let Some(person) = person {
+                    let name = &scenario.functions.keys()[call.function];
+                    person.called(name, &call.arguments, &result.to_string());
+                }
+                Ok(Arrival::FunctionResult {
+                    episode,
+                    call,
+                    result,
+                })
+            }));
+        }
+    }
+
+    /// Asks a game that is not built in for the position that the episode is waiting for.
+    fn call_game(&mut self, episode: usize) {
+        let Some(question) = self.episodes[episode].take_game_request() else {
+            return;
+        };
+        let Participants { runtime, game, .. } = self.participants;
+        self.progress[episode].outstanding += 1;
+        self.in_flight.push(Box::pin(async move {
+            let line = match (game, &runtime.native_game) {
+                (Some(program), _) => program.call(&question).await?.to_string(),
+                (None, Some(native)) => native(&question).unwrap_or_default(),
+                (None, None) => String::new(),
+            };
+            Ok(Arrival::GamePosition { episode, line })
         }));
     }
 
