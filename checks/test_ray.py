@@ -14,59 +14,12 @@ from safetensors.numpy import load_file
 import binary
 import ray_cluster
 from network import kill
-from ray_cluster import ADDRESS, DASHBOARD, RAY
+from on_ray import SPLIT, actors, children, finish, on, results, rows, steps_done, succeed, until
+from ray_cluster import DASHBOARD, RAY
 from setting import SCENARIOS
 
-SPLIT = SCENARIOS / "split.toml"
 BARE, STOCKED = "127.0.0.3", "127.0.0.4"
 LOOPBACK = {"0100007F", "0000000000000000FFFF00000100007F"}
-
-
-def until(condition):
-    deadline = time.monotonic() + 180
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return value
-
-
-def on(workers, address=ADDRESS):
-    return ["--ray", address, "--workers", workers, "--device", "cpu"]
-
-
-def finish(command):
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
-
-
-def succeed(command):
-    result = finish(command)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stderr
-
-
-def rows(run):
-    return binary.read_lines(run / "metrics.jsonl")
-
-
-def steps_done(run):
-    log = run / "metrics.jsonl"
-    return log.read_bytes().count(b"\n") - 1 if log.exists() else -1
-
-
-def results(run):
-    """All that must not depend on where the shares were done."""
-    weights = sorted((run / "checkpoints/step-000024").rglob("*.safetensors"))
-    assert len(weights) == 4
-    return [path.read_bytes() for path in [run / "turns.jsonl", *weights]]
-
-
-def children(cluster, node):
-    return [pid for pid, words in cluster.processes(node).items() if words[1:] == ["worker"]]
-
-
-def actors(cluster, node):
-    processes = cluster.processes(node).items()
-    return [pid for pid, words in processes if words and words[0].startswith("ray::Coevo")]
 
 
 @pytest.fixture(scope="module")
@@ -87,25 +40,25 @@ def cluster(program):
 def in_process(tmp_path_factory):
     """By the number of workers, the same run without Ray."""
     folder = tmp_path_factory.mktemp("here")
-    for count in (1, 2):
+    for count in (1, 2, 3):
         devices = ",".join(["cpu"] * count)
         succeed([binary.BINARY, "run", SPLIT, "--out", folder / str(count), "--device", devices])
-    return {count: results(folder / str(count)) for count in (1, 2)}
+    return {count: results(folder / str(count)) for count in (1, 2, 3)}
 
 
 def test_a_private_ray_keeps_to_loopback_and_ends_with_the_run(in_process, tmp_path):
     with ray_cluster.no_cluster() as alone:
         out, listeners = tmp_path / "run", set()
-        run = alone.command(binary.BINARY, "run", SPLIT, "--out", out, *on(2, "local"))
+        run = alone.command(binary.BINARY, "run", SPLIT, "--out", out, *on(3, "local"))
         with subprocess.Popen(run) as driver:
             while driver.poll() is None:
                 listeners |= alone.network.listeners()
                 time.sleep(0.1)
         assert driver.returncode == 0
-        assert results(out) == in_process[2]
+        assert results(out) == in_process[3]
         # A snapshot that plays again is not sent again: a step has two new versions, and its jobs.
         sizes = [path.stat().st_size for path in out.glob("checkpoints/*24/*.safetensors")]
-        assert sum(row["total/worker_sent_bytes"] for row in rows(out)) < 24 * (sum(sizes) + 15_000)
+        assert sum(row["total/worker_sent_bytes"] for row in rows(out)) < 24 * (sum(sizes) + 20_000)
         assert listeners
         assert listeners <= LOOPBACK
         assert alone.network.attempts_to_leave() == 0

@@ -24,7 +24,7 @@ pub use api::{
     AgentEnd, AgentEvent, ApiServer, OutsideAgent, ServedRole, ServerSettings, serve_roles,
 };
 pub use coevo_backbone::{
-    BatchLimits, Device, Error, InitShape, Model, ModelSource, Optimizer, PoolingModel,
+    BatchLimits, Device, Devices, Error, InitShape, Model, ModelSource, Optimizer, PoolingModel,
     PoolingTask, Progress, Provenance, Quantization, Result, SamplingParams, Sequence, ToolCall,
     ToolChoice, Tools, Truncation, Weights, adapter_files, export_adapter, export_model, serve,
 };

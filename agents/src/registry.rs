@@ -107,8 +107,8 @@ impl Registry {
         Ok(())
     }
 
-    /// Makes `weights` the policy's latest version. During training only its learner does this.
-    pub(crate) fn publish(&self, name: &str, step: u64, weights: Weights) -> Result<()> {
+    /// Makes `weights` the policy's latest version. Only its learner does this, unless a run is resuming.
+    pub fn publish(&self, name: &str, step: u64, weights: Weights) -> Result<()> {
         let mut policy = self.policy(name)?;
         policy.latest = self.new_version(step, policy.latest.model.clone(), weights);
         Ok(())
@@ -120,10 +120,10 @@ impl Registry {
         Ok((latest.step, latest.weights.clone()))
     }
 
-    /// Records when the weights that a resumed run loaded for a policy were published.
-    pub fn restore_latest(&self, name: &str, published: u64) -> Result<()> {
-        let (_, weights) = self.latest(name)?;
-        self.publish(name, published, weights)
+    /// Publishes the next version of a policy that is a moving average of `target`.
+    pub fn move_average(&self, name: &str, target: &str, decay: f64, step: u64) -> Result<()> {
+        let [own, target] = [name, target].map(|policy| self.latest(policy));
+        self.publish(name, step, own?.1.moved_toward(&target?.1, decay)?)
     }
 
     pub fn pin_latest(&self) -> PinnedVersions {

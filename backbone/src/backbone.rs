@@ -1,10 +1,10 @@
-//! The crate's entry point: a device with versions loaded on it, and the jobs that it runs.
+//! The crate's entry point: devices with versions loaded on them, and the jobs that they run.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::device::{BatchLimits, Device, open_gpu};
+use crate::device::{BatchLimits, Device, Devices, open_gpu};
 use crate::kernels::gpu::{Gpu, Precision};
 use crate::kernels::{CpuKernels, CudaKernels, Kernels};
 use crate::model::Model;
@@ -12,6 +12,7 @@ use crate::runner::{ModelRunner, Runner};
 use crate::sample::{Reply, SampleRequest};
 use crate::self_check::compare_with_cpu;
 use crate::train::{Gradient, Mode, Sequence};
+use crate::transformer::divide_layers;
 use crate::weights::{VersionId, Weights};
 use crate::{Error, Result};
 
@@ -42,11 +43,11 @@ pub struct JobOutput {
     pub notices: Vec<Notice>,
 }
 
-/// Does all the tensor work on one device.
+/// Does all the tensor work on one device, or on several that each hold some of a model's layers.
 pub struct Backbone {
     runner: Box<dyn Runner>,
     limits: BatchLimits,
-    gpu: Option<Arc<Gpu>>,
+    gpus: Vec<Arc<Gpu>>,
     /// The models that the limits have been fitted to.
     fitted: Vec<Arc<Model>>,
     /// For the next job's output.
@@ -55,31 +56,38 @@ pub struct Backbone {
 
 impl Backbone {
     /// A GPU must first agree with the CPU on a small model.
-    pub fn new(device: Device, limits: BatchLimits) -> Result<Self> {
-        let Device::Cuda(index) = device else {
-            return Ok(Self::with_kernels(CpuKernels::fastest(), limits));
-        };
-        let gpu = open_gpu(index)?;
-        compare_with_cpu(&gpu, device)?;
-        let notice = (gpu.precision == Precision::F32).then_some(Notice::NoBf16);
+    pub fn new(devices: &Devices, limits: BatchLimits) -> Result<Self> {
+        let mut gpus = Vec::new();
+        for &device in devices.each() {
+            if let Device::Cuda(index) = device {
+                let gpu = open_gpu(index)?;
+                compare_with_cpu(&gpu, device)?;
+                gpus.push(gpu);
+            }
+        }
+        if gpus.is_empty() {
+            let kernels = vec![CpuKernels::fastest(); devices.each().len()];
+            return Ok(Self::with_kernels(kernels, limits));
+        }
+        let lacks_bf16 = gpus.iter().any(|gpu| gpu.precision == Precision::F32);
         Ok(Self {
-            notices: Vec::from_iter(notice),
-            ..Self::on_gpu(gpu, limits)
+            notices: Vec::from_iter(lacks_bf16.then_some(Notice::NoBf16)),
+            ..Self::on_gpus(&gpus, limits)
         })
     }
 
-    pub(crate) fn on_gpu(gpu: Arc<Gpu>, limits: BatchLimits) -> Self {
+    pub(crate) fn on_gpus(gpus: &[Arc<Gpu>], limits: BatchLimits) -> Self {
         Self {
-            gpu: Some(gpu.clone()),
-            ..Self::with_kernels(CudaKernels(gpu), limits)
+            gpus: gpus.to_vec(),
+            ..Self::with_kernels(gpus.iter().cloned().map(CudaKernels).collect(), limits)
         }
     }
 
-    pub(crate) fn with_kernels(kernels: impl Kernels, limits: BatchLimits) -> Self {
+    pub(crate) fn with_kernels(devices: Vec<impl Kernels>, limits: BatchLimits) -> Self {
         Self {
-            runner: Box::new(ModelRunner::new(kernels, limits.activation_bytes)),
+            runner: Box::new(ModelRunner::new(devices, limits.activation_bytes)),
             limits,
-            gpu: None,
+            gpus: Vec::new(),
             fitted: Vec::new(),
             notices: Vec::new(),
         }
@@ -95,13 +103,14 @@ impl Backbone {
             }
             loaded => loaded?,
         }
-        if let Some(gpu) = self.gpu.clone()
-            && !self.fitted.iter().any(|other| Arc::ptr_eq(other, model))
-        {
+        if !self.gpus.is_empty() && !self.fitted.iter().any(|other| Arc::ptr_eq(other, model)) {
             self.make_room()?;
-            self.limits = model
-                .memory()
-                .fit(self.limits, gpu.free_bytes()?, gpu.precision);
+            let shares = divide_layers(&model.config, self.gpus.len());
+            for (gpu, layers) in self.gpus.iter().zip(shares) {
+                let share = layers.len() as f64 / model.config.num_layers() as f64;
+                let memory = model.memory().of_layers(share);
+                self.limits = memory.fit(self.limits, gpu.free_bytes()?, gpu.precision);
+            }
             self.fitted.push(model.clone());
         }
         Ok(())
@@ -176,6 +185,6 @@ impl Backbone {
 
     fn make_room(&mut self) -> Result<()> {
         self.runner.empty_cache();
-        Ok(self.gpu.as_deref().map_or(Ok(()), Gpu::free_unused)?)
+        Ok(self.gpus.iter().try_for_each(|gpu| gpu.free_unused())?)
     }
 }

@@ -1,4 +1,4 @@
-//! The device to compute on, and the limits on how much it works on at once.
+//! The devices to compute on, and the limits on how much they work on at once.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,7 +18,7 @@ pub enum Device {
 impl FromStr for Device {
     type Err = Error;
 
-    /// This only parses the name. [`Device::check`] tells whether the device can be used.
+    /// This only parses the name. [`Devices::check`] tells whether the device can be used.
     fn from_str(text: &str) -> Result<Self> {
         let device = match text.to_lowercase().as_str() {
             "cpu" => Some(Self::Cpu),
@@ -41,14 +41,6 @@ impl Device {
         match gpu_count() {
             Ok(0) => Self::Cpu,
             _ => Self::Cuda(0),
-        }
-    }
-
-    /// The device, if this build and this machine can use it.
-    pub fn check(self) -> Result<Self> {
-        match self {
-            Self::Cpu => Ok(self),
-            Self::Cuda(index) => open_gpu(index).map(|_| self),
         }
     }
 }
@@ -89,6 +81,82 @@ impl fmt::Display for Device {
             Self::Cpu => write!(f, "cpu"),
             Self::Cuda(index) => write!(f, "cuda:{index}"),
         }
+    }
+}
+
+/// The devices of one worker, which divide each model's layers among them. There is at least one, and
+/// either all are GPUs or none is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Devices(Vec<Device>);
+
+impl From<Device> for Devices {
+    fn from(device: Device) -> Self {
+        Self(vec![device])
+    }
+}
+
+impl FromStr for Devices {
+    type Err = Error;
+
+    /// Names with `+` between them.
+    fn from_str(text: &str) -> Result<Self> {
+        let names = text.split('+').map(|name| name.trim().parse());
+        let devices = Self(names.collect::<Result<_>>()?);
+        match devices
+            .0
+            .iter()
+            .all(|&each| (each == Device::Cpu) == devices.is_cpu())
+        {
+            true => Ok(devices),
+            false => Err(Error::Input(format!(
+                "`{text}` splits a model between the CPU and a GPU; it can be split only among GPUs"
+            ))),
+        }
+    }
+}
+
+impl Devices {
+    /// The first `count` GPUs, or the CPU that many times.
+    pub fn first(count: usize, are_gpus: bool) -> Self {
+        let device = |index| {
+            if are_gpus {
+                Device::Cuda(index)
+            } else {
+                Device::Cpu
+            }
+        };
+        Self((0..count.max(1)).map(device).collect())
+    }
+
+    pub fn each(&self) -> &[Device] {
+        &self.0
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.0[0] == Device::Cpu
+    }
+
+    /// The devices, if this build and this machine can use them.
+    pub fn check(self) -> Result<Self> {
+        for (position, &device) in self.0.iter().enumerate() {
+            if !self.is_cpu() && self.0[..position].contains(&device) {
+                let cause =
+                    format!("`{self}` names {device} twice; number the GPUs, as in cuda:0+cuda:1");
+                return Err(Error::Input(cause));
+            }
+        }
+        for device in &self.0 {
+            if let Device::Cuda(index) = *device {
+                open_gpu(index)?;
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl fmt::Display for Devices {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(Device::to_string)).join("+"))
     }
 }
 

@@ -45,7 +45,7 @@ mod worker;
 
 pub use backbone::{Backbone, Job, JobOutput, Notice};
 pub use chat::{Message, ParsedReply, ToolCall, ToolChoice, Tools};
-pub use device::{BatchLimits, Device};
+pub use device::{BatchLimits, Device, Devices};
 pub use error::{Error, Result};
 pub use io::Progress;
 pub use kernels::Truncation;
@@ -55,6 +55,8 @@ pub use memory::MemoryEstimate;
 pub use model::{InitShape, Model, ModelSource, Provenance, Quantization};
 pub use pooling::{PoolingInput, PoolingModel, PoolingTask, Tokens};
 pub use sample::{Choices, Reply, SampleRequest, SamplingParams, Streaming};
-pub use train::{Gradient, ImportanceLimit, ImportanceSampling, Loss, Optimizer, Sequence};
+pub use train::{
+    FlatGradient, Gradient, ImportanceLimit, ImportanceSampling, Loss, Optimizer, Sequence,
+};
 pub use weights::{VersionId, Weights, adapter_files, export_adapter, export_model};
 pub use worker::{HANDSHAKE, WorkerRequest, WorkerResponse, serve};

@@ -45,6 +45,16 @@ impl MemoryEstimate {
         (2.0 * self.working_token + mask) * tokens + self.logits(tokens)
     }
 
+    /// For a device that has this share of the layers.
+    pub(crate) fn of_layers(self, share: f64) -> Self {
+        Self {
+            kv_cache_per_token: share * self.kv_cache_per_token,
+            activations_per_token: share * self.activations_per_token,
+            recompute_per_token: share * self.recompute_per_token,
+            ..self
+        }
+    }
+
     /// Lowers the limits until the KV cache, or a chunk, takes at most half of a GPU's free memory. The
     /// two never exist together. The results are powers of two, so that a little more or less free memory
     /// seldom changes them, and with them the rounding.
@@ -55,7 +65,7 @@ impl MemoryEstimate {
         precision: Precision,
     ) -> BatchLimits {
         let narrow = precision.bytes() as f64 / F32_BYTES;
-        let tokens = |bytes: f64| 1 << ((free as f64 / 2.0 / bytes) as usize).max(1).ilog2();
+        let tokens = |bytes: f64| 1usize << ((free as f64 / 2.0 / bytes) as usize).max(1).ilog2();
         // The residual stream is saved twice in each layer, and in f32.
         let stream = 2.0 * self.recompute_per_token;
         let saved = match limits.recompute {

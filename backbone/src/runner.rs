@@ -1,4 +1,4 @@
-//! Keeps the versions that are loaded on a device, and hands them to the sampler and the trainer.
+//! Keeps the versions that are loaded on a worker's devices, and hands them to the sampler and the trainer.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -32,7 +32,8 @@ pub(crate) trait Runner {
 }
 
 pub(crate) struct ModelRunner<K: Kernels> {
-    kernels: K,
+    /// Each model's layers are divided among these.
+    devices: Vec<K>,
     /// The base weights of each model that has needed them so far.
     bases: Vec<Arc<Network<K>>>,
     versions: HashMap<VersionId, LoadedVersion<K>>,
@@ -44,11 +45,11 @@ pub(crate) struct ModelRunner<K: Kernels> {
 }
 
 impl<K: Kernels> ModelRunner<K> {
-    pub fn new(kernels: K, activation_bytes: usize) -> Self {
+    pub fn new(devices: Vec<K>, activation_bytes: usize) -> Self {
         Self {
             activations: ActivationCache::new(activation_bytes),
             has_trained: false,
-            kernels,
+            devices,
             bases: Vec::new(),
             versions: HashMap::new(),
             samplers: Vec::new(),
@@ -60,7 +61,7 @@ impl<K: Kernels> ModelRunner<K> {
         if let Some(base) = self.bases.iter().find(is_same) {
             return Ok(base.clone());
         }
-        let base = Arc::new(Network::load(&self.kernels, model, &Weights::base(), None)?);
+        let base = Arc::new(Network::load(&self.devices, model, &Weights::base(), None)?);
         self.bases.push(base.clone());
         Ok(base)
     }
@@ -78,7 +79,7 @@ impl<K: Kernels> Runner for ModelRunner<K> {
         self.unload(id);
         let owns_network = *kind == WeightsKind::Full;
         let network = if owns_network {
-            Arc::new(Network::load(&self.kernels, model, weights, None)?)
+            Arc::new(Network::load(&self.devices, model, weights, None)?)
         } else if tensors
             .keys()
             .all(|name| is_lora(name) || name == VALUE_HEAD)
@@ -86,12 +87,17 @@ impl<K: Kernels> Runner for ModelRunner<K> {
             self.base(model)?
         } else {
             let base = self.base(model)?;
-            Arc::new(Network::load(&self.kernels, model, weights, Some(&base))?)
+            Arc::new(Network::load(&self.devices, model, weights, Some(&base))?)
         };
         let adapter = match *kind {
             WeightsKind::Lora { rank, alpha } => {
                 let scale = alpha / rank as f64;
-                Some(Adapter::load(&self.kernels, &model.config, weights, scale)?)
+                Some(Adapter::load(
+                    &network.stages,
+                    &model.config,
+                    weights,
+                    scale,
+                )?)
             }
             WeightsKind::Base | WeightsKind::Full => None,
         };
@@ -105,7 +111,7 @@ impl<K: Kernels> Runner for ModelRunner<K> {
                 adapter,
                 value_head: tensors
                     .get(VALUE_HEAD)
-                    .map(|head| self.kernels.upload(head))
+                    .map(|head| self.devices[0].upload(head))
                     .transpose()?,
                 shapes: shapes.collect(),
                 owns_network,
@@ -159,14 +165,9 @@ impl<K: Kernels> Runner for ModelRunner<K> {
                 total > batch_tokens
             });
             self.samplers.drain(..too_old.map_or(0, |last| last + 1));
-            sampler.grow(&self.kernels, &network, slots)?;
-            let replies = sampler.sample(
-                &self.kernels,
-                &network,
-                &self.versions,
-                &mut self.activations,
-                generations,
-            )?;
+            sampler.grow(&network, slots)?;
+            let replies =
+                sampler.sample(&network, &self.versions, &mut self.activations, generations)?;
             self.samplers.push((network, sampler));
             for (index, reply) in replies {
                 all[indices[index]].push(reply);
@@ -188,7 +189,6 @@ impl<K: Kernels> Runner for ModelRunner<K> {
             self.has_trained = true;
         }
         train::evaluate(
-            &self.kernels,
             self.version(id)?,
             (&self.activations, id),
             sequences,

@@ -65,8 +65,8 @@ fn find_difference(gpu: &Arc<Gpu>) -> Result<Option<String>> {
         seed: [0; 32],
     };
     let model = Arc::new(Model::open(&source, Arc::new(|_, _, _| ()))?);
-    let mut on_gpu = ModelRunner::new(CudaKernels(gpu.clone()), 0);
-    let mut on_cpu = ModelRunner::new(CpuKernels::fastest(), 0);
+    let mut on_gpu = ModelRunner::new(vec![CudaKernels(gpu.clone())], 0);
+    let mut on_cpu = ModelRunner::new(vec![CpuKernels::fastest()], 0);
     let (mut requests, mut adapters) = (Vec::new(), Vec::new());
     for (index, length) in (0..).zip(PROMPT_LENGTHS) {
         let (version, weights) = (VersionId(index.into()), adapter(&model, [index; 32])?);

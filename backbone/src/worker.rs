@@ -2,7 +2,7 @@
 //!
 //! Each message is a frame: its length as 8 little-endian bytes, and then its content. The worker
 //! first writes [`HANDSHAKE`]. Then it reads requests and writes a response to each job, both in
-//! postcard's encoding.
+//! postcard's encoding. A frame with the tensors of the job's gradient follows each response.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
@@ -12,13 +12,13 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::backbone::{Backbone, Job, JobOutput};
-use crate::device::{BatchLimits, Device};
+use crate::device::{BatchLimits, Devices};
 use crate::model::{Model, ModelSource, Quantization};
 use crate::weights::{VersionId, Weights};
 use crate::{Error, Result};
 
 /// Raise the protocol number with any change to the types that cross the pipe, or to their meaning.
-pub const HANDSHAKE: &str = concat!("coevo ", env!("CARGO_PKG_VERSION"), " (protocol 7)");
+pub const HANDSHAKE: &str = concat!("coevo ", env!("CARGO_PKG_VERSION"), " (protocol 8)");
 
 #[derive(Serialize, Deserialize)]
 pub enum WorkerRequest {
@@ -38,7 +38,7 @@ pub enum WorkerRequest {
     },
     /// Unloads the versions that are not in `keep`, and then runs a job.
     Run {
-        device: Device,
+        devices: Devices,
         limits: BatchLimits,
         keep: BTreeSet<VersionId>,
         job: Job,
@@ -121,14 +121,14 @@ impl Worker {
             ),
             WorkerRequest::Load { id, model, weights } => self.pending.push((id, model, weights)),
             WorkerRequest::Run {
-                device,
+                devices,
                 limits,
                 keep,
                 job,
             } => {
                 let start = Instant::now();
                 let done = self
-                    .prepare(device, limits, &keep)
+                    .prepare(&devices, limits, &keep)
                     .and_then(|backbone| backbone.run(&job));
                 return Some(WorkerResponse {
                     output: done,
@@ -141,13 +141,13 @@ impl Worker {
 
     fn prepare(
         &mut self,
-        device: Device,
+        devices: &Devices,
         limits: BatchLimits,
         keep: &BTreeSet<VersionId>,
     ) -> Result<&mut Backbone> {
         let backbone = match &mut self.backbone {
             Some(backbone) => backbone,
-            none => none.insert(Backbone::new(device, limits)?),
+            none => none.insert(Backbone::new(devices, limits)?),
         };
         self.loaded
             .extract_if(.., |id| !keep.contains(id))
@@ -195,8 +195,12 @@ pub fn serve() -> Result<()> {
     });
     let mut worker = Worker::default();
     for frame in frames {
-        if let Some(response) = worker.handle(postcard::from_bytes(&frame).map_err(pipe_error)?) {
+        if let Some(mut response) = worker.handle(postcard::from_bytes(&frame).map_err(pipe_error)?)
+        {
+            let output = response.output.as_mut();
+            let gradient = output.map_or(Ok(Vec::new()), |output| output.gradient.take_bytes())?;
             write_frame(&postcard::to_allocvec(&response).map_err(pipe_error)?)
+                .and_then(|()| write_frame(&gradient))
                 .map_err(pipe_error)?;
         }
     }
@@ -206,6 +210,7 @@ pub fn serve() -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Device;
 
     #[test]
     fn every_job_is_told_why_its_version_did_not_load() {
@@ -224,7 +229,7 @@ mod tests {
         });
         for _ in 0..2 {
             let response = worker.handle(WorkerRequest::Run {
-                device: Device::Cpu,
+                devices: Device::Cpu.into(),
                 limits: BatchLimits::default_for(Device::Cpu),
                 keep: [id].into(),
                 job: Job::Score(id, Vec::new()),

@@ -49,7 +49,7 @@ impl fmt::Display for Member {
 }
 
 /// Who plays each side in an episode, and whether they learn from it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Match {
     pub members: [Member; 2],
     pub learning: [bool; 2],

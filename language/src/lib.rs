@@ -39,7 +39,8 @@ pub use scenario::{
     AdvantageTerm, Agent, AgentProgram, Alternation, AuditSettings, AuditSetup, Baseline, Critic,
     Database, Documents, Driver, EndpointSettings, Entrant, Evaluation, Example, Examples,
     Exploiter, Function, GameSetup, Hyperparameters, LeagueSettings, MAX_TURNS_PER_STEP, Message,
-    ModelEntry, ModelOrigin, OfferedFunction, Policy, PoolingSettings, Pools, ProgramSettings,
-    Resolved, RoleSettings, ScalarExpr, Scenario, ScheduleValues, Side, Training, public_url,
+    ModelEntry, ModelOrigin, MovingAverage, OfferedFunction, Policy, PoolingSettings, Pools,
+    ProgramSettings, Resolved, RoleSettings, ScalarExpr, Scenario, ScheduleValues, Side, Training,
+    public_url,
 };
 pub use source::{Source, read_text};

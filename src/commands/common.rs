@@ -20,7 +20,7 @@ pub struct CommonArgs {
     /// Override a setting, as in train.steps=3
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
-    /// auto, cpu, cuda:N or several as in cuda:0,cuda:1, for the models that name no device of their own
+    /// For the models that name no device of their own: auto, cpu, cuda:N, several workers as in cuda:0,cuda:1, or layers split as in cuda:0+cuda:1
     #[arg(long, default_value = "auto")]
     pub device: String,
 }

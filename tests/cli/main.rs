@@ -24,6 +24,7 @@ mod losses;
 mod methods;
 mod misleading_metrics;
 mod models;
+mod moving_averages;
 mod old_run_folders;
 mod payoffs;
 mod pools;

@@ -419,7 +419,7 @@ fn the_three_keys_may_change_on_resume() {
     }
     let run = dir.open("run");
     assert_eq!(run.versions(), [0, 1, 2, 2, 2, 5, 6, 7, 8]);
-    // Turns from before a resume are not replayed.
+    // Turns from before a change of these keys are not replayed.
     assert_eq!(
         run.series("first/staleness"),
         [0.0, 0.0, 0.0, 1.0, 2.0, 0.0, 0.5, 0.0, 0.0]

@@ -13,17 +13,7 @@ fn run_on(dir: &TestDir, devices: &str, out: &str, settings: &[&str]) -> RunLogs
 /// Adam's first moments. After one update they are a tenth of the clipped gradient.
 fn moments(run: &RunLogs, step: u64, policy: &str) -> Vec<f64> {
     let bytes = run.weights(&format!("step-{step:06}/optimizers"), policy);
-    let (length, rest) = bytes.split_first_chunk().unwrap();
-    let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
-    let header: serde_json::Map<_, _> = serde_json::from_slice(header).unwrap();
-    let firsts = header.iter().filter(|(name, _)| name.ends_with(".first"));
-    firsts
-        .flat_map(|(_, tensor)| {
-            let [start, end] = [0, 1].map(|end| number(&tensor["data_offsets"][end]) as usize);
-            data[start..end].chunks(4)
-        })
-        .map(|value| f32::from_le_bytes(value.try_into().unwrap()).into())
-        .collect()
+    tensor_values(&bytes, |name| name.ends_with(".first"))
 }
 
 /// The length of the difference, as a share of the length of `expected`.
@@ -157,7 +147,7 @@ fn a_models_own_devices_come_before_the_option() {
     let own = [&two[..], &["models.other.device='cpu,cpu,cpu'"]].concat();
     let message = dir.stderr_of(&run_args("cpu,cpu", "own", &own));
     assert!(
-        message.contains("tiny on cpu + cpu, other on cpu + cpu + cpu)"),
+        message.contains("tiny on cpu,cpu, other on cpu,cpu,cpu)"),
         "{message}"
     );
     let own = dir.open("own");
@@ -341,4 +331,30 @@ fn separate_samplers_change_where_the_work_is_done_and_not_its_result() {
         &dir.fails(2, &run_args("cpu,cpu", "waiting", &settings[1..])),
         &["`max_staleness`"],
     );
+}
+
+#[test]
+fn splitting_the_layers_changes_no_byte() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let settings = [
+        TOPICS,
+        "models.tiny.init.layers=4",
+        "policies.second.train=full",
+    ];
+    let whole = run_on(&dir, "cpu,cpu", "whole", &settings);
+    let message = dir.stderr_of(&run_args("cpu+cpu+cpu, CPU + cpu", "split", &settings));
+    assert_contains(&message, &["tiny on cpu+cpu+cpu,cpu+cpu"]);
+    let split = dir.open("split");
+    assert!(split.turns == whole.turns);
+    for policy in ["first", "second"] {
+        assert!(split.weights_changed(policy));
+        assert!(split.weights("step-000003", policy) == whole.weights("step-000003", policy));
+    }
+    for (devices, cause) in [
+        ("cpu+cuda:0", "it can be split only among GPUs"),
+        ("cuda+cuda", "names cuda:0 twice"),
+        ("cpu+", "`` is not a device"),
+    ] {
+        assert_contains(&dir.fails(2, &run_args(devices, "no", &[])), &[cause]);
+    }
 }

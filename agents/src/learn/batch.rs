@@ -1,6 +1,7 @@
 //! What a policy is trained on: sampled turns with their advantages, and supervised examples.
 
 use coevo_backbone::{ImportanceLimit, ImportanceSampling, Loss, Sequence};
+use serde::{Deserialize, Serialize};
 
 use crate::{Chat, Model, Result, Sample};
 
@@ -13,8 +14,8 @@ pub struct RoleBatch {
     pub example_weight: f64,
 }
 
-/// The trainable turns that one policy played in one role.
-#[derive(Clone, Default)]
+/// The trainable turns that one policy played in one role. Checkpoints hold these as JSON.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct TurnBatch {
     pub(super) sequences: Vec<Sequence>,
     /// The role's limit on the length of a reply.
@@ -35,13 +36,17 @@ pub struct TurnLoss<'a> {
 
 impl TurnBatch {
     pub fn push(&mut self, sample: &Sample, settings: TurnLoss) {
-        let mut sequence = sample.to_sequence(settings.advantage, settings.cap);
+        // JSON has no infinity.
+        let cap = settings.cap.min(f32::MAX.into());
+        let mut sequence = sample.to_sequence(settings.advantage, cap);
         let loss = &mut sequence.loss;
         if let Some(advantages) = settings.token_advantages {
             loss.advantage = advantages.iter().any(|&each| each != 0.0).into();
             loss.token_factors = Some(advantages.iter().map(|&each| each as f32).collect());
         }
-        loss.clip = settings.clip.map(|bounds| bounds.map(|bound| bound as f32));
+        loss.clip = settings
+            .clip
+            .map(|bounds| bounds.map(|bound| f32::MAX.min(bound as f32)));
         self.sequences.push(sequence);
         self.max_tokens = self.max_tokens.max(sample.sampling.max_tokens);
     }

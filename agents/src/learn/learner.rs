@@ -161,7 +161,7 @@ mod tests {
         };
         let model = Arc::new(Model::open(&origin, Arc::new(|_, _, _| ())).unwrap());
         let metrics = actix::System::new().block_on(async {
-            let worker = Worker::local(Device::Cpu, BatchLimits::default_for(Device::Cpu));
+            let worker = Worker::local(Device::Cpu.into(), BatchLimits::default_for(Device::Cpu));
             let weights = Weights::lora(&model, 2, 4.0, [0; 32]).unwrap();
             let registry = Rc::new(Registry::default());
             registry.add("p", model, [worker].into_iter().collect(), weights);

@@ -9,9 +9,10 @@ use futures_util::future::try_join_all;
 use futures_util::stream::FuturesOrdered;
 
 use super::balance::{Balance, BusyClock};
+use super::ray::HeldGradient;
 use super::version::Version;
 use super::worker::Worker;
-use crate::{Device, Result};
+use crate::Result;
 
 /// One or more workers. Models that are given clones of one group are sampled in the same batch.
 #[derive(Clone)]
@@ -57,16 +58,13 @@ struct Cost<K> {
 
 impl WorkerGroup {
     pub fn uses_gpu(&self) -> bool {
-        self.0
-            .workers
-            .iter()
-            .any(|worker| worker.device != Device::Cpu)
+        self.0.workers.iter().any(|worker| !worker.devices.is_cpu())
     }
 
     /// Whether this many tokens are sure to be in the KV cache again at the next job. With several workers,
     /// a prompt can go to another, and a GPU may have lowered its limits.
     pub(super) fn can_keep(&self, tokens: usize) -> bool {
-        matches!(&*self.0.workers, [only] if only.device == Device::Cpu && tokens <= only.limits.batch_tokens)
+        matches!(&*self.0.workers, [only] if only.devices.is_cpu() && tokens <= only.limits.batch_tokens)
     }
 
     /// Divides the workers between sampling and updates, by how long each has taken since the last call.
@@ -164,26 +162,29 @@ impl WorkerGroup {
         };
         let mut sum = Gradient::default();
         let mut logprobs = vec![Vec::new(); sequences.len()];
-        self.run_sharded(Side::Updating, costs, job, |shard, mut done| {
-            for (&index, scored) in shard.iter().zip(done.gradient.logprobs.drain(..)) {
-                logprobs[index] = scored;
-            }
-            sum.add(done.gradient)
-        })
-        .await?;
+        let held = self
+            .run_sharded(Side::Updating, costs, job, |shard, mut done| {
+                for (&index, scored) in shard.iter().zip(done.gradient.logprobs.drain(..)) {
+                    logprobs[index] = scored;
+                }
+                sum.add(done.gradient)
+            })
+            .await?;
+        sum.add(HeldGradient::sum(&held, version).await?)?;
         sum.logprobs = logprobs;
         Ok(sum)
     }
 
     /// Gives each worker a job for its shard. Results are passed to `collect` in the workers' order,
-    /// so that a floating-point sum does not depend on which worker finishes first.
+    /// so that a floating-point sum does not depend on which worker finishes first. Returns the gradients
+    /// that Ray workers hold, in the same order.
     async fn run_sharded<K: Ord>(
         &self,
         side: Side,
         costs: impl ExactSizeIterator<Item = Cost<K>>,
         job: impl Fn(&[usize]) -> (Job, Vec<Arc<Version>>),
         mut collect: impl FnMut(&[usize], JobOutput) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Vec<HeldGradient>> {
         let all = &self.0.workers[..];
         let samplers = self.balance().map(Balance::samplers);
         let (workers, clock) = match side {
@@ -199,10 +200,12 @@ impl WorkerGroup {
                 async move { worker.run(job, versions).await.map(|done| (shard, done)) }
             })
             .collect();
-        while let Some((shard, done)) = running.try_next().await? {
+        let mut held = Vec::new();
+        while let Some((shard, (done, gradient))) = running.try_next().await? {
             collect(&shard, done)?;
+            held.extend(gradient);
         }
-        Ok(())
+        Ok(held)
     }
 }
 

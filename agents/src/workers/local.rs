@@ -1,4 +1,4 @@
-//! A worker in this process: an actor that owns a backbone on one device, on a thread of its own.
+//! A worker in this process: an actor that owns a backbone and runs it on a thread of its own.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -8,10 +8,10 @@ use actix::{Actor, Addr, Handler, Message, SyncArbiter, SyncContext};
 use coevo_backbone::{Backbone, Job, JobOutput, VersionId};
 
 use super::version::Version;
-use crate::{BatchLimits, Device, Result, catch_panic};
+use crate::{BatchLimits, Devices, Result, catch_panic};
 
 pub(crate) struct LocalWorker {
-    device: Device,
+    devices: Devices,
     limits: BatchLimits,
     /// Created on first use, so that failing to open the device is reported to a message's sender.
     backbone: Option<Backbone>,
@@ -24,9 +24,9 @@ impl Actor for LocalWorker {
 }
 
 impl LocalWorker {
-    pub fn start(device: Device, limits: BatchLimits) -> Addr<Self> {
+    pub fn start(devices: Devices, limits: BatchLimits) -> Addr<Self> {
         SyncArbiter::start(1, move || Self {
-            device,
+            devices: devices.clone(),
             limits,
             backbone: None,
             loaded: BTreeMap::new(),
@@ -37,7 +37,7 @@ impl LocalWorker {
     fn load(&mut self, versions: &[Arc<Version>]) -> Result<&mut Backbone> {
         let backbone = match &mut self.backbone {
             Some(backbone) => backbone,
-            none => none.insert(Backbone::new(self.device, self.limits)?),
+            none => none.insert(Backbone::new(&self.devices, self.limits)?),
         };
         for (id, _) in self
             .loaded

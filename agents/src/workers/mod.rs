@@ -1,6 +1,6 @@
 //! Where the tensor work runs.
 //!
-//! A [`Worker`] is a backbone on one device, in this process or on a Ray cluster. The workers that
+//! A [`Worker`] is a backbone and its devices, in this process or on a Ray cluster. The workers that
 //! serve one model form a [`WorkerGroup`], which splits each job between them. A [`Sampler`] in front
 //! of each group gathers the prompts of several roles into one batch.
 

@@ -250,7 +250,7 @@ mod tests {
             })
         };
         actix::System::new().block_on(async {
-            let worker = Worker::local(Device::Cpu, BatchLimits::default_for(Device::Cpu));
+            let worker = Worker::local(Device::Cpu.into(), BatchLimits::default_for(Device::Cpu));
             let sampler = Sampler::new([worker].into_iter().collect()).start();
             let ask = |caller, tokens| {
                 let prompt = SampleRequest {

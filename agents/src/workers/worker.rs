@@ -6,15 +6,15 @@ use actix::Addr;
 use coevo_backbone::{Job, JobOutput, Notice};
 
 use super::local::{LocalWorker, RunJob};
-use super::ray::Cluster;
+use super::ray::{Cluster, HeldGradient};
 use super::version::Version;
-use crate::{BatchLimits, Device, Error, Result, ask};
+use crate::{BatchLimits, Devices, Error, Result, ask};
 
-/// A backbone on one device, in this process or on a cluster.
+/// A backbone on one device or split among several, in this process or on a cluster.
 #[derive(Clone)]
 pub struct Worker {
     location: Location,
-    pub(super) device: Device,
+    pub(super) devices: Devices,
     pub(super) limits: BatchLimits,
     warn: Warn,
 }
@@ -28,10 +28,10 @@ enum Location {
 }
 
 impl Worker {
-    pub fn local(device: Device, limits: BatchLimits) -> Self {
+    pub fn local(devices: Devices, limits: BatchLimits) -> Self {
         Self {
-            location: Location::Local(LocalWorker::start(device, limits)),
-            device,
+            location: Location::Local(LocalWorker::start(devices.clone(), limits)),
+            devices,
             limits,
             warn: Arc::new(|_| ()),
         }
@@ -40,12 +40,12 @@ impl Worker {
     pub fn on_ray(
         cluster: Arc<Cluster>,
         index: usize,
-        device: Device,
+        devices: Devices,
         limits: BatchLimits,
     ) -> Self {
         Self {
             location: Location::Ray { cluster, index },
-            device,
+            devices,
             limits,
             warn: Arc::new(|_| ()),
         }
@@ -56,43 +56,50 @@ impl Worker {
         Self { warn, ..self }
     }
 
-    pub(super) async fn run(&self, job: Job, versions: Vec<Arc<Version>>) -> Result<JobOutput> {
+    /// On a cluster, the output lacks its gradient's tensors.
+    pub(super) async fn run(
+        &self,
+        job: Job,
+        versions: Vec<Arc<Version>>,
+    ) -> Result<(JobOutput, Option<HeldGradient>)> {
         let done = match &self.location {
-            Location::Local(actor) => ask(actor, RunJob(job, versions)).await,
+            Location::Local(actor) => ask(actor, RunJob(job, versions))
+                .await
+                .map(|output| (output, None)),
             Location::Ray { cluster, index } => {
                 cluster
-                    .run(*index, (self.device, self.limits), job, &versions)
+                    .run(*index, (self.devices.clone(), self.limits), job, &versions)
                     .await
             }
         };
-        let output = done.map_err(|error| advise(error, self.device))?;
+        let (output, held) = done.map_err(|error| advise(error, &self.devices))?;
         for notice in &output.notices {
-            (self.warn)(&describe(notice, self.device));
+            (self.warn)(&describe(notice, &self.devices));
         }
-        Ok(output)
+        Ok((output, held))
     }
 }
 
-fn describe(notice: &Notice, device: Device) -> String {
+fn describe(notice: &Notice, devices: &Devices) -> String {
     match notice {
         Notice::Lowered(limits) => format!(
-            "{device} ran out of memory, so it goes on with `train.batch_tokens` = {}, \
+            "{devices} ran out of memory, so it goes on with `train.batch_tokens` = {}, \
              `train.chunk_tokens` = {} and `train.recompute` = {}",
             limits.batch_tokens, limits.chunk_tokens, limits.recompute
         ),
         Notice::NoBf16 => format!(
-            "{device} has no bf16, so it computes in f32, which is slower and takes twice the memory"
+            "{devices} has no bf16, so it computes in f32, which is slower and takes twice the memory"
         ),
     }
 }
 
 /// By the time that running out of memory is an error, the device has tried smaller batches.
-fn advise(error: Error, device: Device) -> Error {
+fn advise(error: Error, devices: &Devices) -> Error {
     match error {
         Error::OutOfMemory => Error::Failure(format!(
-            "{device} has too little free memory for the weights and one sequence. Use a smaller \
-             model, shorter prompts, LoRA in place of full copies, or another `device` for one of \
-             the models"
+            "{devices} has too little free memory for the weights and one sequence. Use a smaller \
+             model, shorter prompts, LoRA in place of full copies, another `device` for one of \
+             the models, or more GPUs for each worker, as in `--device cuda:0+cuda:1`"
         )),
         error => error,
     }
@@ -104,7 +111,7 @@ mod tests {
 
     #[test]
     fn running_out_of_memory_gets_advice_and_nothing_else_does() {
-        let text = |error| advise(error, Device::Cuda(1)).to_string();
+        let text = |error| advise(error, &crate::Device::Cuda(1).into()).to_string();
         assert!(text(Error::OutOfMemory).starts_with("cuda:1 has too little free memory"));
         assert_eq!(text(Error::Failure("other".into())), "other");
     }

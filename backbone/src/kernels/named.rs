@@ -23,6 +23,18 @@ impl Default for NamedTensors {
 }
 
 impl NamedTensors {
+    /// The tensors of parts that have no name in common. Those of several devices meet on the host.
+    pub fn join(parts: Vec<Self>) -> Result<Self> {
+        if let [only] = &parts[..] {
+            return Ok(only.clone());
+        }
+        let mut all = Tensors::new();
+        for part in parts {
+            all.extend(part.to_host()?);
+        }
+        Ok(Self::Host(all))
+    }
+
     /// In ascending order.
     pub fn names(&self) -> Vec<&String> {
         match self {

@@ -16,7 +16,6 @@ use crate::transformer::{
 use crate::weights::{VersionId, Weights};
 
 pub(super) struct Decoder {
-    kernels: CpuKernels,
     network: Network<CpuKernels>,
     score: Dense,
     pad_id: Option<u32>,
@@ -24,20 +23,16 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub fn load(model: &Arc<Model>, pad_id: Option<u32>) -> Result<Self> {
-        let kernels = CpuKernels::fastest();
         Ok(Self {
-            network: Network::load(&kernels, model, &Weights::base(), None)?,
+            network: Network::load(&[CpuKernels::fastest()], model, &Weights::base(), None)?,
             score: Dense::new(&model.checkpoint()?.get(SCORE_HEAD)?, None)?,
-            kernels,
             pad_id,
         })
     }
 
     /// `[texts, labels]`. Texts that begin alike, as the replies to one prompt do, share their work.
     pub fn logits(&self, texts: &[&Tokens]) -> candle_core::Result<Tensor> {
-        let Self {
-            kernels, network, ..
-        } = self;
+        let network = &self.network;
         let config = &network.model.config;
         let mut tree = PrefixTree::default();
         let mut read_at = Vec::new();
@@ -53,14 +48,14 @@ impl Decoder {
             is_long,
         });
         let nodes = Vec::from_iter(0..tree.len());
-        let pass = ForwardPass::new(kernels, network, &variants, &tree, &nodes, false)?;
+        let pass = ForwardPass::new(&network.stages[0], network, &variants, &tree, &nodes, false)?;
         let no_activations = ActivationCache::new(0);
         let replay = no_activations.replay(VersionId(0), false, &tree);
         let mut hidden = pass.embed()?;
         for layer in 0..config.num_layers() {
             hidden = decoder_layer(&pass, layer, &hidden, Caches::Training(&replay))?.0;
         }
-        self.score.apply(&kernels.evaluate(Input::Normed {
+        self.score.apply(&pass.kernels.evaluate(Input::Normed {
             x: &hidden.select_rows(&read_at)?,
             weight: &network.final_norm,
             eps: config.layer.norm_eps,

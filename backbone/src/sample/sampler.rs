@@ -12,8 +12,8 @@ use super::request::{Reply, SampleRequest};
 use crate::Result;
 use crate::kernels::Kernels;
 use crate::transformer::{
-    ActivationCache, Caches, ForwardPass, LoadedVersion, Network, Variant, Wanted, common_prefix,
-    decoder_layer, group_by_row, lm_head,
+    ActivationCache, Caches, ForwardPass, LoadedVersion, Network, Stream, Variant, Wanted,
+    common_prefix, decoder_layer, group_by_row, layer_devices, lm_head,
 };
 use crate::weights::VersionId;
 
@@ -77,7 +77,6 @@ impl<K: Kernels> Sampler<K> {
     /// The cache must have grown to fit. After an error, the sampler must not be used again.
     pub fn sample(
         &mut self,
-        kernels: &K,
         network: &Network<K>,
         versions: &HashMap<VersionId, LoadedVersion<K>>,
         activations: &mut ActivationCache,
@@ -98,7 +97,6 @@ impl<K: Kernels> Sampler<K> {
         let batch = Batch {
             trained,
             activations,
-            kernels,
             network,
             variants: self.variants.iter().map(variant).collect(),
             cache: &mut self.cache,
@@ -142,12 +140,12 @@ impl<K: Kernels> Sampler<K> {
         wanted.max(2 * slots).min(limit)
     }
 
-    pub fn grow(&mut self, kernels: &K, network: &Network<K>, slots: usize) -> Result<()> {
+    pub fn grow(&mut self, network: &Network<K>, slots: usize) -> Result<()> {
         if slots > self.slots() {
             self.cache.capacity = slots;
             let mut old = std::mem::take(&mut self.layers).into_iter();
             let size = [slots, network.model.config.kv_size()];
-            for _ in &network.layers {
+            for (_, kernels) in layer_devices(&network.stages) {
                 let [keys, values] = old.next().map_or([None, None], |old| old.map(Some));
                 let layer = [
                     kernels.kv_cache(size, keys)?,
@@ -161,7 +159,6 @@ impl<K: Kernels> Sampler<K> {
 }
 
 struct Batch<'a, 'r, K: Kernels> {
-    kernels: &'a K,
     network: &'a Network<K>,
     variants: Vec<Variant<'a, K::Tensor>>,
     /// By variant. It is `None` for one that will not be trained.
@@ -225,23 +222,21 @@ impl<K: Kernels> Batch<'_, '_, K> {
     /// Computes `nodes`, and draws a token for every reply that waits at one of them.
     fn forward_and_draw(&mut self, nodes: &[usize]) -> Result<()> {
         let tree = &self.cache.tree;
-        let pass = ForwardPass::new(
-            self.kernels,
-            self.network,
-            &self.variants,
-            tree,
-            nodes,
-            false,
-        )?;
-        let embedded = pass.embed()?;
+        let passes = ForwardPass::for_each_stage(self.network, &self.variants, tree, nodes, false)?;
+        let stages = &self.network.stages;
+        let mut stream = Stream::new(passes[0].embed()?, 0);
         let mut recording = self.activations.record(tree, nodes, &self.trained);
-        let hidden = self.kernels.recurring(|| {
-            let mut layers = self.layers.iter().enumerate();
-            layers.try_fold(embedded, |x, (layer, cache)| {
-                let caches = Caches::Sampling(cache, &mut recording);
-                Ok(decoder_layer(&pass, layer, &x, caches)?.0)
-            })
-        })?;
+        for (stage, pass) in passes.iter().enumerate() {
+            let input = stream.on(stages, stage)?;
+            let output = pass.kernels.recurring(|| {
+                pass.layers.clone().try_fold(input, |x, layer| {
+                    let caches = Caches::Sampling(&self.layers[layer], &mut recording);
+                    Ok(decoder_layer(pass, layer, &x, caches)?.0)
+                })
+            })?;
+            stream = Stream::new(output, stage);
+        }
+        let hidden = stream.on(stages, 0)?;
         self.activations.keep(recording);
         let rows: &HashMap<usize, usize> = &nodes.iter().copied().zip(0..).collect();
         let waiting = self.running.iter().flat_map(|&index| {
@@ -252,8 +247,8 @@ impl<K: Kernels> Batch<'_, '_, K> {
             })
         });
         for wanted in group_by_row(waiting).chunks(K::LOGITS_ROWS) {
-            let (logits, _) = lm_head(&pass, &hidden, wanted)?;
-            draw_tokens(self.kernels, logits, wanted, self.generations)?;
+            let (logits, _) = lm_head(&passes[0], &hidden, wanted)?;
+            draw_tokens(passes[0].kernels, logits, wanted, self.generations)?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ fn sample_and_train(
     activation_bytes: usize,
     recompute: bool,
 ) -> (f64, Gradient) {
-    let mut runner = ModelRunner::new(CpuKernels::fastest(), activation_bytes);
+    let mut runner = ModelRunner::new(vec![CpuKernels::fastest()], activation_bytes);
     let (other, own) = (VersionId(0), VersionId(1));
     let model = &reference.model;
     runner.load(other, model, &reference.adapter()).unwrap();
@@ -73,7 +73,7 @@ fn what_is_kept_changes_no_bit_of_a_gradient() {
 #[test]
 fn only_the_trained_replies_of_the_present_step_and_weights_are_kept() {
     let reference = Reference::new("llama");
-    let mut runner = ModelRunner::new(CpuKernels::fastest(), 1 << 30);
+    let mut runner = ModelRunner::new(vec![CpuKernels::fastest()], 1 << 30);
     let adapter = reference.adapter();
     runner.load(ID, &reference.model, &adapter).unwrap();
     let kept = |runner: &ModelRunner<_>, ids: &[u32]| {

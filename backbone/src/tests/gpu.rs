@@ -30,13 +30,13 @@ pub(crate) fn gpu(precision: Precision, reversed: bool) -> Arc<Gpu> {
     Gpu::new(Watched(driver(reversed), Arc::default()), precision)
 }
 
-fn watched(precision: Precision, watch: Watch) -> (Arc<Gpu>, Arc<Mutex<Watch>>) {
+pub(super) fn watched(precision: Precision, watch: Watch) -> (Arc<Gpu>, Arc<Mutex<Watch>>) {
     let watch = Arc::new(Mutex::new(watch));
     let gpu = Gpu::new(Watched(driver(false), watch.clone()), precision);
     (gpu, watch)
 }
 
-fn random_model(layers: usize, hidden: usize) -> Arc<Model> {
+pub(super) fn random_model(layers: usize, hidden: usize) -> Arc<Model> {
     let shape = InitShape {
         layers,
         hidden,
@@ -47,7 +47,7 @@ fn random_model(layers: usize, hidden: usize) -> Arc<Model> {
     Arc::new(Model::open(&ModelSource::Init { shape, seed }, Arc::new(|_, _, _| {})).unwrap())
 }
 
-fn trained_on(requests: &[SampleRequest], replies: &[Vec<Reply>]) -> Vec<Sequence> {
+pub(super) fn trained_on(requests: &[SampleRequest], replies: &[Vec<Reply>]) -> Vec<Sequence> {
     let pairs = requests.iter().zip(replies);
     let all = pairs.flat_map(|(request, replies)| replies.iter().map(|x| sequence(request, x)));
     let with_loss = |(mut sequence, index): (Sequence, u8)| {
@@ -61,7 +61,7 @@ fn trained_on(requests: &[SampleRequest], replies: &[Vec<Reply>]) -> Vec<Sequenc
 #[ignore = "needs g++ or a GPU"]
 fn in_f32_every_gradient_matches_pytorch_and_peft() {
     let gpu = gpu(Precision::F32, false);
-    let backbones = || vec![Backbone::on_gpu(gpu.clone(), LIMITS)];
+    let backbones = || vec![Backbone::on_gpus(std::slice::from_ref(&gpu), LIMITS)];
     parity::compare_with_pytorch(backbones);
     adapters::compare_with_peft(backbones);
     parity::check_critic(backbones());
@@ -84,11 +84,14 @@ fn in_bf16_every_family_stays_near_the_cpu() {
         sequences
             .iter_mut()
             .for_each(|each| each.loss.old_logprobs = None);
-        let [ours, exact] =
-            [Backbone::on_gpu(gpu.clone(), limits), cpu(LIMITS)].map(|mut backbone| {
-                backbone.load(ID, &reference.model, weights).unwrap();
-                backbone.gradient(ID, &sequences).unwrap()
-            });
+        let [ours, exact] = [
+            Backbone::on_gpus(std::slice::from_ref(&gpu), limits),
+            cpu(LIMITS),
+        ]
+        .map(|mut backbone| {
+            backbone.load(ID, &reference.model, weights).unwrap();
+            backbone.gradient(ID, &sequences).unwrap()
+        });
         let error = max_difference(&ours.logprobs.concat(), &exact.logprobs.concat());
         let [ours, exact] =
             [ours, exact].map(|x| Vec::from_iter(on_host(&x).values().flat_map(values)));
@@ -111,7 +114,10 @@ fn in_f32_the_replies_are_the_cpus() {
             batch_tokens: 50,
             ..LIMITS
         };
-        let mut backbones = [Backbone::on_gpu(gpu.clone(), limits), cpu(LIMITS)];
+        let mut backbones = [
+            Backbone::on_gpus(std::slice::from_ref(&gpu), limits),
+            cpu(LIMITS),
+        ];
         let versions = [
             reference.adapter(),
             Weights::base(),
@@ -162,7 +168,7 @@ fn the_optimizer_has_the_hosts_bits_and_sends_no_gradient_to_the_host() {
     let (gpu, watch) = watched(Precision::F32, Watch::default());
     let file = tempfile::NamedTempFile::new().unwrap();
     for (kind, mut weights) in training_methods(&reference) {
-        let mut backbone = Backbone::on_gpu(gpu.clone(), LIMITS);
+        let mut backbone = Backbone::on_gpus(std::slice::from_ref(&gpu), LIMITS);
         let [mut optimizer, mut on_cpu] = [(); 2].map(|()| Optimizer::default());
         for step in 0..5 {
             // The third step has no room on the GPU, and the last follows a checkpoint.
@@ -204,7 +210,7 @@ fn launches_and_waits_are_few() {
     const LAYERS: usize = 30;
     let model = random_model(LAYERS, 16);
     let (gpu, watch) = watched(Precision::Bf16, Watch::default());
-    let mut backbone = Backbone::on_gpu(gpu, LIMITS);
+    let mut backbone = Backbone::on_gpus(std::slice::from_ref(&gpu), LIMITS);
     let versions = [0, 1].map(|seed| Weights::lora(&model, 2, 4.0, [seed; 32]).unwrap());
     let mut optimizer = Optimizer::default();
     let counts = || {
@@ -296,7 +302,7 @@ fn a_gradient_that_fits_only_once_goes_to_the_host() {
     };
     let sequences = trained_on(&[prompt(&[1, 2], 1.0, [1; 2], 1)], &[vec![reply]]);
     let (gpu, watch) = watched(Precision::F32, Watch::default());
-    let mut backbone = Backbone::on_gpu(gpu.clone(), LIMITS);
+    let mut backbone = Backbone::on_gpus(std::slice::from_ref(&gpu), LIMITS);
     backbone.load(ID, &model, &weights).unwrap();
     let mut sum = backbone.gradient(ID, &sequences).unwrap();
     let once = on_host(&sum);
@@ -330,7 +336,7 @@ fn a_gpu_that_is_short_of_memory_gives_the_same_results() {
     for (room, is_honest) in [(300_000, false), (300_000, true), (2000, false)] {
         let (gpu, watch) = watched(Precision::F32, Watch::default());
         watch.lock().unwrap().claimed_free = is_honest.then_some(room / 16);
-        let mut backbone = Backbone::on_gpu(gpu.clone(), LIMITS);
+        let mut backbone = Backbone::on_gpus(std::slice::from_ref(&gpu), LIMITS);
         backbone.load(ID, &model, &weights).unwrap();
         gpu.free_unused().unwrap();
         let used = watch.lock().unwrap().used_bytes();

@@ -10,6 +10,7 @@ mod loading;
 mod parity;
 mod pooling;
 mod sampling;
+mod split;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -189,15 +190,15 @@ impl Reference {
 /// A backbone with candle's own operations, and then one with the CPU kernels for
 /// each instruction set.
 fn backbones(limits: BatchLimits) -> Vec<Backbone> {
-    let mut all = vec![Backbone::with_kernels(ReferenceOps, limits)];
+    let mut all = vec![Backbone::with_kernels(vec![ReferenceOps], limits)];
     for kernels in CpuKernels::available() {
-        all.push(Backbone::with_kernels(kernels, limits));
+        all.push(Backbone::with_kernels(vec![kernels], limits));
     }
     all
 }
 
 fn cpu(limits: BatchLimits) -> Backbone {
-    Backbone::new(Device::Cpu, limits).unwrap()
+    Backbone::new(&Device::Cpu.into(), limits).unwrap()
 }
 
 fn on_host(gradient: &Gradient) -> Tensors {

@@ -14,7 +14,7 @@ mod optimizer;
 mod trainer;
 mod value_head;
 
-pub use gradient::Gradient;
+pub use gradient::{FlatGradient, Gradient};
 pub use loss::{ImportanceLimit, ImportanceSampling, Loss, Sequence};
 pub use optimizer::Optimizer;
 pub(crate) use trainer::{Mode, evaluate};

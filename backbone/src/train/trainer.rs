@@ -6,9 +6,9 @@ use super::gradient::Gradient;
 use super::layer_backward::layer_backward;
 use super::loss::Sequence;
 use super::value_head::Values;
-use crate::kernels::{DeviceTensor, Kernels, Logits, LossTerm};
+use crate::kernels::{DeviceTensor, Kernels, Logits, LossTerm, NamedTensors};
 use crate::transformer::{
-    ActivationCache, Caches, ForwardPass, LoadedVersion, LogitsRow, PrefixTree, Variant,
+    ActivationCache, Caches, ForwardPass, LoadedVersion, LogitsRow, PrefixTree, Stream, Variant,
     common_prefix, decoder_layer, group_by_row, lm_head,
 };
 use crate::weights::VersionId;
@@ -40,7 +40,6 @@ struct Target {
 
 /// The sequences' log-probabilities and, if `mode` asks for it, the gradient of their loss.
 pub(crate) fn evaluate<K: Kernels>(
-    kernels: &K,
     version: &LoadedVersion<K>,
     sampled: (&ActivationCache, VersionId),
     sequences: &[Sequence],
@@ -64,13 +63,13 @@ pub(crate) fn evaluate<K: Kernels>(
     }
     inputs.sort();
 
+    let stages = &version.network.stages;
     let mut trainer = GradientPass {
-        kernels,
         version,
         sampled,
         sequences,
         mode,
-        sums: Sums::new(),
+        sums: stages.iter().map(|_| Sums::new()).collect(),
         logprobs: sequences
             .iter()
             .map(|sequence| vec![0.0; sequence.tokens.len()])
@@ -82,8 +81,10 @@ pub(crate) fn evaluate<K: Kernels>(
         }
     }
 
+    let parts = trainer.sums.into_iter().zip(stages);
+    let parts = parts.map(|(sums, stage)| sums.finish(&stage.kernels, version));
     Ok(Gradient {
-        tensors: trainer.sums.finish(kernels, version)?,
+        tensors: NamedTensors::join(parts.collect::<candle_core::Result<_>>()?)?,
         logprobs: trainer.logprobs,
     })
 }
@@ -104,20 +105,19 @@ fn branches(inputs: &[Input]) -> Vec<Branch> {
 
 /// Accumulates the results of a batch's chunks.
 struct GradientPass<'a, K: Kernels> {
-    kernels: &'a K,
     version: &'a LoadedVersion<K>,
     /// What sampling kept, and the name of `version` in it.
     sampled: (&'a ActivationCache, VersionId),
     sequences: &'a [Sequence],
     mode: Mode,
-    sums: Sums<K::Tensor>,
+    /// One for each stage.
+    sums: Vec<Sums<K::Tensor>>,
     logprobs: Vec<Vec<f32>>,
 }
 
 impl<K: Kernels> GradientPass<'_, K> {
     fn run_chunk(&mut self, inputs: &[Input]) -> candle_core::Result<()> {
         let Self {
-            kernels,
             version,
             sampled: (cache, id),
             mode,
@@ -130,44 +130,52 @@ impl<K: Kernels> GradientPass<'_, K> {
         }];
         let nodes = Vec::from_iter(0..tree.len());
         let (network, has_backward) = (&version.network, matches!(mode, Mode::Gradient { .. }));
-        let forward = ForwardPass::new(kernels, network, &variants, &tree, &nodes, has_backward)?;
+        let passes = ForwardPass::for_each_stage(network, &variants, &tree, &nodes, has_backward)?;
+        let stages = &network.stages;
         let replay = cache.replay(id, inputs[0].is_long, &tree);
-        let run_layer = |layer, x: &_| decoder_layer(&forward, layer, x, Caches::Training(&replay));
+        let run_layer =
+            |pass, layer, x: &_| decoder_layer(pass, layer, x, Caches::Training(&replay));
 
-        let mut hidden = forward.embed()?;
+        let mut stream = Stream::new(passes[0].embed()?, 0);
         let mut saved = Vec::new();
         // What sampling kept is quick to go through again, so it is not held twice.
         let is_mostly_kept = 10 * replay.kept_rows() >= 9 * tree.len();
-        for layer in 0..forward.config.num_layers() {
-            let (output, activations) = match replay.layer_output(kernels, forward.config, layer)? {
-                Some(output) => (output, None),
-                None => run_layer(layer, &hidden).map(|(y, saved)| (y, Some(saved)))?,
-            };
-            if let Mode::Gradient { recompute } = mode {
-                saved.push((
-                    hidden,
-                    activations.filter(|_| !recompute && !is_mostly_kept),
-                ));
+        for (stage, pass) in passes.iter().enumerate() {
+            let mut hidden = stream.on(stages, stage)?;
+            for layer in pass.layers.clone() {
+                let kept = replay.layer_output(pass.kernels, pass.config, layer)?;
+                let (output, activations) = match kept {
+                    Some(output) => (output, None),
+                    None => run_layer(pass, layer, &hidden).map(|(y, saved)| (y, Some(saved)))?,
+                };
+                if let Mode::Gradient { recompute } = mode {
+                    let activations = activations.filter(|_| !recompute && !is_mostly_kept);
+                    saved.push((stage, hidden, activations));
+                }
+                hidden = output;
             }
-            hidden = output;
+            stream = Stream::new(hidden, stage);
         }
 
         // The head runs backward right after it has run forward, so few logits exist at a time.
+        let forward = &passes[0];
+        let kernels = forward.kernels;
+        let hidden = stream.on(stages, 0)?;
         let mut dhidden = kernels.zeros(hidden.size())?;
         for wanted in logits_rows.chunks(K::LOGITS_ROWS) {
             let rows = Vec::from_iter(wanted.iter().map(|each| each.row as u32));
             let dselected = match &version.value_head {
                 Some(head) => {
-                    let values = Values::new(&forward, head, hidden.select_rows(&rows)?)?;
+                    let values = Values::new(forward, head, hidden.select_rows(&rows)?)?;
                     let dvalues = self.record_values(values.to_vec()?, wanted);
-                    has_backward.then(|| values.backward(&mut self.backward(&forward), dvalues))
+                    has_backward.then(|| values.backward(&mut self.backward(&passes, 0), dvalues))
                 }
                 None => {
-                    let (logits, activations) = lm_head(&forward, &hidden, wanted)?;
-                    let (logprobs, terms) = self.score_targets(logits, wanted)?;
+                    let (logits, activations) = lm_head(forward, &hidden, wanted)?;
+                    let (logprobs, terms) = self.score_targets(kernels, logits, wanted)?;
                     has_backward.then(|| {
                         let dlogits = kernels.log_softmax_backward(logprobs, &terms)?;
-                        self.backward(&forward).lm_head(dlogits, &activations)
+                        self.backward(&passes, 0).lm_head(dlogits, &activations)
                     })
                 }
             };
@@ -179,22 +187,29 @@ impl<K: Kernels> GradientPass<'_, K> {
             return Ok(());
         }
 
-        let mut backward = self.backward(&forward);
-        for (layer, (x, activations)) in saved.into_iter().enumerate().rev() {
+        let mut dstream = Stream::new(dhidden, 0);
+        for (layer, (stage, x, activations)) in saved.into_iter().enumerate().rev() {
             let activations = match activations {
                 Some(activations) => activations,
-                None => run_layer(layer, &x)?.1,
+                None => run_layer(&passes[stage], layer, &x)?.1,
             };
-            dhidden = layer_backward(&mut backward, layer, &x, &activations, &dhidden)?;
+            let backward = &mut self.backward(&passes, stage);
+            let dy = dstream.on(stages, stage)?;
+            let dx = layer_backward(backward, layer, &x, &activations, &dy)?;
+            dstream = Stream::new(dx, stage);
         }
-        backward.embed(dhidden)
+        self.backward(&passes, 0).embed(dstream.on(stages, 0)?)
     }
 
-    fn backward<'b>(&'b mut self, forward: &'b ForwardPass<'b, K>) -> BackwardPass<'b, K> {
+    fn backward<'b>(
+        &'b mut self,
+        passes: &'b [ForwardPass<'b, K>],
+        stage: usize,
+    ) -> BackwardPass<'b, K> {
         BackwardPass {
-            forward,
+            forward: &passes[stage],
             version: self.version,
-            sums: &mut self.sums,
+            sums: &mut self.sums[stage],
         }
     }
 
@@ -232,6 +247,7 @@ impl<K: Kernels> GradientPass<'_, K> {
     /// Records the log-probability of each target, and returns the targets' terms of the loss.
     fn score_targets(
         &mut self,
+        kernels: &K,
         logits: Logits<K::Tensor>,
         rows: &[LogitsRow<Target>],
     ) -> candle_core::Result<(K::Logprobs, Vec<LossTerm>)> {
@@ -242,7 +258,7 @@ impl<K: Kernels> GradientPass<'_, K> {
             .enumerate()
             .flat_map(|(row, each)| each.readers.iter().map(move |&target| (row, target)));
         let tokens = Vec::from_iter(targets.clone().map(|(row, target)| (row, token(target))));
-        let (logprobs, scores) = self.kernels.log_softmax(logits, &tokens)?;
+        let (logprobs, scores) = kernels.log_softmax(logits, &tokens)?;
 
         let mut terms = Vec::new();
         for ((row, target), logprob) in targets.zip(scores) {

@@ -7,6 +7,7 @@ use candle_core::Result;
 
 use super::modules::{modules, stored_parts};
 use super::network::policy_tensor;
+use super::stage::Stage;
 use crate::kernels::{BlockMatrix, DeviceTensor, Direction, Kernels, LoraTerm, Scaled};
 use crate::model::config::Config;
 use crate::model::layer::{EMBEDDING, LM_HEAD, Projection};
@@ -64,14 +65,19 @@ pub(crate) struct Adapter<T> {
 /// The name of one of PEFT's modules, and its range of the outputs.
 type Candidate = (String, Range<usize>);
 
-/// Each module, with PEFT's modules in it.
-fn peft_modules<K: Kernels>(config: &Config) -> Vec<(Module, Vec<Candidate>)> {
+/// Each module of a stage, with PEFT's modules in it.
+fn peft_modules<K: Kernels>(
+    config: &Config,
+    stage: &Stage<K>,
+    is_first: bool,
+) -> Vec<(Module, Vec<Candidate>)> {
     let whole = |parameter, width| vec![(module_of(parameter).to_owned(), 0..width)];
-    let mut all = vec![
-        (Module::Embedding, whole(EMBEDDING, config.hidden_size)),
-        (Module::Head, whole(LM_HEAD, config.vocab_size)),
-    ];
-    for layer in 0..config.num_layers() {
+    let mut all = Vec::new();
+    if is_first {
+        all.push((Module::Embedding, whole(EMBEDDING, config.hidden_size)));
+        all.push((Module::Head, whole(LM_HEAD, config.vocab_size)));
+    }
+    for layer in stage.layers.clone() {
         for module in modules::<K>(config, layer) {
             let parts = stored_parts(config, layer, module).into_iter();
             let named = parts.map(|(part, outputs)| (part.module_name(layer), outputs));
@@ -83,13 +89,36 @@ fn peft_modules<K: Kernels>(config: &Config) -> Vec<(Module, Vec<Candidate>)> {
 
 impl<T: DeviceTensor> Adapter<T> {
     pub fn load<K: Kernels<Tensor = T>>(
-        kernels: &K,
+        stages: &[Stage<K>],
         config: &Config,
         weights: &Weights,
         scale: f64,
     ) -> Result<Self> {
+        let mut adapter = Self {
+            scale,
+            factors: BTreeMap::new(),
+            copies: (weights.tensors.keys())
+                .filter(|name| !is_lora(name))
+                .filter_map(|name| name.strip_prefix(PREFIX))
+                .map(str::to_owned)
+                .collect(),
+        };
+        for (index, stage) in stages.iter().enumerate() {
+            let modules = peft_modules(config, stage, index == 0);
+            adapter.load_modules(&stage.kernels, modules, weights)?;
+        }
+        Ok(adapter)
+    }
+
+    fn load_modules<K: Kernels<Tensor = T>>(
+        &mut self,
+        kernels: &K,
+        modules: Vec<(Module, Vec<Candidate>)>,
+        weights: &Weights,
+    ) -> Result<()> {
+        let scale = self.scale;
         let (mut adapted, mut matrices) = (Vec::new(), Vec::new());
-        for (module, candidates) in peft_modules::<K>(config) {
+        for (module, candidates) in modules {
             let width = candidates[candidates.len() - 1].1.end;
             let (mut parts, mut downs, mut ups) = (Vec::<Part>::new(), Vec::new(), Vec::new());
             for (name, outputs) in candidates {
@@ -113,6 +142,9 @@ impl<T: DeviceTensor> Adapter<T> {
                 adapted.push((module, parts));
             }
         }
+        if matrices.is_empty() {
+            return Ok(());
+        }
         let loaded = kernels.load_factors(matrices)?;
         let factors = adapted.into_iter().zip(loaded.chunks(2));
         let factors = factors.map(|((module, parts), pair)| {
@@ -125,15 +157,8 @@ impl<T: DeviceTensor> Adapter<T> {
             };
             (module, factors)
         });
-        Ok(Self {
-            scale,
-            factors: factors.collect(),
-            copies: (weights.tensors.keys())
-                .filter(|name| !is_lora(name))
-                .filter_map(|name| name.strip_prefix(PREFIX))
-                .map(str::to_owned)
-                .collect(),
-        })
+        self.factors.extend(factors);
+        Ok(())
     }
 
     pub fn factors(&self, module: Module) -> Option<&LoraFactors<T>> {

@@ -7,6 +7,7 @@ use candle_core::{Device, Result, Tensor};
 use super::adapter::{Adapter, LoraFactors, Module};
 use super::network::Network;
 use super::prefix_tree::PrefixTree;
+use super::stage::Stage;
 use crate::kernels::{DeviceTensor, Heads, Input, Kernels, Rotation};
 use crate::model::config::Config;
 use crate::model::layer::{AttentionKind, Norm, Projection};
@@ -18,9 +19,10 @@ pub(crate) struct Variant<'a, T> {
     pub is_long: bool,
 }
 
-/// A pass over some nodes of a tree, each of which is one row of the activations.
+/// One stage's pass over some nodes of a tree, each of which is one row of the activations.
 pub(crate) struct ForwardPass<'a, K: Kernels> {
     pub kernels: &'a K,
+    pub layers: Range<usize>,
     pub network: &'a Network<K>,
     pub config: &'a Config,
     pub tokens: Vec<u32>,
@@ -46,9 +48,21 @@ pub(crate) fn scaled<T: DeviceTensor>(x: T, scale: f64) -> Result<T> {
 }
 
 impl<'a, K: Kernels> ForwardPass<'a, K> {
-    /// The tree's nodes refer to `variants` by index. With `has_backward`, `nodes` are all the tree's.
+    /// A pass for each of the network's stages. The tree's nodes refer to `variants` by index. With
+    /// `has_backward`, `nodes` are all the tree's.
+    pub fn for_each_stage(
+        network: &'a Network<K>,
+        variants: &[Variant<'a, K::Tensor>],
+        tree: &PrefixTree,
+        nodes: &[usize],
+        has_backward: bool,
+    ) -> Result<Vec<Self>> {
+        let pass = |stage| Self::new(stage, network, variants, tree, nodes, has_backward);
+        network.stages.iter().map(pass).collect()
+    }
+
     pub fn new(
-        kernels: &'a K,
+        Stage { kernels, layers }: &'a Stage<K>,
         network: &'a Network<K>,
         variants: &[Variant<'a, K::Tensor>],
         tree: &PrefixTree,
@@ -87,6 +101,7 @@ impl<'a, K: Kernels> ForwardPass<'a, K> {
         };
         Ok(Self {
             kernels,
+            layers: layers.clone(),
             network,
             config,
             tokens: tree.tokens(nodes),

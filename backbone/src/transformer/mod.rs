@@ -3,6 +3,7 @@
 //! A batch is a [`PrefixTree`] of tokens, so a prefix that sequences share is computed once. Start
 //! with [`ForwardPass`], which computes some nodes of that tree with the weights in a [`Network`].
 //! Different rows of one pass can use different [`Adapter`]s. The arithmetic is in [`decoder_layer`].
+//! A model that is split among devices has a stage and a pass on each.
 
 mod activation_cache;
 mod adapter;
@@ -13,6 +14,7 @@ mod modules;
 mod network;
 mod prefix_tree;
 mod routing;
+mod stage;
 mod version;
 
 pub(crate) use activation_cache::{ActivationCache, Wanted};
@@ -24,4 +26,5 @@ pub(crate) use modules::stored_parts;
 pub(crate) use network::Network;
 pub(crate) use prefix_tree::{PrefixTree, common_prefix};
 pub(crate) use routing::Routing;
+pub(crate) use stage::{Stream, divide_layers, layer_devices};
 pub(crate) use version::LoadedVersion;

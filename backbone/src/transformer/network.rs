@@ -1,4 +1,4 @@
-//! A model's weights on a device, in the form that its kernels read.
+//! A model's weights on its devices, in the form that their kernels read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use candle_core::DType;
 
 use super::modules::{modules, stored_parts};
+use super::stage::{Stage, layer_devices};
 use crate::Result;
 use crate::kernels::{DeviceTensor, Kernels};
 use crate::model::Model;
@@ -19,6 +20,7 @@ use crate::weights::peft_names::replacement_name;
 #[derive(Clone)]
 pub(crate) struct Network<K: Kernels> {
     pub model: Arc<Model>,
+    pub stages: Vec<Stage<K>>,
     pub embedding: K::Matrix,
     pub layers: Vec<Layer<K>>,
     pub final_norm: K::Tensor,
@@ -132,15 +134,16 @@ impl<K: Kernels> Loader<'_, K> {
 impl<K: Kernels> Network<K> {
     /// The model with the parameters that `policy` has of its own. It shares the others with `base`.
     pub fn load(
-        kernels: &K,
+        devices: &[K],
         model: &Arc<Model>,
         policy: &Weights,
         base: Option<&Self>,
     ) -> Result<Self> {
         let config = &model.config;
         let spec = &config.layer;
+        let stages = Stage::divide(config, devices);
         let mut loader = Loader {
-            kernels,
+            kernels: &stages[0].kernels,
             model,
             policy,
             files: None,
@@ -151,8 +154,11 @@ impl<K: Kernels> Network<K> {
             None if config.tie_word_embeddings => embedding.clone(),
             _ => loader.matrix(&[LM_HEAD.into()], base.map(|base| &base.lm_head))?,
         };
+        let final_norm = base.map(|base| &base.final_norm);
+        let final_norm = loader.vector(&[FINAL_NORM.into()], spec.norm_offset, final_norm)?;
         let mut layers = Vec::new();
-        for layer in 0..config.num_layers() {
+        for (layer, kernels) in layer_devices(&stages) {
+            loader.kernels = kernels;
             let base = base.map(|base| &base.layers[layer]);
             let mut norms = BTreeMap::new();
             for &norm in spec.norms.keys() {
@@ -177,12 +183,12 @@ impl<K: Kernels> Network<K> {
             }
             layers.push(Layer { norms, linears });
         }
-        let final_norm = base.map(|base| &base.final_norm);
         Ok(Self {
             model: model.clone(),
+            stages,
             embedding,
             layers,
-            final_norm: loader.vector(&[FINAL_NORM.into()], spec.norm_offset, final_norm)?,
+            final_norm,
             lm_head,
         })
     }

@@ -93,6 +93,16 @@ impl Weights {
         Ok(Self::new(WeightsKind::Full, tensors))
     }
 
+    /// `decay * self + (1 - decay) * target`, tensor by tensor. Both must have the same tensors.
+    pub fn moved_toward(&self, target: &Self, decay: f64) -> Result<Self> {
+        let pairs = self.tensors.iter().zip(target.tensors.values());
+        // In this form, a tensor that is the same in both keeps its bits.
+        let moved = pairs.map(|((name, own), target)| {
+            Ok((name.clone(), (target + ((own - target)? * decay)?)?))
+        });
+        Ok(Self::new(self.kind, moved.collect::<Result<_>>()?))
+    }
+
     /// The memory that the tensors take.
     pub fn bytes(&self) -> f64 {
         let elements: usize = self.tensors.values().map(Tensor::elem_count).sum();

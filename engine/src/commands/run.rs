@@ -69,7 +69,7 @@ async fn run_on(
     }
     if let Some(cluster) = &runtime.cluster {
         let observer = observer.clone();
-        cluster.on_worker_lost(move |text| observer(Event::Warning { text }));
+        cluster.on_warning(move |text| observer(Event::Warning { text }));
     }
 
     let rollout = RolloutRunner::new(RoleAssignment::new(plan.scenario, plan.scenario), runtime)?;

@@ -243,6 +243,7 @@ pub(super) fn cluster_metrics(cluster_stats: &ClusterStats) -> Metrics {
         ("received_bytes", cluster_stats.received_bytes as f64),
         ("redone", cluster_stats.lost_workers.len() as f64),
         ("busy_seconds", busiest),
+        ("sum_seconds", cluster_stats.sum_seconds),
     ];
     Metrics::from(metrics.map(|(name, value)| (format!("total/worker_{name}"), value)))
 }

@@ -1,6 +1,7 @@
 //! Episodes that are yet to be played.
 
 use coevo_language::{Intervention, Task};
+use serde::{Deserialize, Serialize};
 
 use crate::players::Match;
 
@@ -36,7 +37,7 @@ pub(crate) struct EpisodeBatch<'a> {
 
 /// The conditions under which a training step's episodes were started. In an asynchronous run that
 /// can be several steps before they are trained on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct RolloutStart {
     /// The last complete step. The episodes play with its weights.
     pub after_step: u64,

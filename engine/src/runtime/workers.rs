@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coevo_agents::{Cluster, Device, Placement, Worker, WorkerGroup};
+use coevo_agents::{Cluster, Devices, Placement, Worker, WorkerGroup};
 use indexmap::IndexMap;
 
 use crate::setup::{WorkerLayout, worker_limits};
@@ -43,18 +43,27 @@ fn observed(worker: Worker, observer: &Observer) -> Worker {
 }
 
 /// Models on the same device share its worker, and models on the same list of devices share a group.
-fn start_local(plan: &Plan, models: &IndexMap<String, Vec<Device>>, observer: &Observer) -> Groups {
+fn start_local(
+    plan: &Plan,
+    models: &IndexMap<String, Vec<Devices>>,
+    observer: &Observer,
+) -> Groups {
     let mut workers = BTreeMap::new();
     let mut groups = BTreeMap::new();
     let mut by_model = Groups::new();
     for (name, devices) in models {
-        let own = devices.iter().enumerate().map(|(index, &device)| {
+        let own = devices.iter().enumerate().map(|(index, device)| {
             // A device that is named twice gets two workers.
             let repeat = devices[..index]
                 .iter()
-                .filter(|other| **other == device)
+                .filter(|other| *other == device)
                 .count();
-            let start = || observed(Worker::local(device, worker_limits(plan, device)), observer);
+            let start = || {
+                observed(
+                    Worker::local(device.clone(), worker_limits(plan, device)),
+                    observer,
+                )
+            };
             workers
                 .entry((device, repeat))
                 .or_insert_with(start)
@@ -75,16 +84,12 @@ fn ray_groups(
     let mut indices = 0..;
     let mut groups = Vec::new();
     for (group, size) in placement.groups.iter().zip(&cluster.resources) {
-        // Ray shows each worker only its own GPU.
-        let device = if size.gpu {
-            Device::Cuda(0)
-        } else {
-            Device::Cpu
-        };
-        let limits = worker_limits(plan, device);
+        // Ray shows each worker only its own GPUs.
+        let devices = Devices::first(group.devices, size.gpu);
+        let limits = worker_limits(plan, &devices);
         let worker = |index| {
             observed(
-                Worker::on_ray(cluster.clone(), index, device, limits),
+                Worker::on_ray(cluster.clone(), index, devices.clone(), limits),
                 observer,
             )
         };

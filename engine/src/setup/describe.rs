@@ -83,6 +83,9 @@ impl Plan<'_> {
             };
             let settings = &scenario.policies[policy];
             let kind = match (&settings.train, &settings.adapter) {
+                _ if let Some(average) = &settings.average_of => {
+                    format!("moving average of {}", average.policy)
+                }
                 (Training::Frozen, _) => "frozen".to_owned(),
                 (Training::Full, _) => "full copy".to_owned(),
                 (Training::Lora { .. }, Some(folder)) => format!("LoRA from {}", folder.display()),

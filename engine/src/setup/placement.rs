@@ -1,6 +1,6 @@
 //! Which workers serve each model: devices of this machine, or actors on a Ray cluster.
 
-use coevo_agents::{Cluster, Device, Placement, PlacementGroup};
+use coevo_agents::{Cluster, Device, Devices, Placement, PlacementGroup};
 use coevo_language::Scenario;
 use indexmap::IndexMap;
 
@@ -34,8 +34,8 @@ impl Ray {
 
 /// Where the models that some policy uses will run.
 pub(crate) enum WorkerLayout {
-    /// By model, one worker for each device.
-    Local(IndexMap<String, Vec<Device>>),
+    /// By model, the devices of each worker.
+    Local(IndexMap<String, Vec<Devices>>),
     /// By model, the index of its group.
     Ray {
         placement: Placement,
@@ -81,8 +81,8 @@ fn device_settings<T: Clone>(
     Ok(settings)
 }
 
-/// The devices in a setting, with `None` for `auto`.
-fn parse_devices(text: &str) -> coevo_agents::Result<Vec<Option<Device>>> {
+/// The devices of each worker in a setting, with `None` for `auto`.
+fn parse_devices(text: &str) -> coevo_agents::Result<Vec<Option<Devices>>> {
     let names = text.split(',').map(str::trim);
     names
         .map(|name| {
@@ -93,24 +93,25 @@ fn parse_devices(text: &str) -> coevo_agents::Result<Vec<Option<Device>>> {
         .collect()
 }
 
-fn local_devices(text: &str) -> coevo_agents::Result<Vec<Device>> {
+fn local_devices(text: &str) -> coevo_agents::Result<Vec<Devices>> {
     let named = parse_devices(text)?.into_iter();
     named
-        .map(|device| device.map_or_else(|| Ok(Device::auto()), Device::check))
+        .map(|devices| devices.map_or_else(|| Ok(Device::auto().into()), Devices::check))
         .collect()
 }
 
-/// Whether the setting asks for a GPU, or `None` for `auto`. Ray chooses among the GPUs itself.
-fn wants_gpu(text: &str) -> coevo_agents::Result<Option<bool>> {
+/// How many devices a Ray worker has, and whether they are GPUs, or `None` for `auto`. Ray chooses among the
+/// GPUs itself.
+fn ray_devices(text: &str) -> coevo_agents::Result<(usize, Option<bool>)> {
     let named = parse_devices(text)?.into_iter();
     let mut kinds: Vec<_> = named
-        .map(|device| device.map(|device| device != Device::Cpu))
+        .map(|devices| devices.map_or((1, None), |own| (own.each().len(), Some(!own.is_cpu()))))
         .collect();
     kinds.dedup();
     match kinds[..] {
         [kind] => Ok(kind),
         _ => Err(coevo_agents::Error::Input(format!(
-            "`{text}` is not a kind of Ray worker: use auto, cpu or cuda"
+            "`{text}` is not a kind of Ray worker: use auto, cpu, cuda or several as in cuda+cuda"
         ))),
     }
 }
@@ -124,7 +125,7 @@ impl WorkerLayout {
     }
 
     fn on_ray(scenario: &Scenario, device: &str, ray: &Ray) -> Result<Self> {
-        let kinds = device_settings(scenario, device, wants_gpu)?;
+        let kinds = device_settings(scenario, device, ray_devices)?;
         let pinned: usize = kinds
             .keys()
             .filter_map(|name| scenario.models[name].workers)
@@ -133,7 +134,7 @@ impl WorkerLayout {
         // The index of the group that serves all the models without `workers` of their own.
         let mut shared = None;
         let mut models = IndexMap::new();
-        for (name, gpu) in kinds {
+        for (name, (devices, gpu)) in kinds {
             let own = scenario.models[&name].workers;
             let index = match own {
                 Some(_) => groups.len(),
@@ -141,10 +142,14 @@ impl WorkerLayout {
             };
             if index == groups.len() {
                 let workers = own.unwrap_or(ray.workers.saturating_sub(pinned).max(1));
-                groups.push(PlacementGroup { workers, gpu });
-            } else if groups[index].gpu != gpu {
+                groups.push(PlacementGroup {
+                    workers,
+                    devices,
+                    gpu,
+                });
+            } else if (groups[index].devices, groups[index].gpu) != (devices, gpu) {
                 let cause = format!(
-                    "`{name}` would share Ray workers with a model on another kind of device; \
+                    "`{name}` would share Ray workers with a model on other devices; \
                  give one of them `workers`, or run both with --device cpu"
                 );
                 return Err(scenario.error_at(&["models", &name], cause).into());
@@ -205,7 +210,7 @@ impl WorkerLayout {
     /// Says where the model runs.
     pub fn describe(&self, model: &str, cluster: Option<&Cluster>) -> String {
         let (placement, group) = match self {
-            Self::Local(models) => return list(models[model].iter()).replace(", ", " + "),
+            Self::Local(models) => return list(models[model].iter()).replace(", ", ","),
             Self::Ray {
                 placement, models, ..
             } => (placement, models[model]),
@@ -216,11 +221,9 @@ impl WorkerLayout {
         let size = cluster
             .map(|cluster| &cluster.resources[group])
             .map(|size| {
-                format!(
-                    " with {}{}",
-                    if size.gpu { "a GPU and " } else { "" },
-                    counted(size.cpus, "CPU")
-                )
+                let gpus = counted(placement.groups[group].devices, "GPU") + " and ";
+                let gpus = if size.gpu { gpus.as_str() } else { "" };
+                format!(" with {gpus}{}", counted(size.cpus, "CPU"))
             });
         counted(placement.groups[group].workers, "Ray worker") + &size.unwrap_or_default()
     }

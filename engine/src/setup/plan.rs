@@ -191,6 +191,9 @@ impl<'s> Plan<'s> {
     /// The weights that a policy starts a run with.
     pub(crate) fn first_weights(&self, name: &str) -> Result<Weights> {
         let policy = &self.scenario.policies[name];
+        if let Some(average) = &policy.average_of {
+            return self.first_weights(&average.policy);
+        }
         let model = &self.models[&policy.model];
         Ok(match (self.adapters.get(name), policy.train) {
             (Some(adapter), _) => adapter.clone(),

@@ -1,7 +1,7 @@
 //! Warnings about roles that cannot learn and settings that have no effect in this run. They are not
 //! errors, because a resumed run could not remove the settings.
 
-use coevo_agents::Device;
+use coevo_agents::Devices;
 use coevo_language::Scenario;
 
 use super::placement::WorkerLayout;
@@ -45,7 +45,7 @@ pub(super) fn of(scenario: &Scenario, layout: &WorkerLayout) -> Vec<String> {
         );
     }
     let has_no_cpu = matches!(layout, WorkerLayout::Local(models)
-        if !models.values().flatten().any(|&device| device == Device::Cpu));
+        if !models.values().flatten().any(Devices::is_cpu));
     let keeps_activations = scenario.train.activation_cache_mb.is_some_and(|mb| mb > 0);
     if keeps_activations && (has_no_cpu || scenario.train.max_staleness > 0) {
         let text =

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::best::BestStep;
+use super::under_way::UnderWay;
 use crate::advantage::Baselines;
 use crate::files::{find_damage, read_json, write_atomically, write_checksums};
 use crate::league::{Phase, SavedStandings};
@@ -19,16 +20,23 @@ use crate::runtime::Runtime;
 use crate::{Error, Observer, Plan, Result};
 
 const FORMAT: u64 = 1;
-pub(super) const STATE: &str = "state.json";
+const STATE: &str = "state.json";
 const POOLS: &str = "pools.json";
+/// The folder with `UNDER_WAY`, and the earlier steps that its episodes play with.
+pub(super) const ASYNCHRONOUS: &str = "asynchronous";
+const UNDER_WAY: &str = "under-way.json";
 
 /// A run as it stood after a step. It shares its weights with the run, so it is cheap to take.
+#[derive(Clone)]
 pub(crate) struct State {
     pub record: StateFile,
     pub weights: BTreeMap<String, Weights>,
     /// A snapshot has no optimizers.
     pub optimizers: BTreeMap<String, Optimizer>,
     pub pools: Pools,
+    pub under_way: UnderWay,
+    /// The weights and the pools of the earlier steps that `under_way` needs.
+    pub earlier: Vec<State>,
 }
 
 impl State {
@@ -57,7 +65,20 @@ impl State {
             weights,
             optimizers: BTreeMap::new(),
             pools: runtime.pools.borrow().clone(),
+            under_way: UnderWay::default(),
+            earlier: Vec::new(),
         })
+    }
+
+    /// Makes these weights the latest, and these pools the present ones.
+    pub fn install(&self, runtime: &Runtime) -> Result<()> {
+        for (policy, &published) in &self.record.versions {
+            runtime
+                .registry
+                .publish(policy, published, self.weights[policy].clone())?;
+        }
+        runtime.pools.replace(self.pools.clone());
+        Ok(())
     }
 }
 
@@ -135,6 +156,34 @@ impl Checkpoint {
             .with_contents(read_json(&self.folder.join(POOLS))?))
     }
 
+    pub fn under_way(&self) -> Result<UnderWay> {
+        let file = self.folder.join(ASYNCHRONOUS).join(UNDER_WAY);
+        if file.exists() {
+            read_json(&file)
+        } else {
+            Ok(UnderWay::default())
+        }
+    }
+
+    /// The weights and the pools of an earlier step that [`Checkpoint::under_way`] needs.
+    pub fn earlier(&self, step: u64, scenario: &Scenario) -> Result<State> {
+        let folder = step_folder(&self.folder.join(ASYNCHRONOUS), step);
+        let saved = Self {
+            record: read_json(&folder.join(STATE))?,
+            folder,
+        };
+        let policies = saved.record.versions.keys();
+        let weights = policies.map(|policy| Ok((policy.clone(), saved.weights(policy)?)));
+        Ok(State {
+            weights: weights.collect::<Result<_>>()?,
+            optimizers: BTreeMap::new(),
+            pools: saved.pools(scenario)?,
+            under_way: UnderWay::default(),
+            earlier: Vec::new(),
+            record: saved.record,
+        })
+    }
+
     /// Starts a runtime with these weights and pools.
     pub async fn start_runtime(&self, plan: &Plan<'_>, observer: &Observer) -> Result<Runtime> {
         let runtime = Runtime::start(plan, |policy| self.weights(policy), observer).await?;
@@ -159,26 +208,52 @@ pub(super) fn weights_file(folder: &Path, policy: &str) -> PathBuf {
     folder.join(format!("{policy}.safetensors"))
 }
 
+fn step_folder(parent: &Path, step: u64) -> PathBuf {
+    parent.join(format!("step-{step:06}"))
+}
+
 pub(super) fn save(parent: &Path, state: &State) -> Result<PathBuf> {
-    let folder = parent.join(format!("step-{:06}", state.record.step));
+    let folder = step_folder(parent, state.record.step);
     write_atomically(&folder, |partial| {
-        let failed = |error: &dyn std::fmt::Display| Error::write(&folder, error);
-        for (policy, weights) in &state.weights {
-            weights.save(&weights_file(partial, policy))?;
-        }
-        for (policy, optimizer) in &state.optimizers {
-            let optimizers = partial.join("optimizers");
-            std::fs::create_dir_all(&optimizers).map_err(|error| failed(&error))?;
-            optimizer.save(&weights_file(&optimizers, policy))?;
-        }
-        for (name, text) in [
-            (STATE, serde_json::to_string(&state.record)),
-            (POOLS, serde_json::to_string(&state.pools.to_json())),
-        ] {
-            let text = text.map_err(|error| failed(&error))?;
-            std::fs::write(partial.join(name), text + "\n").map_err(|error| failed(&error))?;
-        }
+        write_state(partial, state)?;
         write_checksums(partial)
     })?;
     Ok(folder)
+}
+
+fn write_state(folder: &Path, state: &State) -> Result<()> {
+    let subfolder = |path: PathBuf| match std::fs::create_dir_all(&path) {
+        Ok(()) => Ok(path),
+        Err(error) => Err(Error::write(&path, error)),
+    };
+    for (policy, weights) in &state.weights {
+        weights.save(&weights_file(folder, policy))?;
+    }
+    for (policy, optimizer) in &state.optimizers {
+        optimizer.save(&weights_file(
+            &subfolder(folder.join("optimizers"))?,
+            policy,
+        ))?;
+    }
+    if !state.under_way.is_empty() {
+        let asynchronous = subfolder(folder.join(ASYNCHRONOUS))?;
+        write_json(&asynchronous.join(UNDER_WAY), &state.under_way)?;
+        for earlier in &state.earlier {
+            write_state(
+                &subfolder(step_folder(&asynchronous, earlier.record.step))?,
+                earlier,
+            )?;
+        }
+    }
+    write_json(&folder.join(POOLS), &state.pools.to_json())?;
+    write_record(folder, &state.record)
+}
+
+pub(super) fn write_record(folder: &Path, record: &StateFile) -> Result<()> {
+    write_json(&folder.join(STATE), record)
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let text = serde_json::to_string(value).map_err(|error| Error::write(path, error))?;
+    std::fs::write(path, text + "\n").map_err(|error| Error::write(path, error))
 }

@@ -6,7 +6,7 @@ use coevo_language::Scenario;
 use coevo_reports::{Origin, RunFolder};
 
 use super::best::BestStep;
-use super::checkpoint::{Checkpoint, STATE};
+use super::checkpoint::{ASYNCHRONOUS, write_record};
 use super::checkpoint_dir::Checkpoints;
 use super::inputs::{Inputs, Manifest, check_programs};
 use crate::files::{copy_folder, require_free, write_atomically, write_checksums};
@@ -63,6 +63,7 @@ pub fn fork(scenario: &Scenario, fork: &Fork, observer: &Observer) -> Result<()>
     folders.extend(best.map(|(_, folder)| folder));
     folders.dedup();
     let logs = training.logs;
+    let has_changed = !scenario.changes_since(&before)?.is_empty();
 
     write_atomically(fork.out, |path| {
         let run = parent.copy_logs(step, logs, path)?;
@@ -71,7 +72,14 @@ pub fn fork(scenario: &Scenario, fork: &Fork, observer: &Observer) -> Result<()>
         for folder in &folders {
             copy_folder(folder, &copy_of(folder))?;
         }
-        rewrite_state(&saved, &copy_of(&saved.folder))?;
+        let checkpoint = copy_of(&saved.folder);
+        let asynchronous = checkpoint.join(ASYNCHRONOUS);
+        // What was under way was begun with the old settings.
+        if has_changed && asynchronous.exists() {
+            std::fs::remove_dir_all(&asynchronous).map_err(|e| Error::write(&asynchronous, e))?;
+        }
+        write_record(&checkpoint, &saved.record)?;
+        write_checksums(&checkpoint)?;
         run.set_origins(&origins)?;
         inputs.write(&run)
     })
@@ -97,10 +105,4 @@ fn require_fit(scenario: &Scenario, before: &str, parent: &RunFolder, step: u64)
         parent.path().display(),
         problems.join("\n")
     )))
-}
-
-fn rewrite_state(saved: &Checkpoint, folder: &Path) -> Result<()> {
-    let text = serde_json::to_string(&saved.record).map_err(|e| Error::write(folder, e))?;
-    std::fs::write(folder.join(STATE), text + "\n").map_err(|e| Error::write(folder, e))?;
-    write_checksums(folder)
 }

@@ -8,6 +8,7 @@ mod inputs;
 mod program_code;
 mod run_setup;
 mod run_store;
+mod under_way;
 
 pub(crate) use best::BestStep;
 pub(crate) use checkpoint::{Checkpoint, State, TrainingState};
@@ -16,3 +17,4 @@ pub use fork::{Fork, fork};
 pub(crate) use inputs::check_programs;
 pub(crate) use run_setup::RunSetup;
 pub(crate) use run_store::RunStore;
+pub(crate) use under_way::{StartedRollout, StoredStep, UnderWay};

@@ -6,6 +6,7 @@ use coevo_reports::{LogOffsets, Recorder, RunFolder};
 
 use super::checkpoint::State;
 use super::checkpoint_dir::Checkpoints;
+use super::under_way::UnderWay;
 use crate::{Error, Event, Observer, Result};
 
 pub(crate) struct RunStore {
@@ -26,7 +27,18 @@ impl RunStore {
         }
     }
 
-    pub fn commit(&mut self, state: State) {
+    /// The states before it stay in `state` for as long as episodes that began with them are under way.
+    pub fn commit(&mut self, mut state: State) {
+        if let Some(mut last) = self.committed.take() {
+            state.earlier = std::mem::take(&mut last.earlier);
+            last.optimizers.clear();
+            last.under_way = UnderWay::default();
+            (last.record.league, last.record.training) = (None, None);
+            state.earlier.push(last);
+        }
+        state
+            .earlier
+            .retain(|earlier| state.under_way.needs(earlier.record.step));
         self.committed = Some(state);
     }
 

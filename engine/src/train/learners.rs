@@ -16,6 +16,7 @@ use crate::advantage::Advantages;
 use crate::metrics::{Means, Metrics};
 use crate::rollout::{RolloutStart, Trajectory};
 use crate::setup::{encode_example, purpose};
+use crate::store::UnderWay;
 use crate::{Event, Observer, Result};
 
 /// The default of `train.importance_cap`.
@@ -54,7 +55,9 @@ impl<'s> Learners<'s> {
     ) -> Self {
         let entries = policies.iter().map(|&policy| {
             let reference = match &policy.hyperparameters.reference {
-                Some(other) => PolicyRef::latest(other),
+                Some(other) if policy.name == policy.origin => PolicyRef::latest(other),
+                // A fresh copy must not be pulled toward an average of what the original has learned.
+                Some(other) => PolicyRef::snapshot(other, 0),
                 None => PolicyRef::snapshot(policy.origin, 0),
             };
             Entry {
@@ -113,7 +116,28 @@ impl<'s> Learners<'s> {
             metrics.extend(Means::from_iter(ask(learner, update).await?).into_metrics());
         }
         self.replay_buffer.keep_last(train.replay as usize);
+        self.move_averages(step)?;
         Ok(metrics)
+    }
+
+    /// Moves each average of a policy that is trained here. At step 0 it becomes a copy of that policy.
+    fn move_averages(&self, step: u64) -> Result<()> {
+        for (name, policy) in &self.scenario.policies {
+            if let Some(average) = &policy.average_of
+                && self
+                    .entries
+                    .iter()
+                    .any(|each| each.policy.name == average.policy)
+            {
+                let decay = match step {
+                    0 => 0.0,
+                    _ => average.decay(step, self.steps)?,
+                };
+                self.registry
+                    .move_average(name, &average.policy, decay, step)?;
+            }
+        }
+        Ok(())
     }
 
     fn role_batch(
@@ -184,6 +208,7 @@ impl<'s> Learners<'s> {
             }
             ask(learner, SetOptimizer(Optimizer::default())).await?;
         }
+        self.move_averages(0)?;
         if !metrics.is_empty() {
             metrics.insert("warm_up_seconds".to_owned(), clock.elapsed().as_secs_f64());
         }
@@ -232,6 +257,30 @@ impl<'s> Learners<'s> {
             optimizers.insert(policy.name.to_owned(), ask(learner, GetOptimizer).await?);
         }
         Ok(optimizers)
+    }
+
+    /// The learners' part of it, which has no rollouts.
+    pub fn under_way(&self) -> UnderWay {
+        let resets = self
+            .entries
+            .iter()
+            .map(|entry| (entry.policy.name.to_owned(), entry.last_reset));
+        UnderWay {
+            limits: [
+                self.scenario.train.max_staleness,
+                self.scenario.train.replay,
+            ],
+            rollouts: Vec::new(),
+            replays: self.replay_buffer.0.clone(),
+            resets: resets.collect(),
+        }
+    }
+
+    pub fn restore_replays(&mut self, saved: &UnderWay) {
+        self.replay_buffer.0.clone_from(&saved.replays);
+        for entry in &mut self.entries {
+            entry.last_reset = saved.resets.get(entry.policy.name).copied().unwrap_or(0);
+        }
     }
 
     pub async fn restore_optimizers(&self, load: impl Fn(&str) -> Result<Optimizer>) -> Result<()> {

@@ -6,18 +6,21 @@ use std::future::poll_fn;
 use std::ops::RangeInclusive;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_util::future::{LocalBoxFuture, MaybeDone, maybe_done};
 
 use crate::Result;
 use crate::rollout::{RolloutStart, Trajectory};
+use crate::store::StartedRollout;
 
 type Rollout<'s> = MaybeDone<LocalBoxFuture<'s, Result<Vec<Trajectory>>>>;
+type Queue<'s> = VecDeque<(Arc<StartedRollout>, Rollout<'s>)>;
 
 /// A queue of rollouts, one for each step that has been started. Clones share the queue.
 #[derive(Clone)]
 pub(super) struct Prefetch<'s> {
-    queue: Rc<RefCell<VecDeque<(RolloutStart, Rollout<'s>)>>>,
+    queue: Rc<RefCell<Queue<'s>>>,
     /// How many steps beyond the current one may be playing. It is 0 in a synchronous run.
     lead: u64,
     last_step: u64,
@@ -37,11 +40,11 @@ impl<'s> Prefetch<'s> {
         step + self.queue.borrow().len() as u64..=self.last_step.min(step + self.lead)
     }
 
-    pub fn starts(&self) -> Vec<RolloutStart> {
+    pub fn started(&self) -> Vec<Arc<StartedRollout>> {
         self.queue
             .borrow()
             .iter()
-            .map(|(start, _)| *start)
+            .map(|(started, _)| started.clone())
             .collect()
     }
 
@@ -49,21 +52,24 @@ impl<'s> Prefetch<'s> {
     /// it are still trained and saved.
     pub fn push(
         &self,
-        start: RolloutStart,
+        started: Arc<StartedRollout>,
         rollout: Result<impl Future<Output = Result<Vec<Trajectory>>> + 's>,
     ) {
         let rollout: Rollout = maybe_done(Box::pin(async { rollout?.await }));
-        self.queue.borrow_mut().push_back((start, rollout));
+        self.queue.borrow_mut().push_back((started, rollout));
     }
 
     /// Waits for the oldest rollout to finish.
     pub async fn next(&self) -> Result<(RolloutStart, Vec<Trajectory>)> {
         let oldest = self.queue.borrow_mut().pop_front();
-        let (start, mut rollout) =
+        let (started, mut rollout) =
             oldest.expect("a step's episodes are started before it is trained");
         (&mut rollout).await;
         let trajectories = Pin::new(&mut rollout).take_output();
-        Ok((start, trajectories.expect("the rollout has just finished")?))
+        Ok((
+            started.start,
+            trajectories.expect("the rollout has just finished")?,
+        ))
     }
 
     /// Drops the rollouts that are under way, which ends their programs and frees their memory.

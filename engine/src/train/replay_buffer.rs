@@ -1,6 +1,6 @@
 //! The trainable turns of the current step and of the steps that `train.replay` uses again.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,12 +8,7 @@ use coevo_agents::{TurnBatch, TurnLoss};
 
 use crate::advantage::Advantages;
 use crate::rollout::{RolloutStart, Trajectory};
-
-struct StoredStep {
-    start: RolloutStart,
-    /// By policy, and then by role. An exploiter plays a role with a policy of its own.
-    turns: BTreeMap<Arc<str>, BTreeMap<String, TurnBatch>>,
-}
+use crate::store::StoredStep;
 
 /// What one policy is to be trained on.
 #[derive(Default)]
@@ -25,7 +20,7 @@ pub(super) struct Replayed {
 
 /// The oldest step comes first.
 #[derive(Default)]
-pub(super) struct ReplayBuffer(VecDeque<StoredStep>);
+pub(super) struct ReplayBuffer(pub Vec<Arc<StoredStep>>);
 
 impl ReplayBuffer {
     /// Stores each turn that local weights sampled and that has an advantage, and what the critics learn from.
@@ -74,7 +69,7 @@ impl ReplayBuffer {
                 .or_default()
                 .append(batch.turns.clone());
         }
-        self.0.push_back(StoredStep { start, turns });
+        self.0.push(Arc::new(StoredStep { start, turns }));
     }
 
     /// Drops all but the last `steps` steps.
@@ -88,7 +83,7 @@ impl ReplayBuffer {
         let mut by_role = BTreeMap::<_, TurnBatch>::new();
         let mut count = 0;
         let mut total_staleness = 0;
-        for StoredStep { start, turns } in &self.0 {
+        for StoredStep { start, turns } in self.0.iter().map(Arc::as_ref) {
             if !since_reset.contains(&start.after_step) {
                 continue;
             }

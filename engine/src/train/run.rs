@@ -276,6 +276,7 @@ impl<'s> Run<'s> {
             None => None,
         };
         let mut state = State::of_weights(self.scenario, self.runtime, step, standings)?;
+        state.under_way = self.trainer.under_way();
         state.optimizers = self.trainer.learners.optimizers().await?;
         state.record.training = Some(TrainingState {
             logs: self.logger.recorder.offsets(),
@@ -292,18 +293,21 @@ impl<'s> Run<'s> {
     /// The reverse of [`Run::commit`]. All that the run wrote after the checkpoint is set aside.
     async fn restore(&mut self, checkpoint: &Checkpoint, training: TrainingState) -> Result<()> {
         let step = checkpoint.step();
-        let registry = &self.runtime.registry;
+        let mut latest = State::of_weights(self.scenario, self.runtime, step, None)?;
+        latest
+            .record
+            .versions
+            .clone_from(&checkpoint.record.versions);
+        latest.pools = checkpoint.pools(self.scenario)?;
         self.store
             .checkpoints
-            .restore_snapshots(step, self.scenario, registry)?;
-        for (policy, &published) in &checkpoint.record.versions {
-            registry.restore_latest(policy, published)?;
-        }
+            .restore_snapshots(step, self.scenario, &self.runtime.registry)?;
+        self.restore_under_way(checkpoint)?;
+        latest.install(self.runtime)?;
         self.trainer
             .learners
             .restore_optimizers(|policy| checkpoint.optimizer(policy))
             .await?;
-        self.runtime.pools.replace(checkpoint.pools(self.scenario)?);
         if let Some(league) = &mut self.trainer.league {
             league.phase = training.phase;
         }
@@ -317,6 +321,28 @@ impl<'s> Run<'s> {
             self.observer,
         )?;
         self.commit(step).await
+    }
+
+    /// Starts the episodes that were under way again, each on the weights and the pools that it had.
+    fn restore_under_way(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        let under_way = checkpoint.under_way()?;
+        if under_way.limits != self.trainer.under_way().limits {
+            // They might be too stale, so the next steps start afresh.
+            return Ok(());
+        }
+        self.trainer.learners.restore_replays(&under_way);
+        let steps = checkpoint.step() + 1..=self.scenario.train.steps;
+        for (step, started) in steps.zip(&under_way.rollouts) {
+            let after_step = started.start.after_step;
+            if self.store.committed_step() != Some(after_step) {
+                let mut earlier = checkpoint.earlier(after_step, self.scenario)?;
+                earlier.install(self.runtime)?;
+                earlier.under_way = under_way.clone();
+                self.store.commit(earlier);
+            }
+            self.trainer.play_again(step, started);
+        }
+        Ok(())
     }
 
     /// Ends training, however far it got. This writes a checkpoint of the last complete step, and

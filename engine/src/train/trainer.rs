@@ -1,6 +1,7 @@
 //! One training step.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Instant;
 
 use coevo_language::{Pools, Scenario};
@@ -13,6 +14,7 @@ use crate::league::League;
 use crate::logging::{self, Logger};
 use crate::metrics::Metrics;
 use crate::rollout::{EpisodeBatch, RolloutRunner, RolloutStart, Trajectory};
+use crate::store::{StartedRollout, UnderWay};
 
 /// Gives the tasks of a step's batch, by their numbers, with every role playing its latest weights.
 type TaskSource<'s> = Box<dyn FnMut(u64, u64) -> Result<EpisodeBatch<'static>> + 's>;
@@ -50,8 +52,7 @@ impl<'s> Trainer<'s> {
         for next in self.prefetch.steps_to_start(step) {
             let start = self.rollout_start(step);
             let episodes = self.draw_matches(next, 0, start).await;
-            self.prefetch
-                .push(start, episodes.map(|batch| self.rollout.play(batch)));
+            self.start_playing(start, episodes);
         }
 
         // Play this step's episodes to their ends, and score them.
@@ -119,12 +120,45 @@ impl<'s> Trainer<'s> {
         }
     }
 
+    fn start_playing(&self, start: RolloutStart, batch: Result<EpisodeBatch<'static>>) {
+        let episodes = batch.iter().flat_map(|batch| &batch.episodes);
+        let matches = episodes
+            .filter(|_| self.league.is_some())
+            .map(|each| each.matchup.clone());
+        let started = StartedRollout {
+            start,
+            matches: matches.collect(),
+        };
+        self.prefetch.push(
+            Arc::new(started),
+            batch.map(|batch| self.rollout.play(batch)),
+        );
+    }
+
+    /// For a checkpoint.
+    pub(super) fn under_way(&self) -> UnderWay {
+        UnderWay {
+            rollouts: self.prefetch.started(),
+            ..self.learners.under_way()
+        }
+    }
+
+    /// Starts the episodes of `step` again as they were started before, on the present weights and pools.
+    pub(super) fn play_again(&mut self, step: u64, started: &StartedRollout) {
+        let mut batch = (self.tasks)(step, 0);
+        let episodes = batch.iter_mut().flat_map(|batch| &mut batch.episodes);
+        for (episode, matchup) in episodes.zip(&started.matches) {
+            episode.matchup = matchup.clone();
+        }
+        self.start_playing(started.start, batch);
+    }
+
     fn rollout_start(&self, step: u64) -> RolloutStart {
         let league = self.league.as_ref();
+        let under_way = Vec::from_iter(self.prefetch.started().iter().map(|each| each.start));
         RolloutStart {
             after_step: step - 1,
-            learning_side: league
-                .and_then(|league| league.next_learning_side(&self.prefetch.starts())),
+            learning_side: league.and_then(|league| league.next_learning_side(&under_way)),
         }
     }
 

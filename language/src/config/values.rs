@@ -178,7 +178,7 @@ impl Parse for StopStrings {
 }
 
 kind! {
-    /// A device, or several with commas between them.
+    /// A device, or several with commas or plus signs between them.
     Devices = {"type": "string"}
 }
 
@@ -191,10 +191,17 @@ impl Parse for Devices {
             Some(ordinal) => ordinal.parse::<u16>().is_ok(),
             None => matches!(device, "auto" | "cpu" | "cuda"),
         };
-        if devices.to_lowercase().split(',').map(str::trim).all(known) {
+        if devices
+            .to_lowercase()
+            .split([',', '+'])
+            .map(str::trim)
+            .all(known)
+        {
             return Ok(devices);
         }
-        Err(cursor.expected(r#""auto", "cpu" or "cuda:N", or several as in "cuda:0,cuda:1""#))
+        Err(cursor.expected(
+            r#""auto", "cpu" or "cuda:N", or several as in "cuda:0,cuda:1" or "cuda:0+cuda:1""#,
+        ))
     }
 }
 

@@ -28,9 +28,10 @@ pub(super) fn compile(
         .models
         .try_map(|name, table| models::compile(name, table, source))?;
     let has_band = config.train.key("importance_band").is_set();
-    let policies = config
+    let mut policies = config
         .policies
         .try_map(|name, table| policies::compile(name, table, &models, has_band, source))?;
+    policies::link_averages(&config.policies, &mut policies)?;
     let mut templates = IndexMap::new();
     let mut roles = config.roles.try_map(|name, table| {
         let (role, own_templates) = roles::compile(name, table, &policies)?;

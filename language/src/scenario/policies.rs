@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use super::models::ModelEntry;
+use super::moving_average::MovingAverage;
 use super::names::require_metric_prefix;
 use super::scalar_expr::ScalarExpr;
 use crate::config::{
@@ -26,7 +27,9 @@ pub struct Policy {
     pub train: Training,
     /// Whether it has a value head, and so gives values and not tokens.
     pub is_critic: bool,
-    /// `None` for a frozen policy.
+    /// Set for a moving average, whose `train` is that of the policy that it follows.
+    pub average_of: Option<MovingAverage>,
+    /// `None` for a frozen policy or a moving average.
     pub hyperparameters: Option<Hyperparameters>,
     /// The absolute path of a PEFT folder to start from. Its own rank and alpha are used, and
     /// not those in `train`.
@@ -108,6 +111,17 @@ pub(super) fn compile(
     let mut policy = table.get()?;
     let model = policy.model.reference("model", models)?;
     let local = models[&model].is_local();
+    if let Some(average) = MovingAverage::compile(table, &policy)? {
+        return Ok(Policy {
+            model,
+            local,
+            train: Training::Frozen,
+            is_critic: false,
+            average_of: Some(average),
+            hyperparameters: None,
+            adapter: None,
+        });
+    }
     let is_critic = policy.head.get()? == Head::Value;
     if is_critic && !local {
         return Err(policy
@@ -160,9 +174,34 @@ pub(super) fn compile(
         local,
         train,
         is_critic,
+        average_of: None,
         hyperparameters,
         adapter: adapter.transpose()?,
     })
+}
+
+/// Gives each moving average the form of the policy that it follows.
+pub(super) fn link_averages(
+    tables: &Setting<Named<PolicyConfig>>,
+    policies: &mut IndexMap<String, Policy>,
+) -> Result<(), Error> {
+    for index in 0..policies.len() {
+        let (name, policy) = policies.get_index(index).expect("the index is in range");
+        if policy.average_of.is_none() {
+            continue;
+        }
+        let setting = tables.entry(name).get()?.average_of;
+        let followed = setting.reference("policy", policies)?;
+        let other = &policies[&followed];
+        if other.model != policy.model || other.hyperparameters.is_none() || other.is_critic {
+            let model = &policy.model;
+            let cause =
+                format!("`{followed}` must be a trained policy on model `{model}`, and no critic");
+            return Err(setting.error(cause));
+        }
+        policies[index].train = other.train;
+    }
+    Ok(())
 }
 
 /// Refuses the keys that mean nothing to a critic, and keeps their defaults out of the run folder.
@@ -285,6 +324,13 @@ pub(super) fn check_tunings(
 ) -> Result<(), Error> {
     let steps = steps.max(1);
     for (name, policy) in policies {
+        for step in [1, steps] {
+            policy
+                .average_of
+                .as_ref()
+                .map(|average| average.decay(step, steps))
+                .transpose()?;
+        }
         let Some(hyperparameters) = &policy.hyperparameters else {
             continue;
         };
@@ -299,7 +345,9 @@ pub(super) fn check_tunings(
         };
         if other.model != policy.model || other.hyperparameters.is_some() {
             let model = &policy.model;
-            let cause = format!("`{reference}` must be a frozen policy on model `{model}`");
+            let cause = format!(
+                "`{reference}` must be a frozen policy or a moving average on model `{model}`"
+            );
             return Err(setting.error(cause));
         }
     }

@@ -82,7 +82,14 @@ impl Scenario {
                     | [
                         "policies",
                         _,
-                        "model" | "train" | "head" | "rank" | "alpha" | "adapter" | "warm_up",
+                        "model"
+                            | "train"
+                            | "head"
+                            | "rank"
+                            | "alpha"
+                            | "adapter"
+                            | "warm_up"
+                            | "average_of",
                         ..
                     ]
                     | ["pools", _, "file"]

@@ -49,6 +49,18 @@ impl ScalarExpr {
         });
         value.map_err(|error| error.during(format_args!("step {step}")))
     }
+
+    /// The same for a setting that must also be at most 1.
+    pub(super) fn share_at_step(&self, step: u64, steps: u64) -> Result<f64, Error> {
+        let value = self.at_step(step, steps)?;
+        let error = || {
+            self.0
+                .error(format!("it must be at most 1, and is {value}").into())
+        };
+        (value <= 1.0)
+            .then_some(value)
+            .ok_or_else(|| error().during(format_args!("step {step}")))
+    }
 }
 
 impl fmt::Debug for ScalarExpr {

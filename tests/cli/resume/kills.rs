@@ -82,8 +82,27 @@ impl KillCounts {
 
 #[test]
 fn fifty_kills_change_no_byte() {
-    use Moment::*;
+    assert_kills_change_no_byte(&dir_with_everything());
+}
+
+#[test]
+fn fifty_kills_of_an_asynchronous_run_change_no_byte() {
+    assert_kills_change_no_byte(&asynchronous_dir());
+}
+
+/// Two steps are played ahead and one is replayed, and the KL term pulls toward a moving average.
+fn asynchronous_dir() -> TestDir {
     let dir = dir_with_everything();
+    let scenario = EVERY_FEATURE
+        .replace("[train]", "[train]\nmax_staleness = 3\nreplay = 1")
+        .replace("kl = 0.05", "kl = 0.05\nreference = 'slow'");
+    let average = "[policies.slow]\nmodel = 'tiny'\naverage_of = 'second'\ndecay = 0.5";
+    dir.write("scenario.toml", &(scenario + average));
+    dir
+}
+
+fn assert_kills_change_no_byte(dir: &TestDir) {
+    use Moment::*;
     let whole = dir.run("whole", &[]);
     assert_uses_everything(&whole);
 
@@ -102,12 +121,12 @@ fn fifty_kills_change_no_byte() {
                 Started | Stepped => rng.below(5000),
                 Claimed | Saving | Snapshotting => rng.below(2) * rng.below(500),
             });
-            if !kills.kill(&dir, &out, moment, delay) {
+            if !kills.kill(dir, &out, moment, delay) {
                 break;
             }
         }
         dir.ok(&resume_args(&out, &[]));
-        assert_same(&dir, &out, "whole");
+        assert_same(dir, &out, "whole");
         assert_eq!(checkpoints(&dir.path(&out)), checkpoints(&whole.folder));
         if kills.is_enough() {
             println!("{kills:?}");
@@ -162,6 +181,28 @@ fn assert_resumes_from_every_step(dir: &TestDir, steps: u64) {
 #[test]
 fn a_league_resumes_from_every_step() {
     assert_resumes_from_every_step(&dir_with_everything(), 8);
+}
+
+#[test]
+fn an_asynchronous_run_resumes_from_every_step() {
+    let dir = asynchronous_dir();
+    assert_resumes_from_every_step(&dir, 10);
+    assert_eq!(
+        dir.open("whole").series("second/staleness").last(),
+        Some(&2.5)
+    );
+
+    // A fork goes on with what was under way only if it keeps the settings.
+    let fork = |out, settings: &[&str]| {
+        let arguments = ["fork", "whole", "--step", "5", "--out", out];
+        dir.ok(&[&arguments[..], &set_args(settings)].concat());
+        let run = dir.open(out);
+        let staleness =
+            ["first", "second"].map(|policy| &run.metrics[6][format!("{policy}/staleness")]);
+        (staleness.iter().find_map(|value| value.as_f64()), run.turns)
+    };
+    assert!(fork("same", &[]).1 == dir.open("whole").turns);
+    assert_eq!(fork("other", &["train.tasks_per_step=6"]).0, Some(0.0));
 }
 
 #[test]

@@ -28,3 +28,18 @@ impl Rng {
         (self.0 >> 33) % bound
     }
 }
+
+/// The values of the f32 tensors in a safetensors file that are `wanted`, end to end.
+pub fn tensor_values(file: &[u8], wanted: impl Fn(&str) -> bool) -> Vec<f64> {
+    let (length, rest) = file.split_first_chunk().unwrap();
+    let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
+    let header: serde_json::Map<_, _> = serde_json::from_slice(header).unwrap();
+    let tensors = header.iter().filter(|(name, _)| wanted(name));
+    tensors
+        .flat_map(|(_, tensor)| {
+            let [start, end] = [0, 1].map(|end| number(&tensor["data_offsets"][end]) as usize);
+            data[start..end].chunks(4)
+        })
+        .map(|value| f32::from_le_bytes(value.try_into().unwrap()).into())
+        .collect()
+}

@@ -1,4 +1,4 @@
-//! Starting `bridge.py`, and the messages that pass between it and the driver.
+//! Starting the bridge, and the messages that pass between it and the driver.
 
 use std::ffi::OsString;
 use std::io;
@@ -13,7 +13,24 @@ use super::placement::{Placement, WorkerResources};
 use crate::process::Child;
 use crate::{Error, Result};
 
-const SCRIPT: &str = include_str!("bridge.py");
+/// The bridge's modules, each after those that it imports.
+const MODULES: [[&str; 2]; 5] = [
+    [
+        "coevo_collective",
+        include_str!("python/coevo_collective.py"),
+    ],
+    ["coevo_actor", include_str!("python/coevo_actor.py")],
+    ["coevo_cluster", include_str!("python/coevo_cluster.py")],
+    ["coevo_group", include_str!("python/coevo_group.py")],
+    ["coevo_bridge", include_str!("python/coevo_bridge.py")],
+];
+/// The modules come as arguments and not as files, so that a driver that is killed leaves none behind.
+const LOADER: &str = "\
+import sys, types
+for name, source in zip(sys.argv[2::2], sys.argv[3::2]):
+    module = sys.modules[name] = types.ModuleType(name)
+    exec(compile(source, name, 'exec'), vars(module))
+module.main()";
 /// How long Ray may take to start a worker. It is long because a cluster's nodes may have to boot first.
 const DEFAULT_WORKER_TIMEOUT_SECONDS: u32 = 300;
 /// The least time that a job is given. A worker's first one includes downloading the model.
@@ -35,6 +52,10 @@ pub(super) enum BridgeEvent {
     Refused(String),
     /// The id of a job, and the worker that did it. The payload is the worker's response.
     Done(u64, usize),
+    /// The id of a sum. The payload is to be added to it.
+    Term(u64),
+    Summed(u64),
+    Warning(String),
     /// A worker was lost, and its job is being done again.
     Lost(String),
     Failed(String),
@@ -56,7 +77,8 @@ pub(super) fn start(placement: &Placement) -> Result<(Child, ChildStdin, ChildSt
     });
     let python = std::env::var_os("COEVO_PYTHON").unwrap_or(OsString::from("python3"));
     let mut command = Command::new(&python);
-    command.args(["-c", SCRIPT, &settings.to_string()]);
+    command.args(["-c", LOADER, &settings.to_string()]);
+    command.args(MODULES.as_flattened());
     // Without this, a folder named `ray` beside the scenario would be imported in place of the package.
     command.env("PYTHONSAFEPATH", "1");
     Child::start(&mut command, python.display().to_string(), None).map_err(|error| {

@@ -1,9 +1,9 @@
 //! The driver's connection to its workers on a cluster.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use coevo_backbone::{Job, JobOutput, WorkerResponse};
+use coevo_backbone::{Gradient, Job, JobOutput, WorkerResponse};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -13,7 +13,7 @@ use super::placement::{Placement, WorkerResources};
 use super::state::{ClusterStats, FinishedJob, State};
 use crate::process::Child;
 use crate::workers::version::Version;
-use crate::{BatchLimits, Device, Error, Result};
+use crate::{BatchLimits, Devices, Error, Result};
 
 /// How long the bridge may take to stop its workers, and any Ray that it started itself.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,6 +24,27 @@ pub struct Cluster {
     state: Arc<Mutex<State>>,
     /// The task that reads from the bridge, until [`Cluster::close`] takes it.
     reader: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// A job's gradient, which stays with its worker until it is summed.
+pub(crate) struct HeldGradient {
+    cluster: Arc<Cluster>,
+    job: u64,
+}
+
+impl HeldGradient {
+    /// The sum of gradients at `version`, added in this order. It has no tensors if there are none.
+    pub async fn sum(shares: &[Self], version: &Version) -> Result<Gradient> {
+        let Some(Self { cluster, .. }) = shares.first() else {
+            return Ok(Gradient::default());
+        };
+        let clock = Instant::now();
+        let jobs = Vec::from_iter(shares.iter().map(|share| share.job));
+        let summed = lock(&cluster.state).sum(&jobs)?;
+        let sum = summed.await.map_err(|_| cluster.failure())?;
+        lock(&cluster.state).stats.sum_seconds += clock.elapsed().as_secs_f64();
+        sum.shaped_like(&version.weights)
+    }
 }
 
 impl Cluster {
@@ -52,35 +73,47 @@ impl Cluster {
 
     /// Runs a job on `worker`. If that worker is lost, another of its group runs the job.
     pub(crate) async fn run(
-        &self,
+        self: &Arc<Self>,
         worker: usize,
-        hardware: (Device, BatchLimits),
+        hardware: (Devices, BatchLimits),
         job: Job,
         versions: &[Arc<Version>],
-    ) -> Result<JobOutput> {
+    ) -> Result<(JobOutput, Option<HeldGradient>)> {
+        let has_gradient = matches!(job, Job::Gradient(..));
         let finished = lock(&self.state).submit(worker, hardware, job, versions)?;
-        let Ok(FinishedJob { worker, response }) = finished.await else {
-            let closed = || Error::Failure("the connection to Ray is closed".to_owned());
-            return Err(lock(&self.state).failure.clone().unwrap_or_else(closed));
-        };
+        let FinishedJob {
+            id,
+            worker,
+            response,
+        } = finished.await.map_err(|_| self.failure())?;
         let WorkerResponse {
             output: done,
             seconds,
         } = WorkerResponse::decode(&response)?;
         let stats = &mut lock(&self.state).stats;
-        stats.received_bytes += response.len();
         *stats.busy_seconds.entry(worker).or_default() += seconds;
-        done.map_err(|error| match error {
+        let output = done.map_err(|error| match error {
             Error::Input(cause) => Error::Input(format!("on Ray worker {worker}: {cause}")),
             Error::Failure(cause) => Error::Failure(format!("on Ray worker {worker}: {cause}")),
             error => error,
-        })
+        })?;
+        let held = has_gradient.then(|| HeldGradient {
+            cluster: self.clone(),
+            job: id,
+        });
+        Ok((output, held))
     }
 
-    /// Calls `callback` as soon as a worker is lost. [`Cluster::take_stats`] also lists the loss, but only
-    /// when the step ends, which may be much later.
-    pub fn on_worker_lost(&self, callback: impl Fn(&str) + Send + 'static) {
-        lock(&self.state).on_worker_lost = Some(Box::new(callback));
+    /// Why a request got no answer.
+    fn failure(&self) -> Error {
+        let closed = || Error::Failure("the connection to Ray is closed".to_owned());
+        lock(&self.state).failure.clone().unwrap_or_else(closed)
+    }
+
+    /// Calls `callback` as soon as something goes wrong that the run survives. [`Cluster::take_stats`] also
+    /// lists lost workers, but only when the step ends, which may be much later.
+    pub fn on_warning(&self, callback: impl Fn(&str) + Send + 'static) {
+        lock(&self.state).on_warning = Some(Box::new(callback));
     }
 
     /// Returns what has happened since the last call.

@@ -1,4 +1,4 @@
-//! The workers that Ray is asked for, and what they are given. `bridge.py` uses these fields' names.
+//! The workers that Ray is asked for, and what they are given. The bridge uses these fields' names.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,9 @@ pub struct Placement {
 #[derive(Clone, Serialize)]
 pub struct PlacementGroup {
     pub workers: usize,
-    /// Whether each has a GPU. With `None`, they do if the cluster has enough.
+    /// How many devices each worker splits its models among.
+    pub devices: usize,
+    /// Whether those are GPUs. With `None`, they are if the cluster has enough.
     pub gpu: Option<bool>,
 }
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use coevo_backbone::{Job, VersionId, WorkerRequest};
+use coevo_backbone::{FlatGradient, Job, VersionId, WorkerRequest};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::bridge::{BridgeEvent, Request};
 use crate::workers::version::Version;
-use crate::{BatchLimits, Device, Error, Model, Result};
+use crate::{BatchLimits, Devices, Error, Model, Result};
 
 /// What has happened on the cluster since this was last taken.
 #[derive(Default)]
@@ -21,9 +21,12 @@ pub struct ClusterStats {
     pub busy_seconds: BTreeMap<usize, f64>,
     /// A message for each time that a worker was lost and its job was done again.
     pub lost_workers: Vec<String>,
+    /// How long it took from the last share of each gradient to their sum.
+    pub sum_seconds: f64,
 }
 
 pub(super) struct FinishedJob {
+    pub id: u64,
     /// This is not the worker that was asked, if that one was lost.
     pub worker: usize,
     pub response: Vec<u8>,
@@ -41,14 +44,14 @@ impl StoredVersion {
     }
 }
 
-type WorkerLostCallback = Box<dyn Fn(&str) + Send>;
+type WarningCallback = Box<dyn Fn(&str) + Send>;
 
 #[derive(Default)]
 pub(super) struct State {
     /// The queue of messages to the bridge. It is `None` once the cluster is closed.
     pub requests: Option<mpsc::UnboundedSender<Request>>,
     pub stats: ClusterStats,
-    pub on_worker_lost: Option<WorkerLostCallback>,
+    pub on_warning: Option<WarningCallback>,
     /// The first failure, which every later job also gets.
     pub failure: Option<Error>,
     /// The models in the object store. Workers know each by its index here.
@@ -56,6 +59,7 @@ pub(super) struct State {
     versions: BTreeMap<VersionId, StoredVersion>,
     last_job_id: u64,
     pending_jobs: HashMap<u64, oneshot::Sender<FinishedJob>>,
+    pending_sums: HashMap<u64, (FlatGradient, oneshot::Sender<FlatGradient>)>,
 }
 
 impl State {
@@ -70,7 +74,7 @@ impl State {
     pub fn submit(
         &mut self,
         worker: usize,
-        (device, limits): (Device, BatchLimits),
+        (devices, limits): (Devices, BatchLimits),
         job: Job,
         versions: &[Arc<Version>],
     ) -> Result<oneshot::Receiver<FinishedJob>> {
@@ -95,7 +99,7 @@ impl State {
         self.pending_jobs.insert(id, sender);
         let header = json!({"job": id, "worker": worker, "needs": needs, "keep": keep_names});
         let run = WorkerRequest::Run {
-            device,
+            devices,
             limits,
             keep,
             job,
@@ -104,21 +108,46 @@ impl State {
         Ok(receiver)
     }
 
+    /// Asks for the sum of these jobs' gradients, in their order.
+    pub fn sum(&mut self, jobs: &[u64]) -> Result<oneshot::Receiver<FlatGradient>> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        self.last_job_id += 1;
+        let id = self.last_job_id;
+        let (sender, receiver) = oneshot::channel();
+        self.pending_sums
+            .insert(id, (FlatGradient::default(), sender));
+        self.send(json!({"sum": id, "jobs": jobs}), Vec::new());
+        Ok(receiver)
+    }
+
     pub fn handle(&mut self, event: BridgeEvent, payload: Vec<u8>) {
+        self.stats.received_bytes += payload.len();
         match event {
             BridgeEvent::Done(id, worker) => {
                 if let Some(sender) = self.pending_jobs.remove(&id) {
                     // Nobody is waiting any more if the job's step was dropped.
                     let _ = sender.send(FinishedJob {
+                        id,
                         worker,
                         response: payload,
                     });
                 }
             }
-            BridgeEvent::Lost(message) => {
-                if let Some(callback) = &self.on_worker_lost {
-                    callback(&message);
+            BridgeEvent::Term(id) => {
+                if let Some((sum, _)) = self.pending_sums.get_mut(&id) {
+                    sum.add(&payload);
                 }
+            }
+            BridgeEvent::Summed(id) => {
+                if let Some((sum, sender)) = self.pending_sums.remove(&id) {
+                    let _ = sender.send(sum);
+                }
+            }
+            BridgeEvent::Warning(message) => self.warn(&message),
+            BridgeEvent::Lost(message) => {
+                self.warn(&message);
                 self.stats.lost_workers.push(message);
             }
             BridgeEvent::Failed(cause) | BridgeEvent::Refused(cause) => {
@@ -132,6 +161,13 @@ impl State {
     pub fn fail(&mut self, failure: Error) {
         self.failure.get_or_insert(failure);
         self.pending_jobs.clear();
+        self.pending_sums.clear();
+    }
+
+    fn warn(&self, message: &str) {
+        if let Some(callback) = &self.on_warning {
+            callback(message);
+        }
     }
 
     /// Puts the model in the object store unless it is there, and returns its index.

@@ -6,7 +6,7 @@ mod available;
 mod estimate;
 mod turn_size;
 
-use coevo_agents::{BatchLimits, Device};
+use coevo_agents::{BatchLimits, Devices};
 
 use super::placement::WorkerLayout;
 use super::plan::Plan;
@@ -49,10 +49,10 @@ pub(crate) fn require_fit(plan: &Plan, work: Workload) -> Result<()> {
 
 /// A worker's limits. Its activation cache takes only memory that is spare, so it never counts against
 /// a run.
-pub(crate) fn worker_limits(plan: &Plan, device: Device) -> BatchLimits {
+pub(crate) fn worker_limits(plan: &Plan, devices: &Devices) -> BatchLimits {
     let asked = plan.scenario.train.activation_cache_mb;
     let activation_bytes = match plan.layout {
-        _ if device != Device::Cpu => 0.0,
+        _ if !devices.is_cpu() => 0.0,
         // The nodes' free memory is not known.
         WorkerLayout::Ray { .. } => asked.unwrap_or(0) as f64 * 1e6,
         WorkerLayout::Local(_) => {
@@ -69,7 +69,7 @@ pub(crate) fn worker_limits(plan: &Plan, device: Device) -> BatchLimits {
     };
     BatchLimits {
         activation_bytes: activation_bytes as usize,
-        ..plan.limits(device)
+        ..plan.limits(devices.each()[0])
     }
 }
 
@@ -89,7 +89,7 @@ fn local_cpu_workers(plan: &Plan, model: &str) -> usize {
     match &plan.layout {
         WorkerLayout::Local(devices) => devices[model]
             .iter()
-            .filter(|&&device| device == Device::Cpu)
+            .filter(|devices| devices.is_cpu())
             .count(),
         WorkerLayout::Ray { .. } => 0,
     }

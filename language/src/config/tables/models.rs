@@ -24,8 +24,8 @@ pub(crate) struct ModelConfig {
     /// the CPU, and its policies cannot have `train = "full"`.
     #[schemars(extend("x-default" = "not rounded"))]
     pub(crate) quantize: Setting<Quantize>,
-    /// Where the model runs: `"auto"`, `"cpu"` or `"cuda:N"`, or several devices with commas between
-    /// them, as in `"cuda:0,cuda:1"`.
+    /// Where the model runs: `"auto"`, `"cpu"` or `"cuda:N"`. With `"cuda:0,cuda:1"` each GPU is a
+    /// worker with the whole model, and with `"cuda:0+cuda:1"` one worker splits the layers between them.
     #[schemars(extend("x-default" = "that of `--device`", "x-resumable" = true))]
     pub(crate) device: Setting<Devices>,
     /// How many of a Ray run's workers serve this model alone, on its own `device`. The other models

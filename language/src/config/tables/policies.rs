@@ -38,8 +38,8 @@ pub(crate) struct PolicyConfig {
     /// more.
     #[schemars(extend("default" = 0.0))]
     pub(crate) kl: Setting<Expression>,
-    /// The frozen policy, on the same model, that the KL term pulls toward. It needs a `kl` that is
-    /// not 0.
+    /// The frozen policy or moving average, on the same model, that the KL term pulls toward. It needs a
+    /// `kl` that is not 0.
     #[schemars(extend("x-default" = "the policy's own step 0"))]
     pub(crate) reference: Setting<String>,
     /// The number of passes over each step's turns.
@@ -72,6 +72,13 @@ pub(crate) struct PolicyConfig {
     /// with a separate optimizer. The result is step 0, so evaluations, snapshots and the KL term
     /// start from it.
     pub(crate) warm_up: Setting<WarmUpConfig>,
+    /// Makes this policy a moving average of the weights of a trained policy on the same model. It then
+    /// takes only `model` and `decay`.
+    pub(crate) average_of: Setting<String>,
+    /// The share of a moving average that each step keeps, from 0 to 1. It may be an expression over
+    /// `step` and `steps`.
+    #[schemars(extend("default" = 0.99))]
+    pub(crate) decay: Setting<Expression>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -126,7 +126,8 @@ fn frozen_policy(
     known: &KnownNames,
 ) -> Result<String, Error> {
     let policy = setting.reference("policy", known.policies)?;
-    if known.policies[&policy].hyperparameters.is_some() {
+    let settings = &known.policies[&policy];
+    if settings.hyperparameters.is_some() || settings.average_of.is_some() {
         return Err(setting.error(format!("a fixed opponent is frozen, and `{policy}` is not")));
     }
     if known.roles[role].policy.is_none() {
