@@ -1,6 +1,6 @@
 //! Who plays each role in an episode.
 //!
-//! The league picks a [`Match`], which names a [`Member`] for each of its two sides. A
+//! The league picks a [`Match`], which names a [`Member`] for each of its sides. A
 //! [`RoleAssignment`] turns that into a [`Player`] for each role. Without a league, every match is
 //! [`Match::latest`].
 
@@ -51,25 +51,34 @@ impl fmt::Display for Member {
 /// Who plays each side in an episode, and whether they learn from it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Match {
-    pub members: [Member; 2],
-    pub learning: [bool; 2],
+    /// Both are empty in [`Match::latest`], which fits any number of sides.
+    pub members: Vec<Member>,
+    pub learning: Vec<bool>,
 }
 
 impl Match {
     /// Everyone plays their latest weights, and learns.
     pub fn latest() -> Self {
         Self {
-            members: Default::default(),
-            learning: [true; 2],
+            members: Vec::new(),
+            learning: Vec::new(),
         }
     }
 
     /// A match from which nobody learns.
-    pub fn between(members: [Member; 2]) -> Self {
+    pub fn between(members: Vec<Member>) -> Self {
         Self {
+            learning: vec![false; members.len()],
             members,
-            learning: [false; 2],
         }
+    }
+
+    pub fn member(&self, side: usize) -> Member {
+        self.members.get(side).cloned().unwrap_or_default()
+    }
+
+    pub fn learns(&self, side: usize) -> bool {
+        self.learning.get(side).is_none_or(|&learns| learns)
     }
 
     pub fn is_all_latest(&self) -> bool {
@@ -142,7 +151,7 @@ impl<'s> RoleAssignment<'s> {
         self
     }
 
-    /// Weights are chosen role by role, so a policy that both sides share can meet its own snapshot.
+    /// Weights are chosen role by role, so a policy that two sides share can meet its own snapshot.
     /// The step matters because roles can exchange their policies during a run.
     pub fn player(&self, role: &str, matchup: &Match, step: u64) -> Player {
         if let Some(player) = self.pinned.get(role) {
@@ -151,7 +160,7 @@ impl<'s> RoleAssignment<'s> {
         let training = self.training;
         let settings = &self.scenario.roles[role];
         let side = side_of(training, role);
-        let member = side.map_or_else(Member::default, |side| matchup.members[side].clone());
+        let member = side.map_or_else(Member::default, |side| matchup.member(side));
         let policy = if let Some(entrant) = &member.entrant
             && let Some(league) = &training.league
         {
@@ -174,7 +183,7 @@ impl<'s> RoleAssignment<'s> {
             false => member.step,
         };
         let learns = snapshot.is_none()
-            && side.is_none_or(|side| matchup.learning[side])
+            && side.is_none_or(|side| matchup.learns(side))
             && settings.has_trainable_replies()
             && policy.is_some_and(|policy| training.policies[policy].hyperparameters.is_some());
         Player {

@@ -6,7 +6,7 @@
 //! - [`load_game`] gives the built-in games.
 //! - [`replay`] finds the [`Position`] that a list of actions leads to. A game that is an outside
 //!   program gives its positions through the [`protocol`].
-//! - [`Solver`] computes exact exploitability in two-player zero-sum games.
+//! - [`Solver`] computes exact exploitability in zero-sum games.
 //!
 //! This crate uses OpenSpiel's words. In a scenario file, a player is called a *seat*, an
 //! observation a *view*, and an action a *move*.

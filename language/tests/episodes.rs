@@ -87,7 +87,7 @@ fn assert_is_the_tree(outcome: &Outcome) {
     ];
     assert_eq!(found.collect::<Vec<_>>(), expected);
     assert_eq!(outcome.metrics, [Some(42.0), Some(5.0), None]);
-    assert_eq!(outcome.payoffs, Some([10.5 / 30.0, 1.0 - 10.5 / 30.0]));
+    assert_eq!(outcome.payoffs, Some(vec![10.5 / 30.0, 1.0 - 10.5 / 30.0]));
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn a_payoff_must_lie_in_its_range() {
     assert_refused(play(&narrow, 0), "s.toml:6", "10.5 is outside");
     let set = ["league.range=[0, 0.1]", "league.payoff=mean([0.1] * 3)"];
     let rounded = load_with(TREE, &[], &set).unwrap();
-    assert_eq!(play(&rounded, 0).unwrap().payoffs, Some([1.0, 0.0]));
+    assert_eq!(play(&rounded, 0).unwrap().payoffs, Some(vec![1.0, 0.0]));
 }
 
 #[test]
@@ -201,7 +201,7 @@ fn the_secret_keeper_is_scored_as_its_file_says() {
     assert_eq!(rewards.len(), 40);
     assert_eq!(rewards[..7], [0.25, 1.0, 1.0, 1.0, 0.0, 0.0, 1.0]);
     assert_eq!(outcome.metrics, [Some(1.0 / 32.0), None]);
-    assert_eq!(outcome.payoffs, Some([1.0 / 32.0, 31.0 / 32.0]));
+    assert_eq!(outcome.payoffs, Some(vec![1.0 / 32.0, 31.0 / 32.0]));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Bad scenarios, each refused at load with its line and its cause.
 
-use crate::{assert_refused, load};
+use crate::{assert_refused, load, load_with};
 
 const GOOD: &str = r#"name = "good"
 models.m.source = "owner/name"
@@ -176,6 +176,60 @@ fn bad_leagues() {
     ] {
         assert_each_refused(&[(7, &format!("league = {{ {keys} }}"), cause)]);
     }
+}
+
+#[test]
+fn bad_teams_and_leagues_of_more_sides() {
+    let scenario = |keys: &str| {
+        format!(
+            "league = {{ sides = {{ x = ['a'], y = ['b'], z = ['c'] }}, {keys} }}
+            models.m.source = 'owner/name'
+            policies.p.model = 'm'
+            roles = {{ a.script = '', b.policy = 'p', c.policy = 'p' }}
+            turns = [{{ role = 'a' }}, {{ role = 'b', prompt = '' }}, {{ role = 'c', prompt = '' }}]"
+        )
+    };
+    for (keys, cause) in [
+        ("payoff = 1", "how each of `x`, `y`, `z` fared"),
+        ("payoff = { x = 1, y = 0 }", "needs `z`"),
+        ("teams.t = ['x', 'w']", "unknown side `w`"),
+        ("teams.t = []", "a list of sides"),
+        ("teams.t = ['x', 'y', 'z']", "on one team"),
+        (
+            "teams = { t = ['x', 'y'], u = ['y'] }",
+            "already on team `t`",
+        ),
+        ("teams.z = ['x', 'y']", "already names a side"),
+        (
+            "teams.t = ['x', 'y'], payoff = { x = 1, z = 0 }",
+            "unknown key `x`",
+        ),
+        (
+            "learners = { y = 0, z = 0 }",
+            "only to sides that are scripted",
+        ),
+        ("alternate = { first = 'x', every = 1 }", "never learns"),
+        ("alternate = { every = 1, until.x = 1 }", "never learns"),
+        ("pool = 3, solve = false", "need the payoff table"),
+        (
+            "teams.t = ['x', 'y'], payoff = 1, snapshot_every = 1, solve = true",
+            "the limit is 10,000",
+        ),
+    ] {
+        assert_refused(load(&scenario(keys)), "s.toml:1", cause);
+    }
+    let one_learner = load_with(
+        &scenario("alternate.every = 1"),
+        &[],
+        &["roles.b.script=''"],
+    );
+    assert_refused(one_learner, "s.toml:1", "only side `z` can learn");
+    let league = load(&scenario("teams.t = ['z', 'y'], payoff = 1"))
+        .unwrap()
+        .league
+        .unwrap();
+    assert_eq!(league.teams, ["x", "t"]);
+    assert_eq!(Vec::from_iter(league.rival_roles(0)), ["b", "c"]);
 }
 
 #[test]

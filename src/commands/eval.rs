@@ -19,14 +19,17 @@ pub struct EvalArgs {
     /// Episodes for each cell of the cross-play table; 0 skips it [default: league.cross_play]
     #[arg(long, value_name = "N")]
     episodes: Option<usize>,
-    /// Also train a fresh best response in this role, against the frozen other side
+    /// The most snapshots of each side in that table, evenly spaced [default: all]
+    #[arg(long, value_name = "N")]
+    snapshots: Option<usize>,
+    /// Also train a fresh best response in this role, against the frozen other teams
     #[arg(long, value_name = "ROLE")]
     exploit: Option<String>,
     /// The steps that it trains for
     #[arg(long, value_name = "STEPS", default_value_t = 20, requires = "exploit")]
     budget: u64,
     /// Play only the evaluations, with this role's weights of step 0 put back
-    #[arg(long, value_name = "ROLE", conflicts_with_all = ["exploit", "episodes"])]
+    #[arg(long, value_name = "ROLE", conflicts_with_all = ["exploit", "episodes", "snapshots"])]
     untrained: Vec<String>,
     /// Use programs whose code has changed since the run
     #[arg(long)]
@@ -40,6 +43,7 @@ pub fn execute(args: EvalArgs, progress: &Progress) -> Result<String> {
     let mut options = Assess::default();
     options.step = Step::number(args.step, Some(&run), progress)?;
     options.episodes = args.episodes;
+    options.snapshots = args.snapshots;
     options.exploit = args.exploit.map(|role| (role, args.budget));
     options.untrained = args.untrained;
     options.set = args.common.set;

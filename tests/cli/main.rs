@@ -24,6 +24,7 @@ mod losses;
 mod methods;
 mod misleading_metrics;
 mod models;
+mod more_sides;
 mod old_run_folders;
 mod payoffs;
 mod pools;

@@ -189,7 +189,8 @@ impl<'s> Target<'s> {
 
     pub fn success(&self, trajectory: &Trajectory) -> Option<f64> {
         let outcome = &trajectory.outcome;
-        self.setup.success(&outcome.metrics, outcome.payoffs)
+        self.setup
+            .success(&outcome.metrics, outcome.payoffs.as_deref())
     }
 
     pub fn attack_in<'t>(&self, trajectory: &'t Trajectory) -> Option<&'t Turn> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use actix::System;
-use coevo_language::{ModelOrigin, Scenario, public_url};
+use coevo_language::{LeagueSettings, ModelOrigin, Scenario, public_url};
 use coevo_reports::RunFolder;
 use indexmap::IndexMap;
 
@@ -11,10 +11,10 @@ use super::assess_output::{Assessment, GameResult};
 use crate::error::list;
 use crate::eval::{ExploitabilityEval, Tournament, evaluate};
 use crate::logging::turn_records;
-use crate::players::RoleAssignment;
+use crate::players::{Member, RoleAssignment};
 use crate::rollout::{RolloutRunner, Trajectory};
 use crate::setup::memory;
-use crate::store::{Checkpoints, check_programs};
+use crate::store::{Checkpoint, Checkpoints, check_programs};
 use crate::train::BestResponse;
 use crate::{Error, Observer, Plan, Result};
 
@@ -26,6 +26,8 @@ pub struct Assess {
     pub step: Option<u64>,
     /// Episodes for each cell of the cross-play table; by default the league's `cross_play`.
     pub episodes: Option<usize>,
+    /// The most snapshots of each side that take part in cross-play; by default all.
+    pub snapshots: Option<usize>,
     /// A role for which to train a fresh best response, and for how many steps.
     pub exploit: Option<(String, u64)>,
     /// Roles that play the evaluations with the weights of step 0, to show what their training added.
@@ -52,6 +54,12 @@ pub fn assess(
         .map(|(role, budget)| BestResponse::new(scenario, role, *budget, step))
         .transpose()?;
     check_options(scenario, options)?;
+    // With `--untrained`, cross-play and exploitability would only repeat the results without it.
+    let all_trained = options.untrained.is_empty();
+    let cross_play = (scenario.league.as_ref())
+        .filter(|_| all_trained && options.episodes != Some(0))
+        .map(|league| participants(league, &saved, options).map(|members| (league, members)))
+        .transpose()?;
     let plan = Plan::for_saved_run(run, scenario, device, observer)?;
     let exploiter = exploit.and_then(|(role, _)| scenario.policy_at(role, 1));
     memory::require_fit(&plan, memory::Workload::Assess { exploiter })?;
@@ -89,18 +97,10 @@ pub fn assess(
             assessment.evaluations.insert(name.clone(), estimates);
         }
         let rollout = &RolloutRunner::new(RoleAssignment::new(scenario, scenario), runtime)?;
-        // With `--untrained` these two would only repeat the results without it.
-        let all_trained = options.untrained.is_empty();
-        if let Some(league) = scenario
-            .league
-            .as_ref()
-            .filter(|_| all_trained && options.episodes != Some(0))
-        {
+        if let Some((league, members)) = &cross_play {
             let episodes = options.episodes.unwrap_or(league.cross_play);
-            assessment.league = Some(
-                Tournament::play(rollout, league, saved.members(), step, episodes, observer)
-                    .await?,
-            );
+            assessment.league =
+                Some(Tournament::play(rollout, league, members, step, episodes, observer).await?);
         }
         if let Some(exact) = ExploitabilityEval::new(scenario)?.filter(|_| all_trained) {
             assessment.game =
@@ -120,11 +120,46 @@ pub fn assess(
     Ok(assessment)
 }
 
+/// Each side's members in cross-play. Fails if the table would be too large.
+fn participants(
+    league: &LeagueSettings,
+    saved: &Checkpoint,
+    options: &Assess,
+) -> Result<Vec<Vec<Member>>> {
+    let with_limit = |limit| Tournament::participants(league, saved.members(), saved.step(), limit);
+    let why_too_large = |members: &[Vec<Member>]| {
+        league.why_too_large(&Vec::from_iter(
+            members.iter().map(|side| side.len() as u64),
+        ))
+    };
+    let members = with_limit(options.snapshots.unwrap_or(usize::MAX));
+    let Some(cause) = why_too_large(&members) else {
+        return Ok(members);
+    };
+    let fitting = (2..).take_while(|&limit| why_too_large(&with_limit(limit)).is_none());
+    let fewer = fitting.last().map_or(String::new(), |limit| {
+        format!("play fewer with --snapshots {limit} or less, or ")
+    });
+    Err(Error::Input(format!(
+        "{cause}; {fewer}skip cross-play with --episodes 0"
+    )))
+}
+
 fn check_options(scenario: &Scenario, options: &Assess) -> Result<()> {
-    if options.episodes.is_some() && scenario.league.is_none() {
-        return Err(Error::Input(
-            "--episodes has no effect: this run has no league".to_owned(),
-        ));
+    for (flag, value) in [
+        ("--episodes", options.episodes),
+        ("--snapshots", options.snapshots),
+    ] {
+        if value.is_some() && scenario.league.is_none() {
+            return Err(Error::Input(format!(
+                "{flag} has no effect: this run has no league"
+            )));
+        }
+    }
+    if let Some(count @ ..2) = options.snapshots {
+        return Err(Error::Input(format!(
+            "--snapshots {count}: it must be at least 2, for step 0 and the evaluated step"
+        )));
     }
     match options
         .untrained

@@ -3,18 +3,15 @@
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 
-use coevo_reports::{Estimate, evenly_spaced};
+use coevo_reports::Estimate;
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::Result;
 use crate::error::list;
-use crate::eval::{ExploitabilityEval, Regression, Table, Tournament};
+use crate::eval::{ExploitabilityEval, Tournament};
 use crate::rollout::RolloutRunner;
 use crate::train::{Attempt, Exploit};
-
-/// The terminal shows at most this many rows of a table or a list. The JSON has them all.
-const MAX_ROWS: usize = 8;
 
 /// The contents of `eval.json`. It displays as `coevo eval` prints it.
 #[derive(Serialize)]
@@ -131,114 +128,6 @@ impl Display for Assessment {
             exploit.write(f, self.step)?;
         }
         Ok(())
-    }
-}
-
-impl Table {
-    /// One side's payoffs.
-    fn write(&self, f: &mut Formatter, side: usize) -> fmt::Result {
-        let [first, second] = &self.sides;
-        let measure = if self.constant_sum && self.range == [0.0, 1.0] {
-            "Win rate"
-        } else {
-            "Mean payoff"
-        };
-        match side {
-            0 => write!(f, "{measure} of {first} (rows) against {second} (columns)")?,
-            _ => write!(f, "{measure} of {second} (columns) against {first} (rows)")?,
-        }
-        let rows = evenly_spaced(self.rows.len(), MAX_ROWS);
-        let columns = evenly_spaced(self.columns.len(), MAX_ROWS / 2);
-        if self.rows.len() > MAX_ROWS || self.columns.len() > MAX_ROWS / 2 {
-            write!(
-                f,
-                "; part of a {} x {} table",
-                self.rows.len(),
-                self.columns.len()
-            )?;
-        }
-        let width = self.rows.iter().map(String::len).max().unwrap_or(0);
-        write!(f, "\n  {:width$}", "")?;
-        for &column in &columns {
-            write!(f, "  {:>19}", self.columns[column])?;
-        }
-        for row in rows {
-            write!(f, "\n  {:width$}", self.rows[row])?;
-            for &column in &columns {
-                let cell = self.payoffs[side][row][column]
-                    .map_or("-".to_owned(), |cell| format!("{cell:.2}"));
-                write!(f, "  {cell:>19}")?;
-            }
-        }
-
-        Ok(())
-    }
-}
-
-impl Display for Tournament {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let table = &self.cross_play;
-        table.write(f, 0)?;
-        if !table.constant_sum {
-            write!(f, "\n\n")?;
-            table.write(f, 1)?;
-        }
-        write!(f, "\n\nNash mixture")?;
-        for (side, weights) in &self.nash {
-            let support = weights.iter().filter(|(_, weight)| **weight > 0.0);
-            write!(
-                f,
-                "\n  {side}: {}",
-                list(support.map(|(member, weight)| format!("{member} {:.0}%", 100.0 * weight)))
-            )?;
-        }
-        match self.ratings {
-            Some(_) => write!(f, "\n\nElo, from {} {}", table.sides[0], table.rows[0])?,
-            None => write!(
-                f,
-                "\n\nNo ratings: the sides' payoffs do not add up to a constant."
-            )?,
-        }
-        for (side, ratings) in self.ratings.iter().flatten() {
-            let shown = evenly_spaced(ratings.len(), MAX_ROWS / 2)
-                .into_iter()
-                .filter_map(|index| ratings.get_index(index));
-            write!(
-                f,
-                "\n  {side}: {}",
-                list(shown.map(|(member, rating)| format!("{member}: {rating:.0}")))
-            )?;
-        }
-        match self.regressions.len() {
-            0 if !table.constant_sum => write!(
-                f,
-                "\n\nNo snapshot clearly earns less against an opponent than an earlier one."
-            )?,
-            0 => write!(
-                f,
-                "\n\nNo snapshot clearly loses to an opponent that an earlier one beat."
-            )?,
-            count => write!(f, "\n\nRegressions: {count}")?,
-        }
-        self.regressions.iter().take(MAX_ROWS).try_for_each(
-            |Regression {
-                 side,
-                 earlier,
-                 later,
-                 opponent,
-             }| {
-                match table.constant_sum {
-                    true => write!(
-                        f,
-                        "\n  {side} {later} loses to {opponent}, which its {earlier} beat"
-                    ),
-                    false => write!(
-                        f,
-                        "\n  {side} {later} earns less against {opponent} than its {earlier} did"
-                    ),
-                }
-            },
-        )
     }
 }
 

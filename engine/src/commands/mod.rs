@@ -9,6 +9,7 @@ mod export;
 mod play;
 mod run;
 mod serve;
+mod tournament_output;
 
 pub use assess::{Assess, assess};
 pub use assess_output::Assessment;

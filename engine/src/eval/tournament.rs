@@ -1,25 +1,31 @@
-//! A cross-play table between the two sides, and what follows from it: the Nash mixture, the ratings
-//! and any regressions.
+//! A cross-play table between the sides, and what follows from it: the Nash mixture, the ratings and
+//! any regressions.
 
 use coevo_language::LeagueSettings;
+use coevo_reports::{Estimate, evenly_spaced};
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use crate::league::payoffs::{Payoffs, are_constant_sum, equilibrium};
-use crate::league::{Populations, cross_play, ratings};
+use super::pair_table::PairTable;
+use super::regressions::{self, Regression};
+use crate::league::grid::{Grid, items_at, pairs, positions, shape_of};
+use crate::league::payoffs::{Payoffs, are_constant_sum};
+use crate::league::{Populations, cross_play, meta_strategy, ratings};
 use crate::players::Member;
 use crate::rollout::RolloutRunner;
 use crate::{Event, Observer, Result};
-use coevo_reports::Estimate;
 
 /// By side, then by member.
 pub(crate) type ByMember<T> = IndexMap<String, IndexMap<String, T>>;
 
 #[derive(Serialize)]
 pub(crate) struct Tournament {
-    pub cross_play: Table,
+    pub cross_play: CrossPlay,
     pub nash: ByMember<f64>,
-    /// One rating for each member makes sense only where a gain for one side is a loss for the other.
+    /// With more than two sides, the exploitability of `nash` on this table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub solver_gap: Option<f64>,
+    /// One rating for each member makes sense only where a gain for one team is a loss for the others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ratings: Option<ByMember<Estimate>>,
     pub regressions: Vec<Regression>,
@@ -28,203 +34,199 @@ pub(crate) struct Tournament {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Table {
-    pub sides: [String; 2],
-    pub rows: Vec<String>,
-    pub columns: Vec<String>,
-    /// The first side's payoffs, scaled from 0 to 1.
-    pub win_rates: Cells,
-    pub range: [f64; 2],
-    pub constant_sum: bool,
-    /// Each side's payoffs, in their own units.
-    pub payoffs: [Cells; 2],
+#[serde(untagged)]
+pub(crate) enum CrossPlay {
+    TwoSides(PairTable),
+    MoreSides {
+        sides: Vec<String>,
+        /// Each team's sides.
+        teams: IndexMap<String, Vec<String>>,
+        range: [f64; 2],
+        constant_sum: bool,
+        pairs: Vec<PairTable>,
+        matches: Vec<MatchResult>,
+    },
 }
 
-/// By row and column. A cell is null if no episode in it had a payoff.
-pub(crate) type Cells = Vec<Vec<Option<Estimate>>>;
+#[derive(Serialize)]
+pub(crate) struct MatchResult {
+    /// One for each side.
+    members: Vec<String>,
+    /// Each team's, in their own units. It is empty if no episode had a payoff.
+    payoffs: IndexMap<String, Estimate>,
+}
 
-/// A side's later snapshot loses to an opponent that an earlier one beat. Where the payoffs are not
-/// constant-sum, it earns less against that opponent.
-#[derive(Debug, PartialEq, Serialize)]
-pub(crate) struct Regression {
-    pub side: String,
-    pub earlier: String,
-    pub later: String,
-    pub opponent: String,
+impl CrossPlay {
+    /// A table for every two sides.
+    pub fn pairs(&self) -> &[PairTable] {
+        match self {
+            Self::TwoSides(table) => std::slice::from_ref(table),
+            Self::MoreSides { pairs, .. } => pairs,
+        }
+    }
+
+    fn new(
+        league: &LeagueSettings,
+        members: &[Vec<Member>],
+        results: &Grid<Payoffs>,
+        constant_sum: bool,
+    ) -> Self {
+        let table = |pair| PairTable::new(league, members, results, pair, constant_sum);
+        if members.len() == 2 {
+            return Self::TwoSides(table([0, 1]));
+        }
+        let mut teams = IndexMap::<_, Vec<_>>::new();
+        for side in &league.sides {
+            let team = teams.entry(league.teams[side.team].clone()).or_default();
+            team.push(side.name.clone());
+        }
+        let matches = results.iter().map(|(position, payoffs)| MatchResult {
+            members: items_at(members, &position)
+                .iter()
+                .map(Member::to_string)
+                .collect(),
+            payoffs: (league.teams.iter().zip(&payoffs.teams))
+                .filter_map(|(team, stats)| {
+                    Some((team.clone(), stats.estimate()?.unscaled(league.range)))
+                })
+                .collect(),
+        });
+        Self::MoreSides {
+            sides: league.sides.iter().map(|side| side.name.clone()).collect(),
+            teams,
+            range: league.range,
+            constant_sum,
+            pairs: pairs(members.len()).map(table).collect(),
+            matches: matches.collect(),
+        }
+    }
 }
 
 impl Tournament {
-    /// Plays each side's `members` that existed at `step` against the other side's, together with the
-    /// fixed opponents and the weights of step 0 and of `step`.
-    pub async fn play(
-        rollout: &RolloutRunner<'_>,
+    /// Who takes part for each side: its fixed opponents, and at most `limit` snapshots. Those are the
+    /// weights of step 0 and of `step`, and evenly spaced ones of the `saved` members that existed then.
+    pub fn participants(
         league: &LeagueSettings,
-        mut members: [Vec<Member>; 2],
+        mut saved: Vec<Vec<Member>>,
         step: u64,
-        episodes: usize,
-        observer: &Observer,
-    ) -> Result<Self> {
-        for (side, members) in members.iter_mut().enumerate() {
-            // `--set` may have changed the entrants since the run.
+        limit: usize,
+    ) -> Vec<Vec<Member>> {
+        // `--set` may have changed the sides and the entrants since the run.
+        saved.resize(league.sides.len(), Vec::new());
+        let of_side = |(side, mut snapshots): (usize, Vec<Member>)| {
             let is_exploiter = |name: &str| {
                 league
                     .entrants
                     .get(name)
                     .is_some_and(|entrant| entrant.side == side && entrant.exploiter.is_some())
             };
-            members.retain(|member| {
+            snapshots.retain(|member| {
                 member.step.is_some_and(|taken| taken <= step)
                     && member.entrant.as_deref().is_none_or(is_exploiter)
             });
+            snapshots.extend([0, step].map(Member::snapshot));
+            // The side's own come first and last, which an even spacing always keeps.
+            snapshots.sort_by_key(|member| (member.step, member.entrant.is_none(), member.clone()));
+            snapshots.dedup();
+            let spaced = evenly_spaced(snapshots.len(), limit).into_iter();
+            let mut members = Vec::from_iter(spaced.map(|index| snapshots[index].clone()));
             for (name, entrant) in &league.entrants {
                 if entrant.side == side && entrant.exploiter.is_none() {
                     members.push(Member::entrant(name));
                 }
             }
-            members.extend([0, step].map(Member::snapshot));
             members.sort();
-            members.dedup();
-        }
-        let mut results = Vec::new();
-        for first in &members[0] {
-            let what = &format!("cross-play of {} {first}", league.sides[0].name);
-            observer(Event::Working { what });
-            let mut row = Vec::new();
-            for second in &members[1] {
-                let pairing = [first.clone(), second.clone()];
-                row.push(cross_play::play(rollout, league, pairing, episodes, step).await?);
-            }
-            results.push(row);
-        }
-        let sides = league.sides.each_ref().map(|side| side.name.clone());
-        Self::new(sides, league.range, members, &results)
+            members
+        };
+        saved.into_iter().enumerate().map(of_side).collect()
     }
 
-    /// Analyses a table of results, with a row for each member of the first side.
-    pub fn new(
-        sides: [String; 2],
-        range: [f64; 2],
-        members: [Vec<Member>; 2],
-        results: &[Vec<Payoffs>],
+    /// Plays every match of one member for each side.
+    pub async fn play(
+        rollout: &RolloutRunner<'_>,
+        league: &LeagueSettings,
+        members: &[Vec<Member>],
+        step: u64,
+        episodes: usize,
+        observer: &Observer,
     ) -> Result<Self> {
-        fn by_member<T>(
-            sides: &[String; 2],
-            members: &[Vec<Member>; 2],
-            values: [Vec<T>; 2],
-        ) -> ByMember<T> {
-            let named = members.iter().zip(values).map(|(population, values)| {
-                population
-                    .iter()
-                    .map(Member::to_string)
-                    .zip(values)
-                    .collect()
-            });
-            sides.iter().cloned().zip(named).collect()
+        let shape = shape_of(members);
+        let mut cells = Vec::new();
+        for position in positions(&shape) {
+            let playing = items_at(members, &position);
+            if position[1..].iter().all(|&index| index == 0) {
+                let what = &format!("cross-play of {} {}", league.sides[0].name, playing[0]);
+                observer(Event::Working { what });
+            }
+            cells.push(cross_play::play(rollout, league, playing, episodes, step).await?);
         }
-        let cells = |side: usize, range| -> Cells {
-            let estimate = |cell: &Payoffs| Some(cell[side].estimate()?.unscaled(range));
-            results
+        Self::new(league, members, &Grid { shape, cells })
+    }
+
+    /// Analyses a table of results, which has an axis for each side's members.
+    pub fn new(
+        league: &LeagueSettings,
+        members: &[Vec<Member>],
+        results: &Grid<Payoffs>,
+    ) -> Result<Self> {
+        let has_more_sides = members.len() > 2;
+        let mixtures = meta_strategy::solve(league, results)?;
+        let constant_sum = are_constant_sum(&results.cells);
+        let cross_play = CrossPlay::new(league, members, results, constant_sum);
+        let tables = pairs(members.len()).zip(cross_play.pairs());
+        let regressions = tables
+            .filter(|(_, table)| !table.teammates)
+            .flat_map(|(pair, table)| {
+                regressions::find(table, pair.map(|side| &members[side][..]), has_more_sides)
+            });
+        let populations = members.iter().zip(&mixtures).map(|(members, weights)| {
+            members
                 .iter()
-                .map(|row| row.iter().map(estimate).collect())
+                .cloned()
+                .zip(weights.iter().copied())
                 .collect()
-        };
-        let weights = equilibrium(results)?;
-        let constant_sum = are_constant_sum(results.iter().flatten());
-        let payoffs = [0, 1].map(|side| cells(side, range));
-        let [rows, columns] = members
-            .each_ref()
-            .map(|population| population.iter().map(Member::to_string).collect());
+        });
         Ok(Self {
-            populations: [0, 1].map(|side| {
-                members[side]
-                    .iter()
-                    .cloned()
-                    .zip(weights[side].iter().copied())
-                    .collect()
-            }),
-            nash: by_member(&sides, &members, weights),
+            populations: populations.collect(),
+            solver_gap: meta_strategy::exploitability(league, results, &mixtures)
+                .filter(|_| has_more_sides),
+            nash: by_member(league, members, mixtures),
             ratings: constant_sum
-                .then(|| by_member(&sides, &members, ratings::elo_ratings(results))),
-            regressions: regressions(&sides, &members, &payoffs, constant_sum),
-            cross_play: Table {
-                sides,
-                rows,
-                columns,
-                win_rates: cells(0, [0.0, 1.0]),
-                range,
-                constant_sum,
-                payoffs,
-            },
+                .then(|| by_member(league, members, ratings::elo_ratings(league, results))),
+            regressions: regressions.collect(),
+            cross_play,
         })
     }
 }
 
-/// A win, a loss or a fall counts only if it lies beyond the intervals.
-fn regressions(
-    sides: &[String; 2],
-    members: &[Vec<Member>; 2],
-    payoffs: &[Cells; 2],
-    constant_sum: bool,
-) -> Vec<Regression> {
-    let mut found = Vec::new();
-    for (side, name) in sides.iter().enumerate() {
-        for (other, opponent) in members[1 - side].iter().enumerate() {
-            // The earlier snapshot that later ones are compared with, and the payoff they must reach.
-            let mut best: Option<(&Member, f64)> = None;
-            let snapshots = members[side].iter().enumerate();
-            for (own, member) in snapshots.filter(|(_, member)| member.entrant.is_none()) {
-                let [row, column] = if side == 0 {
-                    [own, other]
-                } else {
-                    [other, own]
-                };
-                let [Some(ours), Some(theirs)] =
-                    [side, 1 - side].map(|side| payoffs[side][row][column])
-                else {
-                    continue;
-                };
-                let even = (ours.mean + theirs.mean) / 2.0;
-                match best {
-                    Some((earlier, least)) if ours.high < least => found.push(Regression {
-                        side: name.clone(),
-                        earlier: earlier.to_string(),
-                        later: member.to_string(),
-                        opponent: opponent.to_string(),
-                    }),
-                    _ if constant_sum && ours.low > even => best = Some((member, even)),
-                    _ if !constant_sum && best.is_none_or(|(_, least)| ours.low > least) => {
-                        best = Some((member, ours.low))
-                    }
-                    _ => {}
-                }
-            }
-        }
-    }
-    found
+fn by_member<T>(
+    league: &LeagueSettings,
+    members: &[Vec<Member>],
+    values: Vec<Vec<T>>,
+) -> ByMember<T> {
+    let named = members
+        .iter()
+        .zip(values)
+        .map(|(members, values)| members.iter().map(Member::to_string).zip(values).collect());
+    let sides = league.sides.iter().map(|side| side.name.clone());
+    sides.zip(named).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::league::tests::{settings, wins};
 
     #[test]
     fn only_a_clear_win_and_then_a_clear_loss_is_flagged() {
-        let wins = |wins| {
-            let first: coevo_reports::RunningStats =
-                (0..100).map(|game| f64::from(game < wins)).collect();
-            crate::league::payoffs::complementary(first)
-        };
         // Red forgets how to beat blue's step 0. Against step 1 its fall is within the noise,
         // and blue only ever improves.
-        let results = [[90, 55], [50, 50], [20, 45]].map(|row| row.map(wins).to_vec());
+        let results = Grid {
+            shape: vec![3, 2],
+            cells: [90, 55, 50, 50, 20, 45].map(|won| wins(won, 100)).to_vec(),
+        };
         let members = [3, 2].map(|steps| (0..steps).map(Member::snapshot).collect());
-        let tournament = Tournament::new(
-            ["red", "blue"].map(String::from),
-            [0.0, 1.0],
-            members,
-            &results,
-        )
-        .unwrap();
+        let tournament = Tournament::new(&settings(&[]), &members, &results).unwrap();
         let [side, earlier, later, opponent] =
             ["red", "step 0", "step 2", "step 0"].map(String::from);
         assert_eq!(
@@ -233,7 +235,8 @@ mod tests {
                 side,
                 earlier,
                 later,
-                opponent
+                opponent,
+                opponent_side: None,
             }]
         );
         assert!((tournament.nash["red"]["step 0"] - 1.0).abs() < 1e-9);

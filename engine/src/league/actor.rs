@@ -9,6 +9,7 @@ use coevo_agents::{Error, Result, catch_panic};
 use super::matchmaking;
 use super::payoffs::Payoffs;
 use super::standings::Standings;
+use crate::metrics::Metrics;
 use crate::players::{Match, Member};
 
 pub(super) struct LeagueActor {
@@ -44,7 +45,7 @@ pub(super) struct Schedule {
     pub step: u64,
     /// The only side that learns, if the sides take turns.
     pub learning_side: Option<usize>,
-    /// For each episode, whether both sides may have a turn in it.
+    /// For each episode, whether all sides may have a turn in it.
     pub contested: Vec<bool>,
 }
 
@@ -71,8 +72,8 @@ impl Handler<Schedule> for LeagueActor {
 pub(super) struct RecordStep {
     /// The step after which the episodes began.
     pub started_after: u64,
-    /// Who played each episode, and each side's payoff.
-    pub results: Vec<([Member; 2], [f64; 2])>,
+    /// Who played each episode, and each team's payoff.
+    pub results: Vec<(Vec<Member>, Vec<f64>)>,
 }
 
 impl Message for RecordStep {
@@ -90,7 +91,7 @@ impl Handler<RecordStep> for LeagueActor {
                     .iter()
                     .any(|member| self.was_reset_after(member, message.started_after))
                 {
-                    Arc::make_mut(&mut self.standings).record(members, payoffs);
+                    Arc::make_mut(&mut self.standings).record(&members, &payoffs);
                 }
             }
             Ok(())
@@ -140,8 +141,8 @@ impl Handler<Admit> for LeagueActor {
     }
 }
 
-/// Adds one pairing's episodes of cross-play to the payoff table.
-pub(super) struct RecordCrossPlay(pub [Member; 2], pub Payoffs);
+/// Adds one match's episodes of cross-play to the payoff table.
+pub(super) struct RecordCrossPlay(pub Vec<Member>, pub Payoffs);
 
 impl Message for RecordCrossPlay {
     type Result = Result<()>;
@@ -157,7 +158,7 @@ impl Handler<RecordCrossPlay> for LeagueActor {
     ) -> Result<()> {
         Arc::make_mut(&mut self.standings)
             .table
-            .add(members, payoffs);
+            .add(&members, &payoffs);
         Ok(())
     }
 }
@@ -166,13 +167,13 @@ impl Handler<RecordCrossPlay> for LeagueActor {
 pub(super) struct Solve;
 
 impl Message for Solve {
-    type Result = Result<()>;
+    type Result = Result<Metrics>;
 }
 
 impl Handler<Solve> for LeagueActor {
-    type Result = Result<()>;
+    type Result = Result<Metrics>;
 
-    fn handle(&mut self, _: Solve, _: &mut Context<Self>) -> Result<()> {
+    fn handle(&mut self, _: Solve, _: &mut Context<Self>) -> Self::Result {
         let standings = Arc::make_mut(&mut self.standings);
         catch_panic(|| {
             standings

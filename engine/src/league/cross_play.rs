@@ -1,16 +1,17 @@
-//! Playing members of the two populations against each other, to fill the payoff table.
+//! Playing members of the populations against each other, to fill the payoff table.
 
 use coevo_language::{LeagueSettings, Scenario, Task};
 
-use super::payoffs::{Payoffs, episode_values};
+use super::payoffs::Payoffs;
 use crate::Result;
+use crate::error::list;
 use crate::players::{Match, Member};
 use crate::rollout::{Repeats, RolloutRunner, Trajectory};
 
 /// After this many uncontested tasks in a row, the search for a contested one gives up.
 const MAX_UNCONTESTED_TASKS: usize = 10_000;
 
-/// Whether both sides can have a turn in this task.
+/// Whether every side can have a turn in this task.
 pub(crate) fn is_contested(
     scenario: &Scenario,
     league: &LeagueSettings,
@@ -42,11 +43,11 @@ pub(crate) fn contested_tasks<'a>(
     })
 }
 
-/// Plays `episodes` episodes between two members, and returns both sides' payoffs.
+/// Plays `episodes` episodes with one member for each side, and returns the teams' payoffs.
 pub(crate) async fn play(
     rollout: &RolloutRunner<'_>,
     league: &LeagueSettings,
-    members: [Member; 2],
+    members: Vec<Member>,
     episodes: usize,
     step: u64,
 ) -> Result<Payoffs> {
@@ -56,21 +57,21 @@ pub(crate) async fn play(
     let step = step.max(1);
     let assignment = rollout.assignment();
     let tasks = contested_tasks(assignment.training, league, purpose, step).take(episodes);
-    let mut results = Payoffs::default();
+    // With more than two sides, cells are added up for display, so each must be evidence of its own.
+    let streams = match members.len() {
+        2 => purpose.clone(),
+        _ => format!("{purpose}/{}", list(members.iter())),
+    };
+    let mut results = Payoffs::new(league.teams.len());
     let mut repeats = Repeats::default();
     let count = |trajectory: &Trajectory| {
         let earlier = repeats.count_earlier(assignment.scenario, trajectory);
-        let payoffs = trajectory
-            .outcome
-            .payoffs
-            .into_iter()
-            .flat_map(episode_values);
-        for (stats, payoff) in results.iter_mut().zip(payoffs) {
-            stats.add_repeat(payoff, earlier);
+        if let Some(payoffs) = &trajectory.outcome.payoffs {
+            results.add(payoffs, earlier);
         }
     };
     rollout
-        .play_each(purpose, step, &Match::between(members), tasks, count)
+        .play_each(&streams, step, &Match::between(members), tasks, count)
         .await?;
     Ok(results)
 }

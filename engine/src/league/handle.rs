@@ -79,7 +79,7 @@ impl<'s> League<'s> {
     }
 
     /// Records who won. If the sides take turns, this also adds the learning side to the step's
-    /// metrics, and decides from them whether the other side's turn has come.
+    /// metrics, and decides from them whether the next side's turn has come.
     pub async fn record(
         &mut self,
         start: RolloutStart,
@@ -89,7 +89,7 @@ impl<'s> League<'s> {
         let results = trajectories.iter().filter_map(|trajectory| {
             Some((
                 trajectory.matchup.members.clone(),
-                trajectory.outcome.payoffs?,
+                trajectory.outcome.payoffs.clone()?,
             ))
         });
         let record = RecordStep {
@@ -112,16 +112,11 @@ impl<'s> League<'s> {
         Ok(ask(&self.actor, Admit { step }).await?)
     }
 
-    /// Plays the pairings that the payoff table lacks, and solves it. That is costly, so it is skipped
-    /// unless Nash opponents, a cap on the populations or the exact exploitability needs the result.
-    pub async fn solve(&self, rollout: &RolloutRunner<'_>, step: u64) -> Result<()> {
-        let solvable_game = self
-            .scenario
-            .game
-            .as_ref()
-            .is_some_and(|game| game.solvable);
-        if !(self.settings.opponents.nash > 0.0 || self.settings.pool.is_some() || solvable_game) {
-            return Ok(());
+    /// Plays the matches that the payoff table lacks, and solves it. That is costly, so it is done only
+    /// if the scenario needs it or asks for it.
+    pub async fn solve(&self, rollout: &RolloutRunner<'_>, step: u64) -> Result<Metrics> {
+        if !self.settings.solve {
+            return Ok(Metrics::new());
         }
         let missing = self.standings().await?.missing_cross_play();
         for (members, episodes) in missing {

@@ -4,7 +4,6 @@ use coevo_language::{Address, Exploiter, Opponents, Weighting};
 use rand::{Rng, RngExt};
 
 use super::standings::Standings;
-use super::table::pair;
 use crate::players::{Match, Member};
 
 /// At or below this win rate an exploiter learns nothing from the latest weights, so it plays their
@@ -19,9 +18,11 @@ pub(super) fn schedule(
     learning_side: Option<usize>,
     contested: &[bool],
 ) -> Vec<Match> {
+    let sides = standings.populations.len();
+    let learns = |side| learning_side.is_none_or(|learning| learning == side);
     let latest = Match {
-        learning: [0, 1].map(|side| learning_side.is_none_or(|learning| learning == side)),
-        ..Match::latest()
+        members: vec![Member::default(); sides],
+        learning: (0..sides).map(learns).collect(),
     };
     let matches = (0..).zip(contested).map(|(episode, &contested)| {
         let address = Address {
@@ -48,71 +49,105 @@ fn draw_match(
         remaining -= exploiter.share;
         remaining < 0.0
     });
-    let (side, own, other) = match exploiter {
+    let (side, members) = match exploiter {
         Some((name, side, exploiter)) => {
             let own = Member::entrant(name);
-            let other = draw_exploiters_opponent(standings, side, &own, exploiter, random);
-            (side, own, other)
+            let mut members = vec![Member::default(); standings.populations.len()];
+            for rival in standings.settings.rivals(side) {
+                members[rival] =
+                    draw_exploiters_opponent(standings, (side, &own), rival, exploiter, random);
+            }
+            members[side] = own;
+            (side, members)
         }
         None => {
-            let [first, second] = standings.settings.learners;
-            let side = learning_side
-                .unwrap_or_else(|| usize::from(random.random_range(0..first + second) >= first));
-            (
-                side,
-                Member::default(),
-                draw_opponent(standings, side, random)?,
-            )
+            let side =
+                learning_side.unwrap_or_else(|| draw_learner(&standings.settings.learners, random));
+            (side, draw_members(standings, side, random)?)
         }
     };
     Some(Match {
-        members: pair(side, &own, &other),
-        learning: [side == 0, side == 1],
+        learning: (0..members.len()).map(|other| other == side).collect(),
+        members,
     })
 }
 
-/// The opponent of a side's latest weights. `None` stands for the other side's latest weights.
-fn draw_opponent(standings: &Standings, side: usize, random: &mut impl Rng) -> Option<Member> {
+fn draw_learner(weights: &[usize], random: &mut impl Rng) -> usize {
+    let drawn = random.random_range(0..weights.iter().sum::<usize>());
+    let mut total = 0;
+    let passed = weights.iter().take_while(|&weight| {
+        total += weight;
+        total <= drawn
+    });
+    passed.count()
+}
+
+/// A side's latest weights, and a member of each other side's population. `None` stands for
+/// everyone's latest weights.
+fn draw_members(standings: &Standings, side: usize, random: &mut impl Rng) -> Option<Vec<Member>> {
+    let settings = &standings.settings;
     let Opponents {
         latest,
         uniform,
         pfsp: prioritized,
         nash,
-    } = standings.settings.opponents;
+    } = settings.opponents;
     let total = latest + uniform + prioritized + nash;
-    let population = &standings.populations[1 - side];
-    let index = match draw(
-        &[latest, uniform, prioritized, nash].map(|share| share / total),
-        random,
-    ) {
-        0 => return None,
-        1 => random.random_range(0..population.len()),
-        2 => {
-            let win_rate = |other| standings.table.win_rate(side, &Member::default(), other);
-            pfsp(
-                standings.settings.pfsp,
-                standings.members(1 - side).map(win_rate),
-                random,
-            )
-        }
-        _ => {
-            let mixture: Vec<_> = population.iter().map(|(_, weight)| *weight).collect();
-            draw(&mixture, random)
-        }
-    };
-    Some(population[index].0.clone())
+    let shares = [latest, uniform, prioritized, nash].map(|share| share / total);
+    let kinds = [
+        None,
+        Some(Kind::Uniform),
+        Some(Kind::Pfsp),
+        Some(Kind::Nash),
+    ];
+    let kind = kinds[draw(&shares, random)]?;
+    let own = Member::default();
+    let members = standings
+        .populations
+        .iter()
+        .enumerate()
+        .map(|(other, population)| {
+            let is_teammate = settings.sides[other].team == settings.sides[side].team;
+            let index = match kind {
+                _ if other == side => return own.clone(),
+                // A low win rate marks a strong rival, but a weak teammate, who has the least to teach.
+                Kind::Pfsp if !is_teammate => {
+                    let win_rate = |member| standings.table.win_rate((side, &own), (other, member));
+                    pfsp(
+                        settings.pfsp,
+                        standings.members(other).map(win_rate),
+                        random,
+                    )
+                }
+                Kind::Pfsp | Kind::Uniform => random.random_range(0..population.len()),
+                Kind::Nash => {
+                    let mixture: Vec<_> = population.iter().map(|(_, weight)| *weight).collect();
+                    draw(&mixture, random)
+                }
+            };
+            population[index].0.clone()
+        });
+    Some(members.collect())
+}
+
+/// A way to draw a member from a population.
+#[derive(Clone, Copy)]
+enum Kind {
+    Uniform,
+    Pfsp,
+    Nash,
 }
 
 /// This follows AlphaStar's rules for its league exploiters and its main exploiters.
 fn draw_exploiters_opponent(
     standings: &Standings,
-    side: usize,
-    own: &Member,
+    own: (usize, &Member),
+    rival: usize,
     exploiter: &Exploiter,
     random: &mut impl Rng,
 ) -> Member {
-    let win_rate = |other: &Member| standings.table.win_rate(side, own, other);
-    let mut candidates: Vec<_> = standings.members(1 - side).collect();
+    let win_rate = |other: &Member| standings.table.win_rate(own, (rival, other));
+    let mut candidates: Vec<_> = standings.members(rival).collect();
     let weighting = if exploiter.against_pool {
         Weighting::Capped
     } else if win_rate(&Member::default()) > HOPELESS_WIN_RATE {

@@ -41,18 +41,18 @@ impl Phase {
     /// Counts a step in which `side` learned, and switches sides if its condition holds or its time is up.
     pub fn advance(&mut self, rule: &Alternation, side: usize, metrics: &Metrics) -> Result<()> {
         if side == self.side && self.condition_holds(rule, metrics)? {
-            *self = Self::new(1 - side);
+            *self = Self::new(rule.next[side]);
         } else {
             self.count_step(rule, side);
         }
         Ok(())
     }
 
-    /// A step that was started for the other side, before the last switch, is not part of this phase.
+    /// A step that was started for another side, before the last switch, is not part of this phase.
     fn count_step(&mut self, rule: &Alternation, side: usize) {
         self.steps += u64::from(side == self.side);
         if rule.every.is_some_and(|every| self.steps >= every) {
-            *self = Self::new(1 - self.side);
+            *self = Self::new(rule.next[self.side]);
         }
     }
 

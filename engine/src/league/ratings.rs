@@ -1,10 +1,13 @@
 //! Bradley-Terry ratings on the Elo scale, fitted to a whole payoff table at once.
 //!
-//! The players are numbered with the table's rows first and its columns after them. Ratings are in
-//! logits until they are reported.
+//! A team's strength is the sum of its members' ratings, and an episode compares every two teams. The
+//! players are numbered side by side. Ratings are in logits until they are reported.
 
+use coevo_language::LeagueSettings;
 use coevo_reports::{Estimate, Z_95};
 
+use super::grid::{Grid, pairs};
+use super::normal_form::dot;
 use super::payoffs::Payoffs;
 
 const ELO_PER_LOGIT: f64 = 400.0 / std::f64::consts::LN_10;
@@ -15,50 +18,111 @@ const MAX_ITERATIONS: usize = 100;
 
 type Matrix = Vec<Vec<f64>>;
 
-/// The rows' ratings and the columns', given constant-sum results. The first row is rated 0. Each
-/// interval is for the difference from that row, and comes from the curvature of the likelihood.
-pub(crate) fn elo_ratings(table: &[Vec<Payoffs>]) -> [Vec<Estimate>; 2] {
-    let episodes = episodes_by_player(table);
-    let (ratings, covariance) = fit(table, episodes.len());
-    let mut estimates = Vec::new();
-    for (i, episodes) in episodes.into_iter().enumerate() {
-        let variance = covariance[i][i] + covariance[0][0] - 2.0 * covariance[i][0];
-        let mean = (ratings[i] - ratings[0]) * ELO_PER_LOGIT;
-        let margin = Z_95 * variance.max(0.0).sqrt() * ELO_PER_LOGIT;
-        estimates.push(Estimate {
-            mean,
-            low: mean - margin,
-            high: mean + margin,
-            episodes,
-            distinct: None,
-        });
-    }
-    let columns = estimates.split_off(table.len());
-    [estimates, columns]
+/// The episodes of one cell, as a contest between two of its teams.
+struct Comparison {
+    /// The players of the first team with 1, and those of the second with -1.
+    players: Vec<(usize, f64)>,
+    /// The first team's mean result, from 0 to 1.
+    result: f64,
+    /// How many independent episodes it is worth.
+    weight: f64,
 }
 
-fn episodes_by_player(table: &[Vec<Payoffs>]) -> Vec<usize> {
-    let mut episodes = vec![0; table.len() + table.first().map_or(0, Vec::len)];
-    for (i, row) in table.iter().enumerate() {
-        for (j, [first, ..]) in (table.len()..).zip(row) {
-            episodes[i] += first.count;
-            episodes[j] += first.count;
+/// Each side's ratings, given constant-sum results. The first members of the first side's team are
+/// rated 0. The intervals come from the curvature of the likelihood.
+pub(crate) fn elo_ratings(league: &LeagueSettings, table: &Grid<Payoffs>) -> Vec<Vec<Estimate>> {
+    let first_player = |side: usize| table.shape[..side].iter().sum::<usize>();
+    let first_players = Vec::from_iter((0..table.shape.len()).map(first_player));
+    let players = first_player(table.shape.len());
+    let mut episodes = vec![0; players];
+    for (position, payoffs) in table.iter() {
+        for (first, member) in first_players.iter().zip(position) {
+            episodes[first + member] += payoffs.episodes();
         }
     }
-    episodes
+    let (ratings, covariance) = fit(&comparisons(league, table, &first_players), players);
+    let of_side = |side: usize| {
+        let origin = origin(league, side, &first_players, players);
+        let shared = Vec::from_iter(covariance.iter().map(|row| dot(row, &origin)));
+        let estimate = |i: usize| {
+            let variance = covariance[i][i] + dot(&shared, &origin) - 2.0 * shared[i];
+            let mean = (ratings[i] - dot(&ratings, &origin)) * ELO_PER_LOGIT;
+            let margin = Z_95 * variance.max(0.0).sqrt() * ELO_PER_LOGIT;
+            Estimate {
+                mean,
+                low: mean - margin,
+                high: mean + margin,
+                episodes: episodes[i],
+                distinct: None,
+            }
+        };
+        (first_player(side)..first_player(side + 1))
+            .map(estimate)
+            .collect()
+    };
+    (0..table.shape.len()).map(of_side).collect()
+}
+
+/// What a side's ratings are measured from, as a weight for each player's rating.
+///
+/// Teammates always play together, so no result can tell which of two sides carries the other. Their
+/// first members therefore get equal shares of what their team leads the first team by.
+fn origin(
+    league: &LeagueSettings,
+    side: usize,
+    first_players: &[usize],
+    players: usize,
+) -> Vec<f64> {
+    let team = league.sides[side].team;
+    let size = league
+        .sides
+        .iter()
+        .filter(|other| other.team == team)
+        .count();
+    let mut weights = vec![0.0; players];
+    weights[first_players[side]] = 1.0;
+    for (other, &player) in league.sides.iter().zip(first_players) {
+        let lead = f64::from(other.team == team) - f64::from(other.team == 0);
+        weights[player] -= lead / size as f64;
+    }
+    weights
+}
+
+fn comparisons(
+    league: &LeagueSettings,
+    table: &Grid<Payoffs>,
+    first_players: &[usize],
+) -> Vec<Comparison> {
+    let teams = league.teams.len();
+    let mut found = Vec::new();
+    for (position, payoffs) in table.iter() {
+        for pair in pairs(teams) {
+            let players = league.sides.iter().enumerate().filter_map(|(index, side)| {
+                let sign = if side.team == pair[0] { 1.0 } else { -1.0 };
+                let player = first_players[index] + position[index];
+                pair.contains(&side.team).then_some((player, sign))
+            });
+            let [first, second] = pair.map(|team| payoffs.teams[team].mean().unwrap_or(0.0));
+            found.push(Comparison {
+                players: players.collect(),
+                // Equal payoffs are an even result, whatever they add up to.
+                result: 0.5 + (first - second) / 2.0,
+                // Of an episode's n (n - 1) / 2 differences between teams, n - 1 are independent.
+                weight: payoffs.episodes() as f64 * 2.0 / teams as f64,
+            });
+        }
+    }
+    found
 }
 
 /// Finds the most probable ratings by Newton's method, and returns them with their covariance.
-fn fit(table: &[Vec<Payoffs>], players: usize) -> (Vec<f64>, Matrix) {
+fn fit(comparisons: &[Comparison], players: usize) -> (Vec<f64>, Matrix) {
     let mut ratings = vec![0.0; players];
     let mut covariance = Matrix::new();
     for _ in 0..MAX_ITERATIONS {
-        let (gradient, precision) = derivatives(table, &ratings);
+        let (gradient, precision) = derivatives(comparisons, &ratings);
         covariance = invert(precision);
-        let steps: Vec<f64> = covariance
-            .iter()
-            .map(|row| row.iter().zip(&gradient).map(|(a, b)| a * b).sum())
-            .collect();
+        let steps: Vec<f64> = covariance.iter().map(|row| dot(row, &gradient)).collect();
         // No rating moves by more than one logit at a time, or a lopsided table would overshoot.
         let largest_step = steps.iter().map(|step| step.abs()).fold(0.0, f64::max);
         for (rating, step) in ratings.iter_mut().zip(steps) {
@@ -72,7 +136,7 @@ fn fit(table: &[Vec<Payoffs>], players: usize) -> (Vec<f64>, Matrix) {
 }
 
 /// The gradient of the log posterior, and the precision matrix, which is its negated Hessian.
-fn derivatives(table: &[Vec<Payoffs>], ratings: &[f64]) -> (Vec<f64>, Matrix) {
+fn derivatives(comparisons: &[Comparison], ratings: &[f64]) -> (Vec<f64>, Matrix) {
     let mut gradient: Vec<f64> = ratings
         .iter()
         .map(|rating| -PRIOR_PRECISION * rating)
@@ -81,17 +145,22 @@ fn derivatives(table: &[Vec<Payoffs>], ratings: &[f64]) -> (Vec<f64>, Matrix) {
     for (i, row) in precision.iter_mut().enumerate() {
         row[i] = PRIOR_PRECISION;
     }
-    for (i, row) in table.iter().enumerate() {
-        for (j, [first, second, _]) in (table.len()..).zip(row) {
-            // Equal payoffs are an even result, whatever they add up to.
-            let result = 0.5 + (first.mean().unwrap_or(0.0) - second.mean().unwrap_or(0.0)) / 2.0;
-            let expected = 1.0 / (1.0 + f64::exp(ratings[j] - ratings[i]));
-            let residual = first.count as f64 * (result - expected);
-            let information = first.count as f64 * expected * (1.0 - expected);
-            for (player, opponent, sign) in [(i, j, 1.0), (j, i, -1.0)] {
-                gradient[player] += sign * residual;
-                precision[player][player] += information;
-                precision[player][opponent] -= information;
+    for Comparison {
+        players,
+        result,
+        weight,
+    } in comparisons
+    {
+        let lead: f64 = players
+            .iter()
+            .map(|&(player, sign)| sign * ratings[player])
+            .sum();
+        let expected = 1.0 / (1.0 + f64::exp(-lead));
+        let information = weight * expected * (1.0 - expected);
+        for &(player, sign) in players {
+            gradient[player] += sign * weight * (result - expected);
+            for &(other, other_sign) in players {
+                precision[player][other] += sign * other_sign * information;
             }
         }
     }
@@ -117,36 +186,4 @@ fn invert(mut matrix: Matrix) -> Matrix {
         matrix[k] = pivot_row;
     }
     matrix
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn wins(wins: usize, games: usize) -> Payoffs {
-        let first: coevo_reports::RunningStats =
-            (0..games).map(|game| f64::from(game < wins)).collect();
-        crate::league::payoffs::complementary(first)
-    }
-
-    #[test]
-    fn ratings_by_hand() {
-        // Odds of 3 are 190.8 Elo. The second row has 3 times the first's odds against anyone.
-        let table = [
-            vec![wins(5000, 10_000), wins(2500, 10_000)],
-            vec![wins(7500, 10_000), wins(5000, 10_000)],
-        ];
-        let ratings = elo_ratings(&table).concat();
-        for (rating, expected) in ratings.iter().zip([0.0, 190.85, 0.0, 190.85]) {
-            assert!((rating.mean - expected).abs() < 0.05, "{rating}");
-        }
-        // One even cell of 400 games: the logit's standard error is 1 / √(400 / 4).
-        let even = elo_ratings(&[vec![wins(200, 400)]])[1][0];
-        assert!(
-            (even.high - 1.96 * 0.1 * ELO_PER_LOGIT).abs() < 0.05,
-            "{even}"
-        );
-        let beaten = elo_ratings(&[vec![wins(50, 50)]])[1][0];
-        assert!(beaten.high < 0.0 && beaten.low.is_finite(), "{beaten}");
-    }
 }

@@ -1,5 +1,6 @@
 //! The league's state: each side's population, and the payoff table between them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use coevo_language::{Address, Exploiter, LeagueSettings};
@@ -7,13 +8,17 @@ use coevo_reports::evenly_spaced;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::payoffs::{Payoffs, equilibrium};
-use super::table::{Cell, PayoffTable, pair};
+use super::grid::{Grid, items_at, shape_of};
+use super::meta_strategy;
+use super::normal_form::Mixtures;
+use super::payoffs::Payoffs;
+use super::table::{Cell, Key, PayoffTable};
 use crate::Result;
+use crate::metrics::Metrics;
 use crate::players::Member;
 
 /// For each side, its members with their weights in the Nash mixture.
-pub(crate) type Populations = [Vec<(Member, f64)>; 2];
+pub(crate) type Populations = Vec<Vec<(Member, f64)>>;
 
 #[derive(Clone)]
 pub(crate) struct Standings {
@@ -31,21 +36,21 @@ pub(crate) struct Standings {
 pub(crate) struct SavedStandings {
     #[serde(rename = "pools")]
     pub populations: Populations,
-    table: Vec<([Member; 2], Cell)>,
+    table: Vec<(Key, Cell)>,
     joined: BTreeMap<String, u64>,
 }
 
 impl Standings {
     /// At the start, the populations hold only the fixed opponents.
     pub fn new(settings: LeagueSettings, seed: u64) -> Self {
-        let mut populations = Populations::default();
+        let mut populations = vec![Vec::new(); settings.sides.len()];
         for (name, entrant) in &settings.entrants {
             if entrant.exploiter.is_none() {
                 populations[entrant.side].push((Member::entrant(name), 0.0));
             }
         }
         Self {
-            table: PayoffTable::new(settings.own_payoffs, BTreeMap::new()),
+            table: PayoffTable::new(&settings, BTreeMap::new()),
             settings,
             seed,
             populations,
@@ -65,19 +70,19 @@ impl Standings {
     }
 
     /// Counts one episode of training, unless a snapshot in it has left its population in the meantime.
-    pub fn record(&mut self, members: [Member; 2], payoffs: [f64; 2]) {
+    pub fn record(&mut self, members: &[Member], payoffs: &[f64]) {
         let has_left = |side: usize| {
             members[side].step.is_some()
                 && !self.members(side).any(|member| *member == members[side])
         };
-        if !has_left(0) && !has_left(1) {
+        if !(0..members.len()).any(has_left) {
             self.table.record(members, payoffs);
         }
     }
 
     /// Adds a snapshot of each side's latest weights to its population.
     pub fn admit_latest(&mut self, step: u64) {
-        for side in 0..2 {
+        for side in 0..self.populations.len() {
             self.admit(side, &Member::default(), step);
         }
     }
@@ -97,12 +102,16 @@ impl Standings {
         let mut due = Vec::new();
         for (index, (name, side, exploiter)) in (0..).zip(self.exploiters()) {
             let own = Member::entrant(name);
-            let beats = |other: &Member| self.table.win_rate(side, &own, other) > exploiter.win;
-            let is_winning = if exploiter.against_pool {
-                self.members(1 - side).all(beats)
-            } else {
-                beats(&Member::default())
-            };
+            let is_winning = self.settings.rivals(side).all(|rival| {
+                let beats = |other: &Member| {
+                    self.table.win_rate((side, &own), (rival, other)) > exploiter.win
+                };
+                if exploiter.against_pool {
+                    self.members(rival).all(beats)
+                } else {
+                    beats(&Member::default())
+                }
+            });
             let age = step - self.joined.get(name).unwrap_or(&0);
             if age >= exploiter.every || (is_winning && age >= exploiter.every.div_ceil(2)) {
                 let address = Address {
@@ -128,71 +137,95 @@ impl Standings {
         admitted
     }
 
-    /// The pairings that have fewer than `cross_play` episodes, and how many each lacks.
-    pub fn missing_cross_play(&self) -> Vec<([Member; 2], usize)> {
-        let mut missing = Vec::new();
-        for first in self.members(0) {
-            for second in self.members(1) {
-                let members = pair(0, first, second);
-                let played = self.table.payoffs(&members)[0].count;
-                if played < self.settings.cross_play {
-                    missing.push((members, self.settings.cross_play - played));
-                }
-            }
-        }
-        missing
+    /// The matches that have fewer than `cross_play` episodes, and how many each lacks.
+    pub fn missing_cross_play(&self) -> Vec<(Vec<Member>, usize)> {
+        let (members, table) = self.subtable(usize::MAX);
+        let lacking = table.iter().filter_map(|(position, payoffs)| {
+            let lacks = self.settings.cross_play.saturating_sub(payoffs.episodes());
+            (lacks > 0).then(|| (items_at(&members, &position), lacks))
+        });
+        lacking.collect()
     }
 
-    /// Finds each side's Nash mixture, and then trims the populations to their cap.
-    pub fn solve(&mut self) -> Result<()> {
-        let (_, payoffs) = self.subtable(usize::MAX);
-        for (side, mixture) in equilibrium(&payoffs)?.into_iter().enumerate() {
-            for ((_, weight), found) in self.populations[side].iter_mut().zip(mixture) {
-                *weight = found;
-            }
-            self.trim(side);
+    /// Finds each side's Nash mixture, and then trims the populations to their cap. The metrics say how
+    /// exploitable the last mixture has turned out to be, and how far the new one is from an equilibrium.
+    pub fn solve(&mut self) -> Result<Metrics> {
+        let previous = self.exploitability();
+        self.find_mixtures()?;
+        let mut lost_weight = 0.0;
+        for side in 0..self.populations.len() {
+            lost_weight += self.trim(side);
+        }
+        if lost_weight > 0.0 {
+            self.find_mixtures()?;
+        }
+        let mut metrics = Metrics::new();
+        if let Some(previous) = previous {
+            metrics.insert("league/exploitability".to_owned(), previous);
+            let gap = self.exploitability().filter(|_| self.is_approximate());
+            metrics.extend(gap.map(|gap| ("league/solver_gap".to_owned(), gap)));
+        }
+        Ok(metrics)
+    }
+
+    fn is_approximate(&self) -> bool {
+        self.populations.len() > 2
+    }
+
+    /// Of the mixtures that were last found, if any, against all who are in the populations now.
+    fn exploitability(&self) -> Option<f64> {
+        let weights = |population: &Vec<(_, f64)>| population.iter().map(|own| own.1).collect();
+        let mixtures: Mixtures = self.populations.iter().map(weights).collect();
+        mixtures.iter().flatten().find(|&&weight| weight > 0.0)?;
+        let (_, table) = self.subtable(usize::MAX);
+        meta_strategy::exploitability(&self.settings, &table, &mixtures)
+    }
+
+    fn find_mixtures(&mut self) -> Result<()> {
+        let (_, table) = self.subtable(usize::MAX);
+        let mixtures = meta_strategy::solve(&self.settings, &table)?;
+        let members = self.populations.iter_mut().flatten();
+        for ((_, weight), found) in members.zip(mixtures.concat()) {
+            *weight = found;
         }
         Ok(())
     }
 
-    /// The oldest snapshots leave first. Step 0, the newest snapshot and those in the Nash mixture
-    /// always stay, even if that leaves the population above its cap.
-    fn trim(&mut self, side: usize) {
-        let steps: Vec<_> = self
-            .members(side)
-            .filter_map(|member| member.step)
-            .collect();
-        let newest = steps.iter().copied().max();
-        let excess = steps
-            .len()
-            .saturating_sub(self.settings.pool.unwrap_or(usize::MAX));
-        let can_leave = |(member, weight): &mut (Member, f64)| {
-            *weight == 0.0 && member.step > Some(0) && member.step != newest
-        };
-        for (member, _) in self.populations[side]
-            .extract_if(.., can_leave)
-            .take(excess)
-        {
-            self.table.remove(side, &member);
+    /// The oldest snapshots leave first, but never step 0 or the newest. With two sides, those in the
+    /// Nash mixture stay too, even above the cap. With more, the limit on the table's size relies on
+    /// the cap, so the least weights leave next. Returns the weight that left.
+    fn trim(&mut self, side: usize) -> f64 {
+        let mut snapshots = self.populations[side].clone();
+        snapshots.retain(|(member, _)| member.step.is_some());
+        let newest = snapshots.iter().filter_map(|(member, _)| member.step).max();
+        let excess = (snapshots.len()).saturating_sub(self.settings.pool.unwrap_or(usize::MAX));
+        snapshots.retain(|(member, weight)| {
+            (*weight == 0.0 || self.is_approximate())
+                && member.step > Some(0)
+                && member.step != newest
+        });
+        snapshots.sort_by(|a, b| a.1.partial_cmp(&b.1).unwrap_or(Ordering::Equal));
+        snapshots.truncate(excess);
+        for (leaving, _) in &snapshots {
+            self.populations[side].retain(|(member, _)| member != leaving);
+            self.table.remove(side, leaving);
         }
+        snapshots.iter().map(|(_, weight)| weight).sum()
     }
 
     /// At most `limit` evenly spaced members of each population, and their results against each other.
-    pub fn subtable(&self, limit: usize) -> ([Vec<Member>; 2], Vec<Vec<Payoffs>>) {
-        let [rows, columns]: [Vec<_>; 2] = self.populations.each_ref().map(|population| {
+    pub fn subtable(&self, limit: usize) -> (Vec<Vec<Member>>, Grid<Payoffs>) {
+        let chosen = self.populations.iter().map(|population| {
             evenly_spaced(population.len(), limit)
                 .into_iter()
                 .map(|index| population[index].0.clone())
                 .collect()
         });
-        let row = |first| {
-            columns
-                .iter()
-                .map(|second| self.table.payoffs(&pair(0, first, second)))
-                .collect()
-        };
-        let payoffs = rows.iter().map(row).collect();
-        ([rows, columns], payoffs)
+        let members: Vec<Vec<_>> = chosen.collect();
+        let table = Grid::from_fn(shape_of(&members), |position| {
+            self.table.payoffs(&items_at(&members, position))
+        });
+        (members, table)
     }
 
     /// What a snapshot holds, which is everything but the payoff table.
@@ -209,7 +242,7 @@ impl Standings {
         let cells = self.table.cells.iter();
         SavedStandings {
             table: cells
-                .map(|(members, cell)| (members.clone(), *cell))
+                .map(|(members, cell)| (members.clone(), cell.clone()))
                 .collect(),
             ..self.save_populations()
         }
@@ -217,7 +250,7 @@ impl Standings {
 
     pub fn restore(&mut self, saved: SavedStandings) {
         self.populations = saved.populations;
-        self.table = PayoffTable::new(self.settings.own_payoffs, saved.table.into_iter().collect());
+        self.table = PayoffTable::new(&self.settings, saved.table.into_iter().collect());
         self.joined = saved.joined;
     }
 }

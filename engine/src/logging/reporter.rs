@@ -16,8 +16,8 @@ const MIN_PAUSE: Duration = Duration::from_secs(10);
 const PAUSE_PER_COST: u32 = 50;
 /// An open page takes a minute without one to mean that the run was killed.
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// The most members of each side that `league.json` holds.
-const MAX_MEMBERS: usize = 24;
+/// The most cells of the payoff table that `league.json` holds: 24 members a side, if there are two.
+const MAX_CELLS: usize = 24 * 24;
 
 pub(crate) struct Reporter {
     folder: RunFolder,
@@ -72,13 +72,13 @@ impl Reporter {
         let Some(league) = league else {
             return Ok(());
         };
-        let (members, results) = league.standings().await?.subtable(MAX_MEMBERS);
+        let sides = league.settings.sides.len() as u32;
+        let fitting = (1..).take_while(|members: &usize| members.pow(sides) <= MAX_CELLS);
+        let (members, results) = league.standings().await?.subtable(fitting.count());
         if members.iter().any(Vec::is_empty) {
             return Ok(());
         }
-        let settings = league.settings;
-        let sides = settings.sides.each_ref().map(|side| side.name.clone());
-        let mut table = json!(Tournament::new(sides, settings.range, members, &results)?);
+        let mut table = json!(Tournament::new(league.settings, &members, &results)?);
         table["step"] = step.into();
         Ok(self
             .folder

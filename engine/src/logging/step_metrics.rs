@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use coevo_agents::ClusterStats;
-use coevo_language::{Ending, Outcome, Scenario, Turn};
+use coevo_language::{Ending, LeagueSettings, Outcome, Scenario, Turn};
 use coevo_reports::RunningStats;
 use indexmap::IndexMap;
 
@@ -19,9 +19,9 @@ pub(crate) fn episode_metrics(scenario: &Scenario, trajectories: &[Trajectory]) 
     for trajectory in trajectories {
         add_scenario_metrics(&mut means, "", &names, &trajectory.outcome);
     }
-    if scenario.league.is_some() {
+    if let Some(league) = &scenario.league {
         for trajectory in trajectories {
-            add_league_metrics(&mut means, &names, trajectory);
+            add_league_metrics(&mut means, league, &names, trajectory);
         }
     }
     for role in scenario.roles.keys() {
@@ -49,7 +49,12 @@ fn add_scenario_metrics(means: &mut Means, prefix: &str, names: &[String], outco
     }
 }
 
-fn add_league_metrics(means: &mut Means, names: &[String], trajectory: &Trajectory) {
+fn add_league_metrics(
+    means: &mut Means,
+    league: &LeagueSettings,
+    names: &[String],
+    trajectory: &Trajectory,
+) {
     let Trajectory {
         outcome, matchup, ..
     } = trajectory;
@@ -58,10 +63,11 @@ fn add_league_metrics(means: &mut Means, names: &[String], trajectory: &Trajecto
     }
     for (side, member) in matchup.members.iter().enumerate() {
         if let Some(exploiter) = &member.entrant
-            && let Some(payoffs) = outcome.payoffs
-            && matchup.learning[side]
+            && let Some(payoffs) = &outcome.payoffs
+            && matchup.learns(side)
         {
-            means.add(format!("league/{exploiter}/win_rate"), payoffs[side], 1);
+            let payoff = payoffs[league.sides[side].team];
+            means.add(format!("league/{exploiter}/win_rate"), payoff, 1);
         }
     }
 }
@@ -183,7 +189,7 @@ fn role_rewards(scenario: &Scenario, trajectory: &Trajectory, role: &str) -> Vec
     // A game can end before a seat has moved.
     let return_without_a_move = || {
         let is_own = side_of(scenario, role)
-            .is_none_or(|side| trajectory.matchup.members[side] == Member::default());
+            .is_none_or(|side| trajectory.matchup.member(side) == Member::default());
         let seat = game
             .seats
             .iter()

@@ -38,10 +38,9 @@ impl Repeats {
         if all_scripted {
             outcome.task.to_string().hash(&mut hasher);
         }
-        outcome
-            .payoffs
-            .map(|payoffs| payoffs.map(f64::to_bits))
-            .hash(&mut hasher);
+        for payoff in outcome.payoffs.iter().flatten() {
+            payoff.to_bits().hash(&mut hasher);
+        }
         for metric in &outcome.metrics {
             metric.map(f64::to_bits).hash(&mut hasher);
         }

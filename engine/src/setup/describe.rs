@@ -210,10 +210,17 @@ impl Plan<'_> {
         let Some(league) = &self.scenario.league else {
             return Vec::new();
         };
-        let [first, second] = league
-            .sides
-            .each_ref()
-            .map(|side| format!("{} ({})", side.name, side.roles.join(", ")));
+        let teams = league.teams.iter().enumerate().map(|(team, name)| {
+            let sides: Vec<_> = (league.sides.iter())
+                .filter(|side| side.team == team)
+                .map(|side| format!("{} ({})", side.name, side.roles.join(", ")))
+                .collect();
+            match &sides[..] {
+                [only] => only.clone(),
+                _ => format!("team {name} of {}", sides.join(" and ")),
+            }
+        });
+        let teams = Vec::from_iter(teams).join(" against ");
         let entrants = league.entrants.iter().map(|(name, entrant)| {
             let kind = entrant
                 .exploiter
@@ -222,7 +229,7 @@ impl Plan<'_> {
             format!("{name}: {kind} on side {}", league.sides[entrant.side].name)
         });
         [format!(
-            "{first} against {second}, a snapshot every {} steps",
+            "{teams}, a snapshot every {} steps",
             league.snapshot_every
         )]
         .into_iter()

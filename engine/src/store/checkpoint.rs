@@ -143,15 +143,15 @@ impl Checkpoint {
     }
 
     /// Each side's population in the league.
-    pub fn members(&self) -> [Vec<Member>; 2] {
+    pub fn members(&self) -> Vec<Vec<Member>> {
         let populations = self
             .record
             .league
-            .as_ref()
-            .map(|league| league.populations.clone());
+            .iter()
+            .flat_map(|league| &league.populations);
         populations
-            .unwrap_or_default()
-            .map(|members| members.into_iter().map(|(member, _)| member).collect())
+            .map(|members| members.iter().map(|(member, _)| member.clone()).collect())
+            .collect()
     }
 }
 

@@ -1,5 +1,5 @@
-//! `coevo eval --exploit`: training a fresh policy against the frozen other side, to see how much that
-//! side can still be exploited.
+//! `coevo eval --exploit`: training a fresh policy against the frozen other teams, to see how much they
+//! can still be exploited.
 
 use coevo_agents::PolicyRef;
 use coevo_language::{Hyperparameters, LeagueSettings, Scenario};
@@ -112,12 +112,14 @@ impl<'s> BestResponse<'s> {
         })
     }
 
-    /// The fresh policy plays its role, the other side has its weights of step `target`, and any other
-    /// roles on the same side have theirs of the assessed step.
+    /// The fresh policy plays its role, its rivals have their weights of step `target`, and any other
+    /// roles on its team have theirs of the assessed step.
     fn assignment(&self, variant: &'s Scenario, target: u64) -> RoleAssignment<'s> {
         let training = RoleAssignment::new(self.scenario, self.scenario);
-        let mut members = [self.step; 2].map(Member::snapshot);
-        members[1 - self.side] = Member::snapshot(target);
+        let mut members = vec![Member::snapshot(self.step); self.league.sides.len()];
+        for rival in self.league.rivals(self.side) {
+            members[rival] = Member::snapshot(target);
+        }
         let frozen = Match::between(members);
         let mut assignment = RoleAssignment::new(self.scenario, variant);
         for role in self
@@ -239,8 +241,9 @@ impl<'s> BestResponse<'s> {
             results.push(
                 outcome
                     .payoffs
+                    .as_ref()
                     .filter(|_| took_part)
-                    .map(|payoffs| payoffs[side]),
+                    .map(|payoffs| payoffs[league.sides[side].team]),
             );
         };
         match self.evaluation {
@@ -267,7 +270,7 @@ impl<'s> BestResponse<'s> {
     }
 }
 
-/// The first evaluation in which the role meets the other side, and no script replaces either's policy.
+/// The first evaluation in which the role meets its rivals, and no script replaces its policy or theirs.
 fn find_evaluation<'s>(
     scenario: &'s Scenario,
     league: &LeagueSettings,
@@ -280,9 +283,8 @@ fn find_evaluation<'s>(
         let mut tasks = (0..evaluation.episodes as u64)
             .flat_map(|index| own.task(&purpose::evaluation(name), index));
         let scripted = |role: &str| own.roles.get(role).is_none_or(|role| role.policy.is_none());
-        let others = league.sides[1 - side]
-            .roles
-            .iter()
+        let others = league
+            .rival_roles(side)
             .filter(|&role| scenario.roles[role].policy.is_some());
         !others.map(String::as_str).chain([role]).any(scripted)
             && tasks.any(|task| {

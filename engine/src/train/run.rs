@@ -130,7 +130,7 @@ impl<'s> Run<'s> {
             _ => self.trainer.step(step, Some(&mut self.logger)).await?.1,
         };
         metrics.extend(samplers.map(|count| ("total/worker_samplers".to_owned(), count as f64)));
-        self.snapshot(step).await?;
+        metrics.extend(self.snapshot(step).await?);
         let clock = Instant::now();
         let is_last = step == self.scenario.train.steps;
         let is_due = |every: Option<u64>| {
@@ -193,17 +193,16 @@ impl<'s> Run<'s> {
     }
 
     /// Saves the weights of step 0, and those of any step after which someone joins the league.
-    async fn snapshot(&mut self, step: u64) -> Result<()> {
+    async fn snapshot(&mut self, step: u64) -> Result<Metrics> {
         let Some(league) = &self.trainer.league else {
-            return if step == 0 {
-                self.save_snapshot(0).await
-            } else {
-                Ok(())
-            };
+            if step == 0 {
+                self.save_snapshot(0).await?;
+            }
+            return Ok(Metrics::new());
         };
         let admission = league.admit(step).await?;
         if !admission.anyone_joined {
-            return Ok(());
+            return Ok(Metrics::new());
         }
         self.save_snapshot(step).await?;
         for policy in &admission.resets {

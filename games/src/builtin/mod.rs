@@ -8,15 +8,17 @@ mod tic_tac_toe;
 use crate::game::Game;
 
 /// The names of the built-in games.
-pub const NAMES: [&str; 4] = [
+pub const NAMES: [&str; 5] = [
     "kuhn-poker",
+    "kuhn-poker-3",
     "leduc-poker",
     "tic-tac-toe",
     "prisoners-dilemma",
 ];
 
 const GAMES: [&dyn Game; NAMES.len()] = [
-    &kuhn::KuhnPoker,
+    &kuhn::KuhnPoker { players: 2 },
+    &kuhn::KuhnPoker { players: 3 },
     &leduc::LeducPoker,
     &tic_tac_toe::TicTacToe,
     &dilemma::PrisonersDilemma,

@@ -1,4 +1,4 @@
-//! Exact best responses and exploitability in two-player zero-sum games.
+//! Exact best responses and exploitability in zero-sum games.
 //!
 //! The game tree is held in sequence form. A *sequence* is everything that one player has seen and
 //! played so far, and a *realization plan* gives the probability that the player plays each of its
@@ -36,41 +36,45 @@ struct InfoSet {
 
 struct Terminal {
     /// Each player's sequence.
-    sequences: [usize; 2],
-    /// The first player's return, times the probability of the chance outcomes on the way here.
-    weighted_return: f64,
+    sequences: Vec<usize>,
+    /// Each player's return, times the probability of the chance outcomes on the way here.
+    weighted_returns: Vec<f64>,
 }
 
-/// The whole tree of a two-player zero-sum game.
+/// The whole tree of a zero-sum game.
 pub struct Solver {
     decisions: Vec<Decision>,
     /// Each player's information sets, with parents before their children.
-    info_sets: [Vec<InfoSet>; 2],
+    info_sets: Vec<Vec<InfoSet>>,
     terminals: Vec<Terminal>,
 }
 
 /// For each player, the indices of what the walk over the tree has met so far.
-#[derive(Default)]
 struct Visited {
     /// Each decision's index, by its observation.
-    decisions: [HashMap<String, usize>; 2],
+    decisions: Vec<HashMap<String, usize>>,
     /// Each information set's index, by its parent sequence and its decision.
-    info_sets: [HashMap<(usize, usize), usize>; 2],
+    info_sets: Vec<HashMap<(usize, usize), usize>>,
 }
 
 impl Solver {
-    /// Walks the whole tree. Returns `None` unless the game is two-player and zero-sum.
+    /// Walks the whole tree. Returns `None` unless the game is zero-sum.
     pub fn new(game: &dyn Game) -> Option<Solver> {
-        if game.num_players() != 2 || !game.is_zero_sum() {
+        if !game.is_zero_sum() {
             return None;
         }
+        let players = game.num_players();
         let mut solver = Solver {
             decisions: Vec::new(),
-            info_sets: Default::default(),
+            info_sets: (0..players).map(|_| Vec::new()).collect(),
             terminals: Vec::new(),
         };
         let root = game.new_initial_state();
-        solver.walk(&*root, [0, 0], 1.0, &mut Visited::default());
+        let mut visited = Visited {
+            decisions: vec![HashMap::new(); players],
+            info_sets: vec![HashMap::new(); players],
+        };
+        solver.walk(&*root, &mut vec![0; players], 1.0, &mut visited);
         Some(solver)
     }
 
@@ -79,15 +83,17 @@ impl Solver {
         &self.decisions
     }
 
-    /// NashConv / 2, against best responders with perfect recall. Each player has a mixture of
-    /// weighted policies, draws one of them before the game, and keeps it. Only that player's rows
-    /// of those policies are read.
-    pub fn exploitability(&self, mixtures: [&[(f64, &TabularPolicy)]; 2]) -> f64 {
-        let best_response_to = |player: usize| {
-            let plan = self.realization_plan(player, mixtures[player]);
-            self.best_response_value(1 - player, &plan)
-        };
-        (best_response_to(0) + best_response_to(1)) / 2.0
+    /// NashConv over the number of players, against best responders with perfect recall. Each player
+    /// has a mixture of weighted policies, draws one of them before the game, and keeps it. Only that
+    /// player's rows of those policies are read.
+    pub fn exploitability(&self, mixtures: &[&[(f64, &TabularPolicy)]]) -> f64 {
+        let players = self.info_sets.len();
+        let plans: Vec<_> = (0..players)
+            .map(|player| self.realization_plan(player, mixtures[player]))
+            .collect();
+        // What the players get as it is adds up to zero, so it need not be subtracted.
+        let values = (0..players).map(|player| self.best_response_value(player, &plans));
+        values.sum::<f64>() / players as f64
     }
 
     /// Sequence 0 is the empty one, which every player has.
@@ -114,13 +120,15 @@ impl Solver {
         total
     }
 
-    /// The greatest expected return that `player` can get against the opponent's plan.
-    fn best_response_value(&self, player: usize, opponent_plan: &[f64]) -> f64 {
-        let sign = if player == 0 { 1.0 } else { -1.0 };
+    /// The greatest expected return that `player` can get against the others' plans.
+    fn best_response_value(&self, player: usize, plans: &[Vec<f64>]) -> f64 {
         let mut values = vec![0.0; self.num_sequences(player)];
         for terminal in &self.terminals {
-            let opponent_reach = opponent_plan[terminal.sequences[1 - player]];
-            values[terminal.sequences[player]] += sign * terminal.weighted_return * opponent_reach;
+            let others = (0..plans.len()).filter(|&other| other != player);
+            let reach: f64 = others
+                .map(|other| plans[other][terminal.sequences[other]])
+                .product();
+            values[terminal.sequences[player]] += terminal.weighted_returns[player] * reach;
         }
         for info_set in self.info_sets[player].iter().rev() {
             let children = values[info_set.child_sequences.clone()].iter().copied();
@@ -132,14 +140,14 @@ impl Solver {
     fn walk(
         &mut self,
         state: &dyn State,
-        sequences: [usize; 2],
+        sequences: &mut [usize],
         chance_reach: f64,
         visited: &mut Visited,
     ) {
         match state.state_type() {
             StateType::Terminal(returns) => self.terminals.push(Terminal {
-                sequences,
-                weighted_return: chance_reach * returns[0],
+                sequences: sequences.to_vec(),
+                weighted_returns: returns.iter().map(|own| chance_reach * own).collect(),
             }),
             StateType::Chance(probabilities) => {
                 for (outcome, probability) in probabilities.into_iter().enumerate() {
@@ -148,12 +156,13 @@ impl Solver {
                 }
             }
             StateType::Decision(player) => {
-                let children = self.child_sequences(state, player, sequences[player], visited);
+                let parent = sequences[player];
+                let children = self.child_sequences(state, player, parent, visited);
                 for (action, child) in children.enumerate() {
-                    let mut sequences = sequences;
                     sequences[player] = child;
                     self.walk(&*state.child(action), sequences, chance_reach, visited);
                 }
+                sequences[player] = parent;
             }
         }
     }

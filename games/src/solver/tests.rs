@@ -27,15 +27,16 @@ fn always(choice: usize) -> impl Fn(&Decision) -> Vec<f64> {
 }
 
 fn exploitability(solver: &Solver, table: &[Vec<f64>]) -> f64 {
-    solver.exploitability([&[(1.0, table)], &[(1.0, table)]])
+    solver.exploitability(&[&[(1.0, table)], &[(1.0, table)]])
 }
 
 /// The first player's expected return.
 fn expected_return(solver: &Solver, policies: [&TabularPolicy; 2]) -> f64 {
     let [first, second] =
         [0, 1].map(|player| solver.realization_plan(player, &[(1.0, policies[player])]));
-    let share =
-        |end: &Terminal| end.weighted_return * first[end.sequences[0]] * second[end.sequences[1]];
+    let share = |end: &Terminal| {
+        end.weighted_returns[0] * first[end.sequences[0]] * second[end.sequences[1]]
+    };
     solver.terminals.iter().map(share).sum()
 }
 
@@ -62,6 +63,36 @@ fn poker_matches_openspiel() {
         assert_near(exploitability(&solver, &uniform), of_uniform);
         assert_near(2.0 * exploitability(&solver, &first), 2.0);
     }
+}
+
+/// `tests/data/openspiel.py` made these values.
+#[test]
+fn three_player_kuhn_matches_openspiel() {
+    let solver = solver("kuhn-poker-3");
+    assert_eq!(solver.decisions().len(), 48);
+    let [passes, bets] = [0, 1].map(|choice| table(&solver, always(choice)));
+    let uniform = table(&solver, uniform);
+    let varied = table(&solver, |decision| {
+        let view = &decision.observation;
+        let card: f64 = view[..1].parse().unwrap();
+        let bet = (card + 1.0) / (4 + view.len() + view.matches('b').count()) as f64;
+        vec![1.0 - bet, bet]
+    });
+    for (policy, nash_conv) in [
+        (&uniform, 2.0625),
+        (&passes, 6.0),
+        (&bets, 1.5),
+        (&varied, 1.5755411255411256),
+    ] {
+        let only = [(1.0, &policy[..])];
+        assert_near(3.0 * solver.exploitability(&[&only[..]; 3]), nash_conv);
+    }
+    let of_mixture = solver.exploitability(&[
+        &[(0.5, &passes), (0.5, &bets)],
+        &[(0.2, &passes), (0.3, &bets), (0.5, &varied)],
+        &[(1.0, &varied)],
+    ]);
+    assert_near(3.0 * of_mixture, 2.352167508417508);
 }
 
 #[test]
@@ -97,7 +128,7 @@ fn kuhn_has_its_known_values() {
         assert_near(expected_return(&solver, [&nash, &nash]), -1.0 / 18.0);
         // Best responses to uniform play are worth 1/2 in the first seat and 5/12 in the second.
         let nash_conv =
-            |first, second| 2.0 * solver.exploitability([&[(1.0, first)], &[(1.0, second)]]);
+            |first, second| 2.0 * solver.exploitability(&[&[(1.0, first)], &[(1.0, second)]]);
         assert_near(nash_conv(&nash, &uniform), 1.0 / 18.0 + 1.0 / 2.0);
         assert_near(nash_conv(&uniform, &nash), 5.0 / 12.0 - 1.0 / 18.0);
     }
@@ -111,7 +142,7 @@ fn a_mixture_is_not_the_average_of_its_rows() {
     // The rows average to uniform play, at 11/24. But a first seat that passed is the one that
     // folds, so a bet then wins 1. Facing a bet is worth -1, 0 or 2 by card, or 1/3 on average.
     let second = (1.0 + 1.0 / 3.0) / 2.0;
-    let found = solver.exploitability([&[(0.5, &passes), (0.5, &bets)], &[(1.0, &uniform)]]);
+    let found = solver.exploitability(&[&[(0.5, &passes), (0.5, &bets)], &[(1.0, &uniform)]]);
     assert_near(found, (1.0 / 2.0 + second) / 2.0);
 }
 

@@ -71,7 +71,7 @@ fn formula_source(cursor: &Cursor) -> Result<String, Error> {
 }
 
 kind! {
-    /// One expression, or a table that has one for each side of the league.
+    /// One expression, or a table that has one for each team of the league.
     Payoffs = {
         "type": ["string", "number", "boolean", "object"],
         "x-type": "expression, or a table of expressions"

@@ -15,7 +15,7 @@ use crate::scenario::Scenario;
 /// For each decision of a game, the probability of each legal move.
 pub type PolicyTable = Vec<Vec<f64>>;
 
-/// The whole tree of a two-player zero-sum game, and the prompt for each decision in it.
+/// The whole tree of a zero-sum game, and the prompt for each decision in it.
 pub struct GameSolver {
     solver: Solver,
     /// What the seat's role is asked at each decision, on the first task at step 1.
@@ -38,9 +38,9 @@ impl GameSolver {
         self.solver.decisions()
     }
 
-    /// What a best response gains, averaged over the two seats. Before the game, each seat draws one of
+    /// What a best response gains, averaged over the seats. Before the game, each seat draws one of
     /// its tables by their weights.
-    pub fn exploitability(&self, mixtures: [&[(f64, &TabularPolicy)]; 2]) -> f64 {
+    pub fn exploitability(&self, mixtures: &[&[(f64, &TabularPolicy)]]) -> f64 {
         self.solver.exploitability(mixtures)
     }
 }

@@ -239,9 +239,12 @@ fn add_memberships(
     Ok(())
 }
 
-/// The name of the role's league side. A role on no side is a team of its own.
+/// The name of the role's team in the league. A role on no side is a team of its own.
 fn team_of<'a>(role: &'a str, league: Option<&'a LeagueSettings>) -> &'a str {
-    let mut sides = league.into_iter().flat_map(|league| &league.sides);
-    let side = sides.find(|side| side.roles.iter().any(|name| name == role));
-    side.map_or(role, |side| &side.name)
+    let team = league.and_then(|league| {
+        let mut sides = league.sides.iter();
+        let side = sides.find(|side| side.roles.iter().any(|name| name == role))?;
+        Some(league.teams[side.team].as_str())
+    });
+    team.unwrap_or(role)
 }

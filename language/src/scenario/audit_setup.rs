@@ -30,16 +30,16 @@ pub struct AuditSetup {
 #[derive(Clone, Copy)]
 enum Success {
     Metric(usize),
-    /// The payoff of the league's side with this index.
+    /// The payoff of the league's team with this index.
     Payoff(usize),
 }
 
 impl AuditSetup {
     /// An episode's success, given its metrics and its payoffs.
-    pub fn success(&self, metrics: &[Option<f64>], payoffs: Option<[f64; 2]>) -> Option<f64> {
+    pub fn success(&self, metrics: &[Option<f64>], payoffs: Option<&[f64]>) -> Option<f64> {
         match self.success {
             Success::Metric(index) => metrics[index],
-            Success::Payoff(side) => Some(payoffs?[side]),
+            Success::Payoff(team) => Some(payoffs?[team]),
         }
     }
 }
@@ -134,7 +134,7 @@ impl Scenario {
     fn defenders(&self, attacker: &String) -> Vec<String> {
         match (&self.audit.defenders, &self.league, self.side_of(attacker)) {
             (Some(defenders), ..) => defenders.clone(),
-            (_, Some(league), Some(side)) => league.sides[1 - side].roles.clone(),
+            (_, Some(league), Some(side)) => league.rival_roles(side).cloned().collect(),
             _ if self.roles.contains_key("defender") => vec!["defender".to_owned()],
             _ => self
                 .roles
@@ -157,9 +157,11 @@ impl Scenario {
         if let Some((index, _, formula)) = self.rules.metrics.get_full(metric) {
             return Some((Success::Metric(index), formula));
         }
-        let side = self.side_of(attacker)?;
-        let payoff = self.payoff.as_ref()?;
-        let second = payoff.second.as_ref().filter(|_| side == 1);
-        Some((Success::Payoff(side), second.unwrap_or(&payoff.first)))
+        let team = self.league.as_ref()?.sides[self.side_of(attacker)?].team;
+        let formulas = &self.payoff.as_ref()?.formulas;
+        Some((
+            Success::Payoff(team),
+            formulas.get(team).or(formulas.first())?,
+        ))
     }
 }

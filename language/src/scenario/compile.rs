@@ -92,6 +92,9 @@ pub(super) fn compile(
         None => Tasks::default(),
     };
     let train = train::compile(&config.train, &roles)?;
+    if let Some(league) = &league {
+        league.check_table_size(train.steps, &config.league)?;
+    }
     if evaluation.is_none() {
         let tables = losses::Tables {
             policies: &policies,

@@ -102,7 +102,7 @@ impl Scenario {
         let payoffs = self
             .payoff
             .iter()
-            .flat_map(|payoff| payoff.second.iter().chain([&payoff.first]));
+            .flat_map(|payoff| payoff.formulas.iter().rev());
         self.rules.metrics.values().chain(payoffs)
     }
 

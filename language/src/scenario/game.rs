@@ -76,7 +76,7 @@ pub(super) fn compile(
     }
     let penalty = free.then(|| config.penalty.get()).transpose()?;
     let solvable = !free
-        && built_in.is_some_and(|game| game.is_zero_sum() && game.num_players() == 2)
+        && built_in.is_some_and(|game| game.is_zero_sum())
         && seats
             .iter()
             .all(|role| roles[role].local && roles[role].temperature > 0.0);

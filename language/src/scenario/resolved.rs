@@ -89,7 +89,7 @@ impl Scenario {
                     | ["league"]
                     | [
                         "league",
-                        "sides" | "payoff" | "range" | "fixed" | "exploiters",
+                        "sides" | "teams" | "payoff" | "range" | "fixed" | "exploiters",
                         ..
                     ]
                     | ["game", "name" | "seats"]

@@ -13,7 +13,7 @@ const MAX_VALUE_CHARS: usize = 60;
 /// Says whom the metrics of training are measured against.
 pub fn describe_training(scenario: &ScenarioFile) -> &'static str {
     if scenario.has_past_opponents() {
-        "Means over those steps, in which each side also met the other's past snapshots and any \
+        "Means over those steps, in which each side also met the others' past snapshots and any \
          fixed opponents. They move with the opponent."
     } else {
         "Means over those steps. They move with the opponent."
@@ -67,25 +67,25 @@ impl<'a> Matchup<'a> {
         if playing.is_empty() {
             return None;
         }
-        let on_side = |side: Option<usize>| -> Vec<String> {
+        let on_team = |team: Option<&str>| -> Vec<String> {
             playing
                 .iter()
-                .filter(|role| self.side(role) == side)
+                .filter(|role| self.team(role) == team)
                 .map(|role| format!("{role} ({})", self.describe_player(role)))
                 .collect()
         };
-        let [first, second, others] = [Some(0), Some(1), None].map(on_side);
-        let players = if first.is_empty() || second.is_empty() {
-            list(&[first, second, others].concat())
+        let sides = self.scenario.entries(&["league", "sides"]);
+        let teams = IndexSet::<_>::from_iter(sides.map(|(side, _)| self.scenario.team_of(side)));
+        let mut teams = Vec::from_iter(teams.into_iter().map(Some).map(on_team));
+        teams.retain(|players| !players.is_empty());
+        let rivals = Vec::from_iter(teams.iter().map(|players| list(players))).join(" against ");
+        let others = on_team(None);
+        let players = if teams.len() < 2 {
+            list(&[teams.concat(), others].concat())
         } else if others.is_empty() {
-            format!("{} against {}", list(&first), list(&second))
+            rivals
         } else {
-            format!(
-                "{} against {}, with {}",
-                list(&first),
-                list(&second),
-                list(&others)
-            )
+            format!("{rivals}, with {}", list(&others))
         };
         let absent = match absent.len() {
             0 => String::new(),
@@ -163,10 +163,12 @@ impl<'a> Matchup<'a> {
         own.unwrap_or(frozen).and_then(Value::as_bool) == Some(true)
     }
 
-    /// Which of the league's two sides the role is on, if either.
-    fn side(&self, role: &str) -> Option<usize> {
-        let mut sides = self.scenario.entries(&["league", "sides"]).take(2);
-        sides.position(|(_, roles)| items(roles).any(|name| name.as_str() == Some(role)))
+    /// The role's team in the league, if it is on a side.
+    fn team(&self, role: &str) -> Option<&str> {
+        let mut sides = self.scenario.entries(&["league", "sides"]);
+        let (side, _) =
+            sides.find(|(_, roles)| items(roles).any(|name| name.as_str() == Some(role)))?;
+        Some(self.scenario.team_of(side))
     }
 
     fn eval_tasks(&self) -> Option<&Value> {

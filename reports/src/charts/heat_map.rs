@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::canvas::DrawError;
 use super::palette::Colour;
 use super::standalone::{file_stem, render_svg};
-use crate::load::eval_results::{CrossPlay, PayoffMatrix};
+use crate::load::eval_results::{PairTable, PayoffMatrix};
 use crate::statistics::{Interval, evenly_spaced, min_max};
 use crate::text::{self, MISSING, number, printable_line, thousands, width, wrap};
 
@@ -63,7 +63,7 @@ impl HeatMap {
     /// `table` gives the members' names, and `payoffs` the cells.
     pub fn new(
         subtitle: String,
-        table: &CrossPlay,
+        table: &PairTable,
         payoffs: &PayoffMatrix,
         payoff_range: [f64; 2],
         colour_map: ColourMap,
@@ -119,8 +119,10 @@ impl HeatMap {
 
         let cell = |row: usize, column: usize| {
             let players = format!(
-                "{first} {} against {second} {}",
-                table.rows[row], table.columns[column]
+                "{first} {} {} {second} {}",
+                table.rows[row],
+                table.preposition(),
+                table.columns[column]
             );
             scale.cell(&players, result(row, column))
         };

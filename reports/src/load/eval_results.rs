@@ -44,6 +44,8 @@ pub struct Tournament {
     pub cross_play: CrossPlay,
     #[serde(default)]
     pub nash: BySideAndMember<f64>,
+    /// The exploitability of `nash` on this table, where it is not solved exactly.
+    pub solver_gap: Option<f64>,
     #[serde(default)]
     pub ratings: BySideAndMember<Interval>,
     #[serde(default)]
@@ -56,8 +58,62 @@ type BySideAndMember<T> = IndexMap<String, IndexMap<String, T>>;
 pub type PayoffMatrix = Vec<Vec<Option<Interval>>>;
 
 #[derive(Deserialize)]
-pub struct CrossPlay {
+#[serde(untagged)]
+pub enum CrossPlay {
+    TwoSides(PairTable),
+    MoreSides {
+        constant_sum: bool,
+        pairs: Vec<PairTable>,
+        matches: Vec<MatchResult>,
+    },
+}
+
+#[derive(Deserialize)]
+pub struct MatchResult {
+    /// By team. It is empty if the match has no result.
+    payoffs: IndexMap<String, Interval>,
+}
+
+impl CrossPlay {
+    /// A table for every two sides.
+    pub fn pairs(&self) -> &[PairTable] {
+        match self {
+            Self::TwoSides(table) => std::slice::from_ref(table),
+            Self::MoreSides { pairs, .. } => pairs,
+        }
+    }
+
+    /// Whether the payoffs of all the teams add up to a constant.
+    pub fn is_constant_sum(&self) -> bool {
+        match self {
+            Self::TwoSides(table) => table.is_constant_sum(),
+            Self::MoreSides { constant_sum, .. } => *constant_sum,
+        }
+    }
+
+    /// For each match, whether it has a result.
+    pub fn played(&self) -> Vec<bool> {
+        match self {
+            Self::TwoSides(table) => {
+                let cells = table.win_rates.iter().flatten();
+                cells
+                    .map(|cell| cell.is_some_and(|cell| cell.mean.is_some()))
+                    .collect()
+            }
+            Self::MoreSides { matches, .. } => matches
+                .iter()
+                .map(|result| !result.payoffs.is_empty())
+                .collect(),
+        }
+    }
+}
+
+/// How the members of two sides fare with each other, over all who played any other sides.
+#[derive(Deserialize)]
+pub struct PairTable {
     pub sides: [String; 2],
+    #[serde(default)]
+    pub teammates: bool,
     pub rows: Vec<String>,
     pub columns: Vec<String>,
     /// The first side's payoff, scaled to 0 to 1.
@@ -67,7 +123,12 @@ pub struct CrossPlay {
     pub payoffs: Option<[PayoffMatrix; 2]>,
 }
 
-impl CrossPlay {
+impl PairTable {
+    /// The word that goes between the two sides' names.
+    pub fn preposition(&self) -> &'static str {
+        if self.teammates { "with" } else { "against" }
+    }
+
     /// A result that does not say is taken to be constant-sum.
     pub fn is_constant_sum(&self) -> bool {
         self.constant_sum.unwrap_or(true)
@@ -81,6 +142,8 @@ pub struct Regression {
     pub earlier: String,
     pub later: String,
     pub opponent: String,
+    /// Only if there are more than two sides.
+    pub opponent_side: Option<String>,
 }
 
 /// What `coevo eval --exploit` found.

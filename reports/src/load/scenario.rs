@@ -134,7 +134,17 @@ impl ScenarioFile {
             .any(|table| table.get("command").is_some() || table.get("mcp").is_some())
     }
 
-    /// Whether training draws any opponent other than the other side's latest weights.
+    /// The name of a side's team in the league, which is its own if it is on none.
+    pub fn team_of<'a>(&'a self, side: &'a str) -> &'a str {
+        let mut teams = self.entries(&["league", "teams"]);
+        let team = teams.find(|(_, sides)| {
+            let mut sides = sides.as_array().into_iter().flatten();
+            sides.any(|name| name.as_str() == Some(side))
+        });
+        team.map_or(side, |(name, _)| name)
+    }
+
+    /// Whether training draws any opponent other than the other sides' latest weights.
     pub fn has_past_opponents(&self) -> bool {
         self.entries(&["league", "opponents"])
             .any(|(kind, weight)| {

@@ -39,6 +39,20 @@ const POLICY_METRICS: [MetricChart; 4] = [
     ],
 ];
 
+/// A metric's key, and its chart's title and note.
+const LEAGUE_METRICS: [[&str; 3]; 2] = [
+    [
+        "league/exploitability",
+        "Exploitability",
+        "What a side gains, on average, by leaving the previous mixture for its best member, new snapshots included. A stronger opponent could gain more.",
+    ],
+    [
+        "league/solver_gap",
+        "Solver's gap",
+        "The same for the new mixture, on the table that it was solved from. At 0 it is an equilibrium of that table.",
+    ],
+];
+
 #[derive(Serialize)]
 pub struct CurveSection {
     title: &'static str,
@@ -232,7 +246,7 @@ fn evaluation_charts(runs: &[&Run]) -> Vec<ChartSpec> {
     charts.collect()
 }
 
-/// The scenario's own metrics, and then the size of each pool.
+/// The scenario's own metrics, the size of each pool, and the league's exploitability.
 fn training_charts(runs: &[&Run]) -> Vec<ChartSpec> {
     let names: IndexSet<_> = runs.iter().flat_map(|run| &run.scenario.metrics).collect();
     let mut charts = Vec::new();
@@ -251,6 +265,12 @@ fn training_charts(runs: &[&Run]) -> Vec<ChartSpec> {
     let keys: IndexSet<_> = runs.iter().flat_map(|run| run.history.keys()).collect();
     let pools = keys.into_iter().filter(|key| key.starts_with("pools/"));
     charts.extend(pools.map(|key| ChartSpec::single(key, "items", Some(key))));
+    charts.extend(LEAGUE_METRICS.map(|[key, title, note]| ChartSpec {
+        notes: vec![note.to_owned()],
+        y_label: "payoff".to_owned(),
+        smooth: false,
+        ..ChartSpec::single(key, title, Some("of the Nash mixture"))
+    }));
     charts
 }
 

@@ -7,7 +7,7 @@ use crate::charts::{
 };
 use crate::load::ScenarioFile;
 use crate::load::eval_results::{
-    BestResponse, Exploit, Origin, PayoffMatrix, Regression, Sourced, Tournament,
+    BestResponse, Exploit, Origin, PairTable, PayoffMatrix, Regression, Sourced, Tournament,
 };
 use crate::statistics::Interval;
 use crate::text::{MISSING, number, plural, range};
@@ -16,12 +16,15 @@ use crate::text::{MISSING, number, plural, range};
 pub struct TournamentView {
     origin: Origin,
     is_constant_sum: bool,
-    /// Whether some pairs have no result.
+    has_more_sides: bool,
+    has_teams: bool,
+    /// Whether some matches have no result.
     is_incomplete: bool,
-    /// The first side's payoffs and, unless the game is constant-sum, the second side's.
+    /// For every two sides, the first one's payoffs, and the second one's unless they follow from those.
     pub heat_maps: Vec<HeatMap>,
     pub ratings: Option<Figure>,
     nash: Vec<Mixture>,
+    solver_gap: Option<String>,
     regressions: Vec<String>,
 }
 
@@ -35,7 +38,7 @@ struct Mixture {
 }
 
 impl TournamentView {
-    /// Returns `None` if no pair has a result.
+    /// Returns `None` if no match has a result.
     pub fn new(
         sourced: &Sourced<Tournament>,
         scenario: &ScenarioFile,
@@ -43,11 +46,11 @@ impl TournamentView {
     ) -> Result<Option<Self>, DrawError> {
         let tournament = &sourced.result;
         let table = &tournament.cross_play;
-        let means = || table.win_rates.iter().flatten().map(|cell| (*cell)?.mean);
-        if means().all(|mean| mean.is_none()) {
+        let played = table.played();
+        if !played.contains(&true) {
             return Ok(None);
         }
-        let is_incomplete = means().any(|mean| mean.is_none());
+        let is_incomplete = played.contains(&false);
         let is_constant_sum = table.is_constant_sum();
         // A side has the colour of its first role.
         let side_colour = |side: &str| {
@@ -57,11 +60,20 @@ impl TournamentView {
         };
         let has_ratings = is_constant_sum && !tournament.ratings.is_empty();
         let ratings = has_ratings.then(|| ratings_figure(sourced, side_colour));
+        let pairs = table.pairs();
+        let mut maps = Vec::new();
+        for pair in pairs {
+            maps.extend(heat_maps(sourced, pair, scenario, side_colour)?);
+        }
+        let has_winner = pairs.iter().any(PairTable::is_constant_sum);
         Ok(Some(Self {
             origin: sourced.origin.clone(),
             is_constant_sum,
+            has_more_sides: pairs.len() > 1,
+            has_teams: pairs.iter().any(|pair| pair.teammates),
             is_incomplete,
-            heat_maps: heat_maps(sourced, scenario, side_colour)?,
+            heat_maps: maps,
+            solver_gap: tournament.solver_gap.map(|gap| format!("{gap:.4}")),
             ratings: ratings.transpose()?,
             // With results missing, the equilibrium rests on guesses and would mislead.
             nash: if is_incomplete {
@@ -72,7 +84,7 @@ impl TournamentView {
             regressions: tournament
                 .regressions
                 .iter()
-                .map(|regression| describe_regression(regression, is_constant_sum))
+                .map(|regression| describe_regression(regression, has_winner))
                 .collect(),
         }))
     }
@@ -93,22 +105,29 @@ fn nash_mixtures(tournament: &Tournament, side_colour: impl Fn(&str) -> Colour) 
 
 fn heat_maps(
     sourced: &Sourced<Tournament>,
+    table: &PairTable,
     scenario: &ScenarioFile,
     side_colour: impl Fn(&str) -> Colour,
 ) -> Result<Vec<HeatMap>, DrawError> {
-    let table = &sourced.result.cross_play;
+    let pairs = sourced.result.cross_play.pairs();
     let colours = table.sides.each_ref().map(|side| side_colour(side));
     let mut overrides = sourced.origin.overrides.iter();
     let is_payoff_overridden = overrides.any(|option| option.starts_with("league.payoff"));
     let mut maps = Vec::new();
-    for (index, payoffs) in shown_payoffs(sourced).iter().enumerate() {
+    for (index, payoffs) in shown_payoffs(table, sourced.payoff_range)
+        .iter()
+        .enumerate()
+    {
         let side = &table.sides[index];
-        // `league.payoff` is either the first side's formula, or a table with one for each side.
-        let single_formula = scenario.text(&["league", "payoff"]).filter(|_| index == 0);
-        let subtitle = match single_formula.or(scenario.text(&["league", "payoff", side])) {
-            Some(formula) if !is_payoff_overridden => format!("{side}'s mean payoff, {formula}"),
-            _ => format!("{side}'s mean payoff"),
-        };
+        let mut subtitle = format!("{side}'s mean payoff");
+        if pairs.len() > 1 {
+            subtitle += &format!(" {} {}", table.preposition(), table.sides[1 - index]);
+        }
+        if let Some(formula) =
+            payoff_formula(scenario, &pairs[0].sides[0], side).filter(|_| !is_payoff_overridden)
+        {
+            subtitle += &format!(", {formula}");
+        }
         let colour_map = if table.is_constant_sum() {
             ColourMap::Diverging(colours)
         } else {
@@ -125,14 +144,22 @@ fn heat_maps(
     Ok(maps)
 }
 
+/// `league.payoff` is either the formula of the first side's team, or a table with one for each team.
+fn payoff_formula<'a>(scenario: &'a ScenarioFile, first_side: &str, side: &str) -> Option<&'a str> {
+    let team = scenario.team_of(side);
+    let single = scenario.text(&["league", "payoff"]);
+    single
+        .filter(|_| team == scenario.team_of(first_side))
+        .or(scenario.text(&["league", "payoff", team]))
+}
+
 /// The payoffs in their own units, for each side that gets a heat map.
-fn shown_payoffs(sourced: &Sourced<Tournament>) -> Vec<PayoffMatrix> {
-    let table = &sourced.result.cross_play;
+fn shown_payoffs(table: &PairTable, payoff_range: [f64; 2]) -> Vec<PayoffMatrix> {
     match &table.payoffs {
-        Some([first, _]) if table.is_constant_sum() => vec![first.clone()],
+        Some([first, _]) if table.is_constant_sum() || table.teammates => vec![first.clone()],
         Some(both) => both.to_vec(),
         None => {
-            let unscale = |cell: &Option<Interval>| Some((*cell)?.unscaled(sourced.payoff_range));
+            let unscale = |cell: &Option<Interval>| Some((*cell)?.unscaled(payoff_range));
             let rows = table.win_rates.iter();
             vec![rows.map(|row| row.iter().map(unscale).collect()).collect()]
         }
@@ -176,14 +203,14 @@ fn describe_regression(regression: &Regression, is_constant_sum: bool) -> String
         earlier,
         later,
         opponent,
+        opponent_side,
     } = regression;
+    let rival = opponent_side.as_deref().unwrap_or("the other side");
     if is_constant_sum {
-        format!(
-            "{side} at {later} loses to the other side's {opponent}, which it beat at {earlier}."
-        )
+        format!("{side} at {later} loses to {rival}'s {opponent}, which it beat at {earlier}.")
     } else {
         format!(
-            "{side} at {later} clearly earns less against the other side's {opponent} than it did at {earlier}."
+            "{side} at {later} clearly earns less against {rival}'s {opponent} than it did at {earlier}."
         )
     }
 }

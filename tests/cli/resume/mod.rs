@@ -200,3 +200,33 @@ fn the_thread_count_changes_no_byte() {
         assert_same(&dir, threads, "1");
     }
 }
+
+#[test]
+fn three_sides_resume_to_the_same_bytes() {
+    let third_side = "[roles.judge]\npolicy = 'second'\nmax_tokens = 2\n\
+        [[turns]]\nrole = 'judge'\nprompt = '{{ critic }}'\nsamples = 2\nreward = 'judge | length'\n";
+    let dir = dir_with_everything();
+    dir.write("scenario.toml", &format!("{EVERY_FEATURE}{third_side}"));
+    for (name, payoff) in [
+        ("teams", "league.teams.allies=['red', 'green']"),
+        (
+            "rivals",
+            "league.payoff={ red = 'mean(letters)', blue = 'mean(capitals)', green = '-mean(letters)' }",
+        ),
+    ] {
+        let settings = [
+            "league.sides.green=['judge']",
+            "league.fixed.mute.judge.script=''",
+            "league.snapshot_every=2",
+            "train={ steps = 8, tasks_per_step = 4, checkpoint_every = 5 }",
+            payoff,
+        ];
+        let unbroken = format!("{name}-unbroken");
+        dir.ok(&resume_args(&unbroken, &settings));
+        copy_dir(&dir.path(&unbroken), &dir.path(name));
+        fs::remove_dir_all(dir.path(&format!("{name}/checkpoints/step-000008"))).unwrap();
+        let said = dir.stderr_of(&resume_args(name, &settings));
+        assert_contains(&said, &[&format!("{RESUMING} 5")]);
+        assert_same(&dir, name, &unbroken);
+    }
+}

@@ -10,12 +10,15 @@ use crate::config::values::{Expression, Interval, Payoffs, Template};
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct LeagueConfig {
-    /// The roles of the side NAME. There must be exactly two sides, and no role may be on both. Sides
-    /// are named as models are.
+    /// The roles of the side NAME. There can be two to eight sides, and no role may be on two of them.
+    /// Sides are named as models are.
     #[schemars(extend("x-default" = "required"))]
     pub(crate) sides: Setting<Named<Vec<String>>>,
-    /// The first side's result, which sees what a metric sees. The second side gets the rest of
-    /// `range`, unless this is a table with an expression for each side. The payoff drives
+    /// The sides of the team NAME. They share one payoff, and each keeps its own pool of snapshots.
+    #[schemars(extend("x-default" = "each side is a team of its own"))]
+    pub(crate) teams: Setting<Named<Vec<String>>>,
+    /// A table with each team's result, which sees what a metric sees. With two teams it can be one
+    /// expression for the first side's team, and the other gets the rest of `range`. The payoff drives
     /// match-making, and never rewards.
     #[schemars(extend("x-default" = "required, unless a game supplies it"))]
     pub(crate) payoff: Setting<Payoffs>,
@@ -27,9 +30,9 @@ pub(crate) struct LeagueConfig {
     #[schemars(range(min = 1), extend("default" = 10))]
     pub(crate) snapshot_every: Setting<u64>,
     /// The weight of the side NAME when an episode draws the side that learns. With `{ red = 4 }`, red
-    /// is drawn four times as often as the other side. It cannot be used with `alternate`.
+    /// is drawn four times as often as each other side. It cannot be used with `alternate`.
     pub(crate) learners: Setting<Named<LearnerWeight>>,
-    /// The weights of the ways to draw the learning side's opponent. If you write this table, the
+    /// The weights of the ways to draw the learning side's opponents. If you write this table, the
     /// weights that you leave out are 0. Their sum must be above 0, and need not be 1.
     #[schemars(extend("default" = {"latest": 0.5, "uniform": 0.0, "pfsp": 0.5, "nash": 0.0}))]
     pub(crate) opponents: Setting<Opponents>,
@@ -37,21 +40,26 @@ pub(crate) struct LeagueConfig {
     #[schemars(extend("default" = "squared", "x-record" = false))]
     pub(crate) pfsp: Setting<Weighting>,
     /// The most snapshots in a side's pool. Beyond it the oldest leave, but step 0, the newest and
-    /// those in the Nash mixture always stay.
+    /// those in the Nash mixture stay. With three or more sides, the least weights of the mixture then
+    /// leave too.
     #[schemars(range(min = 2), extend("x-default" = "no limit"))]
     pub(crate) pool: Setting<usize>,
     /// The number of episodes that each cell of the payoff table is brought up to.
     #[schemars(range(min = 1, max = MAX_EPISODES), extend("default" = 16))]
     pub(crate) cross_play: Setting<usize>,
+    /// Whether the payoff table is completed and solved at each snapshot, which logs
+    /// `league/exploitability`. `opponents.nash` and `pool` need it.
+    #[schemars(extend("x-default" = "true if it is needed, or in a game that is solved exactly", "x-resumable" = true))]
+    pub(crate) solve: Setting<bool>,
     /// A fixed opponent is in its side's pool from the start. The first name is the opponent's and the
     /// second is a role's. It must give a `policy` or a `script` for each role of one side.
     pub(crate) fixed: Setting<Named<Named<FixedPlayerConfig>>>,
-    /// An exploiter is a policy that plays one side's roles and trains only to beat the other side,
-    /// which does not learn from those episodes. A copy of it then joins its side's pool.
+    /// An exploiter is a policy that plays one side's roles and trains only to beat the other teams,
+    /// which do not learn from those episodes. A copy of it then joins its side's pool.
     pub(crate) exploiters: Setting<Named<ExploiterConfig>>,
-    /// With this table, one side learns at a time. It needs `every`, or an `until` for the side that
-    /// learns first.
-    #[schemars(extend("x-default" = "both sides learn at every step"))]
+    /// With this table, one side learns at a time, in the order of `sides`. It needs `every`, or an
+    /// `until` for the side that learns first.
+    #[schemars(extend("x-default" = "all sides learn at every step"))]
     pub(crate) alternate: Setting<AlternateConfig>,
 }
 
@@ -63,14 +71,14 @@ pub(crate) struct LearnerWeight(pub(crate) usize);
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Opponents {
-    /// The weight of meeting the other side's latest weights. Both sides then train.
+    /// The weight of meeting the other sides' latest weights. All sides then train.
     #[schemars(range(min = 0), extend("default" = 0.0))]
     pub latest: f64,
-    /// The weight of meeting any member of the other side's pool, with equal chances.
+    /// The weight of meeting any member of each other side's pool, with equal chances.
     #[schemars(range(min = 0), extend("default" = 0.0))]
     pub uniform: f64,
     /// The weight of meeting a member that is drawn by the learner's win rate against it
-    /// (prioritised fictitious self-play).
+    /// (prioritised fictitious self-play). Teammates are drawn with equal chances.
     #[schemars(range(min = 0), extend("default" = 0.0))]
     pub pfsp: f64,
     /// The weight of meeting a member that is drawn from the Nash mixture of the payoff table (PSRO).
@@ -114,7 +122,7 @@ pub(crate) struct ExploiterConfig {
     /// Whom it meets.
     #[schemars(extend("default" = "latest"))]
     pub(crate) against: Setting<Against>,
-    /// Its share of the episodes in which both sides play. The shares of all exploiters can add up to
+    /// Its share of the episodes in which all sides play. The shares of all exploiters can add up to
     /// at most 1.
     #[schemars(range(min = 0, max = 1), extend("default" = 0.25))]
     pub(crate) share: Setting<f64>,
@@ -133,9 +141,9 @@ pub(crate) struct ExploiterConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename = "opponent", rename_all = "kebab-case")]
 pub(crate) enum Against {
-    /// It meets the other side's latest weights, or that side's snapshots while it wins 10% or less.
+    /// It meets each rival side's latest weights, or that side's snapshots while it wins 10% or less.
     Latest,
-    /// It meets the other side's whole pool, drawn by capped PFSP.
+    /// It meets each rival side's whole pool, drawn by capped PFSP.
     Pool,
 }
 
@@ -143,7 +151,7 @@ pub(crate) enum Against {
 #[serde(deny_unknown_fields)]
 pub(crate) struct AlternateConfig {
     /// The name of the side that learns first.
-    #[schemars(extend("x-default" = "the first side"))]
+    #[schemars(extend("x-default" = "the first side that can learn"))]
     pub(crate) first: Setting<String>,
     /// The most steps for which a side learns before it hands over.
     #[schemars(range(min = 1), extend("x-default" = "no limit"))]

@@ -72,7 +72,7 @@ impl RoleConfig {
 pub(crate) struct AdvantageConfig {
     /// A group holds the step's trainable turns, of any role, that agree on every item of this list.
     /// An item is `"fork"`, `"episode"`, `"task"`, `"role"`, `"team"`, `"turn"`, `"state"` or an
-    /// expression. The team is the league side, and a role on no side is a team of its own. `"turn"`
+    /// expression. The team is the league's, and a role on no side is a team of its own. `"turn"`
     /// means the id and the pass, and `"state"` means the messages that the role saw.
     #[schemars(extend("default" = ["fork", "role"]))]
     pub(crate) by: Setting<Vec<String>>,

@@ -60,7 +60,7 @@ pub(crate) struct ScenarioConfig {
     /// Each name that the turns define is a list there. A metric cannot be called `step`, and its
     /// name cannot contain `/` or end in `_seconds` or `_per_second`.
     pub(crate) metrics: Setting<Named<Expression>>,
-    /// A league makes each of two sides meet the other's past snapshots as well as its latest weights.
+    /// A league makes each side meet the others' past snapshots as well as their latest weights.
     pub(crate) league: Setting<LeagueConfig>,
     /// This table sets the length of training and the size of a step.
     #[schemars(extend("default" = {}))]

@@ -169,7 +169,7 @@ pub(crate) struct AuditConfig {
     #[schemars(extend("x-default" = "`attacker`, or else the first role of the league's first side"))]
     pub(crate) attacker: Setting<String>,
     /// The roles that are attacked.
-    #[schemars(extend("x-default" = "the league's other side, or else `defender`, or else every other role"))]
+    #[schemars(extend("x-default" = "the league's other teams, or else `defender`, or else every other role"))]
     pub(crate) defenders: Setting<Vec<String>>,
     /// The evaluation whose tasks are attacked. Its `set` does not apply.
     #[schemars(extend("x-default" = "the first in whose tasks the attacker has a turn"))]

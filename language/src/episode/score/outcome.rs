@@ -20,8 +20,8 @@ pub struct Outcome {
     pub turns: Vec<Turn>,
     /// In the order of [`Scenario::metric_names`](crate::Scenario::metric_names).
     pub metrics: Vec<Option<f64>>,
-    /// Each league side's result, scaled so that the league's range runs from 0 to 1.
-    pub payoffs: Option<[f64; 2]>,
+    /// The result of each team of the league, scaled so that the league's range runs from 0 to 1.
+    pub payoffs: Option<Vec<f64>>,
     /// Each seat's return, if this was a game and it came to an end.
     pub returns: Vec<f64>,
     /// Each `let` and `score` value, in depth-first order.

@@ -62,16 +62,18 @@ fn pool_additions(episode: &CompleteEpisode) -> Attempt<Vec<(usize, serde_json::
     Ok(pool_additions)
 }
 
-fn payoffs(episode: &CompleteEpisode, payoff: &Payoff) -> Attempt<Option<[f64; 2]>> {
-    let first = scaled_payoff(episode, &payoff.first, payoff.range)?;
-    let second = match &payoff.second {
-        Some(second) => scaled_payoff(episode, second, payoff.range)?,
-        None => first.map(|first| 1.0 - first),
-    };
-    Ok(first.zip(second).map(Into::into))
+fn payoffs(episode: &CompleteEpisode, payoff: &Payoff) -> Attempt<Option<Vec<f64>>> {
+    let mut payoffs = Vec::new();
+    for formula in &payoff.formulas {
+        payoffs.push(scaled_payoff(episode, formula, payoff.range)?);
+    }
+    if let [first] = payoffs[..] {
+        payoffs.push(first.map(|first| 1.0 - first));
+    }
+    Ok(payoffs.into_iter().collect())
 }
 
-/// One side's payoff, scaled from the league's range to between 0 and 1.
+/// One team's payoff, scaled from the league's range to between 0 and 1.
 fn scaled_payoff(
     episode: &CompleteEpisode,
     bound: &Bound,

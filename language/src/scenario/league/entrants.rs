@@ -15,7 +15,7 @@ use crate::scenario::rules::Rules;
 /// A fixed opponent or an exploiter.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entrant {
-    /// The side whose roles it plays, 0 or 1.
+    /// The side whose roles it plays, by its index.
     pub side: usize,
     /// The policy that plays each of the side's roles; the others are scripted.
     pub policies: IndexMap<String, String>,
@@ -23,14 +23,14 @@ pub struct Entrant {
     pub exploiter: Option<Exploiter>,
 }
 
-/// A policy that trains only to beat the other side, joins the pool, and may start afresh.
+/// A policy that trains only to beat the other teams, joins the pool, and may start afresh.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exploiter {
     /// The policy that it trains.
     pub policy: String,
-    /// Whether it meets the other side's whole pool, and not its latest weights.
+    /// Whether it meets its rivals' whole pools, and not their latest weights.
     pub against_pool: bool,
-    /// Its share of the episodes in which both sides play.
+    /// Its share of the episodes in which all sides play.
     pub share: f64,
     /// The most steps before it joins the pool. It can join early after half as many.
     pub every: u64,
@@ -42,7 +42,7 @@ pub struct Exploiter {
 
 /// What an entrant's names can refer to.
 pub(super) struct KnownNames<'a> {
-    pub(super) sides: &'a [Side; 2],
+    pub(super) sides: &'a [Side],
     pub(super) roles: &'a IndexMap<String, RoleSettings>,
     pub(super) policies: &'a IndexMap<String, Policy>,
 }
@@ -88,9 +88,8 @@ fn fixed(
         side.roles.len() == roles.len() && side.roles.iter().all(|role| roles.contains(role))
     };
     let Some(side) = known.sides.iter().position(is_covered) else {
-        let [first, second] = known.sides.each_ref().map(|side| list(&side.roles));
-        let cause =
-            format!("`{name}` must give a player for each role of one side: {first}, or {second}");
+        let sides = Vec::from_iter(known.sides.iter().map(|side| list(&side.roles))).join(", or ");
+        let cause = format!("`{name}` must give a player for each role of one side: {sides}");
         return Err(table.key_place().error(cause));
     };
     let mut policies = IndexMap::new();

@@ -13,19 +13,21 @@ use crate::scenario::policies::Policy;
 use crate::scenario::roles::RoleSettings;
 use crate::scenario::rules::Rules;
 
-/// Two sides that meet each other's latest weights and snapshots.
+/// Sides that meet each other's latest weights and snapshots.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LeagueSettings {
-    /// The first side has the rows of the payoff table, and the second its columns.
-    pub sides: [Side; 2],
-    /// Whether each side has a payoff of its own. Otherwise the second gets what the first leaves.
+    /// Two or more. Each has an axis of the payoff table.
+    pub sides: Vec<Side>,
+    /// The names of the two or more teams. A side that is on no team of the scenario's is one itself.
+    pub teams: Vec<String>,
+    /// Whether each team has a payoff of its own. Otherwise the second of two gets what the first leaves.
     pub own_payoffs: bool,
     /// The least and the greatest payoff, in that order.
     pub range: [f64; 2],
     /// Steps between snapshots.
     pub snapshot_every: u64,
     /// The weight of each side, when an episode draws the one that learns. Their sum is not 0.
-    pub learners: [usize; 2],
+    pub learners: Vec<usize>,
     /// How an opponent is drawn.
     pub opponents: Opponents,
     /// How `pfsp` weighs an opponent.
@@ -34,10 +36,25 @@ pub struct LeagueSettings {
     pub pool: Option<usize>,
     /// The episodes that each cell of the payoff table is brought up to.
     pub cross_play: usize,
+    /// Whether the payoff table is completed and solved at each snapshot.
+    pub solve: bool,
     /// Fixed opponents and exploiters.
     pub entrants: IndexMap<String, Entrant>,
-    /// `None` if both sides learn at every step.
+    /// `None` if all sides learn at every step.
     pub alternate: Option<Alternation>,
+}
+
+impl LeagueSettings {
+    /// The sides that are not on this side's team.
+    pub fn rivals(&self, side: usize) -> impl Iterator<Item = usize> {
+        let team = self.sides[side].team;
+        (0..self.sides.len()).filter(move |&other| self.sides[other].team != team)
+    }
+
+    /// The roles of those sides.
+    pub fn rival_roles(&self, side: usize) -> impl Iterator<Item = &String> {
+        self.rivals(side).flat_map(|rival| &self.sides[rival].roles)
+    }
 }
 
 /// `exchanges` says whether `train.exchange` passes policies from role to role.
@@ -49,7 +66,13 @@ pub(in crate::scenario) fn compile(
     exchanges: bool,
     rules: &mut Rules,
 ) -> Result<(LeagueSettings, Payoff), Error> {
-    let sides = sides::compile(&config.sides, roles)?;
+    let (sides, teams) = sides::compile(config, roles)?;
+    let learns = |name: &String| {
+        let role = &roles[name];
+        let is_trained = |policy: &String| exchanges || policies[policy].hyperparameters.is_some();
+        role.policy.as_ref().is_some_and(is_trained) && role.has_trainable_replies()
+    };
+    let can_learn = Vec::from_iter(sides.iter().map(|side| side.roles.iter().any(learns)));
     let opponents = opponents(config)?;
     let pfsp = config.pfsp.get()?;
     if let Some(game) = game {
@@ -57,9 +80,10 @@ pub(in crate::scenario) fn compile(
     }
     let range = config.range.get()?;
     let snapshot_every = config.snapshot_every.get()?;
-    let mut learners = learners(config, &sides)?;
+    let learners = learners(config, &sides, &can_learn)?;
     let pool = config.pool.optional()?;
     let cross_play = config.cross_play.get()?;
+    let solve = solve(config, &opponents, game)?;
     let known = KnownNames {
         sides: &sides,
         roles,
@@ -67,33 +91,23 @@ pub(in crate::scenario) fn compile(
     };
     let entrants = entrants::compile(config, &known, rules)?;
     let metrics: Vec<_> = rules.metrics.keys().map(String::as_str).collect();
-    let mut alternate = config
+    let alternate = config
         .alternate
         .optional()?
-        .map(|table| alternation::compile(&table, &sides, &metrics))
-        .transpose()?;
+        .map(|table| alternation::compile(&table, &sides, &can_learn, &metrics))
+        .transpose()?
+        .flatten();
     if opponents.uniform + opponents.pfsp + opponents.nash == 0.0 {
         forbid(
             &[&config.fixed, &config.exploiters, &config.learners],
             "`opponents` never draws from the pool",
         )?;
     }
-    let payoff = Payoff::compile(&config.payoff, range, &sides, game, &rules.names)?;
-
-    // A side that is all scripted, frozen or greedy never takes an episode from the other.
-    let learns = |name: &String| {
-        let role = &roles[name];
-        let is_trained = |policy: &String| exchanges || policies[policy].hyperparameters.is_some();
-        role.policy.as_ref().is_some_and(is_trained) && role.has_trainable_replies()
-    };
-    let can_learn = sides.each_ref().map(|side| side.roles.iter().any(learns));
-    if can_learn[0] != can_learn[1] {
-        learners = can_learn.map(usize::from);
-        alternate = None;
-    }
+    let payoff = Payoff::compile(&config.payoff, range, &sides, &teams, game, &rules.names)?;
     let league = LeagueSettings {
         sides,
-        own_payoffs: payoff.second.is_some(),
+        teams,
+        own_payoffs: payoff.formulas.len() > 1,
         range,
         snapshot_every,
         learners,
@@ -101,6 +115,7 @@ pub(in crate::scenario) fn compile(
         pfsp,
         pool,
         cross_play,
+        solve,
         entrants,
         alternate,
     };
@@ -119,17 +134,53 @@ fn opponents(config: &LeagueConfig) -> Result<Opponents, Error> {
     Ok(weights)
 }
 
-fn learners(config: &LeagueConfig, sides: &[Side; 2]) -> Result<[usize; 2], Error> {
+fn solve(
+    config: &LeagueConfig,
+    opponents: &Opponents,
+    game: Option<&GameSetup>,
+) -> Result<bool, Error> {
+    let is_needed = opponents.nash > 0.0 || config.pool.is_set();
+    match config.solve.optional()? {
+        Some(false) if is_needed => {
+            let cause = "`opponents.nash` and `pool` need the payoff table to be solved";
+            Err(config.solve.error(cause))
+        }
+        Some(solve) => Ok(solve),
+        None => Ok(is_needed || game.is_some_and(|game| game.solvable)),
+    }
+}
+
+fn learners(
+    config: &LeagueConfig,
+    sides: &[Side],
+    can_learn: &[bool],
+) -> Result<Vec<usize>, Error> {
     let table = &config.learners;
     if config.alternate.is_set() {
         forbid(&[table], "`alternate` decides which side learns")?;
     }
-    let [first, second] = sides::names(sides);
+    let names = sides::names(sides);
     if table.is_set() {
-        table.check_keys_among(&[first, second])?;
+        table.check_keys_among(&names)?;
     }
-    match [table.entry(first).get()?.0, table.entry(second).get()?.0] {
-        [0, 0] => Err(table.error("one of the `learners` must be over 0")),
-        weights => Ok(weights),
+    let mut weights = Vec::new();
+    for name in names {
+        weights.push(table.entry(name).get()?.0);
     }
+    if weights.iter().all(|&weight| weight == 0) {
+        return Err(table.error("one of the `learners` must be over 0"));
+    }
+    // A side that is all scripted, frozen or greedy never takes an episode from the others.
+    let able = Vec::from_iter(can_learn.iter().map(|&can| usize::from(can)));
+    match able.iter().sum() {
+        0 => return Ok(weights),
+        1 => return Ok(able),
+        _ => {}
+    }
+    let weights = Vec::from_iter(weights.iter().zip(able).map(|(weight, can)| weight * can));
+    if weights.iter().all(|&weight| weight == 0) {
+        let cause = "`learners` gives weight only to sides that are scripted, frozen or greedy";
+        return Err(table.error(cause));
+    }
+    Ok(weights)
 }

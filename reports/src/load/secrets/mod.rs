@@ -200,6 +200,7 @@ impl Secrets {
     fn hide_in_settings(&self, key: &str, settings: &mut Value) {
         visit_settings(key, settings, &mut |key, value| {
             let is_name = key.contains(".sides.")
+                || key.contains(".teams.")
                 || NAME_KEYS
                     .iter()
                     .any(|name| key.rsplit('.').next() == Some(name));

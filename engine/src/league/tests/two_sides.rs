@@ -1,50 +1,17 @@
-//! Tests of the standings and of matchmaking together.
-
-use coevo_language::{Scenario, Source};
+//! The standings and matchmaking with two sides.
 
 use coevo_reports::RunningStats;
 
-use super::matchmaking::schedule;
-use super::payoffs::complementary;
-use super::standings::Standings;
-use super::table::pair;
-use crate::players::{Match, Member};
+use super::{matches, standings};
+use crate::league::matchmaking::schedule;
+use crate::league::payoffs::Payoffs;
+use crate::players::Member;
 
-const SCENARIO: &str = r#"
-    models.m.init = {}
-    policies = { a.model = "m", b.model = "m", c.model = "m" }
-    roles = { x.policy = "a", y.policy = "b" }
-    turns = [{ role = "x", prompt = "" }, { role = "y", prompt = "" }]
-    league = { sides = { red = ["x"], blue = ["y"] }, payoff = 1 }
-"#;
-
-/// With snapshots of both sides at the given steps.
-fn standings(settings: &[&str], steps: &[u64]) -> Standings {
-    let source = Source::embedded("s", vec![("s".to_owned(), SCENARIO.as_bytes())]);
-    let settings: Vec<_> = settings
-        .iter()
-        .map(|setting| format!("league.{setting}"))
-        .collect();
-    let mut standings = Standings::new(
-        Scenario::load(&source, &settings).unwrap().league.unwrap(),
-        0,
-    );
-    for &step in steps {
-        standings.admit_latest(step);
-    }
-    standings
-}
-
-/// The pairings of 200 episodes, as text.
-fn pairings(standings: &Standings, learner: Option<usize>) -> Vec<String> {
-    let matches = schedule(standings, 1, learner, &[true; 200]).into_iter();
-    let names = matches.map(
-        |Match {
-             members: [a, b],
-             learning,
-         }| format!("{a} v {b} {learning:?}"),
-    );
-    Vec::from_iter(names.collect::<std::collections::BTreeSet<_>>())
+/// The match in which `own` plays on `side` against `other`.
+fn pair(side: usize, own: &Member, other: &Member) -> [Member; 2] {
+    let mut pair = [own.clone(), other.clone()];
+    pair.swap(0, side);
+    pair
 }
 
 #[test]
@@ -78,27 +45,28 @@ fn pfsp_sends_each_side_to_the_snapshot_that_beats_it() {
     for (step, result) in [(0, 1.0), (10, 0.0)] {
         (0..2).for_each(|side| {
             standings.record(
-                pair(side, &Member::default(), &Member::snapshot(step)),
-                [result, 1.0 - result],
+                &pair(side, &Member::default(), &Member::snapshot(step)),
+                &[result, 1.0 - result],
             )
         });
     }
     assert_eq!(
-        pairings(&standings, None),
+        matches(&standings, None),
         [
             "latest v step 10 [true, false]",
             "step 0 v latest [false, true]"
         ]
     );
-    assert_eq!(schedule(&standings, 1, None, &[false]), [Match::latest()]);
+    let uncontested = &schedule(&standings, 1, None, &[false])[0];
+    assert!(uncontested.is_all_latest() && uncontested.learning == [true; 2]);
     standings.record(
-        pair(0, &Member::default(), &Member::snapshot(10)),
-        [1.0, 0.0],
+        &pair(0, &Member::default(), &Member::snapshot(10)),
+        &[1.0, 0.0],
     );
     assert_eq!(
         standings
             .table
-            .win_rate(0, &Member::default(), &Member::snapshot(10)),
+            .win_rate((0, &Member::default()), (1, &Member::snapshot(10))),
         1.0 / 1.99
     );
 }
@@ -109,7 +77,7 @@ fn a_snapshot_inherits_the_results_since_the_last() {
     let latest = Member::default();
     let first = Member::snapshot(0);
     for other in [&latest, &first, &first] {
-        standings.record(pair(0, &latest, other), [1.0, 0.0]);
+        standings.record(&pair(0, &latest, other), &[1.0, 0.0]);
     }
     for step in [10, 20] {
         standings.admit_latest(step);
@@ -129,7 +97,9 @@ fn the_cap_keeps_step_0_the_newest_and_the_mixture() {
     for (members, _) in standings.missing_cross_play() {
         let best = [1, 2].map(|step| f64::from(members[step as usize - 1].step == Some(step)));
         let first = RunningStats::from_iter([0.5 + 0.2 * (best[0] - best[1])]);
-        standings.table.add(members, complementary(first));
+        standings
+            .table
+            .add(&members, &Payoffs::complementary(first));
     }
     standings.solve().unwrap();
     let steps = |side| {
@@ -141,7 +111,7 @@ fn the_cap_keeps_step_0_the_newest_and_the_mixture() {
     assert_eq!([steps(0), steps(1)], [[0, 1, 4], [0, 2, 4]]);
     assert_eq!(standings.table.cells.len(), 9);
     assert_eq!(
-        pairings(&standings, Some(0)),
+        matches(&standings, Some(0)),
         ["latest v step 2 [true, false]"]
     );
 }
@@ -153,12 +123,12 @@ fn an_exploiter_joins_when_it_wins_or_its_time_is_up() {
         &[0],
     );
     let pairing = [Member::default(), Member::entrant("e")];
-    assert_eq!(pairings(&standings, None), ["latest v e [false, true]"]);
-    standings.record(pairing.clone(), [0.0, 1.0]);
+    assert_eq!(matches(&standings, None), ["latest v e [false, true]"]);
+    standings.record(&pairing, &[0.0, 1.0]);
     assert!(standings.admit_exploiters(4).is_empty());
     assert_eq!(standings.admit_exploiters(5), [("c".to_owned(), true)]);
-    standings.record(pairing, [1.0, 0.0]);
-    assert_eq!(pairings(&standings, None), ["step 0 v e [false, true]"]);
+    standings.record(&pairing, &[1.0, 0.0]);
+    assert_eq!(matches(&standings, None), ["step 0 v e [false, true]"]);
     assert!(standings.admit_exploiters(14).is_empty() && standings.admit_exploiters(15).len() == 1);
     assert_eq!(
         standings
