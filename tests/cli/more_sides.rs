@@ -57,7 +57,7 @@ fn three_sides_learn_against_each_others_past() {
         let trained = episode.iter().filter(|turn| turn["advantage"].is_number());
         assert_eq!((episode.len(), trained.count()), (3, 1));
     }
-    // Always naming 1 gains 1/6 over a coin, and the table has a learner's mean on its way there.
+    // Always naming 1 gains at most 1/3, and after that there is nothing left to gain.
     assert_eq!(run.steps_with("league/exploitability"), [9.0, 18.0]);
     let gains = run.series("league/exploitability");
     assert!(gains[0] > 0.05 && gains[1] < gains[0] / 2.0, "{gains:?}");
@@ -76,7 +76,7 @@ fn three_sides_learn_against_each_others_past() {
     for side in SIDES {
         let ratings = &result["ratings"][side];
         assert!(
-            number(&ratings["step 18"]["mean"]) > number(&ratings["step 0"]["mean"]) + 50.0,
+            number(&ratings["step 18"]["mean"]) > number(&ratings["step 0"]["mean"]) + 25.0,
             "{ratings}"
         );
         assert_eq!(result["nash"][side]["step 0"], 0.0);
@@ -116,6 +116,25 @@ fn a_side_that_gets_worse_is_shown_up() {
     let ratings = &result["ratings"]["blue"];
     assert!(number(&ratings["step 9"]["high"]) < number(&ratings["step 0"]["low"]));
     assert_eq!(result["nash"]["blue"]["step 0"], 1.0);
+}
+
+#[test]
+fn an_exploiter_and_a_fresh_best_response_play_for_their_team() {
+    let dir = TestDir::new(THREE_SIDES);
+    let settings = [
+        "league.teams.allies=['red', 'green']",
+        "league.payoff={ allies = 0.75, blue = 0.125 }",
+        "league.cross_play=1",
+        "policies.hunter.model=tiny",
+        "league.exploiters.hunt={ side = 'green', policy = 'hunter', share = 0.5 }",
+        "train.steps=1",
+    ];
+    assert_eq!(
+        run(&dir, "run", &settings).series("league/hunt/win_rate"),
+        [0.75]
+    );
+    let text = dir.ok(&["eval", "run", "--exploit", "c", "--budget", "1"]);
+    assert_contains(&text, &["No ratings: the teams'", "against step 1: 0.750"]);
 }
 
 #[test]

@@ -9,6 +9,9 @@ use super::payoffs::{Payoffs, are_constant_sum, even};
 use super::{bimatrix, regret_matching, zero_sum};
 use crate::{Error, Result};
 
+/// A smaller share of the range is the solvers' rounding error, which a chart would scale up to a peak.
+const TOLERANCE: f64 = 1e-6;
+
 /// A Nash equilibrium of the table. It is exact for two sides, and can be approximate for more.
 pub(crate) fn solve(league: &LeagueSettings, table: &Grid<Payoffs>) -> Result<Mixtures> {
     let game = normal_form(league, table);
@@ -35,7 +38,12 @@ pub(crate) fn exploitability(
 ) -> Option<f64> {
     let [least, greatest] = league.range;
     let is_complete = table.cells.iter().all(|cell| cell.episodes() > 0);
-    is_complete.then(|| normal_form(league, table).exploitability(mixtures) * (greatest - least))
+    let gain = is_complete.then(|| normal_form(league, table).exploitability(mixtures))?;
+    Some(if gain < TOLERANCE {
+        0.0
+    } else {
+        gain * (greatest - least)
+    })
 }
 
 fn normal_form(league: &LeagueSettings, table: &Grid<Payoffs>) -> NormalForm {

@@ -18,6 +18,12 @@ impl Payoffs {
         }
     }
 
+    pub fn of_episode(payoffs: &[f64]) -> Self {
+        let mut results = Self::new(payoffs.len());
+        results.add(payoffs, 0);
+        results
+    }
+
     /// The payoffs of two teams, of which the second always gets 1 minus what the first gets.
     pub fn complementary(first: RunningStats) -> Self {
         Self {

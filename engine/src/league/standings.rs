@@ -75,8 +75,14 @@ impl Standings {
             members[side].step.is_some()
                 && !self.members(side).any(|member| *member == members[side])
         };
-        if !(0..members.len()).any(has_left) {
-            self.table.record(members, payoffs);
+        if (0..members.len()).any(has_left) {
+            return;
+        }
+        self.table.update_win_rates(members, payoffs);
+        // A league that is not solved can outgrow the limit, and would then keep a cell for each episode.
+        let sizes = Vec::from_iter(self.populations.iter().map(|own| own.len() as u64));
+        if self.settings.why_too_large(&sizes).is_none() {
+            self.table.add(members, &Payoffs::of_episode(payoffs));
         }
     }
 

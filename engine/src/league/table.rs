@@ -138,14 +138,12 @@ impl PayoffTable {
         }
     }
 
-    /// Counts one episode of training.
-    pub fn record(&mut self, members: &[Member], payoffs: &[f64]) {
-        let mut episode = Payoffs::new(self.teams);
-        episode.add(payoffs, 0);
-        self.add(members, &episode);
+    /// Counts one episode of training toward matchmaking's win rates.
+    pub fn update_win_rates(&mut self, members: &[Member], payoffs: &[f64]) {
+        let mean = payoffs.iter().sum::<f64>() / payoffs.len() as f64;
         for sides in pairs(members.len()) {
             let key = self.pair_key(sides.map(|side| (side, &members[side])));
-            let values = payoffs.iter().copied().chain(episode.mean.mean());
+            let values = payoffs.iter().copied().chain([mean]);
             for (results, payoff) in self.cell(key).stored().zip(values) {
                 results.wins = results.wins * DECAY + payoff;
                 results.games = results.games * DECAY + 1.0;
@@ -153,7 +151,7 @@ impl PayoffTable {
         }
     }
 
-    /// Counts episodes of cross-play. They do not affect matchmaking's win rates.
+    /// Adds to a match's payoffs. That does not affect matchmaking's win rates.
     pub fn add(&mut self, members: &[Member], payoffs: &Payoffs) {
         let all = payoffs.teams.iter().chain([&payoffs.mean]);
         for (results, &stats) in self.cell(match_key(members)).stored().zip(all) {

@@ -12,8 +12,11 @@ const MAX_VALUE_CHARS: usize = 60;
 
 /// Says whom the metrics of training are measured against.
 pub fn describe_training(scenario: &ScenarioFile) -> &'static str {
-    if scenario.has_past_opponents() {
+    if scenario.has_past_opponents() && scenario.has_more_sides() {
         "Means over those steps, in which each side also met the others' past snapshots and any \
+         fixed opponents. They move with the opponents."
+    } else if scenario.has_past_opponents() {
+        "Means over those steps, in which each side also met the other's past snapshots and any \
          fixed opponents. They move with the opponent."
     } else {
         "Means over those steps. They move with the opponent."

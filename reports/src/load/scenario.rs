@@ -134,6 +134,11 @@ impl ScenarioFile {
             .any(|table| table.get("command").is_some() || table.get("mcp").is_some())
     }
 
+    /// Whether the league has three or more sides.
+    pub fn has_more_sides(&self) -> bool {
+        self.entries(&["league", "sides"]).count() > 2
+    }
+
     /// The name of a side's team in the league, which is its own if it is on none.
     pub fn team_of<'a>(&'a self, side: &'a str) -> &'a str {
         let mut teams = self.entries(&["league", "teams"]);

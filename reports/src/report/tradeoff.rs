@@ -75,8 +75,17 @@ fn metric_sources(run: &Run) -> Vec<MetricSource<'_>> {
         smooth: true,
     };
     if run.scenario.has_past_opponents() {
-        let mixed = "These episodes mix the latest weights with past snapshots of any side, and any fixed opponents.";
-        let latest = "All sides play their latest weights.";
+        let [mixed, latest] = if run.scenario.has_more_sides() {
+            [
+                "These episodes mix the latest weights with past snapshots of any side, and any fixed opponents.",
+                "All sides play their latest weights.",
+            ]
+        } else {
+            [
+                "These episodes mix the latest weights with past snapshots of either side, and any fixed opponents.",
+                "Both sides play their latest weights.",
+            ]
+        };
         sources.push(training("", "training, past opponents too", Some(mixed)));
         sources.push(training(
             "latest/",

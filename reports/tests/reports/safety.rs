@@ -78,7 +78,7 @@ fn each_evaluation_says_who_played_whom() {
          held-out.jsonl; attacker has no turn.",
         "Played by attacker (a script) against defender (policy blue, latest weights), on the \
          training tasks; judge has no turn.",
-        "each side also met the others' past snapshots",
+        "each side also met the other's past snapshots",
     ];
     assert_contains(&summary_words(&run), &sentences);
     assert_contains(&visible_text(&report_html(&[run])), &sentences);

@@ -58,13 +58,6 @@ fn matches(standings: &Standings, learner: Option<usize>) -> Vec<String> {
     Vec::from_iter(names.collect::<BTreeSet<_>>())
 }
 
-/// One episode with these payoffs.
-fn episode(payoffs: &[f64]) -> Payoffs {
-    let mut results = Payoffs::new(payoffs.len());
-    results.add(payoffs, 0);
-    results
-}
-
 #[track_caller]
 fn assert_near(found: &[f64], expected: &[f64], margin: f64) {
     let is_near = |(a, b): (&f64, &f64)| (a - b).abs() <= margin;

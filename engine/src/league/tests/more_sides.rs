@@ -1,7 +1,8 @@
 //! The standings and matchmaking with three sides, and with teams.
 
-use super::{TEAMS, THREE_SIDES, assert_near, episode, matches, standings};
+use super::{TEAMS, THREE_SIDES, assert_near, matches, standings};
 use crate::league::matchmaking::schedule;
+use crate::league::payoffs::Payoffs;
 use crate::league::standings::Standings;
 use crate::players::Member;
 
@@ -85,6 +86,20 @@ fn snapshots_inherit_the_results_of_whole_matches() {
 }
 
 #[test]
+fn past_the_limit_only_win_rates_are_kept() {
+    for (snapshots, episodes) in [(21, 1), (22, 0)] {
+        let mut standings = league(THREE_SIDES, &[], &Vec::from_iter(0..snapshots));
+        let members = red_meets(1, 2);
+        standings.record(&members, &[1.0, 0.0, 0.0]);
+        assert_eq!(standings.table.payoffs(&members).episodes(), episodes);
+        assert_eq!(
+            standings.table.win_rate((0, &members[0]), (2, &members[2])),
+            1.0
+        );
+    }
+}
+
+#[test]
 fn an_exploiter_plays_beside_the_latest_teammate_and_must_beat_every_rival() {
     let exploiter = "exploiters.e={side='blue', policy='c', share=1, every=10, against='pool'}";
     let with_team = league(TEAMS, &[exploiter], &[0]);
@@ -116,7 +131,9 @@ fn an_exploiter_plays_beside_the_latest_teammate_and_must_beat_every_rival() {
 fn fill(standings: &mut Standings, payoffs: impl Fn(&[u64]) -> [f64; 3]) {
     for (members, _) in standings.missing_cross_play() {
         let steps = Vec::from_iter(members.iter().filter_map(|member| member.step));
-        standings.table.add(&members, &episode(&payoffs(&steps)));
+        standings
+            .table
+            .add(&members, &Payoffs::of_episode(&payoffs(&steps)));
     }
 }
 

@@ -11,9 +11,10 @@ impl LeagueSettings {
     /// Why a complete table cannot be played with this many members of each side, if it cannot.
     pub fn why_too_large(&self, members: &[u64]) -> Option<String> {
         let cells = members.iter().copied().fold(1, u64::saturating_mul);
-        let sizes = Vec::from_iter(members.iter().map(u64::to_string)).join(" x ");
-        (self.sides.len() > 2 && cells > MAX_CELLS)
-            .then(|| format!("the payoff table would have {sizes} cells, and the limit is 10,000"))
+        (self.sides.len() > 2 && cells > MAX_CELLS).then(|| {
+            let sizes = Vec::from_iter(members.iter().map(u64::to_string)).join(" x ");
+            format!("the payoff table would have {sizes} cells, and the limit is 10,000")
+        })
     }
 
     /// The most members that each side can have in a run of this many steps.
