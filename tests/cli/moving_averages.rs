@@ -29,13 +29,8 @@ fn an_average_by_hand() {
             assert!((found - expected).abs() < 1e-6, "{found} {expected}");
         }
         let out = &format!("{train}-export");
-        dir.ok(&["export", train, "--policy", "slow", "--out", out]);
-        let file = if train == "full" {
-            "model"
-        } else {
-            "adapter_model"
-        };
-        assert!(dir.path(&format!("{out}/{file}.safetensors")).exists());
+        dir.ok(&["export", train, "--policy", "slow", "--merge", "--out", out]);
+        assert!(dir.path(&format!("{out}/model.safetensors")).exists());
     }
 }
 

@@ -255,7 +255,7 @@ fn workers_that_do_not_fit_the_models_are_refused() {
             "2",
             "cpu",
             &[other, used, "models.other.device=cuda"],
-            "another kind of device",
+            "on other devices",
         ),
         ("2", "cpu,cuda", &[], "is not a kind of Ray worker"),
         ("0", "cpu", &[], "--workers"),

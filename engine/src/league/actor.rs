@@ -1,6 +1,5 @@
 //! The actor that owns the league's standings.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
@@ -15,24 +14,20 @@ use crate::players::{Match, Member};
 pub(super) struct LeagueActor {
     /// Readers get a reference, and a change copies the standings only if one of them still holds it.
     standings: Arc<Standings>,
-    /// For each exploiter's policy, the step after which it last went back to its first weights.
-    last_resets: BTreeMap<String, u64>,
 }
 
 impl LeagueActor {
     pub fn new(standings: Standings) -> Self {
         Self {
             standings: Arc::new(standings),
-            last_resets: BTreeMap::new(),
         }
     }
 
-    /// Whether the member is an exploiter that has been reset since `step`.
-    fn was_reset_after(&self, member: &Member, step: u64) -> bool {
+    /// Whether the member is an exploiter's latest weights, which are one of these policies.
+    fn is_exploiter_with(&self, member: &Member, policies: &[String]) -> bool {
         let name = member.entrant.as_deref().filter(|_| member.step.is_none());
         name.and_then(|name| self.standings.settings.entrants[name].exploiter.as_ref())
-            .and_then(|exploiter| self.last_resets.get(&exploiter.policy))
-            .is_some_and(|&reset| reset > step)
+            .is_some_and(|exploiter| policies.contains(&exploiter.policy))
     }
 }
 
@@ -70,8 +65,8 @@ impl Handler<Schedule> for LeagueActor {
 
 /// Adds a training step's results to the payoff table.
 pub(super) struct RecordStep {
-    /// The step after which the episodes began.
-    pub started_after: u64,
+    /// The policies that have gone back to their first weights since the episodes began.
+    pub resets: Vec<String>,
     /// Who played each episode, and each team's payoff.
     pub results: Vec<(Vec<Member>, Vec<f64>)>,
 }
@@ -89,7 +84,7 @@ impl Handler<RecordStep> for LeagueActor {
                 // An exploiter's results say nothing about what it has become after a reset.
                 if !members
                     .iter()
-                    .any(|member| self.was_reset_after(member, message.started_after))
+                    .any(|member| self.is_exploiter_with(member, &message.resets))
                 {
                     Arc::make_mut(&mut self.standings).record(&members, &payoffs);
                 }
@@ -131,8 +126,6 @@ impl Handler<Admit> for LeagueActor {
                 .into_iter()
                 .filter_map(|(policy, resets)| resets.then_some(policy))
                 .collect();
-            self.last_resets
-                .extend(resets.iter().map(|policy| (policy.clone(), step)));
             Ok(Admission {
                 anyone_joined,
                 resets,

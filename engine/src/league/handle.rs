@@ -79,11 +79,13 @@ impl<'s> League<'s> {
     }
 
     /// Records who won. If the sides take turns, this also adds the learning side to the step's
-    /// metrics, and decides from them whether the next side's turn has come.
+    /// metrics, and decides from them whether the next side's turn has come. `resets` are the
+    /// policies that have been reset since `start`.
     pub async fn record(
         &mut self,
         start: RolloutStart,
         trajectories: &[Trajectory],
+        resets: Vec<String>,
         metrics: &mut Metrics,
     ) -> Result<()> {
         let results = trajectories.iter().filter_map(|trajectory| {
@@ -93,7 +95,7 @@ impl<'s> League<'s> {
             ))
         });
         let record = RecordStep {
-            started_after: start.after_step,
+            resets,
             results: results.collect(),
         };
         ask(&self.actor, record).await?;

@@ -247,6 +247,12 @@ impl<'s> Learners<'s> {
         Ok(())
     }
 
+    /// The policies that have been reset since episodes began after `step`.
+    pub fn reset_after(&self, step: u64) -> Vec<String> {
+        let entries = self.entries.iter().filter(|entry| entry.last_reset > step);
+        entries.map(|entry| entry.policy.name.to_owned()).collect()
+    }
+
     /// Each policy's optimizer, for a checkpoint.
     pub async fn optimizers(&self) -> Result<BTreeMap<String, Optimizer>> {
         let mut optimizers = BTreeMap::new();

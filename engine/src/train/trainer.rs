@@ -90,7 +90,8 @@ impl<'s> Trainer<'s> {
         metrics.extend(updates.into_iter().chain(timings));
         metrics.extend(self.add_to_pools(&trajectories)?);
         if let Some(league) = &mut self.league {
-            league.record(start, &trajectories, &mut metrics).await?;
+            let resets = self.learners.reset_after(start.after_step);
+            league.record(start, &trajectories, resets, &mut metrics).await?;
         }
         Ok((advantages, metrics))
     }

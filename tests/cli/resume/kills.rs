@@ -95,6 +95,7 @@ fn asynchronous_dir() -> TestDir {
     let dir = dir_with_everything();
     let scenario = EVERY_FEATURE
         .replace("[train]", "[train]\nmax_staleness = 3\nreplay = 1")
+        .replace("steps = 14", "steps = 18")
         .replace("kl = 0.05", "kl = 0.05\nreference = 'slow'");
     let average = "[policies.slow]\nmodel = 'tiny'\naverage_of = 'second'\ndecay = 0.5";
     dir.write("scenario.toml", &(scenario + average));
