@@ -45,6 +45,13 @@ class Run:
         return out
 
 
+def command(scenario: Path | str, out: Path, device: str, overrides: Record) -> list[str]:
+    words = [str(BINARY), "run", str(scenario), "--out", str(out), "--device", device]
+    for key, value in overrides.items():
+        words += ["--set", f"{key}={inline_toml(value)}"]
+    return words
+
+
 def run(
     scenario: Path | str,
     out: Path,
@@ -53,10 +60,7 @@ def run(
     wrap: Callable[[list[str]], list[str]] = list,
 ) -> Run:
     """`wrap` can add to the command at either end."""
-    command = [str(BINARY), "run", str(scenario), "--out", str(out), "--device", device]
-    for key, value in (overrides or {}).items():
-        command += ["--set", f"{key}={inline_toml(value)}"]
-    return Run(out, measure(wrap(command), device))
+    return Run(out, measure(wrap(command(scenario, out, device, overrides or {})), device))
 
 
 def inline_toml(value: object) -> str:

@@ -54,8 +54,8 @@ class Cluster:
                 log.seek(0)
                 raise RuntimeError(f"the Ray node {ip} did not start:\n{log.read()}")
 
-    def add_worker_node(self, ip: str, hidden: Path | None = None) -> None:
-        self.start_node(ip, f"--address={ADDRESS}", "--num-cpus=1", hidden=hidden)
+    def add_worker_node(self, ip: str, hidden: Path | None = None, cpus: int = 1) -> None:
+        self.start_node(ip, f"--address={ADDRESS}", f"--num-cpus={cpus}", hidden=hidden)
 
     def processes(self, node: str) -> dict[int, list[str]]:
         found = {}

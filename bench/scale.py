@@ -8,6 +8,7 @@ import binary
 import model_folder
 import ray_cluster
 from binary import Record, Run
+from efficiency import efficiency
 from measurements import HERE, Bench, per_step, secret_keepers_results
 from table import Row, faster, seconds
 
@@ -15,11 +16,11 @@ OnRay = Callable[[str, str, int, Record], Run]
 
 
 @contextlib.contextmanager
-def on_ray(bench: Bench, nodes: int = 2) -> Iterator[OnRay]:
+def on_ray(bench: Bench) -> Iterator[OnRay]:
     """Gives a function that runs a scenario, into a named folder, on so many one-core workers."""
     model_folder.download()
     with ray_cluster.head() as cluster:
-        for node in range(nodes):
+        for node in range(2):
             cluster.add_worker_node(f"127.0.0.{3 + node}")
 
         def run(scenario: str, name: str, count: int, overrides: Record) -> Run:
@@ -41,32 +42,6 @@ def workers(bench: Bench) -> Iterator[Row]:
         one, two = (run(scenario, f"workers-{count}", count, tasks) for count in (1, 2))
     work = "`speed.toml` with 16 tasks, a step on two one-core workers"
     yield faster(work, per_step(two), "one", per_step(one), 1.6)
-
-
-def driver(bench: Bench) -> Iterator[Row]:
-    """Processor time, since a step's own time cannot tell the driver's work from its waiting."""
-    # Short replies spare the workers, and leave the adapter and its gradients as large.
-    light: Record = {
-        "train.tasks_per_step": 8,
-        "roles.solver.min_tokens": 2,
-        "roles.solver.max_tokens": 2,
-    }
-    scenario, steps = str(HERE / "speed.toml"), 30
-    with on_ray(bench, nodes=8) as run:
-        for count in (1, 2, 4, 8):
-            # The difference leaves out what starting costs.
-            short, long = (
-                run(scenario, f"driver-{count}-{length}", count, light | {"train.steps": length})
-                for length in (1, 1 + steps)
-            )
-            time = (long.usage.processor_seconds - short.usage.processor_seconds) / steps
-            sent, received = (
-                per_step(long, f"total/worker_{way}_bytes") / 1e6 for way in ("sent", "received")
-            )
-            yield Row(
-                f"The driver and its bridge with {count} of 8 nodes, a step",
-                f"{sent:.2f} MB sent, {received:.2f} MB received, {time:.3f} s of a processor",
-            )
 
 
 def ray_secret_keeper(bench: Bench) -> Iterator[Row]:
@@ -105,7 +80,7 @@ def stale_kuhn(bench: Bench) -> Iterator[Row]:
 
 MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "workers": workers,
-    "driver": driver,
+    "efficiency": efficiency,
     "ray-secret-keeper": ray_secret_keeper,
     "staleness": staleness,
     "stale-kuhn": stale_kuhn,

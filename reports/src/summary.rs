@@ -49,11 +49,10 @@ pub fn comparison(folders: &[RunFolder]) -> Result<String, Error> {
 
     let mut paragraphs: Vec<Vec<String>> = Vec::new();
     paragraphs.extend(runs.iter().map(|run| worst_case(run, runs.len() > 1)));
-    if let [folder] = folders {
-        let origins = folder.origins();
+    if let [run] = &runs[..] {
+        let origins = run.origins.iter().flatten();
         paragraphs.push(
             origins
-                .iter()
                 .map(|origin| printable_line(&origin.to_string()))
                 .collect(),
         );

@@ -5,6 +5,7 @@
 mod audit;
 mod audit_app;
 mod check;
+mod combinations;
 mod common;
 mod eval;
 mod export;

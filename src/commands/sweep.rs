@@ -4,16 +4,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use coevo_engine::{Error, Result, RunFolder, Scenario, comparison, safe_name, write_report};
-use sha2::{Digest, Sha256};
+use coevo_engine::{Error, Result, RunFolder, Scenario, comparison, write_report};
 
+use super::combinations::{Combination, combinations};
 use super::common::ScenarioArgs;
 use super::next_steps::next_steps;
 use super::training::{Training, TrainingArgs};
 use crate::progress::Progress;
 use crate::shipped;
-
-const MAX_RUNS: usize = 1000;
 
 #[derive(Args)]
 #[command(mut_arg("allow_changed_code", |option| option.requires("resume")))]
@@ -52,14 +50,6 @@ pub fn execute(args: SweepArgs, progress: &Progress) -> Result<String> {
     Sweep::new(&args.over, &args.seeds, &common.set)?.train(load, training)
 }
 
-/// One value of each setting that is swept.
-#[derive(Clone, Default)]
-struct Combination {
-    /// Its folder, within the sweep's. It is empty if only the seed varies.
-    folder: String,
-    overrides: Vec<String>,
-}
-
 pub struct Sweep<'a> {
     combinations: Vec<Combination>,
     seeds: &'a [u64],
@@ -68,46 +58,8 @@ pub struct Sweep<'a> {
 impl<'a> Sweep<'a> {
     /// `set` has the overrides that all the runs share.
     pub fn new(over: &[String], seeds: &'a [u64], set: &[String]) -> Result<Self> {
-        let key_of = |option: &String| {
-            option
-                .split('=')
-                .next()
-                .unwrap_or_default()
-                .trim()
-                .to_owned()
-        };
-        let mut keys: BTreeSet<_> = set.iter().map(key_of).collect();
-        if BTreeSet::from_iter(seeds).len() < seeds.len() || !keys.insert("seed".to_owned()) {
-            return Err(Error::Input(
-                "--seeds takes each seed once, and not beside --set seed".to_owned(),
-            ));
-        }
-        let mut combinations = vec![Combination::default()];
-        for option in over {
-            let refused = |cause: &str| Error::Input(format!("--over {option}: {cause}"));
-            let key = key_of(option);
-            let values = split_values(option.split_once('=').map_or("", |(_, values)| values));
-            if values.contains(&"") {
-                return Err(refused("expected KEY=VALUE,VALUE, like train.steps=10,20"));
-            }
-            if values.len() < 2 || BTreeSet::from_iter(&values).len() < values.len() {
-                return Err(refused(
-                    "give two or more different values, without brackets round them",
-                ));
-            }
-            if !keys.insert(key.clone()) {
-                return Err(refused("--set, --seeds or another --over has that key too"));
-            }
-            if combinations.len() * values.len() * seeds.len() > MAX_RUNS {
-                return Err(refused(&format!("a sweep can have {MAX_RUNS} runs")));
-            }
-            let longer = combinations
-                .iter()
-                .flat_map(|combination| combination.with(&key, &values));
-            combinations = longer.collect();
-        }
         Ok(Self {
-            combinations,
+            combinations: combinations(over, seeds, set)?,
             seeds,
         })
     }
@@ -166,18 +118,24 @@ impl<'a> Sweep<'a> {
                 }
             }
         }
+        let causes = Vec::from_iter(
+            failures
+                .iter()
+                .map(|(out, error)| format!("{}: {error}", out.display())),
+        );
+        let causes = causes.join("\n");
         if runs.is_empty() {
-            return Err(failures.swap_remove(0).1);
+            let messages = BTreeSet::from_iter(failures.iter().map(|(_, error)| error.to_string()));
+            return Err(match messages.len() {
+                1 => failures.swap_remove(0).1,
+                _ => Error::Failure(causes),
+            });
         }
         let report = parent.join("report.html");
         write_report(&runs, &report)?;
         if !failures.is_empty() {
-            let causes = failures
-                .iter()
-                .map(|(out, error)| format!("{}: {error}\n", out.display()));
             return Err(Error::Failure(format!(
-                "{}The other runs are compared in {}",
-                String::from_iter(causes),
+                "{causes}\nThe other runs are compared in {}",
                 report.display()
             )));
         }
@@ -189,51 +147,6 @@ impl<'a> Sweep<'a> {
     }
 }
 
-impl Combination {
-    /// This combination with each of the key's values.
-    fn with(&self, key: &str, values: &[&str]) -> Vec<Self> {
-        let short_key = safe_name(key.rsplit('.').next().unwrap_or(key));
-        let separator = if self.folder.is_empty() { "" } else { "," };
-        let extend = |value: &&str| {
-            // A longer text may be a prompt, which should not end up in paths and in W&B's names.
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-            let name = match value.len() <= 24 && value.chars().all(is_plain) {
-                true => (*value).to_owned(),
-                false => String::from_iter(
-                    Sha256::digest(value)[..4]
-                        .iter()
-                        .map(|byte| format!("{byte:02x}")),
-                ),
-            };
-            Self {
-                folder: format!("{}{separator}{short_key}={name}", self.folder),
-                overrides: [&self.overrides[..], &[format!("{key}={value}")]].concat(),
-            }
-        };
-        values.iter().map(extend).collect()
-    }
-}
-
-/// Splits at each comma that is outside brackets and quotes. An apostrophe within a word starts no quote.
-fn split_values(text: &str) -> Vec<&str> {
-    let mut depth = 0;
-    let mut quote = None;
-    let mut previous = ',';
-    let is_separator = |c: char| {
-        let before = std::mem::replace(&mut previous, c);
-        match (quote, c) {
-            (Some(open), _) if open == c && (open, before) != ('"', '\\') => quote = None,
-            (Some(_), _) => {}
-            (None, '"' | '\'') if !before.is_alphanumeric() => quote = Some(c),
-            (None, '(' | '[' | '{') => depth += 1,
-            (None, ')' | ']' | '}') => depth -= 1,
-            (None, _) => return c == ',' && depth == 0,
-        }
-        false
-    };
-    text.split(is_separator).map(str::trim).collect()
-}
-
 /// The first free one of `runs/NAME`, `runs/NAME-2` and so on. When resuming, it is the one before that.
 fn default_folder(name: &str, resume: bool) -> PathBuf {
     let path = |number: u64| match number {
@@ -242,22 +155,4 @@ fn default_folder(name: &str, resume: bool) -> PathBuf {
     };
     let first_free = (1..).find(|&number| !path(number).exists()).unwrap_or(1);
     path(first_free - u64::from(resume))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn values_are_split_outside_brackets_and_quotes() {
-        let values = [
-            "1e-4",
-            "ramp(1, 0, step)",
-            "[0.2, 0.3]",
-            r#""a, \"b\"""#,
-            "it's",
-            "{ a = ',' }",
-        ];
-        assert_eq!(split_values(&values.join(", ")), values);
-    }
 }

@@ -53,6 +53,16 @@ fn a_fork_without_changes_repeats_its_parent_and_one_with_a_new_rate_shares_only
         &dir.ok(&["report", "parent", "same"]),
         &["fork of = parent at step 3"],
     );
+    dir.write("same/origins.json", "[{");
+    assert_contains(
+        &dir.ok(&["report", "parent", "same"]),
+        &["fork of = unknown"],
+    );
+    let again = ["fork", "same", "--set", "train.steps=7", "--out", "again"];
+    assert_contains(
+        &dir.fails(2, &again),
+        &["origins.json: the file is damaged"],
+    );
 
     // It stands alone, and keeps its own settings.
     std::fs::remove_dir_all(dir.path("parent")).unwrap();

@@ -37,7 +37,7 @@ pub fn fork(scenario: &Scenario, fork: &Fork, observer: &Observer) -> Result<()>
         fork.device,
         observer,
     )?)?;
-    let mut origins = parent.origins();
+    let mut origins = parent.origins()?;
     origins.push(Origin {
         run: std::path::absolute(parent.path()).map_err(|e| Error::read(parent.path(), e))?,
         step,

@@ -91,7 +91,9 @@ impl<'s> Trainer<'s> {
         metrics.extend(self.add_to_pools(&trajectories)?);
         if let Some(league) = &mut self.league {
             let resets = self.learners.reset_after(start.after_step);
-            league.record(start, &trajectories, resets, &mut metrics).await?;
+            league
+                .record(start, &trajectories, resets, &mut metrics)
+                .await?;
         }
         Ok((advantages, metrics))
     }

@@ -96,17 +96,21 @@ fn settings_of(run: &Run) -> Settings {
         settings.retain(|key, _| !is_program_folder(key));
     }
     // A fork's settings do not describe its past, so it is averaged only with forks of the same checkpoint.
-    let origins = run.folder.origins();
-    if let Some(fork) = origins.iter().rfind(|origin| origin.policy.is_none()) {
-        let setting = Setting {
-            original: format!("{} {}", fork.run.display(), fork.step),
-            shown: format!(
-                "{} at step {}",
-                fork.run.file_name().unwrap_or_default().display(),
-                fork.step
-            ),
-        };
-        settings.insert("fork of".to_owned(), setting);
+    let fork_of = match &run.origins {
+        None => Some((run.label.clone(), "unknown".to_owned())),
+        Some(origins) => origins
+            .iter()
+            .rfind(|origin| origin.policy.is_none())
+            .map(|fork| {
+                let name = fork.run.file_name().unwrap_or_default().display();
+                (
+                    format!("{} {}", fork.run.display(), fork.step),
+                    format!("{name} at step {}", fork.step),
+                )
+            }),
+    };
+    if let Some((original, shown)) = fork_of {
+        settings.insert("fork of".to_owned(), Setting { original, shown });
     }
     for (file, hash) in &run.provenance.sha256 {
         let setting = Setting {

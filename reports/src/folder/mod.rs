@@ -14,6 +14,7 @@ mod run_folder;
 
 pub use audit::{Audit, AuditMethod, AuditedAttack, AuditedReply, WorstCase};
 pub use files::{safe_name, write_atomically};
+pub(crate) use origin::ORIGINS_FILE;
 pub use origin::Origin;
 pub use pending_turns::PendingTurns;
 pub use recorder::{LogOffsets, Recorder};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) const ORIGINS_FILE: &str = "origins.json";
+pub(crate) const ORIGINS_FILE: &str = "origins.json";
 
 /// A saved step of another run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

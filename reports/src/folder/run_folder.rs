@@ -215,9 +215,13 @@ impl RunFolder {
 
     /// The runs that this one was forked from or took a policy from, oldest first.
     #[doc(hidden)]
-    pub fn origins(&self) -> Vec<Origin> {
-        let bytes = fs::read(self.path.join(ORIGINS_FILE)).unwrap_or_default();
-        serde_json::from_slice(&bytes).unwrap_or_default()
+    pub fn origins(&self) -> Result<Vec<Origin>, Error> {
+        let path = self.path.join(ORIGINS_FILE);
+        if !path.exists() {
+            return Ok(Vec::new());
+        }
+        let bytes = fs::read(&path).map_err(|cause| Error::read(&path, cause))?;
+        serde_json::from_slice(&bytes).map_err(|_| Error::refused(&path, "the file is damaged"))
     }
 
     #[doc(hidden)]

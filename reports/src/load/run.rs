@@ -14,7 +14,7 @@ use super::jsonl::JsonlReader;
 use super::redact::redact_all_urls;
 use super::scenario::ScenarioFile;
 use crate::error::Error;
-use crate::folder::{Audit, RunFolder, TurnRecord};
+use crate::folder::{Audit, ORIGINS_FILE, Origin, RunFolder, TurnRecord};
 
 pub struct Run {
     pub folder: RunFolder,
@@ -23,6 +23,8 @@ pub struct Run {
     pub scenario: ScenarioFile,
     pub history: History,
     pub provenance: Provenance,
+    /// `None` if their file is damaged.
+    pub origins: Option<Vec<Origin>>,
     /// The audits of its last step, each with its file, the one with the worst case first.
     pub audits: Vec<(String, Audit)>,
     pub corruption: Corruption,
@@ -61,7 +63,12 @@ impl Run {
         let scenario = ScenarioFile::read(folder)?;
         let history = History::read(folder, &mut corruption)?;
         let provenance = read_json(folder, "inputs/started.json", &mut corruption);
+        let origins = folder.origins().ok();
+        if origins.is_none() {
+            corruption.add_file(ORIGINS_FILE, "where the run came from is unknown");
+        }
         Ok(Self {
+            origins,
             audits: read_audits(folder, history.last_step(), &mut corruption),
             folder: folder.clone(),
             label,

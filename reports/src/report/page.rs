@@ -190,9 +190,9 @@ impl<'a> RunView<'a> {
             warnings: run.redacted_warnings(),
             verdict: verdict(run),
             origins: run
-                .folder
-                .origins()
+                .origins
                 .iter()
+                .flatten()
                 .map(ToString::to_string)
                 .collect(),
         }

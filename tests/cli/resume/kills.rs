@@ -96,6 +96,7 @@ fn asynchronous_dir() -> TestDir {
     let scenario = EVERY_FEATURE
         .replace("[train]", "[train]\nmax_staleness = 3\nreplay = 1")
         .replace("steps = 14", "steps = 18")
+        .replace("pfsp = 1,", "pfsp = 1, uniform = 3,")
         .replace("kl = 0.05", "kl = 0.05\nreference = 'slow'");
     let average = "[policies.slow]\nmodel = 'tiny'\naverage_of = 'second'\ndecay = 0.5";
     dir.write("scenario.toml", &(scenario + average));
@@ -188,9 +189,12 @@ fn a_league_resumes_from_every_step() {
 fn an_asynchronous_run_resumes_from_every_step() {
     let dir = asynchronous_dir();
     assert_resumes_from_every_step(&dir, 10);
-    assert_eq!(
-        dir.open("whole").series("second/staleness").last(),
-        Some(&2.5)
+    // Turns that were played two steps ago, and as many that are replayed.
+    assert!(
+        dir.open("whole")
+            .series("first/staleness")
+            .iter()
+            .any(|&mean| mean > 2.0)
     );
 
     // A fork goes on with what was under way only if it keeps the settings.

@@ -101,7 +101,7 @@ class Group:
 
         shared = self.supervisor
         # Each try has longer, in case the job is only slow.
-        least = shared.deadline * DEADLINE_FACTOR**tries
+        least = shared.deadline * 2**tries
         answer = asyncio.ensure_future(getattr(self.actors[number], method).remote(*arguments))
         began = time.monotonic()
         # Other workers' jobs can raise the deadline meanwhile.
