@@ -12,12 +12,14 @@ from pathlib import Path
 import growth
 import machine
 import measurements
+import poker
 import scale
 from binary import BINARY, MISSING
 from measurements import Bench
 from table import HEADER
 
 MEASUREMENTS = measurements.MEASUREMENTS | growth.MEASUREMENTS | scale.MEASUREMENTS
+MEASUREMENTS["poker"] = poker.poker
 
 
 def parse_options() -> argparse.Namespace:

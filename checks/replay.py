@@ -36,9 +36,11 @@ def advantages(turns: list[Record], forking: set[str]) -> list[float]:
     return [advantage(turn) for turn in turns]
 
 
-def optimizer_for(model: Any, lr: float) -> torch.optim.AdamW:
+def optimizer_for(
+    model: Any, lr: float, betas: tuple[float, float] = (0.9, 0.999)
+) -> torch.optim.AdamW:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    return torch.optim.AdamW(parameters, lr=lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.0)
+    return torch.optim.AdamW(parameters, lr=lr, betas=betas, eps=1e-8, weight_decay=0.0)
 
 
 @torch.no_grad()

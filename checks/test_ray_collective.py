@@ -52,7 +52,8 @@ def test_the_driver_gets_one_gradient_with_a_local_runs_bits(cluster, in_process
     run = [binary.BINARY, "run", SPLIT, "--out", out, *on(3, device="cpu+cpu")]
     assert "sums the gradients" not in succeed(cluster.command(*run))
     assert results(out) == in_process["waits"]
-    assert 0.9 < gradients_received(out) < 1.2
+    # The replies count too.
+    assert 0.9 < gradients_received(out) < 1.5
 
 
 def test_without_torch_the_driver_sums_to_the_same_bits(in_process, tmp_path):

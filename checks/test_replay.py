@@ -32,6 +32,7 @@ SETTINGS = {
     "dapo": {"minibatches": 2, "clip": [0.2, 0.28], "average": "tokens"},
     "gspo": {"epochs": 2, "clip": [0.02, 0.05], "ratio": "sequence", "average": "turns"},
     "dr-grpo": {"average": "max-tokens"},
+    "no-momentum": {"betas": [0.0, 0.5]},
     "truncated": {"epochs": 2},
 }
 
@@ -47,7 +48,7 @@ def test_three_steps_of_two_roles_on_one_policy(coevo, tiny, tmp_path, name):
     assert any(turn["token_ids"][-1] in end_tokens(model) for turn in run.turns)
     assert any(turn["advantage"] == 0 for turn in run.turns)
 
-    optimizer = replay.optimizer_for(model, lr=0.01)
+    optimizer = replay.optimizer_for(model, 0.01, SETTINGS[name].get("betas", (0.9, 0.999)))
     for step, metrics in zip((1, 2, 3), run.metrics, strict=True):
         turns = run.turns_at(step)
         advantages = replay.advantages(turns, forking={"ask", "answer"})

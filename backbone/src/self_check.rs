@@ -140,8 +140,8 @@ fn find_difference(gpu: &Arc<Gpu>) -> Result<Option<String>> {
             tensors: NamedTensors::Host(gradient),
             logprobs: Vec::new(),
         };
-        let [actual, expected] =
-            [&actual, &copy].map(|gradient| Optimizer::default().step(&weights, gradient, 0.1));
+        let [actual, expected] = [&actual, &copy]
+            .map(|gradient| Optimizer::default().step(&weights, gradient, 0.1, Optimizer::BETAS));
         let (actual, expected) = (actual?.0.tensors, expected?.0.tensors);
         for (name, expected) in &expected {
             let error = relative_error(&actual[name], expected)?;

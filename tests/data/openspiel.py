@@ -1,6 +1,6 @@
 """Prints the values from OpenSpiel 2.0.2 and SciPy that the league's and the solver's tests store.
 
-pip install open_spiel && python tests/data/openspiel.py
+python tests/data/openspiel.py
 """
 
 import itertools

@@ -8,6 +8,7 @@ use super::batch::RoleBatch;
 #[derive(Clone, Copy)]
 pub struct Objective {
     pub lr: f64,
+    pub betas: [f64; 2],
     pub entropy: f64,
     pub kl: f64,
     pub epochs: usize,
@@ -75,6 +76,7 @@ impl Objective {
     pub fn single_update(lr: f64) -> Self {
         Self {
             lr,
+            betas: coevo_backbone::Optimizer::BETAS,
             entropy: 0.0,
             kl: 0.0,
             epochs: 1,

@@ -66,9 +66,15 @@ impl PolicyUpdate<'_> {
                 self.measure(part, &gradient, update == 0)?;
                 total.add(gradient)?;
             }
-            let (weights, norm) =
-                catch_panic(|| optimizer.step(&version.weights, &total, self.objective.lr))
-                    .map_err(|error| Error::Failure(format!("policy `{policy}`: {error}")))?;
+            let (weights, norm) = catch_panic(|| {
+                optimizer.step(
+                    &version.weights,
+                    &total,
+                    self.objective.lr,
+                    self.objective.betas,
+                )
+            })
+            .map_err(|error| Error::Failure(format!("policy `{policy}`: {error}")))?;
             self.metrics.push((format!("{policy}/grad_norm"), norm));
             version = self
                 .registry

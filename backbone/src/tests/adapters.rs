@@ -74,7 +74,9 @@ fn a_trained_adapter_is_the_same_saved_sent_exported_and_merged() {
         let (reference, first) = import(name);
         let model = &reference.model;
         let before = gradient(cpu(LIMITS), &reference, model, &first);
-        let (trained, _) = Optimizer::default().step(&first, &before, 0.01).unwrap();
+        let (trained, _) = Optimizer::default()
+            .step(&first, &before, 0.01, Optimizer::BETAS)
+            .unwrap();
         let after = gradient(cpu(LIMITS), &reference, model, &trained)
             .logprobs
             .concat();

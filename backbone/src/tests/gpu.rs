@@ -181,12 +181,15 @@ fn the_optimizer_has_the_hosts_bits_and_sends_no_gradient_to_the_host() {
             let mut sum = gradient(&mut backbone, &reference, &weights);
             sum.add(gradient(&mut backbone, &reference, &weights))
                 .unwrap();
-            let (new, norm) = optimizer.step(&weights, &sum, 0.01).unwrap();
+            let (new, norm) = optimizer
+                .step(&weights, &sum, 0.01, Optimizer::BETAS)
+                .unwrap();
             let copies = (watch.lock().unwrap().bytes_read - before) as f64 / weights.bytes();
             assert_eq!(copies < 1.9, step != 2, "{kind}, step {step}: {copies}");
 
             sum.tensors = NamedTensors::Host(on_host(&sum));
-            let (expected, expected_norm) = on_cpu.step(&weights, &sum, 0.01).unwrap();
+            let (expected, expected_norm) =
+                on_cpu.step(&weights, &sum, 0.01, Optimizer::BETAS).unwrap();
             assert!((norm / expected_norm - 1.0).abs() < 1e-12);
             assert_close(&new.tensors, &expected.tensors, 0.0, kind);
             weights = new;
@@ -252,7 +255,7 @@ fn launches_and_waits_are_few() {
     let before = counts();
     let gradient = backbone.gradient(ID, &trained_on(&request, &[replies.into()]));
     let (weights, _) = optimizer
-        .step(&versions[0], &gradient.unwrap(), 0.1)
+        .step(&versions[0], &gradient.unwrap(), 0.1, Optimizer::BETAS)
         .unwrap();
     backbone.load(ID, &model, &weights).unwrap();
     let [launches, _, waits, _] = since(before);

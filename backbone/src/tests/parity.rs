@@ -102,7 +102,7 @@ fn three_steps_match_pytorch() {
             for _ in 0..3 {
                 let gradient = gradient(&mut backbone, &reference, &weights);
                 weights = optimizer
-                    .step(&weights, &gradient, reference.cases.lr)
+                    .step(&weights, &gradient, reference.cases.lr, Optimizer::BETAS)
                     .unwrap()
                     .0;
             }
@@ -175,7 +175,7 @@ fn a_gradient_that_is_not_finite_is_refused() {
     backbone.load(ID, &reference.model, &weights).unwrap();
     let gradient = backbone.gradient(ID, &sequences).unwrap();
     let error = Optimizer::default()
-        .step(&weights, &gradient, 0.1)
+        .step(&weights, &gradient, 0.1, Optimizer::BETAS)
         .unwrap_err();
     assert!(error.to_string().contains("not finite"));
 }

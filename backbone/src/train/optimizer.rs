@@ -20,7 +20,6 @@ use crate::weights::Weights;
 use crate::weights::peft_names::is_frozen;
 use crate::{Error, Result};
 
-const BETAS: [f64; 2] = [0.9, 0.999];
 const EPS: f32 = 1e-8;
 const MAX_GRAD_NORM: f64 = 1.0;
 
@@ -43,12 +42,16 @@ fn not_finite(what: &str) -> Error {
 }
 
 impl Optimizer {
+    /// PyTorch's defaults.
+    pub const BETAS: [f64; 2] = [0.9, 0.999];
+
     /// Returns the weights after one step, and the gradient's norm before clipping.
     pub fn step(
         &mut self,
         weights: &Weights,
         gradient: &Gradient,
         lr: f64,
+        betas: [f64; 2],
     ) -> Result<(Weights, f64)> {
         let norm = gradient.norm()?;
         if !norm.is_finite() {
@@ -64,11 +67,11 @@ impl Optimizer {
                 "the gradient is of other weights".to_owned(),
             ));
         }
-        let corrections = BETAS.map(|beta| 1.0 - beta.powf(f64::from(self.steps + 1)));
+        let corrections = betas.map(|beta| 1.0 - beta.powf(f64::from(self.steps + 1)));
         let step = AdamStep {
             // The 1e-6 is what PyTorch's `clip_grad_norm_` adds.
             clip: (MAX_GRAD_NORM / (norm + 1e-6)).min(1.0) as f32,
-            rates: BETAS.map(|beta| (1.0 - beta) as f32),
+            rates: betas.map(|beta| (1.0 - beta) as f32),
             step_size: (lr / corrections[0]) as f32,
             correction2_sqrt: corrections[1].sqrt() as f32,
             eps: EPS,

@@ -201,7 +201,10 @@ impl<'s> Learners<'s> {
                 let update = Update {
                     step: 0,
                     batches: batches.collect::<Result<_>>()?,
-                    objective: Objective::single_update(lr.at_step(step, *steps)?),
+                    objective: Objective {
+                        betas: policy.hyperparameters.betas,
+                        ..Objective::single_update(lr.at_step(step, *steps)?)
+                    },
                 };
                 let values = ask(learner, update).await?.into_iter();
                 metrics.extend(values.filter(|(name, _)| name.ends_with("/example_loss")));
@@ -307,6 +310,7 @@ fn objective(
 ) -> Objective {
     Objective {
         lr,
+        betas: hyperparameters.betas,
         entropy,
         kl,
         epochs: hyperparameters.epochs,

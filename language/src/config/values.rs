@@ -129,6 +129,32 @@ impl Parse for Interval {
 }
 
 kind! {
+    /// The decay rates of AdamW's two moments.
+    Betas = {
+        "type": "array",
+        "items": {"type": "number", "minimum": 0, "exclusiveMaximum": 1},
+        "minItems": 2,
+        "maxItems": 2,
+        "x-type": "two numbers"
+    }
+}
+
+impl Parse for Betas {
+    type Output = [f64; 2];
+
+    fn parse(cursor: &Cursor) -> Result<[f64; 2], Error> {
+        if let Data::List(rates) = &cursor.node()?.data
+            && let [first, second] = &rates[..]
+            && let [Some(first @ 0.0..1.0), Some(second @ 0.0..1.0)] =
+                [first, second].map(Node::as_number)
+        {
+            return Ok([first, second]);
+        }
+        Err(cursor.expected("two numbers from 0 to below 1, like [0.9, 0.999]"))
+    }
+}
+
+kind! {
     /// How far a probability ratio may fall below 1 and rise above it. One number gives both.
     ClipRange = {
         "type": ["number", "array"],

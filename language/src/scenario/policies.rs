@@ -60,6 +60,8 @@ pub struct Hyperparameters {
     kl: ScalarExpr,
     /// The policy that the KL term pulls toward; `None` is this one's own step 0.
     pub reference: Option<String>,
+    /// What AdamW keeps of its two moments at each update.
+    pub betas: [f64; 2],
     /// Passes over a step's turns.
     pub epochs: usize,
     /// Updates in each pass.
@@ -215,12 +217,13 @@ fn restrict_to_critic(
         rank,
         alpha,
         lr,
+        betas,
         epochs,
         minibatches,
         ..
     } = &*policy;
     table.forbid_all_but(
-        &[model, head, rank, alpha, lr, epochs, minibatches],
+        &[model, head, rank, alpha, lr, betas, epochs, minibatches],
         "a critic is an adapter that is fitted to returns",
     )?;
     policy.entropy = policy.entropy.unrecorded();
@@ -297,6 +300,7 @@ fn hyperparameters(
         entropy,
         kl,
         reference,
+        betas: policy.betas.get()?,
         epochs,
         minibatches,
         clip,

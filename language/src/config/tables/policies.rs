@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::setting::Setting;
-use crate::config::values::{ClipRange, Expression, Folder};
+use crate::config::values::{Betas, ClipRange, Expression, Folder};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -42,6 +42,10 @@ pub(crate) struct PolicyConfig {
     /// `kl` that is not 0.
     #[schemars(extend("x-default" = "the policy's own step 0"))]
     pub(crate) reference: Setting<String>,
+    /// The share of its first and of its second moment that AdamW keeps at each update, each from 0 to
+    /// below 1. A first share of 0 turns momentum off.
+    #[schemars(extend("default" = [0.9, 0.999]))]
+    pub(crate) betas: Setting<Betas>,
     /// The number of passes over each step's turns.
     #[schemars(range(min = 1, max = 1000), extend("default" = 1))]
     pub(crate) epochs: Setting<usize>,
@@ -98,7 +102,7 @@ pub(crate) enum Head {
     /// It gives the next token, and so can play a role.
     Tokens,
     /// It gives the return that it expects, and so can be an advantage's `critic`. It takes only `model`,
-    /// `rank`, `alpha`, `lr`, `epochs` and `minibatches`.
+    /// `rank`, `alpha`, `lr`, `betas`, `epochs` and `minibatches`.
     Value,
 }
 

@@ -1,5 +1,8 @@
 """One worker's place in a Gloo group, through which workers share weights and sum gradients."""
 
+# Ray sends this module without the names that only a nested class's annotations use.
+from __future__ import annotations
+
 import time
 from datetime import timedelta
 from typing import Any
