@@ -23,7 +23,8 @@ def leduc_view(state: Any) -> str:
         LEDUC_CARDS[each.action] if each.player < 0 else LEDUC_MOVES[each.action]
         for each in history[2:]
     )
-    return LEDUC_CARDS[history[state.current_player()].action] + "".join(later)
+    own: int = history[state.current_player()].action
+    return LEDUC_CARDS[own] + "".join(later)
 
 
 def openspiel_exploitability(name: str, table: dict[str, list[float]]) -> float:

@@ -29,7 +29,9 @@ impl FromStr for Device {
                 .map(|index| Self::Cuda(index.into())),
         };
         device.ok_or_else(|| {
-            Error::Input(format!("`{text}` is not a device: use auto, cpu or cuda:N"))
+            Error::Input(format!(
+                "`{text}` is not a device: use cpu or cuda:N, or auto alone"
+            ))
         })
     }
 }

@@ -203,3 +203,13 @@ fn a_fork_cannot_change_examples_that_only_the_warm_up_used() {
         &[changed, "roles.writer.examples.weight=1"],
     );
 }
+
+#[test]
+fn a_fork_can_make_the_sides_take_turns() {
+    let dir = TestDir::new(WRITER_AND_CRITIC);
+    let league = "league={ sides = { a = ['writer'], b = ['critic'] }, payoff = 0.5 }";
+    dir.run("parent", &[&SIX_STEPS[..], &[league]].concat());
+    let rule = "league.alternate={ every = 2, first = 'b' }";
+    let sides = fork(&dir, "3", "turns", &[rule]).series("league/learning_side");
+    assert_eq!(sides, [1.0, 1.0, 0.0]);
+}

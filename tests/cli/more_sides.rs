@@ -220,3 +220,17 @@ fn any_league_logs_its_exploitability_if_asked_and_trains_the_same() {
     assert_eq!(solved.steps_with("league/exploitability"), [1.0, 2.0, 3.0]);
     assert!(plain.turns == solved.turns);
 }
+
+#[test]
+fn a_fork_cannot_solve_the_pools_that_outgrew_the_table() {
+    let dir = TestDir::new(THREE_SIDES);
+    let unsolved = [
+        "train={ steps = 22, tasks_per_step = 2 }",
+        "league.snapshot_every=1",
+        "league.opponents={ latest = 1 }",
+    ];
+    run(&dir, "parent", &unsolved);
+    let settings = set_args(&["train.steps=23", "league.solve=true", "league.pool=3"]);
+    let fork = [&["fork", "parent", "--out", "fork"], &settings[..]].concat();
+    assert_contains(&dir.fails(2, &fork), &["23 x 23 x 23 cells"]);
+}

@@ -129,6 +129,18 @@ impl<'s> League<'s> {
         Ok(ask(&self.actor, Solve).await?)
     }
 
+    /// The scenario's own check assumes that its `pool` has always applied, and in a fork it may not have.
+    pub async fn require_small_table(&self) -> Result<()> {
+        let standings = self.standings().await?;
+        let sizes = standings.populations.iter().map(|own| own.len() as u64);
+        match self.settings.why_too_large(&Vec::from_iter(sizes)) {
+            Some(cause) if self.settings.solve => Err(crate::Error::Input(format!(
+                "{cause}; fork an earlier step, or do not solve this league"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     pub async fn standings(&self) -> Result<Arc<Standings>> {
         Ok(ask(&self.actor, GetStandings).await?)
     }

@@ -58,6 +58,9 @@ pub fn fork(scenario: &Scenario, fork: &Fork, observer: &Observer) -> Result<()>
     training.best = best
         .as_ref()
         .map(|(best, _)| BestStep { since: 0, ..*best });
+    if !scenario.has_same_alternation(&before)? {
+        training.phase = None;
+    }
     let mut folders = checkpoints.snapshots_until(step);
     folders.push(saved.folder.clone());
     folders.extend(best.map(|(_, folder)| folder));

@@ -308,7 +308,9 @@ impl<'s> Run<'s> {
             .restore_optimizers(|policy| checkpoint.optimizer(policy))
             .await?;
         if let Some(league) = &mut self.trainer.league {
-            league.phase = training.phase;
+            // A fork that changes how the sides take turns has no phase yet.
+            league.phase = training.phase.or(league.phase.take());
+            league.require_small_table().await?;
         }
         self.trainer.estimator.baselines = training.baselines;
         self.best = training.best;

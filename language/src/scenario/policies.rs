@@ -300,7 +300,7 @@ fn hyperparameters(
         entropy,
         kl,
         reference,
-        betas: policy.betas.get()?,
+        betas: policy.betas.unrecorded().get()?,
         epochs,
         minibatches,
         clip,

@@ -124,6 +124,12 @@ impl Scenario {
         Ok(self.describe_changes(before, measures)?.is_empty())
     }
 
+    /// Whether the league's sides take turns as they did in the resolved text `before`.
+    pub fn has_same_alternation(&self, before: &str) -> Result<bool, Error> {
+        let is_rule = |key: &[&str]| matches!(key, ["league", "alternate", ..]);
+        Ok(self.describe_changes(before, is_rule)?.is_empty())
+    }
+
     fn describe_changes(
         &self,
         before: &str,
@@ -150,6 +156,10 @@ impl Scenario {
             ["roles", _, key] if difference.new == Difference::UNSET => {
                 FORMAT_1_ROLE_DEFAULTS.contains(&(key, &difference.old))
             }
+            // Its default is not recorded, but may be written out.
+            ["policies", _, "betas"] => [&difference.old, &difference.new]
+                .into_iter()
+                .all(|value| value == Difference::UNSET || value == "[0.9, 0.999]"),
             _ => config::may_change_on_resume(&difference.key),
         }
     }

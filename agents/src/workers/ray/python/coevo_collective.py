@@ -13,7 +13,7 @@ POLL_SECONDS = 0.1
 def ray_store(host: Any, prefix: str, seconds: float) -> Any:
     """Where the workers exchange their addresses. torch's own store would open another port."""
     import ray
-    from torch.distributed import Store
+    from torch.distributed import Store  # type: ignore[attr-defined]
 
     known: dict[str, bytes] = {}
 
@@ -21,7 +21,7 @@ def ray_store(host: Any, prefix: str, seconds: float) -> Any:
         def set(self, key: str, value: Any) -> None:
             ray.get(host.publish.remote(prefix, key, bytes(value)), timeout=seconds)
 
-        def wait(self, keys: list[str], *_: object) -> None:  # type: ignore[override]
+        def wait(self, keys: list[str], *_: object) -> None:
             deadline = time.monotonic() + seconds
             while not known.keys() >= set(keys):
                 if time.monotonic() > deadline:
@@ -46,7 +46,8 @@ class Collective:
         gloo: Any = torch.distributed.ProcessGroupGloo
         options = gloo._Options()
         # By default Gloo listens at the host name's address, which need not be the cluster's.
-        options._devices = [gloo.create_device(hostname=ray.util.get_node_ip_address())]
+        address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        options._devices = [gloo.create_device(hostname=address)]
         options._timeout = timedelta(seconds=seconds)
         # The group does not keep the store's Python half alive.
         self.store = store

@@ -34,6 +34,7 @@ class Group:
         self.supervisor = supervisor
         # The workers that are lost and not yet restarted.
         self.down: set[int] = set()
+        self.losses = 0
         self.last_failure = ""
         self.restarted = asyncio.Condition()
         # A worker does one job at a time, so a deadline starts only when the job has its turn.
@@ -51,6 +52,7 @@ class Group:
     def lose(self, number: int, cause: str) -> None:
         if number not in self.down:
             self.down.add(number)
+            self.losses += 1
             self.members = []
             self.collective_failures = 0
             text = f"Ray worker {number} was lost, and its share is done again: {cause}"
@@ -149,27 +151,34 @@ class Group:
         """Returns at the first failure, since the others may then wait for a long time."""
         results: dict[int, Any] = {}
         first_failure: asyncio.Future[str | None] = asyncio.Future()
+        losses = self.losses
 
         async def call(number: int, own: tuple[object, ...]) -> None:
             answer = await self.call(number, "collectively", method, *own)
             failure, results[number] = (answer, None) if isinstance(answer, str) else answer
-            if (failure or len(results) == len(members)) and not first_failure.done():
+            is_last = len(results) == len(members)
+            if (failure or is_last) and not first_failure.done():
                 first_failure.set_result(failure)
+            # Only the last answer shows that no member has hung, which would explain the failure.
+            if is_last and losses == self.losses and (cause := first_failure.result()):
+                self.count_failure(cause)
 
         for number, own in zip(members, arguments, strict=True):
             self.supervisor.spawn(call(number, own))
-        if failure := await first_failure:
+        if await first_failure:
             self.members = []
-            self.collective_failures += 1
-            if self.collective_failures == MAX_COLLECTIVE_FAILURES:
-                self.has_collective = False
-                self.supervisor.send(
-                    "warning",
-                    "the driver now sums the gradients itself, which is slow with many workers. "
-                    "They need `pip install torch` on every node, and must be able to connect to "
-                    f"each other: {failure}",
-                )
             return None
         if method != "join":
             self.collective_failures = 0
         return [results[number] for number in members]
+
+    def count_failure(self, cause: str) -> None:
+        self.collective_failures += 1
+        if self.collective_failures == MAX_COLLECTIVE_FAILURES:
+            self.has_collective = False
+            self.supervisor.send(
+                "warning",
+                "the driver now sums the gradients itself, which is slow with many workers. They "
+                "need `pip install torch` on every node, and must be able to connect to each "
+                f"other: {cause}",
+            )
