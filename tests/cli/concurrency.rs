@@ -227,7 +227,7 @@ fn an_error_in_a_step_that_runs_ahead_leaves_the_earlier_ones_saved() {
     std::fs::remove_file(gates.0.path("3-0-1.breaks")).unwrap();
     assert_eq!(
         gates.assert_completes(&settings).versions(),
-        [0, 0, 2, 2, 2]
+        [0, 0, 0, 1, 2]
     );
 }
 
@@ -253,12 +253,10 @@ fn a_stopped_run_loses_and_doubles_no_step() {
             gates.assert_has_steps(2);
         }
         gates.0.write("released", "");
-        // A killed run goes back to the checkpoint of step 0.
-        let expected = if saved {
-            [0, 0, 2, 2, 3]
-        } else {
+        // The steps that were under way meet the weights that they had before.
+        assert_eq!(
+            gates.assert_completes(&settings).versions(),
             [0, 0, 1, 2, 3]
-        };
-        assert_eq!(gates.assert_completes(&settings).versions(), expected);
+        );
     }
 }

@@ -123,6 +123,9 @@ fn a_policy_can_start_from_another_runs() {
     }
     let random = [&RUN_ARGS[..], &["--from", "first=parent"]].concat();
     assert_contains(&dir.fails(2, &random), &["trained on another model"]);
+    let average = "policies.slow={ model = 'tiny', average_of = 'first', decay = 0.9 }";
+    let onto_average = [&from("slow=parent:first")[..], &["--set", average]].concat();
+    assert_contains(&dir.fails(2, &onto_average), &["a copy of `first`"]);
 
     let printed = dir.ok(&from("second=parent:first@3"));
     assert_contains(

@@ -61,10 +61,16 @@ impl Donor {
         let Some([here, there]) = &self.origin.policy else {
             return Ok(());
         };
-        if !scenario.policies.contains_key(here) {
+        let Some(policy) = scenario.policies.get(here) else {
             let names = list(scenario.policies.keys());
             return Err(Error::Input(format!(
                 "--from {here}: the policies are: {names}"
+            )));
+        };
+        if let Some(average) = &policy.average_of {
+            return Err(Error::Input(format!(
+                "--from {here}: a moving average starts as a copy of `{}`, so name that policy",
+                average.policy
             )));
         }
         let base = |scenario: &Scenario, policy: &str| {
