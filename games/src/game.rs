@@ -33,6 +33,11 @@ pub trait State {
     /// Applies a chance outcome or a legal action, given by its index in the list of them.
     fn apply_action(&mut self, index: usize);
 
+    /// In a card game that is over, the rank of each player's hidden card, one character each.
+    fn hidden_cards(&self) -> Option<String> {
+        None
+    }
+
     /// A copy that can be played on independently.
     fn clone_box(&self) -> Box<dyn State>;
 

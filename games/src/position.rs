@@ -4,6 +4,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::game::{Game, StateType};
+use crate::protocol::Figures;
 
 /// What an episode needs to know of a game's state. Chance has already acted.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,24 +26,34 @@ pub enum Position {
 }
 
 /// Plays the actions from the start of the game, up to the first illegal one. All chance outcomes
-/// come from one stream, so a longer list of actions continues the same deal.
-pub fn replay(game: &dyn Game, chance_seed: [u8; 32], actions: &[String]) -> Position {
+/// come from one stream, so a longer list of actions continues the same deal. A card game that is over
+/// also has figures, as an outside program's may.
+pub fn replay(
+    game: &dyn Game,
+    chance_seed: [u8; 32],
+    actions: &[String],
+) -> (Position, Option<Figures>) {
     let mut rng = ChaCha8Rng::from_seed(chance_seed);
     let mut actions = actions.iter();
     let mut state = game.new_initial_state();
     loop {
         let index = match state.state_type() {
-            StateType::Terminal(returns) => return Position::Terminal { returns },
+            StateType::Terminal(returns) => {
+                let figures = |cards: String| Figures::from_iter([("cards".into(), cards.into())]);
+                let figures = state.hidden_cards().map(figures);
+                return (Position::Terminal { returns }, figures);
+            }
             StateType::Chance(probabilities) => sample_outcome(&probabilities, rng.random()),
             StateType::Decision(player) => {
                 let legal = state.legal_actions();
                 let find = |action: &String| legal.iter().position(|name| name == action);
                 let Some(index) = actions.next().and_then(find) else {
-                    return Position::Decision {
+                    let decision = Position::Decision {
                         player,
                         observation: state.observation_string(),
                         legal_actions: Some(legal.into_iter().map(String::from).collect()),
                     };
+                    return (decision, None);
                 };
                 index
             }

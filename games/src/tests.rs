@@ -106,7 +106,7 @@ fn every_game_replays_alike() {
                 let Position::Decision {
                     legal_actions: legal,
                     ..
-                } = reached
+                } = reached.0
                 else {
                     break;
                 };
@@ -124,7 +124,7 @@ fn longer_replays_extend_one_fair_deal() {
     let mut random = ChaCha8Rng::seed_from_u64(0);
     for _ in 0..1200 {
         let chance = random.random();
-        let view = |moves: &[&str]| match replay(game("kuhn-poker"), chance, &strings(moves)) {
+        let view = |moves: &[&str]| match replay(game("kuhn-poker"), chance, &strings(moves)).0 {
             Position::Decision { observation, .. } => observation,
             over => panic!("{over:?}"),
         };

@@ -32,6 +32,30 @@ fn each_move_is_a_turn_that_earns_its_seats_return() {
 }
 
 #[test]
+fn a_poker_hand_that_is_over_gives_both_hidden_cards() {
+    let dir = TestDir::new(
+        r#"
+        game = { name = "leduc-poker", seats = ["first", "second"] }
+        roles.first.script = "r"
+        roles.second.script = "f"
+        metrics.first_card = "{'J': 0, 'Q': 1, 'K': 2}[figures.cards[0]]"
+        metrics.second_card = "{'J': 0, 'Q': 1, 'K': 2}[figures.cards[1]]"
+        train = { steps = 12, tasks_per_step = 1 }
+        "#,
+    );
+    let run = dir.run("run", &[]);
+    for role in ["first", "second"] {
+        let turns = run.turns.iter().filter(|turn| turn["role"] == role);
+        let seen = turns.map(|turn| {
+            let view = turn["messages"][0]["content"].as_str().unwrap();
+            "JQK".find(&view[..1]).unwrap() as f64
+        });
+        assert_eq!(run.series(&format!("{role}_card")), Vec::from_iter(seen));
+    }
+    assert_ne!(run.series("first_card"), run.series("second_card"));
+}
+
+#[test]
 fn a_free_move_is_read_from_the_text_and_an_illegal_one_forfeits() {
     let dir = TestDir::new(SCRIPTED);
     let settings = [

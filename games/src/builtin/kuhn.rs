@@ -108,6 +108,10 @@ impl State for KuhnState {
         }
     }
 
+    fn hidden_cards(&self) -> Option<String> {
+        Some(self.cards[..self.players].iter().collect())
+    }
+
     fn clone_box(&self) -> Box<dyn State> {
         Box::new(self.clone())
     }

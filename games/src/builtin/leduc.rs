@@ -136,6 +136,11 @@ impl State for LeducState {
         self.rounds[round].push_str(action);
     }
 
+    fn hidden_cards(&self) -> Option<String> {
+        let rank = |&card: &usize| &CARDS[card][..1];
+        Some(self.cards[..2].iter().map(rank).collect())
+    }
+
     fn clone_box(&self) -> Box<dyn State> {
         Box::new(self.clone())
     }

@@ -65,11 +65,8 @@ fn pick_token(logprobs: &Tensor, block_probs: &[f32], point: f64) -> Result<Opti
     };
     let first = block * VOCAB_BLOCK;
     let block = logprobs.narrow(0, first, VOCAB_BLOCK.min(logprobs.elem_count() - first))?;
-    // `choices` rule out nearly every token, and libm takes a slow path for minus infinity.
-    let exp = |logprob: f32| match logprob {
-        f32::NEG_INFINITY => 0.0,
-        _ => logprob.exp(),
-    };
+    // `choices` rule out nearly every token, and libm takes a slow path where the result rounds to 0.
+    let exp = |logprob: f32| if logprob < -104.0 { 0.0 } else { logprob.exp() };
     let probs: Vec<f32> = block.to_vec1()?.into_iter().map(exp).collect();
     Ok(pick(&probs, point).map(|(offset, _)| first + offset))
 }

@@ -55,7 +55,8 @@ pub(super) fn advance(state: &mut EpisodeState, seating: &GameSetup, node: usize
         game.next_to_ask = Some(NextToAsk::Program);
         return Ok(());
     };
-    let position = replay(built_in, chance_seed(state), &state.game.moves);
+    let (position, figures) = replay(built_in, chance_seed(state), &state.game.moves);
+    state.game.figures = figures.map(|figures| from_json(figures.into()));
     set_position(state, position);
     ask_seat(state)
 }

@@ -22,7 +22,7 @@ pub(crate) struct GameState {
 
     /// Each seat's return. It is empty until the game ends.
     pub(crate) returns: Vec<f64>,
-    /// The extra fields that an outside program gave with the returns.
+    /// The extra fields that the game gave with the returns.
     pub(crate) figures: Option<Value>,
     /// The seat that lost by making an illegal move.
     pub(crate) forfeited_by: Option<usize>,
