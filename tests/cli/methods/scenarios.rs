@@ -276,15 +276,11 @@ fn text_to_sql() {
     );
     let step = Step::of(&run, 1);
     // Of an attempt that repeats a call, only the repeat is trained.
-    let with_repeat = |mut scores: Vec<f64>| {
-        scores.insert(3, NONE);
-        scores
-    };
-    // The column, its table, neither, and a repeated search. Squares 1.5 - 4 * 0.45^2.
-    let advantages = with_repeat(z_scores(&[1., 0.7, 0.1, 0.], 0.45, 0.69 / 3.));
+    // The column, its table, neither, and a repeated search. The mean is 0.45.
+    let advantages = [0.55, 0.25, -0.35, NONE, -0.45];
     step.assert_advantages("linker", &[1., 0.7, 0.1, 0., 0.], &advantages);
-    // A match after a tool, a query that does not match, and a repeat. Squares 2.43 - 4 * 0.575^2.
-    let advantages = with_repeat(z_scores(&[1.1, 1.1, 0.1, 0.], 0.575, 1.1075 / 3.));
+    // A match after a tool, a query that does not match, and a repeat. The mean is 0.575.
+    let advantages = [0.525, 0.525, -0.475, NONE, -0.575];
     step.assert_advantages("writer", &[1.1, 1.1, 0.1, 0., 0.], &advantages);
     assert_eq!(
         step.prompts("writer")[..2],
