@@ -49,8 +49,11 @@ def evaluate(run: Path) -> binary.Record:
 
 def poker(bench: Bench) -> Iterator[Row]:
     for name, target in TARGETS.items():
+        scenario = binary.ROOT / f"scenarios/{name}.toml"
         for seed in range(3):
-            run = binary.run(name, bench.scratch / f"{name}-{seed}", bench.device, {"seed": seed})
+            run = binary.run(
+                scenario, bench.scratch / f"{name}-{seed}", bench.device, {"seed": seed}
+            )
             result = evaluate(run.folder)
             value = openspiel_exploitability(name, result["policy_table"])
             yield Row(
