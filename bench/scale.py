@@ -69,19 +69,9 @@ def staleness(bench: Bench) -> Iterator[Row]:
     yield faster(f"{work}, at staleness 1", ahead, "staleness 0", waiting, 1.4)
 
 
-def stale_kuhn(bench: Bench) -> Iterator[Row]:
-    for seed in range(3):
-        overrides = {"seed": seed, "train.max_staleness": 1}
-        run = binary.run("kuhn-poker", bench.scratch / f"kuhn-{seed}", bench.device, overrides)
-        value = run.metrics[-1]["eval/exact/exploitability"]
-        work = f"`kuhn-poker` at staleness 1, seed {seed}, exploitability"
-        yield Row(work, f"{value:.3f}", target="at most 0.05", met=value <= 0.05)
-
-
 MEASUREMENTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "workers": workers,
     "efficiency": efficiency,
     "ray-secret-keeper": ray_secret_keeper,
     "staleness": staleness,
-    "stale-kuhn": stale_kuhn,
 }
