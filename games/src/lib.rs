@@ -21,5 +21,5 @@ mod tests;
 
 pub use builtin::{NAMES, load_game};
 pub use game::{Game, State, StateType};
-pub use position::{Position, replay};
+pub use position::{Figures, Position, replay};
 pub use solver::{Decision, Solver, TabularPolicy};

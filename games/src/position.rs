@@ -2,9 +2,12 @@
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use serde_json::{Map, Value};
 
 use crate::game::{Game, StateType};
-use crate::protocol::Figures;
+
+/// The extra fields that a game gives beside its returns, for formulas to read.
+pub type Figures = Map<String, Value>;
 
 /// What an episode needs to know of a game's state. Chance has already acted.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::position::Position;
+use crate::position::{Figures, Position};
 
 /// The line to send, without its line break. `task` is the JSON of the task's fields, if it has any.
 pub fn format_request(seed: u32, actions: &[String], task: Option<&str>) -> String {
@@ -15,9 +15,6 @@ pub fn format_request(seed: u32, actions: &[String], task: Option<&str>) -> Stri
         Value::from(actions)
     )
 }
-
-/// The extra fields that a program gives beside `returns`, for metrics to read.
-pub type Figures = Map<String, Value>;
 
 /// The position in a program's response, with its figures if the game is over. An error says what is
 /// wrong with the response.
