@@ -230,6 +230,7 @@ fn verifier_players() {
                 ("*'6 * 7'*", "42"),
                 ("*'2 + 3'*", "5"),
             ]),
+            "turns.planner.choices=\"['6 * 7?', '2 + 3?', 'Hello']\"",
             "turns.planner.samples=3",
             "turns.checker.samples=2",
             "turns.executor.samples='1 if go else 4'",
