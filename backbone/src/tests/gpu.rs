@@ -103,6 +103,34 @@ fn in_bf16_every_family_stays_near_the_cpu() {
 }
 
 /// Three versions share the batches, the cache is too small for them all, and each turn continues the last.
+/// Tokens that are equally likely but for rounding may swap the last place among the candidates.
+fn assert_same_candidates(
+    cpu: &mut Backbone,
+    request: &SampleRequest,
+    actual: &Reply,
+    expected: &Reply,
+) {
+    let counts = |reply: &Reply| Vec::from_iter(reply.candidates.iter().map(|x| x.len()));
+    assert_eq!(counts(actual), counts(expected));
+    for position in 0..expected.candidates.len() {
+        let [ours, theirs] =
+            [actual, expected].map(|x| BTreeSet::from_iter(&x.candidates[position][..]));
+        let swapped = ours.symmetric_difference(&theirs).map(|&&token| {
+            let sequence = Sequence {
+                tokens: [&expected.tokens[..position], &[token]].concat(),
+                candidates: Vec::new(),
+                ..sequence(request, expected)
+            };
+            cpu.score(request.version, &[sequence]).unwrap()[0][position]
+        });
+        let logprobs = Vec::from_iter(swapped);
+        assert!(
+            logprobs.iter().all(|x| (x - logprobs[0]).abs() < 1e-5),
+            "{logprobs:?}"
+        );
+    }
+}
+
 #[test]
 #[ignore = "needs g++ or a GPU"]
 fn in_f32_the_replies_are_the_cpus() {
@@ -144,9 +172,12 @@ fn in_f32_the_replies_are_the_cpus() {
             });
             let requests = Vec::from_iter(requests);
             let [actual, expected] = backbones.each_mut().map(|x| x.sample(&requests).unwrap());
-            for (actual, expected) in actual.concat().iter().zip(expected.concat()) {
+            let asked = requests.iter().flat_map(|x| x.seeds.iter().map(move |_| x));
+            for ((actual, expected), request) in
+                actual.concat().iter().zip(expected.concat()).zip(asked)
+            {
                 assert_eq!(actual.tokens, expected.tokens, "{family}");
-                assert_eq!(actual.candidates, expected.candidates, "{family}");
+                assert_same_candidates(&mut backbones[1], request, actual, &expected);
                 assert!(
                     max_difference(&actual.logprobs, &expected.logprobs) < 1e-3,
                     "{family}"
