@@ -121,7 +121,7 @@ async fn until_stopped(
 ) -> Option<Result<()>> {
     let stopped = async {
         while !stop.load(Ordering::Relaxed) {
-            actix::clock::sleep(Duration::from_millis(20)).await;
+            actix::clock::sleep(Duration::from_millis(100)).await;
         }
     };
     match select(pin!(stopped), pin!(work)).await {

@@ -7,6 +7,7 @@ use minijinja::value::Object;
 use minijinja::{Environment, Expression, Value};
 
 use super::builtins::{JINJA, SEED_VARIABLE, function_names, is_empty_list_error};
+use super::rendered::RenderedCache;
 use super::syntax::{SourceKind, Usage, analyze, batch_subexpressions};
 use super::value::{
     Batch, FUEL, Failure, check_result, clear_absent_key, is_missing_error, missing,
@@ -43,7 +44,7 @@ pub(crate) struct Formula {
 enum Code {
     Expression(Expression<'static, 'static>, Arc<[BatchSubexpression]>),
     /// Only an environment can own a template. Its clones share their functions.
-    Template(Box<Environment<'static>>),
+    Template(Box<Environment<'static>>, RenderedCache),
 }
 
 /// A part of an expression that reads only `batch`. It is compiled by itself, so that its value can
@@ -115,11 +116,20 @@ impl Formula {
         values: Vec<Value>,
         seed: Option<&Key>,
     ) -> Result<Value, Failure> {
+        match &self.code {
+            Code::Template(_, cache) if !self.usage.is_random => {
+                cache.get_or_render(values, |values| self.run(values, None))
+            }
+            _ => self.run(values, seed),
+        }
+    }
+
+    fn run(&self, values: Vec<Value>, seed: Option<&Key>) -> Result<Value, Failure> {
         clear_absent_key();
         let context = self.context(values, seed);
         let result = match &self.code {
             Code::Expression(code, _) => evaluate_expression(code, context),
-            Code::Template(jinja) => match jinja.get_template(TEMPLATE_NAME)?.render(context) {
+            Code::Template(jinja, _) => match jinja.get_template(TEMPLATE_NAME)?.render(context) {
                 Ok(text) if text.len() > MAX_TEMPLATE_OUTPUT_BYTES => {
                     let limit = MAX_TEMPLATE_OUTPUT_BYTES >> 20;
                     return Err(format!("its text is longer than {limit} MiB").into());
@@ -160,7 +170,7 @@ impl Formula {
             values,
             batch_subexpressions: match &self.code {
                 Code::Expression(_, subexpressions) => Some(subexpressions.clone()),
-                Code::Template(_) => None,
+                Code::Template(..) => None,
             },
             seed: seed.map(|key| child_key(key, &self.key, u64::MAX)),
         })
@@ -170,7 +180,7 @@ impl Formula {
 fn compile_template(source: String) -> Result<Code, minijinja::Error> {
     let mut jinja = Box::new(JINJA.clone());
     jinja.add_template_owned(TEMPLATE_NAME, source)?;
-    Ok(Code::Template(jinja))
+    Ok(Code::Template(jinja, RenderedCache::default()))
 }
 
 fn compile_expression(source: &str) -> Result<Code, minijinja::Error> {

@@ -6,12 +6,14 @@
 //! - `value` adds to Jinja's values: missing values, conversions, size limits and `batch`.
 //! - `builtins` has the functions and filters, and the Jinja environment that holds them.
 //! - `syntax` finds out what a formula uses, and rewrites its operators as calls.
+//! - `rendered` keeps the texts that a template has lately given.
 //! - `formula` compiles and evaluates.
 //! - `calls` lets a formula call the scenario's own functions without doing any I/O.
 
 mod builtins;
 mod calls;
 mod formula;
+mod rendered;
 mod syntax;
 mod text;
 mod value;

@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use minijinja::Value;
-use minijinja::value::{Object, ObjectRepr};
+use minijinja::value::{Enumerator, Object, ObjectRepr};
 
 use crate::episode::choice;
-use crate::episode::reply::{Ending, Reply, TokenFigures};
+use crate::episode::reply::{Ending, Reply, TokenFigures, Transcript};
 use crate::expr::{from_json, is_missing, missing, reasoning};
 
 /// What a turn's id is bound to. With `choices`, that is the choice that the reply gives. It is
@@ -39,20 +39,52 @@ pub(crate) fn reply_binding(reply: &Reply, choices: Option<&[String]>) -> Value 
 
 /// The value of `this`. `unknown` stands for each figure that only local weights give.
 pub(crate) fn this_binding(reply: &Reply, unknown: Value) -> Value {
-    let figure = |read: fn(TokenFigures) -> Value| reply.figures.map_or(unknown.clone(), read);
-    let transcript = reply.transcript.as_deref();
-    let tool_calls = transcript.map_or(&[][..], |transcript| &transcript.tool_calls);
-    Value::from_pairs([
-        ("tokens", figure(|figures| figures.tokens.into())),
-        ("cut_off", Value::from(reply.ending == Ending::CutOff)),
-        ("logprob", figure(|figures| figures.logprob.into())),
-        ("entropy", figure(|figures| figures.entropy.into())),
-        (
+    Value::from_object(This {
+        cut_off: reply.ending == Ending::CutOff,
+        figures: reply.figures,
+        transcript: reply.transcript.clone(),
+        unknown,
+    })
+}
+
+/// Its fields are made when they are read, since most formulas read one.
+#[derive(Debug)]
+struct This {
+    cut_off: bool,
+    figures: Option<TokenFigures>,
+    transcript: Option<Arc<Transcript>>,
+    unknown: Value,
+}
+
+impl Object for This {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let figure =
+            |read: fn(TokenFigures) -> Value| self.figures.map_or(self.unknown.clone(), read);
+        let transcript = self.transcript.as_deref();
+        Some(match key.as_str()? {
+            "tokens" => figure(|figures| figures.tokens.into()),
+            "cut_off" => self.cut_off.into(),
+            "logprob" => figure(|figures| figures.logprob.into()),
+            "entropy" => figure(|figures| figures.entropy.into()),
+            "calls" => transcript.map_or(1, |transcript| transcript.calls).into(),
+            "tool_calls" => {
+                let calls = transcript.map_or(&[][..], |transcript| &transcript.tool_calls);
+                from_json(serde_json::json!(calls))
+            }
+            _ => return None,
+        })
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Str(&[
+            "tokens",
+            "cut_off",
+            "logprob",
+            "entropy",
             "calls",
-            transcript.map_or(1, |transcript| transcript.calls).into(),
-        ),
-        ("tool_calls", from_json(serde_json::json!(tool_calls))),
-    ])
+            "tool_calls",
+        ])
+    }
 }
 
 /// What a name is bound to at a join, given its binding in each branch.

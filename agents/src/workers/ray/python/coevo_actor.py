@@ -128,16 +128,19 @@ class CoevoWorker:
 
     def work(
         self, name: str, job: bytes, needs: dict[str, Any], keep: set[str], hold: set[str]
-    ) -> tuple[bytes, int] | str:
+    ) -> tuple[bytes, int] | str | None:
         """Returns the response, and the length of the gradient, which stays here under `name`.
 
         The process unloads what is not in `keep`, and this actor forgets what is not in `hold`.
+        `None` means that an object in `needs` is not here, and came without its reference.
         """
         import ray
 
         if failure := self.start():
             return failure
         missing = [each for each in needs if each not in self.loaded]
+        if any(each not in self.held and needs[each] is None for each in missing):
+            return None
         loads = [self.held.pop(each, None) or ray.get(needs[each]) for each in missing]
         self.loaded = (self.loaded & keep) | needs.keys()
         self.forget(hold)

@@ -123,6 +123,8 @@ class Bridge:
                 max_restarts=-1,
                 max_concurrency=ACTOR_THREADS,
                 scheduling_strategy="SPREAD",
+                # The driver would report each call's progress to Ray's head.
+                enable_task_events=False,
             )
             numbers = range(len(self.groups), len(self.groups) + count)
             in_collective = count >= MIN_COLLECTIVE_WORKERS
@@ -166,7 +168,7 @@ class Bridge:
         for name, stored in job.needs.items():
             await self.broadcast(name, stored, job)
         group, asked = job.group, job.worker
-        needs = {name: stored.reference for name, stored in job.needs.items()}
+        references = {name: stored.reference for name, stored in job.needs.items()}
         answer = "its gradient was lost each time"
         while job.tries < MAX_TRIES:
             number = await group.pick_worker(asked)
@@ -176,8 +178,13 @@ class Bridge:
                     continue
                 # The name is kept from now on, because a broadcast can come before the answer.
                 self.gradients[number].add(job.name)
-                arguments = job.name, job.request, needs, job.keep, self.keep(job, number)
-                answer = await group.call(number, "work", *arguments, tries=job.tries)
+                # Ray tracks each borrower of a reference with more messages to the driver. So the
+                # references are sent only to a worker that no broadcast has supplied.
+                for needs in (dict.fromkeys(references), references):
+                    arguments = job.name, job.request, needs, job.keep, self.keep(job, number)
+                    answer = await group.call(number, "work", *arguments, tries=job.tries)
+                    if answer is not None:
+                        break
                 job.tries += 1
                 if not isinstance(answer, tuple) or not answer[1]:
                     self.gradients[number].discard(job.name)
