@@ -8,7 +8,8 @@ use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesOrdered;
 
-use super::balance::{Balance, BusyClock};
+use super::balance::Balance;
+use super::busy_clock::BusyClock;
 use super::ray::HeldGradient;
 use super::version::Version;
 use super::worker::Worker;

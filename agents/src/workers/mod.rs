@@ -5,6 +5,7 @@
 //! of each group gathers the prompts of several roles into one batch.
 
 mod balance;
+mod busy_clock;
 mod group;
 mod local;
 mod ray;
