@@ -3,7 +3,7 @@
 //! Most bindings are plain values. A reply with reasoning and a join's list are wrapped, because
 //! different formulas see different parts of them. A [`View`] unwraps them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr};
@@ -43,6 +43,7 @@ pub(crate) fn this_binding(reply: &Reply, unknown: Value) -> Value {
         cut_off: reply.ending == Ending::CutOff,
         figures: reply.figures,
         transcript: reply.transcript.clone(),
+        tool_calls: OnceLock::new(),
         unknown,
     })
 }
@@ -53,6 +54,7 @@ struct This {
     cut_off: bool,
     figures: Option<TokenFigures>,
     transcript: Option<Arc<Transcript>>,
+    tool_calls: OnceLock<Value>,
     unknown: Value,
 }
 
@@ -69,7 +71,8 @@ impl Object for This {
             "calls" => transcript.map_or(1, |transcript| transcript.calls).into(),
             "tool_calls" => {
                 let calls = transcript.map_or(&[][..], |transcript| &transcript.tool_calls);
-                from_json(serde_json::json!(calls))
+                let convert = || from_json(serde_json::json!(calls));
+                self.tool_calls.get_or_init(convert).clone()
             }
             _ => return None,
         })
