@@ -54,6 +54,7 @@ pub use error::{Error, Result};
 pub use event::{Event, Observer};
 pub use runtime::serve_worker;
 pub use setup::{Options, Plan, Position, Ray};
+pub use store::BestStep;
 
 // For the command line alone.
 #[doc(hidden)]

@@ -34,7 +34,9 @@ impl Step {
         match (step, run) {
             (None, _) => Ok(None),
             (Some(Self::Number(number)), _) => Ok(Some(number)),
-            (Some(Self::Best), Some(run)) => Ok(Some(best_step(run, &progress.observer(None))?.0)),
+            (Some(Self::Best), Some(run)) => {
+                Ok(Some(best_step(run, &progress.observer(None))?.step))
+            }
             (Some(Self::Best), None) => Err(Error::Input("--step needs a run folder".to_owned())),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use coevo_engine::{
-    Event, Observer, Options, Plan, Ray, Result, RunFolder, Scenario, Summary, best_step,
+    BestStep, Event, Observer, Options, Plan, Ray, Result, RunFolder, Scenario, Summary, best_step,
 };
 
 use super::next_steps::next_steps;
@@ -111,12 +111,18 @@ impl<'a> Training<'a> {
     pub fn summary(&self, scenario: &Scenario, run: &RunFolder) -> Result<String> {
         let mut text = Summary::read(run)?.to_string();
         if let Some(best) = &scenario.train.best
-            && let Ok((step, value)) = best_step(run, &self.progress.observer(None))
+            && let Ok(BestStep { step, value, since }) =
+                best_step(run, &self.progress.observer(None))
         {
             let metric = &best.metric;
             text += &format!(
                 "\n\n`{metric}` was best at step {step}: {value:.3}. Use that step with --step best."
             );
+            if let Some(patience) = best.patience.filter(|&patience| since >= patience) {
+                text += &format!(
+                    "\nNothing beat it within `train.best.patience` = {patience}, which ends training."
+                );
+            }
         }
         Ok(text)
     }

@@ -15,7 +15,10 @@ fn a_run_stops_when_its_patience_ends_and_keeps_its_best_step() {
     let printed = dir.ok(&run_args("cpu", "run", &SETTINGS));
     assert_contains(
         &printed,
-        &["`eval/validation/score` was best at step 2: 5.000"],
+        &[
+            "`eval/validation/score` was best at step 2: 5.000",
+            "Nothing beat it within `train.best.patience` = 3",
+        ],
     );
     let run = dir.open("run");
     assert_eq!(
@@ -38,11 +41,24 @@ fn a_run_stops_when_its_patience_ends_and_keeps_its_best_step() {
         "export", "run", "--policy", "first", "--step", "best", "--out", "model", "--merge",
     ]);
     assert_contains(&exported, &["at step 2"]);
+    let play = [
+        "play",
+        "run",
+        "--as",
+        "writer",
+        "--step",
+        "best",
+        "--set",
+        "metrics.played='step'",
+    ];
+    let played = assert_success(dir.run_with_stdin(&play, "abc\n"));
+    assert_contains(&played, &["played = 2.00"]);
 
     dir.ok(&["run", "run", "--resume"]);
     assert_eq!(dir.open("run").metrics, run.metrics);
     let printed = dir.ok(&["run", "run", "--resume", "--set", "train.best.patience=4"]);
     assert_contains(&printed, &["best at step 6: 7.000"]);
+    assert!(!printed.contains("Nothing beat it"), "{printed}");
     assert_eq!([2, 6, 9].map(saved), [false, true, true]);
 
     // A fork inherits the best step, unless it measures something else.

@@ -12,6 +12,7 @@ const HEADERS: &str = "Host: localhost\r\nContent-Type: application/json\r\n";
 
 struct Server {
     child: Child,
+    announcement: String,
     address: String,
     dir: TestDir,
 }
@@ -34,6 +35,7 @@ impl Server {
         let address = line.split("http://").nth(1).unwrap().replace("/v1", "");
         Self {
             child,
+            announcement: line,
             address,
             dir,
         }
@@ -251,4 +253,14 @@ fn any_address_but_localhost_needs_a_key() {
     let refusal = |options: &[&str]| server.dir.fails(2, &[&["serve", "run"], options].concat());
     assert_contains(&refusal(&["--host", "0.0.0.0"]), &["needs a key"]);
     assert_contains(&refusal(&["--key-env", "NOT_SET"]), &["not set"]);
+}
+
+#[test]
+fn the_best_step_is_served() {
+    let settings = [
+        "train={ steps = 2, best = { metric = 'eval/validation/score' } }",
+        "evals.validation={ episodes = 1, every = 1, set = { 'metrics.score' = '[1, 3, 2][step]' } }",
+    ];
+    let server = Server::start(&settings, &["--step", "best"]);
+    assert_contains(&server.announcement, &["of step 1 at"]);
 }

@@ -5,9 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::metrics::Metrics;
 
+/// The best measurement of a run's `train.best` metric.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct BestStep {
+pub struct BestStep {
+    /// The step after which it was taken.
     pub step: u64,
+    /// The metric's value there.
     pub value: f64,
     /// How many later measurements have not beaten it.
     pub since: u64,
@@ -15,7 +18,7 @@ pub(crate) struct BestStep {
 
 impl BestStep {
     /// The best step once `step` has given these metrics.
-    pub fn after(
+    pub(crate) fn after(
         best: Option<Self>,
         settings: &Best,
         step: u64,

@@ -10,7 +10,7 @@ mod run_setup;
 mod run_store;
 mod under_way;
 
-pub(crate) use best::BestStep;
+pub use best::BestStep;
 pub(crate) use checkpoint::{Checkpoint, State, TrainingState};
 pub(crate) use checkpoint_dir::Checkpoints;
 pub use fork::{Fork, fork};
