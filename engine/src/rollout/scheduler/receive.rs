@@ -4,7 +4,7 @@ use coevo_agents::{Generation, Sample};
 use coevo_language::{Episode, Reply, RequestId};
 use tokio::time::Instant;
 
-use super::{Arrival, Asker, RolloutScheduler, Sent};
+use super::state::{Arrival, Asker, RolloutScheduler, Sent};
 use crate::rollout::agent::{Finished, Next};
 use crate::rollout::trajectory::Response;
 use crate::setup::to_reply;

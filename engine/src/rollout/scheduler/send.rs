@@ -5,7 +5,7 @@ use coevo_language::{Driver, Reply, Request};
 use futures_util::FutureExt;
 use tokio::task::unconstrained;
 
-use super::{Arrival, Asker, RolloutScheduler, Sent};
+use super::state::{Arrival, Asker, RolloutScheduler, Sent};
 use crate::Result;
 use crate::rollout::agent::{AgentRun, ModelCall};
 use crate::rollout::given::{take_given, take_scripted};
