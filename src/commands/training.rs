@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use coevo_engine::{
-    BestStep, Event, Observer, Options, Plan, Ray, Result, RunFolder, Scenario, Summary, best_step,
+    Event, Observer, Options, Plan, Ray, Result, RunFolder, Scenario, Summary, best_step,
 };
 
 use super::next_steps::next_steps;
@@ -110,15 +110,14 @@ impl<'a> Training<'a> {
 
     pub fn summary(&self, scenario: &Scenario, run: &RunFolder) -> Result<String> {
         let mut text = Summary::read(run)?.to_string();
-        if let Some(best) = &scenario.train.best
-            && let Ok(BestStep { step, value, since }) =
-                best_step(run, &self.progress.observer(None))
+        if let Some(settings) = &scenario.train.best
+            && let Ok(best) = best_step(run, &self.progress.observer(None))
         {
-            let metric = &best.metric;
+            let (metric, step, value) = (&settings.metric, best.step, best.value);
             text += &format!(
                 "\n\n`{metric}` was best at step {step}: {value:.3}. Use that step with --step best."
             );
-            if let Some(patience) = best.patience.filter(|&patience| since >= patience) {
+            if let Some(patience) = best.spent_patience(settings) {
                 text += &format!(
                     "\nNothing beat it within `train.best.patience` = {patience}, which ends training."
                 );

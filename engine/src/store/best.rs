@@ -13,10 +13,15 @@ pub struct BestStep {
     /// The metric's value there.
     pub value: f64,
     /// How many later measurements have not beaten it.
-    pub since: u64,
+    pub(super) since: u64,
 }
 
 impl BestStep {
+    /// The `patience` of these settings, if it has run out. That ends training.
+    pub fn spent_patience(&self, settings: &Best) -> Option<u64> {
+        settings.patience.filter(|&patience| self.since >= patience)
+    }
+
     /// The best step once `step` has given these metrics.
     pub(crate) fn after(
         best: Option<Self>,

@@ -181,15 +181,9 @@ impl<'s> Run<'s> {
     }
 
     fn has_stopped_improving(&self) -> bool {
-        let patience = self
-            .scenario
-            .train
-            .best
-            .as_ref()
-            .and_then(|best| best.patience);
         self.best
-            .zip(patience)
-            .is_some_and(|(best, patience)| best.since >= patience)
+            .zip(self.scenario.train.best.as_ref())
+            .is_some_and(|(best, settings)| best.spent_patience(settings).is_some())
     }
 
     /// Saves the weights of step 0, and those of any step after which someone joins the league.
