@@ -11,6 +11,7 @@ use minijinja::value::{Enumerator, Object, ObjectRepr};
 use crate::episode::choice;
 use crate::episode::reply::{Ending, Reply, TokenFigures, Transcript};
 use crate::expr::{from_json, is_missing, missing, reasoning};
+use crate::scenario::names::TOKEN_FIGURES;
 
 /// What a turn's id is bound to. With `choices`, that is the choice that the reply gives. It is
 /// missing if the reply was withheld, its agent failed, or it gives no choice.
@@ -79,14 +80,7 @@ impl Object for This {
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Str(&[
-            "tokens",
-            "cut_off",
-            "logprob",
-            "entropy",
-            "calls",
-            "tool_calls",
-        ])
+        Enumerator::Str(&TOKEN_FIGURES)
     }
 }
 

@@ -12,4 +12,4 @@ pub(crate) use bound::{Bound, GameVariable, Name, Prefix, Reference};
 pub(crate) use identifier::{
     is_reserved, require_identifier, require_label, require_metric_prefix,
 };
-pub(crate) use scope::{Moment, Names};
+pub(crate) use scope::{Moment, Names, TOKEN_FIGURES};

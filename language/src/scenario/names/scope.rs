@@ -17,7 +17,8 @@ const PREFIXES: [(&str, Prefix); 4] = [
     ("batch", Prefix::Batch),
 ];
 
-const TOKEN_FIGURES: [&str; 6] = [
+/// The fields of `this`.
+pub(crate) const TOKEN_FIGURES: [&str; 6] = [
     "tokens",
     "cut_off",
     "logprob",
