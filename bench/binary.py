@@ -69,6 +69,11 @@ def inline_toml(value: object) -> str:
     return json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)
 
 
+def steps_done(run: Path) -> int:
+    log = run / "metrics.jsonl"
+    return log.read_bytes().count(b"\n") - 1 if log.exists() else -1
+
+
 def read_lines(path: Path) -> list[Record]:
     with path.open("rb") as lines:
         return [json.loads(line) for line in lines]

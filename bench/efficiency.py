@@ -69,13 +69,12 @@ def measure_steps(cluster: Cluster, model: Path, out: Path, count: int) -> Recor
     }
     command = binary.command(HERE / "speed.toml", out, "cpu", settings)
     options = ["--ray", ray_cluster.ADDRESS, "--workers", count, "--worker-cpus", 1]
-    log = out / "metrics.jsonl"
     with subprocess.Popen(cluster.command(*command, *options), stdout=subprocess.DEVNULL) as driver:
 
         def ends_step(step: int, seconds: float) -> bool:
             """Waits for the end of the step, for at most this long."""
             deadline = time.monotonic() + seconds
-            while not (log.exists() and log.read_bytes().count(b"\n") > step):
+            while binary.steps_done(out) < step:
                 if driver.poll() is not None:
                     raise RuntimeError(f"the run on {count} workers failed")
                 if time.monotonic() > deadline:
@@ -90,7 +89,7 @@ def measure_steps(cluster: Cluster, model: Path, out: Path, count: int) -> Recor
         while not ends_step(1 + STEPS, 1):
             readings.append(read_clocks(clocks))
         last = read_clocks(clocks)
-    rows = binary.read_lines(log)[2:]
+    rows = binary.read_lines(out / "metrics.jsonl")[2:]
     step = {key: (last[key] - readings[0][key]) / STEPS for key in last}
     for kind in clocks:
         step[f"{kind} idle"] = idle_rate(readings, kind)

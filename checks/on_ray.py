@@ -39,11 +39,6 @@ def rows(run: Path) -> list[binary.Record]:
     return binary.read_lines(run / "metrics.jsonl")
 
 
-def steps_done(run: Path) -> int:
-    log = run / "metrics.jsonl"
-    return log.read_bytes().count(b"\n") - 1 if log.exists() else -1
-
-
 def results(run: Path) -> list[bytes]:
     """All that must not depend on where the shares were done."""
     weights = sorted((run / "checkpoints/step-000024").rglob("*.safetensors"))

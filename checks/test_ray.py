@@ -13,8 +13,9 @@ from safetensors.numpy import load_file
 
 import binary
 import ray_cluster
+from binary import steps_done
 from network import kill
-from on_ray import SPLIT, actors, children, finish, on, results, rows, steps_done, succeed, until
+from on_ray import SPLIT, actors, children, finish, on, results, rows, succeed, until
 from ray_cluster import DASHBOARD, RAY
 from setting import SCENARIOS
 

@@ -11,8 +11,9 @@ import pytest
 
 import binary
 import ray_cluster
+from binary import steps_done
 from network import kill
-from on_ray import SPLIT, actors, children, on, results, rows, steps_done, succeed, until
+from on_ray import SPLIT, actors, children, on, results, rows, succeed, until
 
 NODES = ["127.0.0.3", "127.0.0.4", "127.0.0.5"]
 AHEAD = ["--set", "train.max_staleness=2", "--set", "train.replay=1"]
